@@ -50,7 +50,7 @@ def train(layers: nn.Module, images: Tensor, labels: Tensor) -> None:
     optimizer = torch.optim.AdamW(layers.parameters(), lr=2e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS)
     for _ in range(EPOCHS):
-        for batch in torch.randperm(len(images)).split(BATCH_SIZE):
+        for batch in torch.split(torch.randperm(len(images)), BATCH_SIZE):
             optimizer.zero_grad()
             loss = nn.functional.cross_entropy(layers(images[batch]), labels[batch])
             torch.autograd.backward(loss)

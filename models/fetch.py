@@ -1,0 +1,83 @@
+"""Fetch or export real pretrained models, each with a sample input and its outputs, into real/."""
+
+import argparse
+import importlib
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+DESTINATION = Path(__file__).parent / "real"
+
+
+class Model(NamedTuple):
+    source: str  # a repository on the Hugging Face Hub
+    recipe: str  # a function in zoo/, by name: importing one takes seconds and needs PyTorch
+
+
+MODELS = {
+    "minilm": Model("Xenova/all-MiniLM-L6-v2", "text.minilm"),
+    "resnet18": Model("timm/resnet18.a1_in1k", "vision.resnet_with_batch_norm"),
+    "resnet50": Model("timm/resnet50.a1_in1k", "vision.resnet_folded"),
+    "bert-base": Model("google-bert/bert-base-uncased", "text.bert"),
+    "distilgpt2": Model("distilbert/distilgpt2", "text.gpt2"),
+    "vit-base": Model("google/vit-base-patch16-224", "vision.vit"),
+    "t5-small": Model("google-t5/t5-small", "text.t5"),
+    "whisper-tiny": Model("openai/whisper-tiny", "speech.whisper"),
+    "detr": Model("facebook/detr-resnet-50", "vision.detr"),
+    "piper": Model("rhasspy/piper-voices", "speech.piper"),
+}
+
+
+def fetch(model: Model, folder: Path) -> None:
+    """Build the folder under a scratch name, so that it appears whole or not at all."""
+    import onnx
+    from zoo import testdata
+
+    module, function = model.recipe.split(".")
+    recipe = getattr(importlib.import_module(f"zoo.{module}"), function)
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        path = Path(scratch, folder.name, "model.onnx")
+        path.parent.mkdir()
+        inputs = recipe(model.source, path)
+        onnx.checker.check_model(path, full_check=True)
+        testdata.write(path, inputs)
+        path.parent.rename(folder)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the models (default: all)")
+    parser.add_argument("--list", action="store_true", help="list the models and fetch nothing")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in MODELS]:
+        parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(MODELS)}")
+    return options
+
+
+def main() -> int:
+    options = parse_arguments()
+    failed = []
+    for name in options.names or MODELS:
+        model, folder = MODELS[name], DESTINATION / name
+        if options.list:
+            print(f"{name:14}{'present' if folder.exists() else 'absent':9}{model.source}")
+        elif folder.exists():
+            print(f"{name}: already in {folder}", file=sys.stderr)
+        else:
+            print(f"{name}: fetching {model.source}", file=sys.stderr)
+            try:
+                fetch(model, folder)
+            except ModuleNotFoundError as error:
+                sys.exit(f"{error}: pip install -r {Path(__file__).with_name('requirements.txt')}")
+            except (OSError, ValueError) as error:  # a download or a verification
+                print(f"{name}: {error}", file=sys.stderr)
+                failed.append(name)
+    if failed:
+        print(f"failed: {', '.join(failed)}", file=sys.stderr)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
