@@ -1,0 +1,8 @@
+/* libampc: convert ONNX models to mixed precision, and run them. Include this header alone. */
+#ifndef AMPC_AMPC_H
+#define AMPC_AMPC_H
+
+#include <ampc/core.h>
+#include <ampc/model.h>
+
+#endif

@@ -1,0 +1,173 @@
+#include "base/arena.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_BLOCK_SIZE = 1024, LARGEST_BLOCK_SIZE = 1 << 20 };
+
+// AddressSanitizer sees an overrun only at the end of a block, so there each object gets its own.
+#ifdef __SANITIZE_ADDRESS__
+enum { SHARE_BLOCKS = 0 };
+#else
+enum { SHARE_BLOCKS = 1 };
+#endif
+
+typedef struct Block {
+    struct Block *next;
+} Block;
+
+typedef struct Cleanup {
+    struct Cleanup *next;
+    void (*run)(void *);
+    void *resource;
+} Cleanup;
+
+struct Arena {
+    Arena *first_child, *next_sibling;
+    Arena **link; // the parent's or sibling's pointer to this arena
+    Block *blocks;
+    Cleanup *cleanups;
+    char *cursor;
+    size_t left, next_block_size;
+};
+
+Arena *arena_new(Arena *parent) {
+    Arena *arena = calloc(1, sizeof *arena);
+    if (!arena)
+        fail_no_memory();
+    arena->next_block_size = FIRST_BLOCK_SIZE;
+    arena_move(arena, parent);
+    return arena;
+}
+
+void arena_move(Arena *arena, Arena *parent) {
+    if (arena->link) {
+        *arena->link = arena->next_sibling;
+        if (arena->next_sibling)
+            arena->next_sibling->link = arena->link;
+    }
+    arena->link = parent ? &parent->first_child : NULL;
+    arena->next_sibling = parent ? parent->first_child : NULL;
+    if (arena->next_sibling)
+        arena->next_sibling->link = &arena->next_sibling;
+    if (parent)
+        parent->first_child = arena;
+}
+
+void arena_free(Arena *arena) {
+    if (!arena)
+        return;
+    for (Arena *child = arena->first_child, *next; child; child = next) {
+        next = child->next_sibling;
+        arena_free(child);
+    }
+    for (Cleanup *cleanup = arena->cleanups; cleanup; cleanup = cleanup->next)
+        cleanup->run(cleanup->resource);
+    for (Block *block = arena->blocks, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    arena_move(arena, NULL);
+    free(arena);
+}
+
+static size_t padding(const char *address, size_t alignment) {
+    return -(uintptr_t)address & (alignment - 1);
+}
+
+static char *add_block(Arena *arena, size_t size) {
+    Block *block = malloc(sizeof(Block) + size);
+    if (!block)
+        return NULL;
+    block->next = arena->blocks;
+    arena->blocks = block;
+    return (char *)(block + 1);
+}
+
+static void *try_allocate(Arena *arena, size_t size, size_t alignment) {
+    if (size > PTRDIFF_MAX / 2)
+        return NULL;
+    size_t worst_case = size + alignment - 1;
+    if (worst_case >= arena->left) {
+        if (!SHARE_BLOCKS || worst_case > arena->next_block_size / 2) {
+            char *own = add_block(arena, worst_case);
+            return own ? own + padding(own, alignment) : NULL;
+        }
+        char *shared = add_block(arena, arena->next_block_size);
+        if (!shared)
+            return NULL;
+        arena->cursor = shared;
+        arena->left = arena->next_block_size;
+        arena->next_block_size = MIN(2 * arena->next_block_size, (size_t)LARGEST_BLOCK_SIZE);
+    }
+    size_t taken = padding(arena->cursor, alignment) + size;
+    arena->cursor += taken;
+    arena->left -= taken;
+    return arena->cursor - size;
+}
+
+static void *allocate(Arena *arena, size_t count, size_t size, size_t alignment) {
+    size_t bytes = 0;
+    void *memory =
+        __builtin_mul_overflow(count, size, &bytes) ? NULL : try_allocate(arena, bytes, alignment);
+    if (!memory)
+        fail_no_memory();
+    return memory;
+}
+
+void *arena_try_allocate(Arena *arena, size_t size) {
+    return try_allocate(arena, size, alignof(max_align_t));
+}
+
+void *arena_array(Arena *arena, size_t count, size_t size) {
+    return memset(allocate(arena, count, size, alignof(max_align_t)), 0, count * size);
+}
+
+void *arena_buffer(Arena *arena, size_t count, size_t size) {
+    return allocate(arena, count, size, BUFFER_ALIGNMENT);
+}
+
+void arena_defer(Arena *arena, void (*cleanup)(void *), void *resource) {
+    Cleanup *entry = arena_try_allocate(arena, sizeof *entry);
+    if (!entry) {
+        cleanup(resource);
+        fail_no_memory();
+    }
+    *entry = (Cleanup){arena->cleanups, cleanup, resource};
+    arena->cleanups = entry;
+}
+
+void *arena_copy(Arena *arena, const void *items, size_t count, size_t size) {
+    void *copy = allocate(arena, count, size, alignof(max_align_t));
+    return count ? memcpy(copy, items, count * size) : copy;
+}
+
+void *arena_grow(Arena *arena, const void *items, size_t *capacity, size_t size) {
+    size_t grown = *capacity ? 2 * *capacity : 4;
+    void *larger = allocate(arena, grown, size, alignof(max_align_t));
+    if (*capacity)
+        memcpy(larger, items, *capacity * size);
+    *capacity = grown;
+    return larger;
+}
+
+char *arena_string(Arena *arena, const char *text, size_t length) {
+    char *copy = arena_array(arena, length + 1, 1);
+    return length ? memcpy(copy, text, length) : copy;
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = allocate(arena, size, 1, 1);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}

@@ -1,0 +1,139 @@
+#include "base/output_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/input_file.h"
+
+enum { BUFFER_SIZE = 1 << 16, NAME_ATTEMPTS = 1000 };
+
+// The C library offers this flag's usual name only along with all GNU extensions.
+#ifndef O_TMPFILE
+#define O_TMPFILE __O_TMPFILE
+#endif
+
+struct OutputFile {
+    Arena *arena;
+    const char *path;
+    const char *hidden_path; // set while the data has a name of its own
+    bool is_direct;
+    int descriptor, error;
+    uint64_t size;
+    size_t buffered;
+    char buffer[BUFFER_SIZE];
+};
+
+static void discard(void *resource) {
+    const OutputFile *file = resource;
+    if (file->descriptor >= 0)
+        close(file->descriptor);
+    if (file->hidden_path)
+        unlink(file->hidden_path);
+}
+
+// Creates the file under a hidden name or, if it is open already, gives it one.
+static void take_hidden_name(OutputFile *file) {
+    const char *folder = path_folder(file->arena, file->path);
+    const char *self = arena_format(file->arena, "/proc/self/fd/%d", file->descriptor);
+    for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+        const char *name = arena_format(file->arena, "%s.ampc-%d-%d", folder, getpid(), attempt);
+        bool taken;
+        if (file->descriptor >= 0) {
+            taken = linkat(AT_FDCWD, self, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+        } else {
+            file->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+            taken = file->descriptor >= 0;
+        }
+        if (taken) {
+            file->hidden_path = name;
+            return;
+        }
+        if (errno != EEXIST)
+            break;
+    }
+    fail_errno("cannot write %s", file->path);
+}
+
+OutputFile *output_file_open(Arena *arena, const char *path) {
+    OutputFile *file = NEW(arena, OutputFile);
+    file->arena = arena;
+    file->path = arena_format(arena, "%s", path);
+    file->descriptor = -1;
+    arena_defer(arena, discard, file);
+
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (exists && !S_ISREG(old.st_mode)) {
+        file->is_direct = true;
+        file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        if (file->descriptor < 0)
+            fail_errno("cannot write %s", path);
+        return file;
+    }
+    // An unnamed file leaves nothing behind even when the process is killed.
+    const char *folder = arena_format(arena, "%s.", path_folder(arena, path));
+    if (access("/proc/self/fd", X_OK) == 0)
+        file->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (file->descriptor < 0)
+        take_hidden_name(file);
+    if (exists)
+        fchmod(file->descriptor, old.st_mode & 0777);
+    return file;
+}
+
+static void write_through(OutputFile *file, const char *data, size_t size) {
+    while (size > 0 && !file->error) {
+        ssize_t written = write(file->descriptor, data, size);
+        if (written >= 0) {
+            data += written;
+            size -= (size_t)written;
+        } else if (errno != EINTR) {
+            file->error = errno;
+        }
+    }
+}
+
+static void drain(OutputFile *file) {
+    write_through(file, file->buffer, file->buffered);
+    file->buffered = 0;
+}
+
+void output_file_write(OutputFile *file, const void *data, size_t size) {
+    file->size += size;
+    if (size > BUFFER_SIZE - file->buffered)
+        drain(file);
+    if (size >= BUFFER_SIZE) {
+        write_through(file, data, size);
+    } else if (size > 0) {
+        memcpy(file->buffer + file->buffered, data, size);
+        file->buffered += size;
+    }
+}
+
+uint64_t output_file_size(const OutputFile *file) {
+    return file->size;
+}
+
+void output_file_flush(OutputFile *file) {
+    drain(file);
+    if (file->error) {
+        errno = file->error;
+        fail_errno("cannot write %s", file->path);
+    }
+}
+
+void output_file_commit(OutputFile *file) {
+    output_file_flush(file);
+    if (!file->is_direct && !file->hidden_path)
+        take_hidden_name(file);
+    int descriptor = file->descriptor;
+    file->descriptor = -1;
+    if (close(descriptor) != 0 || (!file->is_direct && rename(file->hidden_path, file->path) != 0))
+        fail_errno("cannot write %s", file->path);
+    file->hidden_path = NULL;
+}

@@ -1,0 +1,21 @@
+// Writing a file so that it appears whole or not at all.
+#pragma once
+
+#include <stdint.h>
+
+#include "base/arena.h"
+
+typedef struct OutputFile OutputFile;
+
+// Writes go to an unnamed or hidden file beside `path`, which is dropped with the arena unless
+// it was committed. A device or pipe at `path` is written directly.
+OutputFile *output_file_open(Arena *arena, const char *path);
+
+// Never fails, so other libraries' callbacks may call it. The first error is kept for flush.
+void output_file_write(OutputFile *file, const void *data, size_t size);
+uint64_t output_file_size(const OutputFile *file);
+
+// Fails if anything could not be written. Of files that belong together, flush all, then commit.
+void output_file_flush(OutputFile *file);
+// Flushes, and puts the file in the place of whatever was at its path.
+void output_file_commit(OutputFile *file);

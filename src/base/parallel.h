@@ -1,0 +1,21 @@
+// The parallel loop, on OpenMP.
+#pragma once
+
+#include <stdint.h>
+
+typedef void ParallelBody(void *context, int64_t begin, int64_t end);
+
+// Splits [0, count) into at most one range per thread, each of at least `grain` items. A body may
+// fail(), which fails the caller, and may open a scratch_arena(), which it should free. It must
+// not allocate from an arena that other threads use.
+void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *context);
+
+// The grain at which a thread pays off, when one item costs about `work` simple operations.
+static inline int64_t grain_for(int64_t work) {
+    enum { WORK_PER_THREAD = 16384 };
+    return work >= WORK_PER_THREAD ? 1 : WORK_PER_THREAD / (work > 0 ? work : 1);
+}
+
+int parallel_threads(void);
+// Sets the threads for loops that this thread starts, oneDNN's too. 0 changes nothing.
+void parallel_set_threads(int threads);

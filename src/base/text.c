@@ -1,0 +1,57 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+Text text_new(Arena *arena) {
+    enum { FIRST_CAPACITY = 64 };
+    return (Text){arena, NEW_ARRAY(arena, char, FIRST_CAPACITY), 0, FIRST_CAPACITY};
+}
+
+void text_add(Text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t added = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    while (text->length + added >= text->capacity)
+        text->chars = arena_grow(text->arena, text->chars, &text->capacity, 1);
+    va_start(arguments, format);
+    vsnprintf(text->chars + text->length, added + 1, format, arguments);
+    va_end(arguments);
+    text->length += added;
+}
+
+// Levenshtein distance over the names' beginnings, ignoring case.
+static size_t edit_distance(const char *a, const char *b) {
+    enum { COMPARED = 255 };
+    size_t rows = strnlen(a, COMPARED), columns = strnlen(b, COMPARED);
+    size_t cost[COMPARED + 1];
+    for (size_t j = 0; j <= columns; j++)
+        cost[j] = j;
+    for (size_t i = 0; i < rows; i++) {
+        size_t diagonal = cost[0]++;
+        for (size_t j = 0; j < columns; j++) {
+            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j]);
+            size_t best = MIN(diagonal + differ, MIN(cost[j], cost[j + 1]) + 1);
+            diagonal = cost[j + 1];
+            cost[j + 1] = best;
+        }
+    }
+    return cost[columns];
+}
+
+void nearest_offer(Nearest *nearest, const char *candidate) {
+    if (!*candidate)
+        return;
+    size_t distance = edit_distance(nearest->wanted, candidate);
+    if (!nearest->best || distance < nearest->distance) {
+        nearest->best = candidate;
+        nearest->distance = distance;
+    }
+}
+
+bool glob_matches(const char *pattern, const char *name) {
+    return same(pattern, name) || fnmatch(pattern, name, 0) == 0;
+}

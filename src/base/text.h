@@ -1,0 +1,32 @@
+// Building and comparing strings.
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/arena.h"
+
+static inline bool same(const char *a, const char *b) {
+    return strcmp(a, b) == 0;
+}
+
+// A growing string: start from text_new(), read `chars` at any time.
+typedef struct {
+    Arena *arena;
+    char *chars;
+    size_t length, capacity;
+} Text;
+
+Text text_new(Arena *arena);
+void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// Finds what a misspelt name probably meant: set `wanted`, offer the candidates, read `best`.
+typedef struct {
+    const char *wanted, *best;
+    size_t distance;
+} Nearest;
+
+void nearest_offer(Nearest *nearest, const char *candidate);
+
+// Whether the name is the pattern itself or matches it as a shell glob. Names may hold brackets.
+bool glob_matches(const char *pattern, const char *name);

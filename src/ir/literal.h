@@ -1,0 +1,39 @@
+// A tensor stored in a model: an initializer, or an attribute's value. It is immutable, and its
+// bytes usually lie unaligned in a mapped file.
+#pragma once
+
+#include "base/input_file.h"
+#include "ir/type.h"
+
+typedef struct Literal {
+    DType dtype;
+    // The type of `bytes`. Where it differs from `dtype`, elements are converted as they are
+    // read, so narrowing a weight costs no memory.
+    DType held_as;
+    size_t rank;
+    const int64_t *dims;
+    int64_t count;
+    Bytes bytes;           // little-endian and packed, as in ONNX's raw_data; empty for strings
+    const InputFile *file; // holds the bytes; null if an arena does
+    // Set for a sparse tensor, whose `bytes` are empty.
+    const struct Literal *sparse_values, *sparse_indices;
+    const void *origin; // see ir.h
+} Literal;
+
+// The product of the dims. Fails if one is negative or the tensor could not be addressed.
+int64_t dims_count(const int64_t *dims, size_t rank);
+
+// Copies the dims and the data.
+Literal *literal_new(Arena *arena, DType dtype, size_t rank, const int64_t *dims, const void *data);
+// The same numbers as another type: fp32 as a half type, or a half type as fp32.
+Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype);
+
+size_t literal_size(const Literal *literal); // in bytes, as `dtype`, dense
+
+// Copy elements of a dense literal whose type has whole bytes, then evict the pages they lay on.
+void literal_read(const Literal *literal, int64_t first, int64_t count, void *elements);
+// The same from fp32 or a half type, as fp32.
+void literal_read_floats(const Literal *literal, int64_t first, int64_t count, float *floats);
+
+// All the elements as `dtype`, dense and aligned. They are copied only if that takes a copy.
+const void *literal_elements(Arena *arena, const Literal *literal);

@@ -1,0 +1,11 @@
+sources += files(
+  'attribute.c',
+  'clone.c',
+  'edit.c',
+  'ir.c',
+  'literal.c',
+  'schema.c',
+  'sort.c',
+  'type.c',
+  'verify.c',
+)

@@ -1,0 +1,136 @@
+#include "ir/verify.h"
+
+#include "ir/attribute.h"
+#include "ir/schema.h"
+
+static void check_parameters(const Node *node, const char *parameters, size_t count,
+                             Value *(*get)(const Node *, size_t), const char *noun) {
+    for (size_t i = 0; i < count || !schema_is_optional(parameters, i); i++) {
+        if (schema_variable(parameters, i) < 0)
+            fail("it has %zu %ss, but the operator takes at most %zu", count, noun, i);
+        if (!get(node, i) && !schema_is_optional(parameters, i))
+            fail("%s %zu is missing", noun, i);
+    }
+}
+
+void node_check_form(const Node *node) {
+    const Schema *schema = node->schema;
+    check_parameters(node, schema->inputs, node->input_count, node_input, "input");
+    check_parameters(node, schema->outputs, node->output_count, node_output, "output");
+    for (const char *names = schema->required_attributes; *names;) {
+        char name[64] = {0};
+        size_t length = strcspn(names, " ");
+        memcpy(name, names, MIN(length, sizeof name - 1));
+        if (!attr_find(node, name))
+            fail("attribute '%s' is missing", name);
+        names += length + 1;
+    }
+}
+
+static void check_type(const Schema *schema, const char *parameters, size_t i, const Value *value,
+                       const Value **bound) {
+    if (!value || !value->type.dtype || value->type.container >= CONTAINER_OTHER)
+        return;
+    int variable = schema_variable(parameters, i);
+    if (!variable_allows(&schema->variables[variable], value->type)) {
+        Text type = text_new(scratch_arena());
+        type_print(&type, value->type);
+        fail("'%s' is %s, which version %d of the operator does not take there", value->name,
+             type.chars, schema->since);
+    }
+    if (schema_is_mixed(parameters, i))
+        return;
+    const Value *other = bound[variable];
+    if (other && other->type.dtype != value->type.dtype)
+        fail("'%s' is %s and '%s' is %s, but they must have one type", other->name,
+             dtype_name(other->type.dtype), value->name, dtype_name(value->type.dtype));
+    bound[variable] = value;
+}
+
+void node_check_types(const Node *node) {
+    const Value *bound[MAX_TYPE_VARIABLES] = {0};
+    for (size_t i = 0; i < node->input_count; i++)
+        check_type(node->schema, node->schema->inputs, i, node_input(node, i), bound);
+    for (size_t i = 0; i < node->output_count; i++)
+        check_type(node->schema, node->schema->outputs, i, node_output(node, i), bound);
+}
+
+#define EXPECT(condition, ...)                                                                     \
+    do {                                                                                           \
+        if (!(condition))                                                                          \
+            fail_as(STATUS_INTERNAL, __VA_ARGS__);                                                 \
+    } while (0)
+
+static void verify_definition(const Value *value, const Graph *graph, bool *defined) {
+    EXPECT(!defined[value->id], "'%s' is defined twice", value->name);
+    EXPECT(value->graph == graph, "'%s' is defined outside its graph", value->name);
+    EXPECT(!value->initializer || value->initializer->dtype == value->type.dtype,
+           "'%s' and its data differ in type", value->name);
+    FOR_USES(use, value)
+        EXPECT(use->value == value && use_index(use) < use->node->input_count,
+               "'%s' lists a use that is not its own", value->name);
+    defined[value->id] = true;
+}
+
+static void verify_inputs(const Node *node, const bool *defined) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Use *use = &node->inputs[i];
+        if (!use->value)
+            continue;
+        const char *name = use->value->name;
+        EXPECT(use->node == node && *use->link == use, "a use of '%s' is not in its list", name);
+        EXPECT(defined[use->value->id], "'%s' is used before it is defined", name);
+        EXPECT(node_ancestor_in(node, use->value->graph), "'%s' is out of scope", name);
+    }
+}
+
+static void verify_graph(const Graph *graph, bool *defined);
+
+static void verify_node(const Node *node, bool *defined) {
+    Subject subject;
+    subject_open_node(&subject, node);
+    verify_inputs(node, defined);
+    for (Graph *subgraph = NULL; (subgraph = node_subgraph_after(node, subgraph));) {
+        EXPECT(subgraph->owner == node, "a subgraph has another owner");
+        verify_graph(subgraph, defined);
+    }
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i]) {
+            EXPECT(node->outputs[i]->producer == node, "output %zu has another producer", i);
+            verify_definition(node->outputs[i], node->graph, defined);
+        }
+    if (node->schema) {
+        node_check_form(node);
+        node_check_types(node);
+    }
+    subject_close(&subject);
+}
+
+static void verify_graph(const Graph *graph, bool *defined) {
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (!graph->inputs.items[i].value->initializer)
+            verify_definition(graph->inputs.items[i].value, graph, defined);
+    for (size_t i = 0; i < graph->initializers.count; i++)
+        verify_definition(graph->initializers.items[i], graph, defined);
+    FOR_NODES(node, graph) {
+        EXPECT(node->graph == graph && (node->next ? node->next->previous : graph->last) == node,
+               "the list of nodes is broken at '%s'", node_label(node));
+        verify_node(node, defined);
+    }
+    verify_inputs(graph->results, defined);
+    for (size_t i = 0; i < graph->results->input_count; i++)
+        EXPECT(graph->outputs[i].value == node_input(graph->results, i),
+               "output %zu is declared for another value", i);
+}
+
+void model_verify(const Model *model, const char *after_pass) {
+    Arena *scratch = scratch_arena();
+    Subject subject;
+    subject_open_text(&subject, arena_format(scratch, "internal error after %s", after_pass));
+    bool *defined = NEW_ARRAY(scratch, bool, model->value_count);
+    verify_graph(model->graph, defined);
+    for (size_t i = 0; i < model->functions.count; i++)
+        verify_graph(model->functions.items[i].body, defined);
+    subject_close(&subject);
+    arena_free(scratch);
+}

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ir/ir.h"
+
+// Checks the IR's invariants: use lists, one definition per value, definitions before uses and in
+// scope, and each known type legal for its node's schema. A violation is a bug in the pass named.
+void model_verify(const Model *model, const char *after_pass);
+
+// Fails unless the node has the inputs, outputs and attributes that its schema demands.
+void node_check_form(const Node *node);
+// Fails if a known type is illegal, or two differ that share a type variable.
+void node_check_types(const Node *node);

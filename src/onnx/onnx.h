@@ -1,0 +1,24 @@
+// Reading and writing ONNX models.
+#pragma once
+
+#include "base/progress.h"
+#include "ir/ir.h"
+
+// The model with its nodes sorted and its names resolved. Initializers and declared inputs are
+// typed; other values are not. Weights stay in the mapped files. Failures begin with the path.
+Model *onnx_read(Arena *arena, const char *path);
+
+// The oldest opset of the standard domain that the reader accepts.
+enum { OLDEST_OPSET = 7 };
+
+typedef struct {
+    uint64_t size;         // of the model and its data file together
+    const char *data_path; // null if there is no data file
+} Written;
+
+// Streams the model to `path`, whole or not at all. Weights go to a data file beside it if
+// `data_name` names one, if the model was read with one, or if it would be over 2 GB.
+Written onnx_write(Arena *arena, const Model *model, const char *path, const char *data_name,
+                   Progress *progress);
+
+const char *onnx_producer(Arena *arena, const Model *model); // its name and version, or ""

@@ -1,0 +1,83 @@
+#include "ops/constant.h"
+
+#include "ir/edit.h"
+#include "ops/build.h"
+#include "ops/op.h"
+
+const OpDef op_Constant = {"Constant", .precision = CLASS_FOLLOW};
+
+static Literal attribute_as_literal(const Attribute *attribute) {
+    bool is_list = attribute->kind >= ATTR_FLOATS;
+    Literal literal = {.rank = is_list, .count = (int64_t)attribute->count};
+    switch (attribute->kind) {
+    case ATTR_FLOAT:
+    case ATTR_FLOATS:
+        literal.dtype = DTYPE_F32;
+        literal.bytes.data = (const uint8_t *)attribute->floats;
+        break;
+    case ATTR_INT:
+    case ATTR_INTS:
+        literal.dtype = DTYPE_I64;
+        literal.bytes.data = (const uint8_t *)attribute->ints;
+        break;
+    case ATTR_STRING:
+    case ATTR_STRINGS:
+        literal.dtype = DTYPE_STRING;
+        break;
+    default:
+        fail("attribute '%s' is not a constant's value", attribute->name);
+    }
+    literal.held_as = literal.dtype;
+    literal.bytes.size = literal_size(&literal);
+    return literal;
+}
+
+const Literal *value_literal(const Value *value) {
+    const Node *node = value->producer;
+    if (!node || !node_is(node, "Constant"))
+        return value->initializer;
+    if (node->attributes.count != 1 || node->attributes.items[0].reference)
+        fail("Constant '%s' must have exactly one attribute, its value", value->name);
+    const Attribute *attribute = &node->attributes.items[0];
+    if (attribute->kind == ATTR_TENSOR || attribute->kind == ATTR_SPARSE_TENSOR)
+        return attribute->tensors[0];
+    Literal *literal = NEW(value->graph->model->arena, Literal);
+    *literal = attribute_as_literal(attribute);
+    literal->dims = &literal->count;
+    return literal;
+}
+
+const Literal *value_literal_behind(const Value *value) {
+    while (value->producer && op_has(value->producer, OP_REARRANGES))
+        value = node_input(value->producer, 0);
+    return value_literal(value);
+}
+
+void value_set_literal(Value *value, const Literal *literal) {
+    value->type = tensor_type(literal->dtype);
+    Node *node = value->producer;
+    if (!node) {
+        value->initializer = literal;
+        return;
+    }
+    const char *name = literal->sparse_values ? "sparse_value" : "value";
+    if (!attr_find(node, name))
+        node->attributes.count = 0;
+    attr_set_tensor(node, name, literal);
+}
+
+Value *constant_new(Graph *graph, Node *previous, const char *name, const Literal *literal) {
+    Node *node = op_node_new(graph, previous, "Constant", 0, 1);
+    node_set_output(node, 0, value_new(graph, fresh_name(graph->model, name)));
+    value_set_literal(node->outputs[0], literal);
+    return node->outputs[0];
+}
+
+bool literal_looks_learned(const Literal *literal) {
+    if (!literal || literal->count < 256)
+        return false;
+    int long_axes = 0;
+    for (size_t axis = 0; axis < literal->rank; axis++)
+        long_axes += literal->dims[axis] > 1;
+    return long_axes >= 2;
+}

@@ -1,0 +1,19 @@
+// Constants, whether initializers or Constant nodes.
+#pragma once
+
+#include "ir/ir.h"
+
+// What an initializer or a Constant node holds; null for any other value. An input's default
+// counts, so ask `is_input` where that matters.
+const Literal *value_literal(const Value *value);
+// The same, also seen through operators that only rearrange elements. The dims are the source's.
+const Literal *value_literal_behind(const Value *value);
+// Gives an initializer or a Constant node other contents, and the value their type.
+void value_set_literal(Value *value, const Literal *literal);
+// Adds a Constant node after `previous`, with a fresh name like `name`.
+Value *constant_new(Graph *graph, Node *previous, const char *name, const Literal *literal);
+
+// A constant with this many elements is worth a cast at run time rather than a second copy.
+enum { LARGE_CONSTANT = 1024 };
+// Whether a constant has the size and shape of a trained matrix or filter bank. Accepts null.
+bool literal_looks_learned(const Literal *literal);

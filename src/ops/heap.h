@@ -1,0 +1,17 @@
+// Counted buffers, for tensors whose size is known only while running.
+#pragma once
+
+#include "ops/tensor.h"
+
+typedef struct Heap Heap;
+
+// Buffers that are still held go with the arena, so a failure leaks nothing.
+Heap *heap_new(Arena *arena);
+
+// Gives the tensor a buffer for its kind, type and shape. Fails if the shape is negative or too
+// large. A sequence's items start as TENSOR_NONE.
+void tensor_allocate(Heap *heap, Tensor *tensor);
+// The same value, held anew: in the same buffer if it has one, else in a copy.
+Tensor tensor_hold(Heap *heap, const Tensor *tensor);
+// Lets go of the tensor's buffer, if it has one. A sequence that ends lets go of its items.
+void tensor_release(Tensor *tensor);

@@ -1,0 +1,13 @@
+sources += files('build.c', 'constant.c', 'convert.c', 'heap.c', 'registry.c', 'tensor.c')
+
+subdir('control')
+subdir('elementwise')
+subdir('layers')
+subdir('linear')
+subdir('movement')
+subdir('quantize')
+subdir('random')
+subdir('reduce')
+subdir('signal')
+subdir('temporal')
+subdir('vision')

@@ -1,0 +1,131 @@
+// The definition of an operator: all that ampc knows about it beyond its schema, in one place.
+// To add one, define `const OpDef op_Name` in its family's file, add a row to registry.def, and
+// test it. Generic code asks the definition, and never switches on the operator.
+#pragma once
+
+#include "ir/attribute.h"
+#include "ops/heap.h"
+
+// ---- For the passes. These fields describe every version of the operator.
+
+typedef enum {
+    CLASS_DENY,   // fp32
+    CLASS_FOLLOW, // whichever precision needs fewer casts
+    CLASS_ALLOW,  // half
+} PrecisionClass;
+
+enum {
+    // Each result element comes from the matching elements of the broadcast inputs.
+    OP_ELEMENTWISE = 1 << 0,
+    // Results are copies of input elements. The kernel takes every type, half types too.
+    OP_MOVES = 1 << 1,
+    // The result is input 0's bytes in another shape, so there is no kernel.
+    OP_VIEW = 1 << 2,
+    // The result holds all of input 0's elements and no others: a constant stays one through it.
+    OP_REARRANGES = 1 << 3,
+    // Reads the shapes of its inputs and never their elements, which may be missing.
+    OP_SHAPE_ONLY = 1 << 4,
+    OP_REDUCES = 1 << 5,
+    // Bounded results, right even for infinite inputs.
+    OP_SATURATES = 1 << 6,
+    // Differs from run to run, so is never folded.
+    OP_RANDOM = 1 << 7,
+    // Its fp32 operands change precision together, although the schema lets them differ.
+    OP_ONE_PRECISION = 1 << 8,
+    // Breaks in a half type, although the schema allows one.
+    OP_KEEPS_TYPES = 1 << 9,
+    // The kernel takes half types as they are, although it does more than move elements.
+    OP_TAKES_HALF = 1 << 10,
+};
+
+typedef uint32_t InputSet;
+#define INPUT(i) ((InputSet)1 << (i))
+#define ALL_INPUTS (~(InputSet)0)
+
+static inline bool input_in(size_t i, InputSet set) {
+    return (set >> MIN(i, 31)) & 1;
+}
+
+// The element type of a result whose type variable no input binds. The first that applies wins.
+typedef struct {
+    const char *attribute; // a type's number, a tensor or a type
+    InputSet like;         // one input
+    DType fallback;
+    bool is_fixed; // the attribute means more than the result's type, so no pass may change it
+} ResultType;
+
+// Values on both sides of a subgraph's boundary that share an element type. Any may be null.
+typedef struct {
+    Use *outer_input, *inner_outputs[2];
+    Value *inner_input, *outer_output;
+} Channel;
+typedef VEC(Channel) Channels;
+
+// ---- For the runtime. These fields describe the newest version alone: the runtime raises its copy
+// of a model to the newest opset, and widens half tensors for kernels that do not take them.
+
+typedef struct OpCall OpCall;
+struct OpCall {
+    const Node *node;
+    // Null where omitted. Both lists have at least OP_PORTS entries, so a kernel may test
+    // in[2] without looking at the count.
+    const Tensor *const *in;
+    Tensor *const *out; // `dtype` is set beforehand: trust it over the node's attributes
+    size_t input_count, output_count;
+    Arena *scratch; // freed after the call; not for use inside a parallel loop
+    Heap *heap;
+    // Runs a subgraph of the node. Inputs are borrowed; the caller releases the outputs.
+    void (*run_graph)(const OpCall *call, const Graph *graph, const Tensor *inputs,
+                      Tensor *outputs);
+    uint64_t seed; // for random operators that have no seed attribute; differs from call to call
+    void *executor;
+};
+enum { OP_PORTS = 12 };
+
+typedef struct OpDef {
+    const char *name;
+    unsigned traits;
+
+    PrecisionClass precision;
+    PrecisionClass (*classify)(const Node *node); // where the class depends on the node
+    InputSet exact_inputs;   // become indices, sizes or angles, where one rounding is too many
+    InputSet bias_inputs;    // are added to something larger, so small values do not matter
+    InputSet divisor_inputs; // must not be flushed to zero
+    ResultType result;
+    void (*channels)(Arena *arena, const Node *node, Channels *channels);
+
+    // Checks the inputs' shapes and the attributes, and sets the shape of every output that is
+    // present. Of the inputs' elements it may read only those of `shape_inputs`. It must reject
+    // all that would make the kernel go out of bounds, except for bad elements.
+    void (*shape)(const OpCall *call);
+    InputSet shape_inputs;
+    // Fills the outputs, which are not zeroed and overlap no input. It is not called when all of
+    // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
+    void (*run)(const OpCall *call);
+    // The element types that the kernel has code for, at any input or output; 0 for all runnable.
+    // Half types count as fp32 unless the kernel takes them.
+    DTypeSet types;
+    // Says what the kernel lacks for this node, such as "mode 'cubic'", or returns null.
+    const char *(*lacks)(const Node *node);
+} OpDef;
+
+// Null for an operator outside the standard domain, or unknown.
+const OpDef *op_find(const char *domain, const char *op_type);
+// The registry in order of name; null past its end.
+const OpDef *op_at(size_t i);
+
+static inline bool op_has(const Node *node, unsigned traits) {
+    return node->def && (node->def->traits & traits);
+}
+
+// For a kernel without a shape rule: allocates dense output `i` and returns its data.
+static inline void *call_output(const OpCall *call, size_t i, Shape shape) {
+    call->out[i]->shape = shape;
+    tensor_allocate(call->heap, call->out[i]);
+    return call->out[i]->data;
+}
+
+// The commonest shape rule.
+static inline void shape_like_input(const OpCall *call) {
+    call->out[0]->shape = call->in[0]->shape;
+}
