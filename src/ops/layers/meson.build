@@ -1,1 +1,1 @@
-sources += files('layers.c')
+sources += files('layers.c', 'window.c')
