@@ -1,10 +1,6 @@
 #include "ops/op.h"
 
-const OpDef op_MatMul = {"MatMul", .precision = CLASS_ALLOW};
-
 const OpDef op_Einsum = {"Einsum", .precision = CLASS_ALLOW};
-
-const OpDef op_Gemm = {"Gemm", .precision = CLASS_ALLOW, .bias_inputs = INPUT(2)};
 
 const OpDef op_Conv = {"Conv", .precision = CLASS_ALLOW, .bias_inputs = INPUT(2)};
 

@@ -1,1 +1,1 @@
-sources += files('linear.c')
+sources += files('gemm.c', 'linear.c', 'matmul.c', 'matrix.c')

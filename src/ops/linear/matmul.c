@@ -1,0 +1,61 @@
+#include "ops/linear/matrix.h"
+#include "ops/op.h"
+
+static Shape stack_shape(const Shape *shape) {
+    return shape_from(shape->dims, (size_t)MAX(shape->rank - 2, 0));
+}
+
+MatMulLayout matmul_layout(const Shape *a, const Shape *b) {
+    if (a->rank == 0 || b->rank == 0 || a->dims[a->rank - 1] != b->dims[MAX(b->rank - 2, 0)])
+        fail("shapes %s and %s cannot be multiplied as matrices", shape_text(a).chars,
+             shape_text(b).chars);
+    MatMulLayout layout = {.rows = a->rank > 1 ? a->dims[a->rank - 2] : 1,
+                           .columns = b->rank > 1 ? b->dims[b->rank - 1] : 1,
+                           .depth = a->dims[a->rank - 1]};
+    Shape a_stack = stack_shape(a), b_stack = stack_shape(b);
+    Batch *batch = &layout.batch;
+    batch->shape = shape_broadcast(&a_stack, &b_stack);
+    shape_strides_as(&a_stack, &batch->shape, batch->a_strides);
+    shape_strides_as(&b_stack, &batch->shape, batch->b_strides);
+    for (int axis = 0; axis < batch->shape.rank; axis++) {
+        batch->a_strides[axis] *= layout.rows * layout.depth;
+        batch->b_strides[axis] *= layout.depth * layout.columns;
+    }
+    layout.result = batch->shape;
+    if (a->rank > 1)
+        shape_push(&layout.result, layout.rows);
+    if (b->rank > 1)
+        shape_push(&layout.result, layout.columns);
+    // With one b for all, the stack of a is one tall matrix.
+    if (shape_count(&b_stack) == 1) {
+        layout.rows *= shape_count(&a_stack);
+        batch->shape.rank = 0;
+    }
+    return layout;
+}
+
+void matmul_dense(const MatMulLayout *layout, DType dtype, const void *a, const void *b,
+                  void *result) {
+    Product first = {.dtype = dtype,
+                     .rows = layout->rows,
+                     .columns = layout->columns,
+                     .depth = layout->depth,
+                     .a = matrix_by_rows(a, layout->depth),
+                     .b = matrix_by_rows(b, layout->columns),
+                     .c = result,
+                     .c_stride = layout->columns};
+    matrix_multiply_batch(&first, &layout->batch);
+}
+
+static void matmul_shape(const OpCall *call) {
+    call->out[0]->shape = matmul_layout(&call->in[0]->shape, &call->in[1]->shape).result;
+}
+
+static void matmul_run(const OpCall *call) {
+    const Tensor *a = call->in[0], *b = call->in[1];
+    MatMulLayout layout = matmul_layout(&a->shape, &b->shape);
+    matmul_dense(&layout, a->dtype, a->data, b->data, call->out[0]->data);
+}
+
+const OpDef op_MatMul = {"MatMul", .precision = CLASS_ALLOW, .shape = matmul_shape,
+                         .run = matmul_run, .types = PRODUCT_TYPES};
