@@ -1,0 +1,20 @@
+"""Fixtures for the tests that judge the command against onnx, onnxruntime and NumPy."""
+
+import os
+
+# Tests run side by side, so idle threads must not spin. Libraries read these as they load.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import zlib
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def rng(request: pytest.FixtureRequest) -> np.random.Generator:
+    """Random numbers that depend on the test's name alone."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))

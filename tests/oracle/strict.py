@@ -1,0 +1,119 @@
+"""Run a mixed-precision model on onnxruntime with every half tensor really rounded.
+
+onnxruntime's CPU provider runs most fp16 nodes in fp32 and drops the casts between them, so a
+model that overflows on a GPU looks healthy there. This module rewrites the model to fp32 and
+rounds each tensor that was typed fp16 or bf16 where it is produced. It shares no code with ampc,
+whose --strict has the same meaning: fp32 arithmetic inside a node, one rounding at each output.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnxruntime as ort
+from onnx import TensorProto, helper, numpy_helper
+
+HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and all graphs nested in it."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
+
+
+def element_types(graph: onnx.GraphProto) -> dict[str, int]:
+    """The element type of each tensor that this one graph declares."""
+    types = {t.name: t.data_type for t in graph.initializer}
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        if value.type.tensor_type.elem_type:
+            types[value.name] = value.type.tensor_type.elem_type
+    return types
+
+
+def typed(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy with local functions inlined and tensor types inferred."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    return onnx.shape_inference.infer_shapes(model)
+
+
+def _widen_tensor(tensor: TensorProto) -> None:
+    if tensor.data_type in HALF:
+        values = numpy_helper.to_array(tensor).astype(np.float32)
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+
+
+def _widen_type(kind: onnx.TypeProto) -> None:
+    if kind.HasField("sequence_type"):
+        _widen_type(kind.sequence_type.elem_type)
+    elif kind.HasField("optional_type"):
+        _widen_type(kind.optional_type.elem_type)
+    elif kind.tensor_type.elem_type in HALF:
+        kind.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _widen_attribute(attribute: onnx.AttributeProto) -> None:
+    if attribute.HasField("g"):
+        _widen_graph(attribute.g)
+    elif attribute.HasField("t"):
+        _widen_tensor(attribute.t)
+    elif attribute.HasField("tp"):
+        _widen_type(attribute.tp)
+    elif attribute.name in TYPE_ATTRIBUTES and attribute.i in HALF:
+        attribute.i = TensorProto.FLOAT
+
+
+def _widen_graph(graph: onnx.GraphProto) -> None:
+    types = element_types(graph)
+    nodes = []
+    for node in graph.node:
+        for attribute in node.attribute:
+            _widen_attribute(attribute)
+        nodes.append(node)
+        for i, name in enumerate(node.output):
+            if types.get(name) in HALF:
+                node.output[i], narrow = f"{name}/exact", f"{name}/narrow"
+                nodes.append(helper.make_node("Cast", [node.output[i]], [narrow], to=types[name]))
+                nodes.append(helper.make_node("Cast", [narrow], [name], to=TensorProto.FLOAT))
+    del graph.node[:]
+    graph.node.extend(nodes)
+    del graph.value_info[:]
+    for tensor in graph.initializer:
+        _widen_tensor(tensor)
+    for value in (*graph.input, *graph.output):
+        _widen_type(value.type)
+
+
+def session(model: onnx.ModelProto) -> ort.InferenceSession:
+    """A strictly rounding session. Half inputs and outputs travel as fp32."""
+    model = typed(model)
+    _widen_graph(model.graph)
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def run(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> list[Any]:
+    """The outputs, in their declared types. What is fed to a half input is rounded first."""
+    types = element_types(model.graph)
+
+    def as_declared(name: str, value: Any) -> Any:
+        return value.astype(helper.tensor_dtype_to_np_dtype(types[name]))
+
+    fed = {
+        name: as_declared(name, value).astype(np.float32) if types.get(name) in HALF else value
+        for name, value in feeds.items()
+    }
+    return [
+        as_declared(output.name, value) if types.get(output.name) in HALF else value
+        for output, value in zip(model.graph.output, session(model).run(None, fed), strict=True)
+    ]
