@@ -1,0 +1,4 @@
+criterion = dependency('criterion', required: get_option('unit_tests'))
+if criterion.found()
+  subdir('unit')
+endif
