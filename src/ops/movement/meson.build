@@ -1,1 +1,11 @@
-sources += files('movement.c')
+sources += files(
+  'arguments.c',
+  'gather.c',
+  'generate.c',
+  'indexing.c',
+  'movement.c',
+  'rearrange.c',
+  'slice.c',
+  'strided.c',
+  'views.c',
+)

@@ -1,0 +1,183 @@
+// Operators that reorder or repeat all the elements of one tensor.
+#include <inttypes.h>
+
+#include "ops/movement/arguments.h"
+#include "ops/movement/strided.h"
+#include "ops/op.h"
+
+enum { REARRANGING = OP_MOVES | OP_REARRANGES };
+
+static AxisList permutation(const OpCall *call) {
+    int rank = call->in[0]->shape.rank;
+    AxisList order = axis_list_from_attribute(call->node, "perm", rank);
+    if (order.count != rank)
+        fail("'perm' lists %d axes, but the input has rank %d", order.count, rank);
+    if (attr_ints(call->node, "perm").count == 0)
+        for (int axis = 0; axis < rank; axis++)
+            order.items[axis] = rank - 1 - axis;
+    return order;
+}
+
+static void transpose_shape(const OpCall *call) {
+    AxisList order = permutation(call);
+    Shape shape = {0};
+    for (int axis = 0; axis < order.count; axis++)
+        shape_push(&shape, call->in[0]->shape.dims[order.items[axis]]);
+    call->out[0]->shape = shape;
+}
+
+static void transpose_run(const OpCall *call) {
+    const Tensor *x = call->in[0];
+    AxisList order = permutation(call);
+    transpose_elements(dtype_size(x->dtype), call->out[0]->data, x->data, &x->shape, order.items);
+}
+
+const OpDef op_Transpose = {"Transpose", .traits = REARRANGING, .precision = CLASS_FOLLOW,
+                            .shape = transpose_shape, .run = transpose_run};
+
+static void expand_shape(const OpCall *call) {
+    Shape target = sizes_from_input(call->in[1], "shape");
+    call->out[0]->shape = shape_broadcast(&call->in[0]->shape, &target);
+}
+
+static void expand_run(const OpCall *call) {
+    const Tensor *x = call->in[0], *y = call->out[0];
+    int64_t strides[MAX_RANK];
+    shape_strides_as(&x->shape, &y->shape, strides);
+    strided_read(dtype_size(x->dtype), y->data, &y->shape, x->data, strides);
+}
+
+const OpDef op_Expand = {"Expand",
+                         .traits = REARRANGING,
+                         .precision = CLASS_FOLLOW,
+                         .shape = expand_shape,
+                         .shape_inputs = INPUT(1),
+                         .run = expand_run};
+
+static void tile_shape(const OpCall *call) {
+    const Shape *from = &call->in[0]->shape;
+    require_count(call->in[1], "repeats", from->rank);
+    Shape shape = sizes_from_input(call->in[1], "repeats");
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = dim_product(shape.dims[axis], from->dims[axis]);
+    call->out[0]->shape = shape;
+}
+
+static void tile_run(const OpCall *call) {
+    const Tensor *x = call->in[0], *y = call->out[0];
+    int64_t to[MAX_RANK], from[MAX_RANK];
+    shape_strides(&y->shape, to);
+    shape_strides(&x->shape, from);
+    StridedAxis axes[MAX_STRIDED_AXES];
+    int rank = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        int64_t dim = x->shape.dims[axis];
+        axes[rank++] = (StridedAxis){y->shape.dims[axis] / dim, dim * to[axis], 0};
+        axes[rank++] = (StridedAxis){dim, to[axis], from[axis]};
+    }
+    strided_copy(dtype_size(x->dtype), y->data, x->data, axes, rank);
+}
+
+const OpDef op_Tile = {"Tile",
+                       .traits = REARRANGING,
+                       .precision = CLASS_FOLLOW,
+                       .shape = tile_shape,
+                       .shape_inputs = INPUT(1),
+                       .run = tile_run};
+
+static int64_t block_size(const OpCall *call) {
+    require_rank(call->in[0], "input", 4);
+    int64_t block = attr_required(call->node, "blocksize", ATTR_INT)->ints[0];
+    if (block < 1)
+        fail("'blocksize' must be positive, but is %" PRId64, block);
+    return block;
+}
+
+static void transpose_as(const OpCall *call, Shape shape, const int *order) {
+    const Tensor *x = call->in[0];
+    transpose_elements(dtype_size(x->dtype), call->out[0]->data, x->data, &shape, order);
+}
+
+static void depth_to_space_shape(const OpCall *call) {
+    const int64_t *dims = call->in[0]->shape.dims;
+    int64_t block = block_size(call), area = dim_product(block, block);
+    if (dims[1] % area != 0)
+        fail("%" PRId64 " channels do not divide into blocks of %" PRId64, dims[1], area);
+    call->out[0]->shape =
+        SHAPE(dims[0], dims[1] / area, dim_product(dims[2], block), dim_product(dims[3], block));
+}
+
+static void depth_to_space_run(const OpCall *call) {
+    enum { DEPTH_FIRST, COLUMN_FIRST };
+    static const char *const MODES[] = {"DCR", "CRD", NULL};
+    const int64_t *dims = call->in[0]->shape.dims;
+    int64_t block = block_size(call), channels = call->out[0]->shape.dims[1];
+    if (attr_choice(call->node, "mode", MODES) == DEPTH_FIRST)
+        transpose_as(call, SHAPE(dims[0], block, block, channels, dims[2], dims[3]),
+                     (const int[]){0, 3, 4, 1, 5, 2});
+    else
+        transpose_as(call, SHAPE(dims[0], channels, block, block, dims[2], dims[3]),
+                     (const int[]){0, 1, 4, 2, 5, 3});
+}
+
+const OpDef op_DepthToSpace = {"DepthToSpace", .traits = REARRANGING, .precision = CLASS_FOLLOW,
+                               .shape = depth_to_space_shape, .run = depth_to_space_run};
+
+static void space_to_depth_shape(const OpCall *call) {
+    const int64_t *dims = call->in[0]->shape.dims;
+    int64_t block = block_size(call);
+    if (dims[2] % block != 0 || dims[3] % block != 0)
+        fail("the image of %s does not divide into blocks of side %" PRId64,
+             shape_text(&call->in[0]->shape).chars, block);
+    call->out[0]->shape = SHAPE(dims[0], dim_product(dims[1], dim_product(block, block)),
+                                dims[2] / block, dims[3] / block);
+}
+
+static void space_to_depth_run(const OpCall *call) {
+    const int64_t *dims = call->in[0]->shape.dims;
+    int64_t block = block_size(call);
+    transpose_as(call, SHAPE(dims[0], dims[1], dims[2] / block, block, dims[3] / block, block),
+                 (const int[]){0, 3, 5, 1, 2, 4});
+}
+
+const OpDef op_SpaceToDepth = {"SpaceToDepth", .traits = REARRANGING, .precision = CLASS_FOLLOW,
+                               .shape = space_to_depth_shape, .run = space_to_depth_run};
+
+static int time_axis(const Node *node) {
+    int64_t time = attr_int(node, "time_axis", 0), batch = attr_int(node, "batch_axis", 1);
+    if ((time != 0 && time != 1) || batch != 1 - time)
+        fail("'time_axis' and 'batch_axis' must be 0 and 1 in either order, but are %" PRId64
+             " and %" PRId64,
+             time, batch);
+    return (int)time;
+}
+
+static void reverse_sequence_shape(const OpCall *call) {
+    require_least_rank(call->in[0], "input", 2);
+    int64_t batch = call->in[0]->shape.dims[1 - time_axis(call->node)];
+    require_shape(call->in[1], "sequence_lens", SHAPE(batch));
+    shape_like_input(call);
+}
+
+static void reverse_sequence_run(const OpCall *call) {
+    const Tensor *x = call->in[0], *y = call->out[0];
+    size_t size = dtype_size(x->dtype);
+    int time = time_axis(call->node), batch = 1 - time;
+    int64_t strides[MAX_RANK];
+    shape_strides(&x->shape, strides);
+    copy_elements(size, y->data, x->data, tensor_count(x));
+    for (int64_t i = 0; i < x->shape.dims[batch]; i++) {
+        int64_t length = tensor_int(call->in[1], i), first = i * strides[batch];
+        if (length < 0 || length > x->shape.dims[time])
+            fail("sequence length %" PRId64 " is out of range for %" PRId64 " steps", length,
+                 x->shape.dims[time]);
+        StridedAxis axes[] = {{length, strides[time], -strides[time]}, {strides[1], 1, 1}};
+        if (length > 1)
+            strided_copy(size, element_at(y, first),
+                         element_at(x, first + (length - 1) * strides[time]), axes, 2);
+    }
+}
+
+const OpDef op_ReverseSequence = {"ReverseSequence", .traits = REARRANGING,
+                                  .precision = CLASS_FOLLOW, .shape = reverse_sequence_shape,
+                                  .run = reverse_sequence_run};
