@@ -1,0 +1,2 @@
+sources += files('infer.c', 'inline.c')
+subdir('precision')

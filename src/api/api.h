@@ -11,6 +11,7 @@ struct ampc_options {
     Arena *arena;
     Policy policy;
     bool has_policy; // some precision setting was given
+    bool has_types;  // "policy" was one of them
     const char *plan_path, *external_data;
     int64_t opset; // 0 keeps the model's
     int threads;   // 0 keeps OpenMP's
@@ -23,11 +24,13 @@ struct ampc_options {
 struct ampc_model {
     Arena *arena;
     atomic_size_t holders;
+    const char *path; // for messages
     const Model *ir;    // typed, and with its functions as they were
-    ampc_model *source; // the model that this one was converted from, and borrows from
-    const struct Conversion *conversion;
+    const struct Conversion *conversion; // null unless it was converted
 };
 
+// A handle in a scratch arena, which the caller detaches once the model is whole.
+ampc_model *model_handle_new(const char *path);
 // Takes a reference that ends with the arena.
 void model_hold(Arena *arena, const ampc_model *model);
 // A typed copy for passes to change, with its functions inlined.
@@ -36,6 +39,7 @@ Model *model_working_copy(Arena *arena, const ampc_model *model);
 typedef struct {
     Trap trap;
     const ampc_options *options; // never null
+    ampc_options defaults;
     int outer_threads;
 } Entry;
 

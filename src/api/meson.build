@@ -1,0 +1,1 @@
+sources += files('entry.c', 'model.c', 'options.c')

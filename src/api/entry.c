@@ -1,0 +1,58 @@
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/api.h"
+#include "base/parallel.h"
+
+_Static_assert((int)AMPC_INTERNAL == (int)STATUS_INTERNAL, "the statuses are numbered alike");
+
+jmp_buf *enter(Entry *entry, const ampc_options *options) {
+    entry->defaults = (ampc_options){.policy = DEFAULT_POLICY};
+    entry->options = options ? options : &entry->defaults;
+    entry->outer_threads = parallel_threads();
+    parallel_set_threads(entry->options->threads);
+    return trap_arm(&entry->trap);
+}
+
+ampc_status failed(Entry *entry, ampc_error *error) {
+    parallel_set_threads(entry->outer_threads);
+    ampc_status status = (ampc_status)entry->trap.failure.status;
+    if (error) {
+        error->status = status;
+        snprintf(error->message, sizeof error->message, "%s", entry->trap.failure.message);
+    }
+    return status;
+}
+
+ampc_status succeeded(Entry *entry) {
+    parallel_set_threads(entry->outer_threads);
+    trap_disarm(&entry->trap);
+    return AMPC_OK;
+}
+
+void send_note(const ampc_options *options, const char *format, ...) {
+    if (!options->note)
+        return;
+    char note[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    options->note(options->note_user, note);
+}
+
+char *text_for_caller(const char *text) {
+    char *copy = strdup(text);
+    if (!copy)
+        fail_no_memory();
+    return copy;
+}
+
+void ampc_text_free(char *text) {
+    free(text);
+}
+
+const char *ampc_version(void) {
+    return AMPC_VERSION;
+}

@@ -1,0 +1,109 @@
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "api/api.h"
+#include "ir/schema.h"
+
+enum { MAX_THREADS = 1024 };
+
+ampc_status ampc_options_new(ampc_options **options, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(options);
+    Arena *arena = scratch_arena();
+    *options = arena_copy(arena, entry.options, 1, sizeof **options);
+    (*options)->arena = arena;
+    arena_move(arena, NULL);
+    return succeeded(&entry);
+}
+
+void ampc_options_free(ampc_options *options) {
+    if (options)
+        arena_free(options->arena);
+}
+
+static int64_t parse_count(const char *text, int64_t largest) {
+    char *end = NULL;
+    errno = 0;
+    int64_t number = strtoll(text, &end, 10);
+    if (errno || end == text || *end || number < 1 || number > largest)
+        fail_as(STATUS_USAGE, "'%s' is not a whole number from 1 to %" PRId64, text, largest);
+    return number;
+}
+
+static bool parse_switch(const char *text) {
+    if (!same(text, "true") && !same(text, "false"))
+        fail_as(STATUS_USAGE, "'%s' is neither true nor false", text);
+    return same(text, "true");
+}
+
+// Returns false if the key is not about precision.
+static bool set_precision(ampc_options *options, const char *key, const char *value) {
+    Arena *arena = options->arena;
+    Policy *policy = &options->policy;
+    if (same(key, "dtype"))
+        policy_set_dtype(policy, value);
+    else if (same(key, "policy"))
+        policy_set_types(arena, policy, value);
+    else if (same(key, "allow"))
+        policy_add_rules(arena, policy, CLASS_ALLOW, value);
+    else if (same(key, "follow"))
+        policy_add_rules(arena, policy, CLASS_FOLLOW, value);
+    else if (same(key, "deny"))
+        policy_add_rules(arena, policy, CLASS_DENY, value);
+    else if (same(key, "half-inputs"))
+        patterns_add(arena, &policy->half_inputs, value);
+    else if (same(key, "half-outputs"))
+        patterns_add(arena, &policy->half_outputs, value);
+    else if (same(key, "plan"))
+        options->plan_path = value;
+    else
+        return false;
+    options->has_types |= same(key, "policy");
+    return true;
+}
+
+static void set_option(ampc_options *options, const char *key, const char *value) {
+    if (set_precision(options, key, value))
+        options->has_policy = true;
+    else if (same(key, "opset"))
+        options->opset = parse_count(value, schema_newest_opset(""));
+    else if (same(key, "external-data"))
+        options->external_data = value;
+    else if (same(key, "threads"))
+        options->threads = (int)parse_count(value, MAX_THREADS);
+    else if (same(key, "strict"))
+        options->strict = parse_switch(value);
+    else
+        fail_as(STATUS_USAGE, "there is no such option");
+}
+
+ampc_status ampc_options_set(ampc_options *options, const char *key, const char *value,
+                             ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(options);
+    REQUIRE(key);
+    REQUIRE(value);
+    Subject subject;
+    subject_open_text(&subject, key);
+    ampc_options changed = *options; // so that a bad value changes nothing
+    set_option(&changed, key, arena_format(options->arena, "%s", value));
+    *options = changed;
+    return succeeded(&entry);
+}
+
+void ampc_options_on_progress(ampc_options *options, ampc_progress_fn *callback, void *user) {
+    if (options)
+        options->progress = (Progress){callback, user};
+}
+
+void ampc_options_on_note(ampc_options *options, ampc_note_fn *callback, void *user) {
+    if (options) {
+        options->note = callback;
+        options->note_user = user;
+    }
+}

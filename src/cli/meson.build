@@ -1,0 +1,6 @@
+cli_sources = files(
+  'arguments.c',
+  'main.c',
+  'messages.c',
+  'print.c',
+)

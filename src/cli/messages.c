@@ -1,0 +1,72 @@
+// All that goes to stderr: errors, notes and the progress bar.
+#include <stdarg.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+enum { BAR_WIDTH = 30 };
+static const double FIRST_DRAW_SECONDS = 0.3, REDRAW_SECONDS = 0.1;
+
+static struct {
+    double next_draw;
+    bool is_shown;
+} bar;
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static void draw_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
+    (void)user;
+    if (now() < bar.next_draw || total == 0)
+        return;
+    bar.next_draw = now() + REDRAW_SECONDS;
+    bar.is_shown = true;
+    double share = done < total ? (double)done / (double)total : 1;
+    char cells[BAR_WIDTH + 1] = {0};
+    for (int i = 0; i < BAR_WIDTH; i++)
+        cells[i] = i < share * BAR_WIDTH ? '#' : '.';
+    fprintf(stderr, "\r[%s] %3.0f%% %s\033[K", cells, 100 * share, stage);
+}
+
+void clear_progress(void) {
+    if (bar.is_shown)
+        fputs("\r\033[K", stderr);
+    bar.is_shown = false;
+}
+
+static void print_line(const char *prefix, const char *text) {
+    clear_progress();
+    fputs(prefix, stderr);
+    print_text(stderr, text);
+    fputc('\n', stderr);
+}
+
+static void print_note(void *user, const char *note) {
+    (void)user;
+    print_line("ampc: note: ", note);
+}
+
+void show_progress(ampc_options *options) {
+    ampc_options_on_note(options, print_note, NULL);
+    bar.next_draw = now() + FIRST_DRAW_SECONDS;
+    if (isatty(STDERR_FILENO))
+        ampc_options_on_progress(options, draw_progress, NULL);
+}
+
+int report_error(const ampc_error *error) {
+    print_line("ampc: ", error->message);
+    return error->status == AMPC_USAGE ? EXIT_USAGE : EXIT_FAILED;
+}
+
+int report_usage(const char *format, ...) {
+    ampc_error error = {.status = AMPC_USAGE};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(error.message, sizeof error.message, format, arguments);
+    va_end(arguments);
+    return report_error(&error);
+}

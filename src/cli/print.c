@@ -1,0 +1,104 @@
+// Formatting results.
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli.h"
+
+json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error) {
+    char *text = NULL;
+    if (ampc_model_report(model, report, &text, error))
+        return NULL;
+    json_t *json = json_loads(text, 0, NULL);
+    ampc_text_free(text);
+    if (!json)
+        *error = (ampc_error){AMPC_NO_MEMORY, "out of memory"};
+    return json;
+}
+
+void print_json(const json_t *json) {
+    json_dumpf(json, stdout, JSON_INDENT(2));
+    putchar('\n');
+}
+
+void print_text(FILE *stream, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        bool is_c1_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
+        fputc(*c < ' ' || *c == 0x7f || is_c1_control ? '?' : *c, stream);
+        c += is_c1_control;
+    }
+}
+
+Label size_label(uint64_t bytes) {
+    static const char *const UNITS[] = {"B", "kB", "MB", "GB", "TB"};
+    double amount = (double)bytes;
+    int unit = 0;
+    for (; amount >= 999.95 && unit < 4; unit++)
+        amount /= 1000;
+    Label label;
+    snprintf(label.chars, sizeof label.chars, "%.*f %s", unit > 0, amount, UNITS[unit]);
+    return label;
+}
+
+Label count_label(int64_t number) {
+    char digits[24];
+    int length = snprintf(digits, sizeof digits, "%" PRId64, number);
+    Label label = {0};
+    for (int from = 0, to = 0; from < length; from++) {
+        if (from > (number < 0) && (length - from) % 3 == 0)
+            label.chars[to++] = ',';
+        label.chars[to++] = digits[from];
+    }
+    return label;
+}
+
+void table_add(Table *table, const char *const *cells) {
+    if (!table->rows)
+        table->rows = json_array();
+    json_t *row = json_array();
+    for (size_t column = 0; table->alignments[column]; column++)
+        json_array_append_new(row, json_string_nocheck(cells[column] ? cells[column] : ""));
+    json_array_append_new(table->rows, row);
+}
+
+static const char *cell_at(const Table *table, size_t row, size_t column) {
+    const char *cell = json_string_value(json_array_get(json_array_get(table->rows, row), column));
+    return cell ? cell : "";
+}
+
+static int width_of(const char *text) {
+    int width = 0;
+    for (; *text; text++)
+        width += (*text & 0xc0) != 0x80;
+    return width;
+}
+
+void table_print(Table *table) {
+    // One very long name should not push all other rows off the screen.
+    enum { WIDEST = 64, GAP = 2 };
+    size_t rows = json_array_size(table->rows), columns = strlen(table->alignments);
+    int widths[MAX_COLUMNS] = {0};
+    for (size_t row = 0; row < rows; row++)
+        for (size_t column = 0; column < columns; column++) {
+            int width = width_of(cell_at(table, row, column));
+            if (width > widths[column])
+                widths[column] = width < WIDEST ? width : WIDEST;
+        }
+    for (size_t row = 0; row < rows; row++) {
+        int owed = 0; // spaces are printed only before text, so that none trail
+        for (size_t column = 0; column < columns; column++) {
+            const char *cell = cell_at(table, row, column);
+            int spare = widths[column] > width_of(cell) ? widths[column] - width_of(cell) : 0;
+            int before = table->alignments[column] == 'r' ? spare : 0;
+            owed += GAP + before;
+            if (*cell) {
+                printf("%*s", owed, "");
+                print_text(stdout, cell);
+                owed = 0;
+            }
+            owed += spare - before;
+        }
+        putchar('\n');
+    }
+    json_decref(table->rows);
+    table->rows = NULL;
+}
