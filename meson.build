@@ -97,4 +97,14 @@ libampc = shared_library(
 install_subdir('include/ampc', install_dir: get_option('includedir'))
 import('pkgconfig').generate(libampc, description: 'Automatic mixed precision for ONNX models')
 
+subdir('src/cli')
+ampc = executable(
+  'ampc',
+  cli_sources,
+  include_directories: public_includes,
+  link_with: internals,
+  dependencies: dependencies,
+  install: true,
+)
+
 subdir('tests')

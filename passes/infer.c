@@ -142,7 +142,8 @@ static void infer_subgraphs(const Inference *inference, const Node *node) {
             continue;
         const Value *inner = channel->inner_outputs[0]->value;
         unite(inference, inner, channel->inner_input);
-        unite(inference, inner, channel->inner_outputs[1] ? channel->inner_outputs[1]->value : NULL);
+        unite(inference, inner,
+              channel->inner_outputs[1] ? channel->inner_outputs[1]->value : NULL);
         unite(inference, inner, channel->outer_output);
         const Schema *schema = node->schema;
         if (channel->outer_output &&
@@ -186,7 +187,7 @@ static void infer_graph(const Inference *inference, const Graph *graph) {
         suggest_container(&graph->value_info.items[i]);
     for (size_t i = 0; i < graph->results->input_count; i++)
         suggest_container(&graph->outputs[i]);
-    FOR_NODES (node, graph)
+    FOR_NODES(node, graph)
         infer_node(inference, node);
 }
 
@@ -217,17 +218,17 @@ void pass_infer(Model *model) {
     Inference inference = {scratch, union_find_new(scratch, model->value_count),
                            NEW_ARRAY(scratch, DType, model->value_count)};
     infer_graph(&inference, model->graph);
-    FOR_GRAPHS (graph, model->graph) {
+    FOR_GRAPHS(graph, model->graph) {
         suggest_declared(&inference, graph->inputs.items, graph->inputs.count);
         suggest_declared(&inference, graph->outputs, graph->results->input_count);
     }
-    FOR_GRAPHS (graph, model->graph)
+    FOR_GRAPHS(graph, model->graph)
         suggest_declared(&inference, graph->value_info.items, graph->value_info.count);
 
-    FOR_GRAPHS (graph, model->graph)
+    FOR_GRAPHS(graph, model->graph)
         for (size_t i = 0; i < graph->inputs.count; i++)
             settle(&inference, graph->inputs.items[i].value);
-    FOR_ALL_NODES (node, model->graph) {
+    FOR_ALL_NODES(node, model->graph) {
         for (size_t i = 0; i < node->output_count; i++)
             settle(&inference, node->outputs[i]);
         Subject subject;

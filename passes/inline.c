@@ -13,12 +13,12 @@
 enum { MAX_NODES = 1 << 20 };
 
 static void forget_copies(Cloner *cloner, Graph *body) {
-    FOR_GRAPHS (graph, body) {
+    FOR_GRAPHS(graph, body) {
         for (size_t i = 0; i < graph->inputs.count; i++)
             cloner->copies[graph->inputs.items[i].value->id] = NULL;
         for (size_t i = 0; i < graph->initializers.count; i++)
             cloner->copies[graph->initializers.items[i]->id] = NULL;
-        FOR_NODES (node, graph)
+        FOR_NODES(node, graph)
             for (size_t i = 0; i < node->output_count; i++)
                 if (node->outputs[i])
                     cloner->copies[node->outputs[i]->id] = NULL;
@@ -131,7 +131,7 @@ static void drop_inlined_functions(Model *model, bool *inlined) {
         for (size_t i = 0; i < model->functions.count; i++) {
             if (inlined[i])
                 continue;
-            FOR_ALL_NODES (node, model->functions.items[i].body) {
+            FOR_ALL_NODES(node, model->functions.items[i].body) {
                 const Function *callee = model_function_for(model, node);
                 if (callee && inlined[callee - model->functions.items]) {
                     inlined[callee - model->functions.items] = false;
@@ -152,7 +152,7 @@ size_t pass_inline(Model *model) {
     Cloner cloner = {.copies = NEW_ARRAY(scratch, Value *, model->value_count)};
     bool *inlined = NEW_ARRAY(scratch, bool, model->functions.count);
     size_t calls = 0;
-    FOR_ALL_NODES (node, model->graph) {
+    FOR_ALL_NODES(node, model->graph) {
         const Function *function = model_function_for(model, node);
         if (function) {
             inline_call(&cloner, node, function);

@@ -24,8 +24,8 @@ struct ampc_options {
 struct ampc_model {
     Arena *arena;
     atomic_size_t holders;
-    const char *path; // for messages
-    const Model *ir;    // typed, and with its functions as they were
+    const char *path;                    // for messages
+    const Model *ir;                     // typed, and with its functions as they were
     const struct Conversion *conversion; // null unless it was converted
 };
 

@@ -1,1 +1,1 @@
-sources += files('entry.c', 'model.c', 'options.c')
+sources += files('contents.c', 'entry.c', 'json.c', 'model.c', 'options.c', 'report.c')

@@ -10,17 +10,23 @@ Text text_new(Arena *arena) {
     return (Text){arena, NEW_ARRAY(arena, char, FIRST_CAPACITY), 0, FIRST_CAPACITY};
 }
 
+char *text_extend(Text *text, size_t added) {
+    while (text->length + added >= text->capacity)
+        text->chars = arena_grow(text->arena, text->chars, &text->capacity, 1);
+    text->length += added;
+    text->chars[text->length] = '\0';
+    return text->chars + text->length - added;
+}
+
 void text_add(Text *text, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     size_t added = (size_t)vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
-    while (text->length + added >= text->capacity)
-        text->chars = arena_grow(text->arena, text->chars, &text->capacity, 1);
+    char *end = text_extend(text, added);
     va_start(arguments, format);
-    vsnprintf(text->chars + text->length, added + 1, format, arguments);
+    vsnprintf(end, added + 1, format, arguments);
     va_end(arguments);
-    text->length += added;
 }
 
 // Levenshtein distance over the names' beginnings, ignoring case.

@@ -19,6 +19,7 @@ typedef struct {
 
 Text text_new(Arena *arena);
 void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
+char *text_extend(Text *text, size_t added); // returns the new part, for the caller to fill
 
 // Finds what a misspelt name probably meant: set `wanted`, offer the candidates, read `best`.
 typedef struct {

@@ -67,6 +67,8 @@ void clear_progress(void);
 
 // A model's report, parsed. Null after an error.
 json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error);
+// Prints a report as the library gives it, and returns the exit status.
+int print_report(const ampc_model *model, ampc_report report);
 void print_json(const json_t *json);
 // Prints text from a model, with its control characters made harmless.
 void print_text(FILE *stream, const char *text);

@@ -15,6 +15,16 @@ json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *er
     return json;
 }
 
+int print_report(const ampc_model *model, ampc_report report) {
+    ampc_error error;
+    char *text = NULL;
+    if (ampc_model_report(model, report, &text, &error))
+        return report_error(&error);
+    fputs(text, stdout);
+    ampc_text_free(text);
+    return EXIT_DONE;
+}
+
 void print_json(const json_t *json) {
     json_dumpf(json, stdout, JSON_INDENT(2));
     putchar('\n');

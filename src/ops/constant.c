@@ -36,9 +36,11 @@ const Literal *value_literal(const Value *value) {
     const Node *node = value->producer;
     if (!node || !node_is(node, "Constant"))
         return value->initializer;
-    if (node->attributes.count != 1 || node->attributes.items[0].reference)
+    if (node->attributes.count != 1)
         fail("Constant '%s' must have exactly one attribute, its value", value->name);
     const Attribute *attribute = &node->attributes.items[0];
+    if (attribute->reference) // in a function, each call brings its own
+        return NULL;
     if (attribute->kind == ATTR_TENSOR || attribute->kind == ATTR_SPARSE_TENSOR)
         return attribute->tensors[0];
     Literal *literal = NEW(value->graph->model->arena, Literal);
