@@ -1,1 +1,12 @@
-sources += files('elementwise.c')
+sources += files(
+  'activation.c',
+  'arithmetic.c',
+  'cast.c',
+  'comparison.c',
+  'formula.c',
+  'logic.c',
+  'map.c',
+  'power.c',
+  'rounding.c',
+  'transcendental.c',
+)

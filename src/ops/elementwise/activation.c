@@ -1,0 +1,182 @@
+// Activation functions. The smooth ones keep NaN, and take their limits at the infinities.
+#include <tgmath.h>
+
+#include "ops/elementwise/formula.h"
+#include "ops/elementwise/vector_math.h"
+
+static double sigmoid(double x) {
+    double e = exp(-fabs(x));
+    return (x >= 0 ? 1 : e) / (1 + e);
+}
+
+static double softplus(double x) {
+    return (x < 0 ? 0 : x) + log1p(exp(-fabs(x)));
+}
+
+#define SIGMOID(x) _Generic(x, float : vector_sigmoid, double : sigmoid)(x)
+#define SOFTPLUS(x) _Generic(x, float : vector_softplus, double : softplus)(x)
+#define EXPM1(x) _Generic(x, float : vector_expm1, double : expm1)(x)
+#define TANH(x) _Generic(x, float : vector_tanh, double : tanh)(x)
+#define UNIT_CLAMP(x) ((x) < 0 ? 0 : ((x) > 1 ? 1 : (x)))
+// x times a gate, which when shut gives zero even for an infinite x.
+#define GATED(gate) ((gate) == 0 ? 0 : x * (gate))
+
+FLOAT_UNARY(relu, x < 0 ? 0 : x)
+UNARY(relu_i64, int64_t, x < 0 ? 0 : x)
+
+static void run_relu(const OpCall *call) {
+    apply(call, (Formula){relu_f32, relu_f64, relu_i64});
+}
+
+const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .run = run_relu};
+
+FLOAT_UNARY(leaky_relu, x < 0 ? alpha * x : x)
+
+static void run_leaky_relu(const OpCall *call) {
+    apply(call, (Formula){leaky_relu_f32, leaky_relu_f64,
+                          .alpha = attr_float(call->node, "alpha", 0.01f)});
+}
+
+const OpDef op_LeakyRelu = {"LeakyRelu", UNARY_OP(CLASS_FOLLOW), .run = run_leaky_relu};
+
+static void shape_prelu(const OpCall *call) {
+    int64_t strides[MAX_RANK];
+    shape_strides_as(&call->in[1]->shape, &call->in[0]->shape, strides);
+    shape_like_input(call);
+}
+
+FLOAT_BINARY(prelu, a < 0 ? a * b : a)
+BINARY(prelu_i64, int64_t, a < 0 ? (uint64_t)a * (uint64_t)b : (uint64_t)a)
+UNARY(prelu_u64, uint64_t, x)
+
+static void run_prelu(const OpCall *call) {
+    apply(call, (Formula){prelu_f32, prelu_f64, prelu_i64, prelu_u64});
+}
+
+const OpDef op_PRelu = {"PRelu", .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW,
+                        .shape = shape_prelu, .run = run_prelu};
+
+FLOAT_UNARY(thresholded_relu, x > alpha ? x : 0)
+
+static void run_thresholded_relu(const OpCall *call) {
+    apply(call, (Formula){thresholded_relu_f32, thresholded_relu_f64,
+                          .alpha = attr_float(call->node, "alpha", 1)});
+}
+
+const OpDef op_ThresholdedRelu = {"ThresholdedRelu", UNARY_OP(CLASS_FOLLOW),
+                                  .run = run_thresholded_relu};
+
+FLOAT_UNARY(shrink, x < -alpha ? x + beta : (x > alpha ? x - beta : 0))
+
+static void run_shrink(const OpCall *call) {
+    apply(call, (Formula){shrink_f32, shrink_f64, .alpha = attr_float(call->node, "lambd", 0.5f),
+                          .beta = attr_float(call->node, "bias", 0)});
+}
+
+const OpDef op_Shrink = {"Shrink", UNARY_OP(CLASS_FOLLOW), .run = run_shrink};
+
+FLOAT_UNARY(elu, x < 0 ? alpha * EXPM1(x) : x)
+
+static void run_elu(const OpCall *call) {
+    apply(call, (Formula){elu_f32, elu_f64, .cost = COST_POLYNOMIAL,
+                          .alpha = attr_float(call->node, "alpha", 1)});
+}
+
+const OpDef op_Elu = {"Elu", UNARY_OP(CLASS_FOLLOW), .run = run_elu};
+
+FLOAT_UNARY(selu, (x < 0 ? alpha * EXPM1(x) : x) * beta)
+
+static void run_selu(const OpCall *call) {
+    apply(call, (Formula){selu_f32, selu_f64, .cost = COST_POLYNOMIAL,
+                          .alpha = attr_float(call->node, "alpha", 1.67326319f),
+                          .beta = attr_float(call->node, "gamma", 1.05070102f)});
+}
+
+const OpDef op_Selu = {"Selu", UNARY_OP(CLASS_FOLLOW), .run = run_selu};
+
+FLOAT_UNARY(celu, x < 0 ? alpha * EXPM1(x / alpha) : x)
+
+static void run_celu(const OpCall *call) {
+    float alpha = attr_float(call->node, "alpha", 1);
+    if (alpha == 0)
+        fail("attribute 'alpha' must not be 0");
+    apply(call, (Formula){celu_f32, celu_f64, .cost = COST_POLYNOMIAL, .alpha = alpha});
+}
+
+const OpDef op_Celu = {"Celu", UNARY_OP(CLASS_FOLLOW), .run = run_celu};
+
+FLOAT_UNARY(sigmoid, SIGMOID(x))
+
+static void run_sigmoid(const OpCall *call) {
+    apply(call, (Formula){sigmoid_f32, sigmoid_f64, .cost = COST_POLYNOMIAL});
+}
+
+const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .run = run_sigmoid};
+
+FLOAT_UNARY(hard_sigmoid, UNIT_CLAMP(beta + alpha * x))
+
+static void run_hard_sigmoid(const OpCall *call) {
+    apply(call, (Formula){hard_sigmoid_f32, hard_sigmoid_f64,
+                          .alpha = attr_float(call->node, "alpha", 0.2f),
+                          .beta = attr_float(call->node, "beta", 0.5f)});
+}
+
+const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .run = run_hard_sigmoid};
+
+FLOAT_UNARY(swish, GATED(SIGMOID((alpha * x))))
+
+static void run_swish(const OpCall *call) {
+    apply(call, (Formula){swish_f32, swish_f64, .cost = COST_POLYNOMIAL,
+                          .alpha = attr_float(call->node, "alpha", 1)});
+}
+
+const OpDef op_Swish = {"Swish", UNARY_OP(CLASS_FOLLOW), .run = run_swish};
+
+FLOAT_UNARY(hard_swish, GATED(UNIT_CLAMP((x + 3) * (Number)(1.0 / 6))))
+
+static void run_hard_swish(const OpCall *call) {
+    apply(call, (Formula){hard_swish_f32, hard_swish_f64});
+}
+
+const OpDef op_HardSwish = {"HardSwish", UNARY_OP(CLASS_FOLLOW), .run = run_hard_swish};
+
+FLOAT_UNARY(softplus, SOFTPLUS(x))
+
+static void run_softplus(const OpCall *call) {
+    apply(call, (Formula){softplus_f32, softplus_f64, .cost = COST_POLYNOMIAL});
+}
+
+const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .run = run_softplus};
+
+FLOAT_UNARY(softsign, fabs(x) == INFINITY ? copysign((Number)1, x) : x / (1 + fabs(x)))
+
+static void run_softsign(const OpCall *call) {
+    apply(call, (Formula){softsign_f32, softsign_f64});
+}
+
+const OpDef op_Softsign = {"Softsign", UNARY_OP(CLASS_FOLLOW), .run = run_softsign};
+
+FLOAT_UNARY(mish, GATED(TANH(SOFTPLUS(x))))
+
+static void run_mish(const OpCall *call) {
+    apply(call, (Formula){mish_f32, mish_f64, .cost = COST_POLYNOMIAL});
+}
+
+const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), .run = run_mish};
+
+UNARY(gelu_f32, float, vector_gelu(x))
+UNARY(gelu_f64, double, GATED(erfc(-x / M_SQRT2) / 2))
+// (1 + tanh u) / 2 is sigmoid(2u), which does not cancel.
+FLOAT_UNARY(tanh_gelu, GATED(SIGMOID((alpha + beta * x * x) * x)))
+
+static void run_gelu(const OpCall *call) {
+    static const char *const approximations[] = {"none", "tanh", NULL};
+    double slope = 2 * sqrt(2 / M_PI);
+    if (attr_choice(call->node, "approximate", approximations) == 0)
+        apply(call, (Formula){gelu_f32, gelu_f64, .cost = COST_POLYNOMIAL});
+    else
+        apply(call, (Formula){tanh_gelu_f32, tanh_gelu_f64, .cost = COST_POLYNOMIAL, .alpha = slope,
+                              .beta = 0.044715 * slope});
+}
+
+const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), .run = run_gelu};

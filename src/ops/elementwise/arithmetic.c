@@ -1,0 +1,166 @@
+// Arithmetic on two tensors or more. Integers compute as uint64 where the sign makes no difference,
+// because unsigned arithmetic wraps.
+#include <tgmath.h>
+
+#include "ops/elementwise/formula.h"
+
+FLOAT_BINARY(add, a + b)
+BINARY(add_integers, uint64_t, a + b)
+static const Formula addition = {add_f32, add_f64, add_integers, add_integers};
+
+static void run_add(const OpCall *call) {
+    apply(call, addition);
+}
+
+const OpDef op_Add = {"Add", BROADCAST_OP(CLASS_FOLLOW), .run = run_add};
+
+FLOAT_BINARY(sub, a - b)
+BINARY(sub_integers, uint64_t, a - b)
+
+static void run_sub(const OpCall *call) {
+    apply(call, (Formula){sub_f32, sub_f64, sub_integers, sub_integers});
+}
+
+const OpDef op_Sub = {"Sub", BROADCAST_OP(CLASS_FOLLOW), .run = run_sub};
+
+FLOAT_BINARY(mul, (a * b))
+BINARY(mul_integers, uint64_t, (a * b))
+
+static void run_mul(const OpCall *call) {
+    apply(call, (Formula){mul_f32, mul_f64, mul_integers, mul_integers});
+}
+
+const OpDef op_Mul = {"Mul", BROADCAST_OP(CLASS_FOLLOW), .run = run_mul};
+
+static uint64_t nonzero(uint64_t divisor) {
+    if (divisor == 0)
+        fail("an integer is divided by zero");
+    return divisor;
+}
+
+// The lowest integer over -1 would trap, in quotient and remainder alike.
+static int64_t quotient(int64_t a, int64_t b) {
+    return b == -1 ? (int64_t) - (uint64_t)a : a / (int64_t)nonzero((uint64_t)b);
+}
+
+static int64_t truncated_remainder(int64_t a, int64_t b) {
+    return b == -1 ? 0 : a % (int64_t)nonzero((uint64_t)b);
+}
+
+static int64_t floored_remainder(int64_t a, int64_t b) {
+    int64_t rest = truncated_remainder(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+FLOAT_BINARY(div, a / b)
+BINARY(div_i64, int64_t, quotient(a, b))
+BINARY(div_u64, uint64_t, a / nonzero(b))
+
+static void run_div(const OpCall *call) {
+    apply(call, (Formula){div_f32, div_f64, div_i64, div_u64});
+}
+
+const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1),
+                      .run = run_div};
+
+FLOAT_BINARY(fmod, fmod(a, b))
+BINARY(fmod_i64, int64_t, truncated_remainder(a, b))
+BINARY(mod_i64, int64_t, floored_remainder(a, b))
+BINARY(mod_u64, uint64_t, a % nonzero(b))
+
+static void run_mod(const OpCall *call) {
+    bool truncates = attr_int(call->node, "fmod", 0);
+    if (!truncates && dtype_in(call->in[0]->dtype, FLOATS))
+        fail("attribute 'fmod' must be 1 for floating-point inputs");
+    apply(call, (Formula){fmod_f32, fmod_f64, truncates ? fmod_i64 : mod_i64, mod_u64,
+                          .cost = COST_CALL});
+}
+
+const OpDef op_Mod = {"Mod", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1),
+                      .run = run_mod};
+
+static void copy_input(const OpCall *call) {
+    memcpy(call->out[0]->data, call->in[0]->data, tensor_size(call->out[0]));
+}
+
+// Combines any number of inputs, from the left.
+static void apply_in_turn(const OpCall *call, Formula formula) {
+    const Tensor *out = call->out[0];
+    if (call->input_count == 1)
+        copy_input(call);
+    for (size_t k = 1; k < call->input_count; k++)
+        apply_to(out, (const Tensor *[]){k == 1 ? call->in[0] : out, call->in[k]}, 2, formula);
+}
+
+static void run_sum(const OpCall *call) {
+    apply_in_turn(call, addition);
+}
+
+const OpDef op_Sum = {"Sum", BROADCAST_OP(CLASS_FOLLOW), .run = run_sum};
+
+FLOAT_UNARY(share, x / alpha)
+
+static void run_mean(const OpCall *call) {
+    const Tensor *sum = call->out[0];
+    apply_in_turn(call, addition);
+    apply_to(sum, &sum, 1, (Formula){share_f32, share_f64, .alpha = (double)call->input_count});
+}
+
+const OpDef op_Mean = {"Mean", BROADCAST_OP(CLASS_FOLLOW), .run = run_mean};
+
+FLOAT_BINARY(max, a > b || isnan(a) ? a : b)
+BINARY(max_i64, int64_t, MAX(a, b))
+BINARY(max_u64, uint64_t, MAX(a, b))
+static const Formula maximum = {max_f32, max_f64, max_i64, max_u64};
+
+static void run_max(const OpCall *call) {
+    apply_in_turn(call, maximum);
+}
+
+const OpDef op_Max = {"Max", BROADCAST_OP(CLASS_FOLLOW), .run = run_max};
+
+FLOAT_BINARY(min, a < b || isnan(a) ? a : b)
+BINARY(min_i64, int64_t, MIN(a, b))
+BINARY(min_u64, uint64_t, MIN(a, b))
+static const Formula minimum = {min_f32, min_f64, min_i64, min_u64};
+
+static void run_min(const OpCall *call) {
+    apply_in_turn(call, minimum);
+}
+
+const OpDef op_Min = {"Min", BROADCAST_OP(CLASS_FOLLOW), .run = run_min};
+
+static void shape_clip(const OpCall *call) {
+    for (int k = 1; k <= 2; k++)
+        if (call->in[k] && tensor_count(call->in[k]) != 1)
+            fail("'%s' must be a scalar, but has shape %s", k == 1 ? "min" : "max",
+                 shape_text(&call->in[k]->shape).chars);
+    shape_like_input(call);
+}
+
+#define CLIPPED (a < b ? MIN(b, c) : (a > c ? c : a))
+TERNARY(clip_f32, float, CLIPPED)
+TERNARY(clip_f64, double, CLIPPED)
+TERNARY(clip_i64, int64_t, CLIPPED)
+TERNARY(clip_u64, uint64_t, CLIPPED)
+
+static void run_clip(const OpCall *call) {
+    Tensor bounds[2];
+    const Tensor *in[3] = {call->in[0]};
+    size_t count = 1;
+    for (int k = 0; k < 2; k++) {
+        if (call->in[k + 1]) {
+            bounds[k] = (Tensor){.dtype = call->in[k + 1]->dtype, .data = call->in[k + 1]->data};
+            in[count++] = &bounds[k];
+        }
+    }
+    if (count == 3)
+        apply_to(call->out[0], in, 3, (Formula){clip_f32, clip_f64, clip_i64, clip_u64});
+    else if (count == 2)
+        apply_to(call->out[0], in, 2, call->in[1] ? maximum : minimum);
+    else
+        copy_input(call);
+}
+
+const OpDef op_Clip = {"Clip", .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW,
+                       .shape = shape_clip, .run = run_clip};
