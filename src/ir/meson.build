@@ -6,6 +6,9 @@ sources += files(
   'literal.c',
   'schema.c',
   'sort.c',
+  'text_parse.c',
+  'text_print.c',
+  'text_syntax.c',
   'type.c',
   'verify.c',
 )

@@ -1,6 +1,6 @@
 #include "support.h"
 
-#include <string.h>
+#include "ir/verify.h"
 
 Failure last_failure;
 
@@ -19,4 +19,48 @@ void check_last_failure(const char *words, const char *file, int line) {
               line, words);
     cr_assert(strstr(last_failure.message, words), "%s:%d: it failed with \"%s\", not with \"%s\"",
               file, line, last_failure.message, words);
+}
+
+Model *parse(Arena *arena, const char *source) {
+    Model *model = model_from_text(arena, source);
+    model_verify(model, "parsing");
+    return model;
+}
+
+Value *value_named(const Model *model, const char *name) {
+    FOR_GRAPHS(graph, model->graph) {
+        for (size_t i = 0; i < graph->inputs.count; i++)
+            if (same(graph->inputs.items[i].value->name, name))
+                return graph->inputs.items[i].value;
+        for (size_t i = 0; i < graph->initializers.count; i++)
+            if (same(graph->initializers.items[i]->name, name))
+                return graph->initializers.items[i];
+        FOR_NODES(node, graph)
+            for (size_t i = 0; i < node->output_count; i++)
+                if (node->outputs[i] && same(node->outputs[i]->name, name))
+                    return node->outputs[i];
+    }
+    fail("no value is named '%s'", name);
+}
+
+Node *producer_of(const Model *model, const char *name) {
+    Node *producer = value_named(model, name)->producer;
+    if (!producer)
+        fail("no node produces '%s'", name);
+    return producer;
+}
+
+void check_model(const Model *model, const char *expected, const char *file, int line) {
+    Arena *scratch = scratch_arena();
+    const char *got = model_to_text(scratch, model);
+    const char *want = model_to_text(scratch, model_from_text(scratch, expected));
+    cr_assert(same(got, want), "%s:%d: the model is\n%sand should be\n%s", file, line, got, want);
+    arena_free(scratch);
+}
+
+void check_prints(const Model *model, const char *fragment, const char *file, int line) {
+    Arena *scratch = scratch_arena();
+    const char *got = model_to_text(scratch, model);
+    cr_assert(strstr(got, fragment), "%s:%d: \"%s\" is not in\n%s", file, line, fragment, got);
+    arena_free(scratch);
 }

@@ -3,7 +3,7 @@
 
 #include <criterion/criterion.h>
 
-#include "base/arena.h"
+#include "ir/text.h"
 
 // A Criterion test whose body has an `arena`, and runs under a trap: an unexpected fail() fails
 // the test with its message.
@@ -28,3 +28,16 @@ void run_trapped(void (*body)(Arena *));
     } while (0)
 extern Failure last_failure;
 void check_last_failure(const char *words, const char *file, int line);
+
+// A verified model from the text form.
+Model *parse(Arena *arena, const char *source);
+// The value of that name in the main graph or a subgraph, and the node that produces it.
+Value *value_named(const Model *model, const char *name);
+Node *producer_of(const Model *model, const char *name);
+
+// Asserts that the model is what the text describes, however that is laid out.
+#define ASSERT_MODEL(model, text) check_model(model, text, __FILE__, __LINE__)
+void check_model(const Model *model, const char *expected, const char *file, int line);
+// Asserts that the model's printed text holds these very characters.
+#define ASSERT_PRINTS(model, fragment) check_prints(model, fragment, __FILE__, __LINE__)
+void check_prints(const Model *model, const char *fragment, const char *file, int line);
