@@ -1,0 +1,26 @@
+# Older versions copy each nested message while packing it, payloads and all.
+dependencies += dependency('libprotobuf-c', version: '>=1.4.1')
+
+sources += custom_target(
+  'onnx.pb-c',
+  input: 'onnx.proto',
+  output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
+  command: [
+    find_program('protoc-c', 'protoc'),
+    '--proto_path=@CURRENT_SOURCE_DIR@',
+    '--c_out=@OUTDIR@',
+    '@INPUT@',
+  ],
+)
+
+sources += files(
+  'foreign.c',
+  'read.c',
+  'read_attribute.c',
+  'read_external.c',
+  'read_graph.c',
+  'read_tensor.c',
+  'read_type.c',
+  'unpack.c',
+  'wire.c',
+)

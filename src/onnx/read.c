@@ -1,0 +1,141 @@
+// Reading a model: its file, versions and functions.
+#include "onnx/read.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "ir/edit.h"
+#include "ir/schema.h"
+#include "onnx/foreign.h"
+#include "onnx/onnx.h"
+
+enum { OLDEST_IR_VERSION = 3, MAX_OPSETS = 4096 };
+
+static void describe_named(const void *thing, char *text, size_t size) {
+    const Named *named = thing;
+    snprintf(text, size, "%s '%s'", named->noun, named->name);
+}
+
+void subject_open_named(Subject *subject, const Named *named) {
+    subject_open(subject, describe_named, named);
+}
+
+static void check_opset(Opset opset) {
+    bool is_standard = !*opset.domain;
+    int64_t newest = schema_newest_opset(opset.domain);
+    if ((is_standard || same(opset.domain, "ai.onnx.ml")) && opset.version > newest)
+        fail_as(STATUS_UNSUPPORTED,
+                "%s%sopset %" PRId64 " is newer than ampc knows; export at %" PRId64 " or below",
+                opset.domain, is_standard ? "" : " ", opset.version, newest);
+    if (is_standard && opset.version < OLDEST_OPSET)
+        fail_as(STATUS_UNSUPPORTED,
+                "opset %" PRId64 " is too old; raise it to %d or above with onnx.version_converter",
+                opset.version, OLDEST_OPSET);
+}
+
+// Of several imports of one domain the last counts, as in ONNX's checker.
+static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count) {
+    if (count > MAX_OPSETS)
+        fail_as(STATUS_UNSUPPORTED, "it imports more than %d opsets", MAX_OPSETS);
+    Opsets opsets = {0};
+    for (size_t i = 0; i < count; i++) {
+        Opset opset = {canonical_domain(protos[i]->domain), protos[i]->version};
+        size_t at = 0;
+        while (at < opsets.count && !same(opsets.items[at].domain, opset.domain))
+            at++;
+        if (at == opsets.count)
+            PUSH(arena, opsets, opset);
+        else
+            opsets.items[at] = opset;
+    }
+    for (size_t i = 0; i < opsets.count; i++)
+        check_opset(opsets.items[i]);
+    return opsets;
+}
+
+static Function read_function(Source *source, Model *model, const FunctionProto *proto) {
+    Function function = {canonical_domain(proto->domain), or_empty(proto->name),
+                         or_empty(proto->overload), .origin = proto};
+    Subject subject;
+    subject_open_named(&subject, &(Named){"function", function.name});
+    function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
+    function.body = graph_new(model, function.name);
+    read_function_body(&(Scope){source, function.body}, proto);
+    const Scope no_names = {source, function.body};
+    for (size_t i = 0; i < proto->n_attribute_proto; i++)
+        PUSH(model->arena, function.defaults, read_attribute(&no_names, proto->attribute_proto[i]));
+    subject_close(&subject);
+    return function;
+}
+
+static void read_functions(Source *source, Model *model, const ModelProto *proto) {
+    Arena *scratch = scratch_arena();
+    Map seen = {0};
+    for (size_t i = 0; i < proto->n_functions; i++) {
+        Function function = read_function(source, model, proto->functions[i]);
+        const char *key =
+            arena_format(scratch, "%s\n%s\n%s", function.domain, function.name, function.overload);
+        if (map_get(&seen, key))
+            fail("function '%s' is defined twice", function.name);
+        map_put(scratch, &seen, key, model);
+        PUSH(model->arena, model->functions, function);
+    }
+    arena_free(scratch);
+}
+
+static const InputFile *open_model_file(Arena *arena, const char *path) {
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
+        fail("it is a folder; give the .onnx file");
+    const InputFile *file = input_file_open(arena, path);
+    if (file->bytes.size == 0)
+        fail("the file is empty");
+    refuse_foreign_model(file->bytes);
+    return file;
+}
+
+static void check_header(const ModelProto *proto) {
+    if (!proto->graph)
+        fail("truncated, or not an ONNX model: it has no graph");
+    if (!proto->has_ir_version)
+        fail("it states no IR version");
+    if (proto->ir_version < OLDEST_IR_VERSION)
+        fail_as(STATUS_UNSUPPORTED,
+                "IR version %" PRId64 " is too old; export the model again, at %d or above",
+                proto->ir_version, OLDEST_IR_VERSION);
+    if (proto->n_opset_import == 0)
+        fail("it imports no opset; the file may be truncated");
+}
+
+Model *onnx_read(Arena *arena, const char *path) {
+    Subject subject;
+    subject_open_text(&subject, path);
+    Source source = {arena, open_model_file(arena, path)};
+    const ModelProto *proto =
+        unpack_file(arena, source.file, &ampc__model_proto__descriptor, "an ONNX model");
+    check_header(proto);
+
+    Model *model = model_new(arena);
+    model->ir_version = proto->ir_version;
+    model->opsets = read_opsets(arena, proto->opset_import, proto->n_opset_import);
+    model->has_training_info = proto->n_training_info > 0;
+    model->origin = proto;
+    read_graph(&(Scope){&source, model->graph}, proto->graph);
+    read_functions(&source, model, proto);
+    model->file = source.file;
+    for (size_t i = 0; i < source.data_files.count; i++)
+        PUSH(arena, model->data_files, source.data_files.items[i]);
+    subject_close(&subject);
+    return model;
+}
+
+const char *onnx_producer(Arena *arena, const Model *model) {
+    const ModelProto *proto = model->origin;
+    if (!proto)
+        return "";
+    ProtobufCBinaryData name = proto->producer_name, version = proto->producer_version;
+    return arena_format(arena, "%s%s%s", arena_string(arena, (const char *)name.data, name.len),
+                        name.len && version.len ? " " : "",
+                        arena_string(arena, (const char *)version.data, version.len));
+}

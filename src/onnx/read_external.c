@@ -1,0 +1,101 @@
+// Finding a tensor's data in another file. A model may come from a stranger, and what it names is
+// copied into the output, so it must name nothing outside its own folder.
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "onnx/foreign.h"
+#include "onnx/read.h"
+
+static const char *entry_value(const TensorProto *proto, const char *key) {
+    const char *value = NULL;
+    for (size_t i = 0; i < proto->n_external_data; i++)
+        if (same(or_empty(proto->external_data[i]->key), key))
+            value = proto->external_data[i]->value;
+    return value;
+}
+
+// 0 if it is absent.
+static uint64_t entry_number(const TensorProto *proto, const char *key) {
+    const char *text = or_empty(entry_value(proto, key));
+    uint64_t number = 0;
+    for (const char *digit = text; *digit; digit++)
+        if (*digit < '0' || *digit > '9' || __builtin_mul_overflow(number, 10, &number) ||
+            __builtin_add_overflow(number, *digit - '0', &number))
+            fail("its %s '%s' is not a number of bytes", key, text);
+    return number;
+}
+
+static const char *real_path(Arena *arena, const char *path) {
+    char resolved[PATH_MAX];
+    if (!realpath(path, resolved))
+        fail_errno("cannot open %s", path);
+    return arena_format(arena, "%s", resolved);
+}
+
+static bool lies_within(const char *path, const char *folder) {
+    size_t length = strlen(folder);
+    return same(folder, "/") || (strncmp(path, folder, length) == 0 && path[length] == '/');
+}
+
+// In a Hugging Face cache, a model and its data are both links into one folder named blobs.
+static bool is_blob_beside_model(Arena *arena, const char *real_data, const char *model_path) {
+    const char *blobs = path_folder(arena, real_path(arena, model_path));
+    return path_has_suffix(blobs, "/blobs/") && same(path_folder(arena, real_data), blobs);
+}
+
+static const char *resolve_location(const Source *source, const char *location) {
+    if (!source->file->is_mapped)
+        fail("a model on a pipe has no folder to find it in; give the model's path");
+    if (location[0] == '/')
+        fail("the path is absolute, but data must lie in the model's folder");
+    Arena *scratch = scratch_arena();
+    if (strstr(arena_format(scratch, "/%s/", location), "/../"))
+        fail("the path has '..', but data must lie in the model's folder");
+
+    const char *folder = path_folder(scratch, source->file->path);
+    const char *real = real_path(source->arena, arena_format(scratch, "%s%s", folder, location));
+    if (!lies_within(real, real_path(scratch, *folder ? folder : ".")) &&
+        !is_blob_beside_model(scratch, real, source->file->path))
+        fail("it is a link that leads out of the model's folder; copy the file there instead");
+    struct stat status;
+    if (stat(real, &status) != 0 || !S_ISREG(status.st_mode))
+        fail("it is not a regular file");
+    arena_free(scratch);
+    return real;
+}
+
+static const InputFile *open_data_file(Source *source, const char *location) {
+    const InputFile *file = map_get(&source->data_file_by_location, location);
+    if (file)
+        return file;
+    const char *real = resolve_location(source, location);
+    file = map_get(&source->data_file_by_real_path, real);
+    if (!file) {
+        file = input_file_open(source->arena, real);
+        refuse_stand_in(file->bytes);
+        input_file_evict(file, file->bytes.data, file->bytes.size);
+        PUSH(source->arena, source->data_files, file);
+        map_put(source->arena, &source->data_file_by_real_path, real, (void *)file);
+    }
+    map_put(source->arena, &source->data_file_by_location, location, (void *)file);
+    return file;
+}
+
+Payload read_external_data(Source *source, const TensorProto *proto, size_t size) {
+    const char *location = entry_value(proto, "location");
+    if (!location || !*location)
+        fail("its external data has no location");
+    Subject subject;
+    subject_open_named(&subject, &(Named){"external data", location});
+    uint64_t offset = entry_number(proto, "offset"), length = entry_number(proto, "length");
+    if (length != 0 && length != size)
+        fail("its length is %" PRIu64 " bytes, but the tensor's shape takes %zu", length, size);
+    const InputFile *file = open_data_file(source, location);
+    if (offset > file->bytes.size || size > file->bytes.size - offset)
+        fail("the file is too short: it has %zu bytes, and %zu are needed at offset %" PRIu64,
+             file->bytes.size, size, offset);
+    subject_close(&subject);
+    return (Payload){{file->bytes.data + offset, size}, file};
+}
