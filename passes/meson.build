@@ -1,2 +1,3 @@
 sources += files('infer.c', 'inline.c')
 subdir('precision')
+subdir('raise_opset')

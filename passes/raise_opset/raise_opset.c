@@ -1,0 +1,114 @@
+// Raises a model's opset one version at a time, so that an adapter knows two neighbouring versions
+// of one operator and nothing else.
+//
+// Needs: a typed model without calls of local functions.
+// Leaves: a typed model of the target opset that gives the same results, without local functions.
+#include <inttypes.h>
+
+#include "ir/schema.h"
+#include "ops/op.h"
+#include "passes/passes.h"
+#include "passes/raise_opset/raise.h"
+
+enum { OLDEST_OPSET = 7, FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4 };
+
+static void check_target(int64_t source, int64_t target) {
+    int64_t newest = schema_newest_opset("");
+    if (target < 1 || target > newest)
+        fail_as(STATUS_USAGE, "opset %" PRId64 " is unknown: the newest is %" PRId64, target,
+                newest);
+    if (target < source)
+        fail_as(STATUS_UNSUPPORTED,
+                "the model has opset %" PRId64 ", which cannot be lowered to %" PRId64, source,
+                target);
+}
+
+// Operators that ONNX has never defined are carried along, like those of other domains.
+static void check_node(const Node *node, int64_t source, int64_t target) {
+    const Schema *schema = node->schema;
+    if (!schema && schema_find("", node->op_type, target))
+        fail_as(STATUS_UNSUPPORTED,
+                "opset %" PRId64 " has no such operator, and in opset %" PRId64
+                " the name may mean something else",
+                source, target);
+    if (schema && source < OLDEST_OPSET && schema != schema_find("", node->op_type, OLDEST_OPSET))
+        fail_as(STATUS_UNSUPPORTED,
+                "version %d of the operator is too old: ampc starts at opset %d", schema->since,
+                OLDEST_OPSET);
+}
+
+// Old files had to list every initializer as an input. In newer ones, that makes it a default.
+static void unlist_initializers(Graph *graph) {
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        Declaration input = graph->inputs.items[i];
+        input.value->is_input = !input.value->initializer;
+        if (input.value->is_input)
+            graph->inputs.items[kept++] = input;
+    }
+    graph->inputs.count = kept;
+}
+
+static void raise_ir_version(Model *model, int64_t version) {
+    if (model->ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS &&
+        version >= FIRST_IR_WITH_CONSTANT_INITIALIZERS)
+        FOR_GRAPHS(graph, model->graph)
+            unlist_initializers(graph);
+    model->ir_version = MAX(model->ir_version, version);
+}
+
+static void step_to(const Raise *raise, Model *model, int64_t version) {
+    for (size_t i = 0; i < model->opsets.count; i++)
+        if (!*model->opsets.items[i].domain)
+            model->opsets.items[i].version = version;
+    uint32_t first_added = model->node_count;
+    FOR_ALL_NODES(node, model->graph) {
+        if (*node->domain || node->id >= first_added)
+            continue;
+        Adapter *adapt = adapter_find(node->op_type, version);
+        if (!adapt)
+            continue;
+        Subject subject;
+        subject_open_node(&subject, node);
+        adapt(raise, node);
+        subject_close(&subject);
+    }
+}
+
+static void adopt_schema(Node *node, int64_t target) {
+    node->schema = schema_find("", node->op_type, target);
+    node->def = op_find("", node->op_type);
+    if (node->schema && node->schema->deprecated)
+        fail_at(node, "the operator was withdrawn in opset %d", node->schema->since);
+}
+
+void pass_raise_opset(Model *model, int64_t opset) {
+    int64_t source = opset_version(&model->opsets, "");
+    check_target(source, opset);
+    if (source == opset || source == 0)
+        return;
+    FOR_ALL_NODES(node, model->graph)
+        if (!*node->domain) {
+            Subject subject;
+            subject_open_node(&subject, node);
+            check_node(node, source, opset);
+            subject_close(&subject);
+        }
+
+    // Nothing calls them, and a function may not import another opset than its model.
+    model->functions.count = 0;
+    raise_ir_version(model, schema_ir_version_for(opset));
+
+    Arena *scratch = scratch_arena();
+    Raise raise = {.target = opset};
+    if (source < 13) {
+        raise.ranks = find_ranks(scratch, model);
+        raise.ranked_values = model->value_count;
+    }
+    for (int64_t version = source + 1; version <= opset; version++)
+        step_to(&raise, model, version);
+    FOR_ALL_NODES(node, model->graph)
+        if (!*node->domain)
+            adopt_schema(node, opset);
+    arena_free(scratch);
+}
