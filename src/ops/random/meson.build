@@ -1,1 +1,1 @@
-sources += files('random.c')
+sources += files('distributions.c', 'dropout.c', 'generator.c')

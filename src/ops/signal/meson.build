@@ -1,1 +1,1 @@
-sources += files('signal.c')
+sources += files('fft.c', 'fourier.c', 'windows.c')
