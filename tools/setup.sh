@@ -1,0 +1,161 @@
+# shellcheck shell=bash
+# Installs what is missing and builds, for the scripts that source this file. All that it has to
+# say goes to stderr, and it leaves stdin alone.
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=$root/build
+deps=$root/.deps
+venv=$deps/venv
+missing=()
+
+say() {
+    echo "ampc: $*" >&2
+}
+
+die() {
+    say "$@"
+    exit 1
+}
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# Runs a command, and shows its output only if it fails, less ninja's count of steps.
+quietly() {
+    local output
+    output=$("$@" 2>&1 </dev/null) && return
+    sed '/^\[[0-9]*\/[0-9]*\] /d' <<<"$output" >&2
+    return 1
+}
+
+# Runs a function while no other script does, so that two may start at once.
+exclusively() (
+    if has flock; then
+        exec 9<"$root/meson.build"
+        flock 9
+    fi
+    "$@"
+)
+
+# need PACKAGE TEST...: notes the Debian package unless the test passes. Testing for what a package
+# provides lets other systems, and software installed by hand, count too.
+need() {
+    "${@:2}" >/dev/null 2>&1 </dev/null || missing+=("$1")
+}
+
+has_header() {
+    echo "#include <$2>" | "$1" -fopenmp -E -x c -
+}
+
+need_build_packages() {
+    need gcc has "${CC:-cc}"
+    need libc6-dev has_header "${CC:-cc}" stdio.h
+    need meson has meson
+    need ninja-build has ninja
+    need pkg-config has pkg-config
+    need protobuf-c-compiler has protoc-c
+    need libprotobuf-c-dev pkg-config --exists libprotobuf-c
+    need libzip-dev pkg-config --exists libzip
+    need libjansson-dev pkg-config --exists jansson
+}
+
+need_test_packages() {
+    need_build_packages
+    need libcriterion-dev pkg-config --exists criterion
+    need libonnx-testdata test -d /usr/share/libonnx-testdata
+    [[ -x $venv/bin/pip ]] || need python3-venv python3 -c 'import ensurepip'
+}
+
+install_packages() {
+    ((${#missing[@]})) || return 0
+    local advice="install these Debian packages, or your system's like them: ${missing[*]}"
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    has apt-get || die "$advice"
+    if ((EUID != 0)); then
+        has sudo || die "$advice"
+        apt=(sudo "${apt[@]}")
+    fi
+    say "installing with apt-get: ${missing[*]}"
+    # One broken source fails the update, though the others may well have the packages.
+    quietly "${apt[@]}" update || true
+    quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}" || die "$advice"
+    missing=()
+}
+
+# Whether oneDNN is new enough: under the given prefix, or else the system's.
+has_onednn() {
+    "${CC:-cc}" "$root/tools/onednn_probe.c" -o /dev/null \
+        ${1:+-I"$1/include" -L"$1/lib" -L"$1/lib64"} -ldnnl 2>/dev/null
+}
+
+install_onednn() {
+    local prefix=$deps/onednn conda
+    if [[ -e $prefix ]]; then
+        has_onednn "$prefix" || die "$prefix holds no oneDNN 3.11 or newer; remove it and try again"
+        return
+    fi
+    has_onednn && return
+    for conda in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
+        has "$conda" || continue
+        say "installing with ${conda##*/}: oneDNN from conda-forge, into .deps/onednn"
+        quietly "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+            'onednn >=3.11 omp*' && return
+        rm -rf "$prefix"
+    done
+    die "oneDNN 3.11 or newer is needed: install it on the system or under $prefix," \
+        "or install micromamba, mamba or conda and try again"
+}
+
+# Installs a file of Python requirements into the venv, unless that very file was installed.
+install_requirements() {
+    local stamp=$venv/${1//\//-}
+    cmp -s "$root/$1" "$stamp" && "$venv/bin/python" -c '' 2>/dev/null && return
+    say "installing with pip: $1, into .deps/venv"
+    "$venv/bin/python" -m pip --version >/dev/null 2>&1 || quietly python3 -m venv --clear "$venv"
+    quietly "$venv/bin/python" -m pip install --requirement "$root/$1" ||
+        die "pip could not install $1, which needs Python 3.11 or newer"
+    cp "$root/$1" "$stamp"
+}
+
+# A build folder that is there keeps its options. A new one lets warnings pass, since another
+# compiler's new warning should not stop a user; CI makes them errors.
+configure() {
+    [[ -e $build/build.ninja ]] && return
+    install_onednn
+    quietly meson setup "$build" "$root" -Dwerror=false
+}
+
+configure_with_tests() {
+    configure
+    # Criterion may have come after the build folder.
+    grep -q 'tests/unit/unit_tests' "$build/build.ninja" ||
+        quietly meson setup --reconfigure "$build" "$root" -Dunit_tests=enabled
+}
+
+compile() {
+    [[ $(ninja -C "$build" -n "$@" 2>&1) == *'no work to do'* ]] && return
+    say "building"
+    if [[ -t 2 ]]; then
+        ninja -C "$build" "$@" >&2 </dev/null
+    else
+        quietly ninja -C "$build" "$@"
+    fi
+}
+
+prepare_command() {
+    need_build_packages
+    install_packages
+    configure
+    compile ampc
+}
+
+prepare_tests() {
+    need_test_packages
+    install_packages
+    install_requirements tests/requirements.txt
+    configure_with_tests
+    compile
+}
