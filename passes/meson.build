@@ -1,3 +1,10 @@
-sources += files('infer.c', 'inline.c')
+sources += files(
+  'dead_code.c',
+  'fold.c',
+  'freeze_defaults.c',
+  'infer.c',
+  'inline.c',
+  'widen.c',
+)
 subdir('precision')
 subdir('raise_opset')

@@ -42,7 +42,8 @@ Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
     if (literal->sparse_values) {
         retyped->held_as = dtype;
         retyped->sparse_values = literal_retyped(arena, literal->sparse_values, dtype);
-    } else if (literal->held_as != literal->dtype) {
+    } else if (literal->held_as != literal->dtype &&
+               !(literal_is_widened(literal) && dtype == literal->held_as)) {
         // One conversion is pending already, and its rounding has to happen.
         retyped->held_as = literal->dtype;
         retyped->bytes = (Bytes){literal_elements(arena, literal), literal_size(literal)};

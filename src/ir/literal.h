@@ -28,6 +28,11 @@ Literal *literal_new(Arena *arena, DType dtype, size_t rank, const int64_t *dims
 // The same numbers as another type: fp32 as a half type, or a half type as fp32.
 Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype);
 
+// Whether it is fp32 that is held in a half type.
+static inline bool literal_is_widened(const Literal *literal) {
+    return literal->dtype == DTYPE_F32 && literal->held_as != DTYPE_F32;
+}
+
 size_t literal_size(const Literal *literal); // in bytes, as `dtype`, dense
 
 // Copy elements of a dense literal whose type has whole bytes, then evict the pages they lay on.

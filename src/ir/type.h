@@ -84,4 +84,12 @@ static inline Type tensor_type(DType dtype) {
     return (Type){CONTAINER_TENSOR, dtype};
 }
 
+static inline bool type_is_sequence(Type type) {
+    return type.container == CONTAINER_SEQUENCE || type.container == CONTAINER_OPTIONAL_SEQUENCE;
+}
+
+static inline bool type_is_optional(Type type) {
+    return type.container == CONTAINER_OPTIONAL || type.container == CONTAINER_OPTIONAL_SEQUENCE;
+}
+
 void type_print(Text *text, Type type); // "fp32", "seq(fp16)"

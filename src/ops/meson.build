@@ -1,4 +1,12 @@
-sources += files('build.c', 'constant.c', 'convert.c', 'heap.c', 'registry.c', 'tensor.c')
+sources += files(
+  'build.c',
+  'constant.c',
+  'convert.c',
+  'evaluate.c',
+  'heap.c',
+  'registry.c',
+  'tensor.c',
+)
 
 subdir('control')
 subdir('elementwise')

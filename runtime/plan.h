@@ -1,0 +1,36 @@
+// All that follows from the shapes of a graph's arguments. A plan is immutable.
+#pragma once
+
+#include "runtime/backend.h"
+#include "runtime/frame.h"
+#include "runtime/memory_plan.h"
+#include "runtime/program.h"
+
+typedef enum {
+    STEP_DYNAMIC, // its shapes depend on data, so it is shaped anew in each run
+    STEP_SHAPED,  // its shapes, its kernel and its place in the workspace are settled
+    STEP_KNOWN,   // its results are too, as those of shape arithmetic are
+} StepKind;
+
+typedef struct {
+    Tensor tensor;      // has data if the step is known
+    const Block *block; // null if it is not in the workspace
+} PlannedOutput;
+
+typedef struct {
+    StepKind kind;
+    const Kernel *kernel; // null for the portable one
+    PlannedOutput *outputs;
+} PlannedStep;
+
+typedef struct {
+    PlannedStep *steps; // one for each node
+    size_t workspace_size;
+} Plan;
+
+// Plans for the arguments that the frame holds, and overwrites the graph's other values there.
+const Plan *plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
+                     Backend *backend);
+
+// Whether a shaped call has work that the backend might do.
+bool backend_may_run(const OpCall *call);
