@@ -88,14 +88,19 @@ Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous
     return previous;
 }
 
+static Opsets clone_opsets(Arena *arena, Opsets original) {
+    Opsets copy = {0};
+    for (size_t i = 0; i < original.count; i++)
+        PUSH(arena, copy, original.items[i]);
+    return copy;
+}
+
 Model *model_clone(Arena *arena, const Model *original) {
     Model *model = arena_copy(arena, original, 1, sizeof *original);
     model->arena = arena;
     model->node_count = model->value_count = model->graph_count = 0;
     model->names = map_copy(arena, &original->names);
-    model->opsets = (Opsets){0};
-    for (size_t i = 0; i < original->opsets.count; i++)
-        PUSH(arena, model->opsets, original->opsets.items[i]);
+    model->opsets = clone_opsets(arena, original->opsets);
 
     Arena *scratch = scratch_arena();
     Cloner cloner = {.copies = NEW_ARRAY(scratch, Value *, original->value_count)};
@@ -104,6 +109,7 @@ Model *model_clone(Arena *arena, const Model *original) {
     memset(&model->functions, 0, sizeof model->functions);
     for (size_t i = 0; i < original->functions.count; i++) {
         Function function = original->functions.items[i];
+        function.opsets = clone_opsets(arena, function.opsets);
         function.body = graph_new(model, "");
         clone_graph(&cloner, original->functions.items[i].body, function.body);
         memset(&function.defaults, 0, sizeof function.defaults);
