@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/input_file.h"
+#include "base/text.h"
 
 enum { BUFFER_SIZE = 1 << 16, NAME_ATTEMPTS = 1000 };
 
@@ -59,6 +60,12 @@ static void take_hidden_name(OutputFile *file) {
     fail_errno("cannot write %s", file->path);
 }
 
+// Such a path is a link that must not be replaced, even when it leads to a plain file.
+static bool names_a_descriptor(const char *path) {
+    return same(path, "/dev/stdout") || same(path, "/dev/stderr") ||
+           glob_matches("/dev/fd/[0-9]*", path) || glob_matches("/proc/*/fd/[0-9]*", path);
+}
+
 OutputFile *output_file_open(Arena *arena, const char *path) {
     OutputFile *file = NEW(arena, OutputFile);
     file->arena = arena;
@@ -68,9 +75,9 @@ OutputFile *output_file_open(Arena *arena, const char *path) {
 
     struct stat old;
     bool exists = stat(path, &old) == 0;
-    if (exists && !S_ISREG(old.st_mode)) {
+    if ((exists && !S_ISREG(old.st_mode)) || names_a_descriptor(path)) {
         file->is_direct = true;
-        file->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+        file->descriptor = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
         if (file->descriptor < 0)
             fail_errno("cannot write %s", path);
         return file;

@@ -8,7 +8,7 @@
 typedef struct OutputFile OutputFile;
 
 // Writes go to an unnamed or hidden file beside `path`, which is dropped with the arena unless
-// it was committed. A device or pipe at `path` is written directly.
+// it was committed. A device, a pipe or a descriptor such as /dev/stdout is written directly.
 OutputFile *output_file_open(Arena *arena, const char *path);
 
 // Never fails, so other libraries' callbacks may call it. The first error is kept for flush.
