@@ -1,7 +1,20 @@
 unit_sources = files(
   'support.c',
+  'test_arena.c',
+  'test_clone.c',
+  'test_convert_elements.c',
+  'test_edit.c',
+  'test_error.c',
+  'test_files.c',
+  'test_half.c',
   'test_ir_text.c',
+  'test_literal.c',
+  'test_map.c',
+  'test_parallel.c',
   'test_registry.c',
+  'test_sort.c',
+  'test_text.c',
+  'test_verify.c',
 )
 
 unit_tests = executable(

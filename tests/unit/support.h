@@ -18,12 +18,12 @@ void run_trapped(void (*body)(Arena *));
 // Asserts that the statement fails with `words` in its message. `last_failure` then holds it.
 #define ASSERT_FAILS(words, ...)                                                                   \
     do {                                                                                           \
-        Trap expected;                                                                             \
-        if (!setjmp(*trap_arm(&expected))) {                                                       \
+        Trap asserted_trap;                                                                        \
+        if (!setjmp(*trap_arm(&asserted_trap))) {                                                  \
             __VA_ARGS__;                                                                           \
-            trap_disarm(&expected);                                                                \
+            trap_disarm(&asserted_trap);                                                           \
         }                                                                                          \
-        last_failure = expected.failure;                                                           \
+        last_failure = asserted_trap.failure;                                                      \
         check_last_failure(words, __FILE__, __LINE__);                                             \
     } while (0)
 extern Failure last_failure;
