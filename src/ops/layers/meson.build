@@ -1,1 +1,12 @@
-sources += files('layers.c', 'window.c')
+sources += files(
+  'channel_norm.c',
+  'global_pool.c',
+  'layer_norm.c',
+  'loss.c',
+  'plain_norm.c',
+  'pool.c',
+  'reals.c',
+  'softmax.c',
+  'unpool.c',
+  'window.c',
+)

@@ -1,1 +1,1 @@
-sources += files('temporal.c')
+sources += files('activation.c', 'attention.c', 'cells.c', 'recurrent.c', 'rotary.c')

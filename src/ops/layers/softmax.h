@@ -1,0 +1,13 @@
+// Softmax for the operators that contain one.
+#pragma once
+
+#include "ops/tensor.h"
+
+// Minus infinity for an empty row. NaN is passed over, since it spreads through the sum anyway.
+float row_max(const float *x, int64_t count);
+// y = exp(x - shift), which may overwrite x. Returns the sum.
+double row_exponentials(float *y, const float *x, int64_t count, float shift);
+void row_scale(float *y, int64_t count, float factor);
+
+// `y` has the shape and the type of `x`: fp32 or fp64. Threaded.
+void log_softmax_along(void *y, const Tensor *x, int axis);

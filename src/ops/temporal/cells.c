@@ -1,0 +1,164 @@
+// RNN, GRU and LSTM: the formulas of one time step. recurrent.c does the rest.
+#include <math.h>
+
+#include "base/vectorize.h"
+#include "ops/temporal/recurrent.h"
+
+enum { RECURRENT_TYPES = ONLY(DTYPE_F32) | ONLY(DTYPE_I32) };
+
+static float *gate(const Step *step, int64_t row, int64_t number) {
+    return step->gates + row * step->gates_stride + number * step->size;
+}
+
+static void activate_gates(const Step *step, int activation, float *first, int64_t count) {
+    activate(step->activations[activation], step->clip, first, count * step->size);
+}
+
+VECTORIZED static void multiply(float *restrict to, const float *a, const float *b, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] = a[i] * b[i];
+}
+
+VECTORIZED static void add_product(float *restrict to, const float *a, const float *b,
+                                   int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        to[i] += a[i] * b[i];
+}
+
+// ---- RNN
+
+static void step_rnn(const Step *step) {
+    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, 0, 1);
+    for (int64_t row = 0; row < step->rows; row++)
+        memcpy(step->next_hidden + row * step->size, gate(step, row, 0),
+               (size_t)step->size * sizeof(float));
+    activate_gates(step, 0, step->next_hidden, step->rows);
+}
+
+static const Cell RNN = {.gate_count = 1,
+                         .activation_count = 1,
+                         .default_activations = {ACTIVATION_TANH},
+                         .step = step_rnn};
+
+static void shape_rnn(const OpCall *call) {
+    shape_recurrent(call, &RNN);
+}
+
+static void run_rnn(const OpCall *call) {
+    run_recurrent(call, &RNN);
+}
+
+const OpDef op_RNN = {
+    "RNN",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_rnn,
+    .run = run_rnn, .types = RECURRENT_TYPES};
+
+// ---- GRU
+
+enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE, GRU_GATES };
+
+// The reset gate scales either the state's product with R, or the state before that product.
+static void add_reset_state(const Step *step) {
+    int64_t size = step->size;
+    float *spare = step->next_hidden;
+    if (step->is_variant) {
+        memset(spare, 0, (size_t)(step->rows * size) * sizeof *spare);
+        step_add_recurrence(step, spare, size, step->hidden, GRU_CANDIDATE, 1);
+        for (int64_t row = 0; row < step->rows; row++)
+            add_product(gate(step, row, GRU_CANDIDATE), gate(step, row, GRU_RESET),
+                        spare + row * size, size);
+    } else {
+        for (int64_t row = 0; row < step->rows; row++)
+            multiply(spare + row * size, gate(step, row, GRU_RESET), step->hidden + row * size,
+                     size);
+        step_add_recurrence(step, gate(step, 0, GRU_CANDIDATE), step->gates_stride, spare,
+                            GRU_CANDIDATE, 1);
+    }
+}
+
+VECTORIZED static void step_gru(const Step *step) {
+    int64_t size = step->size;
+    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, GRU_UPDATE, 2);
+    for (int64_t row = 0; row < step->rows; row++)
+        activate_gates(step, 0, gate(step, row, GRU_UPDATE), 2);
+    add_reset_state(step);
+    for (int64_t row = 0; row < step->rows; row++) {
+        const float *update = gate(step, row, GRU_UPDATE), *hidden = step->hidden + row * size;
+        float *candidate = gate(step, row, GRU_CANDIDATE), *next = step->next_hidden + row * size;
+        activate_gates(step, 1, candidate, 1);
+        for (int64_t i = 0; i < size; i++)
+            next[i] = (1 - update[i]) * candidate[i] + update[i] * hidden[i];
+    }
+}
+
+static const Cell GRU = {.gate_count = GRU_GATES,
+                         .activation_count = 2,
+                         .default_activations = {ACTIVATION_SIGMOID, ACTIVATION_TANH},
+                         .variant_attribute = "linear_before_reset",
+                         .step = step_gru};
+
+static void shape_gru(const OpCall *call) {
+    shape_recurrent(call, &GRU);
+}
+
+static void run_gru(const OpCall *call) {
+    run_recurrent(call, &GRU);
+}
+
+const OpDef op_GRU = {
+    "GRU",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_gru,
+    .run = run_gru, .types = RECURRENT_TYPES};
+
+// ---- LSTM
+
+enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE, LSTM_GATES };
+
+static const float *open_gate(const Step *step, int64_t row, int64_t number, const float *memory) {
+    float *values = gate(step, row, number);
+    if (step->peepholes)
+        add_product(values, step->peepholes + number * step->size, memory, step->size);
+    activate_gates(step, 0, values, 1);
+    return values;
+}
+
+VECTORIZED static void step_lstm(const Step *step) {
+    int64_t size = step->size;
+    bool forgets_as_it_learns = step->is_variant;
+    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, 0, LSTM_GATES);
+    for (int64_t row = 0; row < step->rows; row++) {
+        const float *memory = step->memory + row * size;
+        const float *input = open_gate(step, row, LSTM_INPUT, memory);
+        const float *forget = open_gate(step, row, LSTM_FORGET, memory);
+        float *candidate = gate(step, row, LSTM_CANDIDATE), *next = step->next_memory + row * size;
+        activate_gates(step, 1, candidate, 1);
+        for (int64_t i = 0; i < size; i++) {
+            float kept = forgets_as_it_learns ? 1 - input[i] : forget[i];
+            next[i] = kept * memory[i] + input[i] * candidate[i];
+        }
+
+        // `clip` limits the gates and not the memory, as in onnxruntime.
+        float *squashed = memcpy(candidate, next, (size_t)size * sizeof *next);
+        activate(step->activations[2], INFINITY, squashed, size);
+        multiply(step->next_hidden + row * size, open_gate(step, row, LSTM_OUTPUT, next), squashed,
+                 size);
+    }
+}
+
+static const Cell LSTM = {
+    .gate_count = LSTM_GATES,
+    .activation_count = 3,
+    .default_activations = {ACTIVATION_SIGMOID, ACTIVATION_TANH, ACTIVATION_TANH},
+    .has_memory = true,
+    .variant_attribute = "input_forget",
+    .step = step_lstm};
+
+static void shape_lstm(const OpCall *call) {
+    shape_recurrent(call, &LSTM);
+}
+
+static void run_lstm(const OpCall *call) {
+    run_recurrent(call, &LSTM);
+}
+
+const OpDef op_LSTM = {
+    "LSTM",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_lstm,
+    .run = run_lstm, .types = RECURRENT_TYPES};

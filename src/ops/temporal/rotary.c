@@ -1,0 +1,96 @@
+// RotaryEmbedding: turns pairs of features by angles that depend on the token's position.
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/temporal/heads.h"
+
+enum { IN_X, IN_COS, IN_SIN, IN_POSITIONS };
+
+typedef struct {
+    Heads x, y;
+    int64_t pairs;
+    bool is_interleaved;
+    const float *cosines, *sines; // in rows of `pairs`
+    int64_t table_rows;
+    const int64_t *positions; // each token's row; null if the rows are in the tokens' order
+    int64_t sample_stride;    // in tokens; 0 if all samples share their positions
+} Rotation;
+
+static Rotation rotation_of(const OpCall *call) {
+    Heads x = heads_of("X", call->in[IN_X], call->node, "num_heads");
+    int64_t turned = attr_int(call->node, "rotary_embedding_dim", 0);
+    turned = turned ? turned : x.size;
+    if (turned < 0 || turned > x.size || turned % 2 != 0)
+        fail("the rotated size must be even and at most the head size %" PRId64 ", not %" PRId64,
+             x.size, turned);
+
+    const Tensor *cosines = call->in[IN_COS], *positions = call->in[IN_POSITIONS];
+    expect_rank("cos_cache", cosines, positions ? 2 : 3);
+    const Shape *tokens = positions ? &positions->shape : &cosines->shape;
+    int64_t samples = tokens->rank > 0 && tokens->dims[0] == 1 ? 1 : x.batch;
+    Shape table = positions ? SHAPE(cosines->shape.dims[0], turned / 2)
+                            : SHAPE(samples, x.length, turned / 2);
+    expect_shape("position_ids", positions, SHAPE(samples, x.length));
+    expect_shape("cos_cache", cosines, table);
+    expect_shape("sin_cache", call->in[IN_SIN], table);
+    return (Rotation){
+        .x = x,
+        .y = x,
+        .pairs = turned / 2,
+        .is_interleaved = attr_int(call->node, "interleaved", 0) != 0,
+        .cosines = cosines->data,
+        .sines = call->in[IN_SIN]->data,
+        .table_rows = shape_span(&table, 0, table.rank - 1),
+        .positions = positions ? positions->data : NULL,
+        .sample_stride = samples == 1 ? 0 : x.length,
+    };
+}
+
+static void shape_rotary(const OpCall *call) {
+    rotation_of(call);
+    shape_like_input(call);
+}
+
+VECTORIZED static void rotate_vector(const Rotation *rotation, int64_t row, float *restrict y,
+                                     const float *x) {
+    int64_t pairs = rotation->pairs;
+    const float *cosines = rotation->cosines + row * pairs, *sines = rotation->sines + row * pairs;
+    if (rotation->is_interleaved) {
+        for (int64_t i = 0; i < pairs; i++) {
+            y[2 * i] = cosines[i] * x[2 * i] - sines[i] * x[2 * i + 1];
+            y[2 * i + 1] = sines[i] * x[2 * i] + cosines[i] * x[2 * i + 1];
+        }
+    } else {
+        for (int64_t i = 0; i < pairs; i++) {
+            y[i] = cosines[i] * x[i] - sines[i] * x[pairs + i];
+            y[pairs + i] = sines[i] * x[i] + cosines[i] * x[pairs + i];
+        }
+    }
+    for (int64_t i = 2 * pairs; i < rotation->x.size; i++)
+        y[i] = x[i];
+}
+
+static void rotate_tokens(void *context, int64_t begin, int64_t end) {
+    const Rotation *rotation = context;
+    for (int64_t token = begin; token < end; token++) {
+        int64_t sample = token / rotation->x.length, position = token % rotation->x.length;
+        int64_t row = sample * rotation->sample_stride + position;
+        row = rotation->positions ? rotation->positions[row] : row;
+        if (row < 0 || row >= rotation->table_rows)
+            fail("position %" PRId64 " is out of range for a cache of %" PRId64 " positions", row,
+                 rotation->table_rows);
+        for (int64_t head = 0; head < rotation->x.heads; head++)
+            rotate_vector(rotation, row, head_vector(&rotation->y, sample, head, position),
+                          head_vector(&rotation->x, sample, head, position));
+    }
+}
+
+static void run_rotary(const OpCall *call) {
+    Rotation rotation = rotation_of(call);
+    rotation.y.data = call->out[0]->data;
+    parallel_for(rotation.x.batch * rotation.x.length,
+                 grain_for(rotation.x.heads * rotation.x.size), rotate_tokens, &rotation);
+}
+
+const OpDef op_RotaryEmbedding = {"RotaryEmbedding", .precision = CLASS_FOLLOW,
+                                  .shape = shape_rotary, .run = run_rotary,
+                                  .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64)};
