@@ -1,0 +1,9 @@
+dependencies += dependency('libzip', version: '>=1.7')
+
+sources += files(
+  'folder.c',
+  'npy.c',
+  'npz.c',
+  'read.c',
+  'write.c',
+)

@@ -15,6 +15,7 @@ sources += custom_target(
 
 sources += files(
   'foreign.c',
+  'pack.c',
   'read.c',
   'read_attribute.c',
   'read_external.c',
@@ -22,5 +23,6 @@ sources += files(
   'read_tensor.c',
   'read_type.c',
   'unpack.c',
+  'value_file.c',
   'wire.c',
 )
