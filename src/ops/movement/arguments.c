@@ -74,6 +74,14 @@ Shape sizes_from_input(const Tensor *tensor, const char *name) {
     return sizes;
 }
 
+void *elements_as(Arena *arena, DType dtype, const Tensor *tensor) {
+    int64_t count = tensor_count(tensor);
+    void *elements = arena_buffer(arena, (size_t)count, dtype_size(dtype));
+    if (count > 0)
+        convert_elements(dtype, elements, tensor->dtype, tensor->data, count);
+    return elements;
+}
+
 int64_t dim_sum(int64_t a, int64_t b) {
     int64_t sum;
     if (__builtin_add_overflow(a, b, &sum))

@@ -1,4 +1,4 @@
-// Checked reading of the axes and sizes that operators take as inputs and attributes.
+// Checked reading of the axes, sizes and indices that operators take as inputs and attributes.
 #pragma once
 
 #include "ir/attribute.h"
@@ -22,6 +22,9 @@ void require_least_rank(const Tensor *tensor, const char *name, int rank);
 void require_shape(const Tensor *tensor, const char *name, Shape shape);
 // The elements as dims, none of them negative.
 Shape sizes_from_input(const Tensor *tensor, const char *name);
+
+// A copy of the elements in another type.
+void *elements_as(Arena *arena, DType dtype, const Tensor *tensor);
 
 // Arithmetic on dims that fails on overflow.
 int64_t dim_sum(int64_t a, int64_t b);

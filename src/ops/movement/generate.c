@@ -144,8 +144,7 @@ static void one_hot_run(const OpCall *call) {
     int axis = one_hot_axis(call);
     int64_t count = tensor_count(indices), depth = y->shape.dims[axis];
     int64_t inner = shape_span(&y->shape, axis + 1, y->shape.rank);
-    int64_t *classes = arena_buffer(call->scratch, (size_t)count, sizeof *classes);
-    convert_elements(DTYPE_I64, classes, indices->dtype, indices->data, count);
+    const int64_t *classes = elements_as(call->scratch, DTYPE_I64, indices);
 
     fill_elements(size, y->data, values->data, tensor_count(y));
     const void *on = element_at(values, 1);

@@ -3,15 +3,8 @@
 #include <inttypes.h>
 
 #include "base/parallel.h"
+#include "ops/movement/arguments.h"
 #include "ops/movement/strided.h"
-
-static int64_t *widened(Arena *arena, const Tensor *indices) {
-    int64_t count = tensor_count(indices);
-    int64_t *wide = arena_buffer(arena, (size_t)count, sizeof *wide);
-    if (count > 0)
-        convert_elements(DTYPE_I64, wide, indices->dtype, indices->data, count);
-    return wide;
-}
 
 static inline int64_t checked_index(int64_t index, const Shape *data, int axis) {
     int64_t dim = data->dims[axis];
@@ -22,7 +15,7 @@ static inline int64_t checked_index(int64_t index, const Shape *data, int axis) 
 
 const int64_t *positions_along_axis(Arena *arena, const Shape *data, const Tensor *indices,
                                     int axis) {
-    int64_t *positions = widened(arena, indices), count = tensor_count(indices);
+    int64_t *positions = elements_as(arena, DTYPE_I64, indices), count = tensor_count(indices);
     for (int64_t i = 0; i < count; i++)
         positions[i] = checked_index(positions[i], data, axis);
     return positions;
@@ -62,7 +55,7 @@ static void locate_rows(void *context, int64_t begin, int64_t end) {
 }
 
 Runs runs_of_elements(Arena *arena, const Shape *data, const Tensor *indices, int axis) {
-    ElementIndices job = {data, &indices->shape, axis, widened(arena, indices)};
+    ElementIndices job = {data, &indices->shape, axis, elements_as(arena, DTYPE_I64, indices)};
     int64_t count = tensor_count(indices), row = indices->shape.dims[data->rank - 1];
     if (count > 0)
         parallel_for(count / row, grain_for(row), locate_rows, &job);
@@ -88,7 +81,7 @@ Runs runs_of_tuples(Arena *arena, const Shape *data, const Tensor *indices, int 
     int sliced = batch_rank + (int)indices->shape.dims[last];
     int64_t batches = shape_span(data, 0, batch_rank);
     int64_t per_batch = shape_span(&indices->shape, batch_rank, last);
-    const int64_t *index = widened(arena, indices);
+    const int64_t *index = elements_as(arena, DTYPE_I64, indices);
     int64_t *positions = arena_buffer(arena, (size_t)(batches * per_batch), sizeof *positions);
     for (int64_t batch = 0; batch < batches; batch++) {
         for (int64_t i = 0; i < per_batch; i++) {
