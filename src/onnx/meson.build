@@ -25,4 +25,9 @@ sources += files(
   'unpack.c',
   'value_file.c',
   'wire.c',
+  'write.c',
+  'write_attribute.c',
+  'write_graph.c',
+  'write_tensor.c',
+  'write_type.c',
 )
