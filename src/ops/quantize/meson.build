@@ -1,1 +1,4 @@
-sources += files('quantize.c')
+sources += files(
+  'linear.c',
+  'products.c',
+)

@@ -1,1 +1,7 @@
-sources += files('reduce.c')
+sources += files(
+  'cumulative.c',
+  'fold.c',
+  'locate.c',
+  'panel.c',
+  'reduce.c',
+)

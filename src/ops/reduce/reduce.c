@@ -1,31 +1,136 @@
-#include "ops/op.h"
+// The Reduce operators: a fold, then a formula on its totals.
+#include <math.h>
 
-const OpDef op_ReduceL1 = {"ReduceL1", .traits = OP_REDUCES, .precision = CLASS_DENY};
+#include "ops/elementwise/formula.h"
+#include "ops/elementwise/vector_math.h"
+#include "ops/reduce/fold.h"
 
-const OpDef op_ReduceL2 = {"ReduceL2", .traits = OP_REDUCES, .precision = CLASS_DENY};
+static AxisSet reduced_axes(const OpCall *call) {
+    const Tensor *axes = call->in[1];
+    int rank = call->in[0]->shape.rank;
+    if (axes && axes->shape.rank > 1)
+        fail("'axes' must be a vector, but has shape %s", shape_text(&axes->shape).chars);
+    if (!axes || tensor_count(axes) == 0)
+        return attr_int(call->node, "noop_with_empty_axes", 0) ? 0 : AXIS(rank) - 1;
+    AxisSet set = 0;
+    for (int64_t i = 0; i < tensor_count(axes); i++)
+        set |= AXIS(axis_of(tensor_int(axes, i), rank));
+    return set;
+}
 
-const OpDef op_ReduceLogSum = {"ReduceLogSum", .traits = OP_REDUCES, .precision = CLASS_DENY};
+static void shape_reduce(const OpCall *call) {
+    bool keep = attr_int(call->node, "keepdims", 1);
+    call->out[0]->shape = shape_folded(&call->in[0]->shape, reduced_axes(call), keep);
+}
 
-const OpDef op_ReduceLogSumExp = {"ReduceLogSumExp", .traits = OP_REDUCES, .precision = CLASS_DENY};
+#define REDUCE_OP                                                                                  \
+    .traits = OP_REDUCES, .precision = CLASS_DENY, .shape = shape_reduce, .shape_inputs = INPUT(1)
 
-const OpDef op_ReduceMax = {"ReduceMax", .traits = OP_REDUCES, .precision = CLASS_DENY};
+static Tensor totals_of(const OpCall *call, const Tensor *tensor, Fold fold) {
+    return fold_axes(call->scratch, tensor, reduced_axes(call), fold);
+}
 
-const OpDef op_ReduceMean = {"ReduceMean", .traits = OP_REDUCES, .precision = CLASS_DENY};
+// For a formula whose totals must not wrap.
+static Tensor input_as_reals(const OpCall *call) {
+    const Tensor *x = call->in[0];
+    return dtype_in(x->dtype, FLOATS) ? *x : tensor_as(call->scratch, x, DTYPE_F64);
+}
 
-const OpDef op_ReduceMin = {"ReduceMin", .traits = OP_REDUCES, .precision = CLASS_DENY};
+static void reduce(const OpCall *call, Fold fold) {
+    Tensor totals = totals_of(call, call->in[0], fold);
+    const Tensor *out = call->out[0];
+    convert_elements(out->dtype, out->data, totals.dtype, totals.data, tensor_count(out));
+}
 
-const OpDef op_ReduceProd = {"ReduceProd", .traits = OP_REDUCES, .precision = CLASS_DENY};
+// `second` is the formula's other operand, or null.
+static void finish(const OpCall *call, Tensor totals, const Tensor *second, Formula formula) {
+    Tensor out = *call->out[0];
+    out.shape = totals.shape;
+    apply_to(&out, (const Tensor *[]){&totals, second}, second ? 2 : 1, formula);
+}
 
-const OpDef op_ReduceSum = {"ReduceSum", .traits = OP_REDUCES, .precision = CLASS_DENY};
+static void run_sum(const OpCall *call) {
+    reduce(call, FOLD_SUM);
+}
 
-const OpDef op_ReduceSumSquare = {"ReduceSumSquare", .traits = OP_REDUCES, .precision = CLASS_DENY};
+const OpDef op_ReduceSum = {"ReduceSum", REDUCE_OP, .run = run_sum};
 
-const OpDef op_CumSum = {"CumSum", .precision = CLASS_DENY};
+static void run_l1(const OpCall *call) {
+    reduce(call, FOLD_MAGNITUDES);
+}
 
-const OpDef op_CumProd = {"CumProd", .precision = CLASS_DENY};
+const OpDef op_ReduceL1 = {"ReduceL1", REDUCE_OP, .run = run_l1};
 
-const OpDef op_ArgMax = {"ArgMax", .precision = CLASS_DENY, .exact_inputs = INPUT(0)};
+static void run_sum_square(const OpCall *call) {
+    reduce(call, FOLD_SQUARES);
+}
 
-const OpDef op_ArgMin = {"ArgMin", .precision = CLASS_DENY, .exact_inputs = INPUT(0)};
+const OpDef op_ReduceSumSquare = {"ReduceSumSquare", REDUCE_OP, .run = run_sum_square};
 
-const OpDef op_Hardmax = {"Hardmax", .precision = CLASS_DENY, .exact_inputs = INPUT(0)};
+static void run_prod(const OpCall *call) {
+    reduce(call, FOLD_PRODUCT);
+}
+
+const OpDef op_ReduceProd = {"ReduceProd", REDUCE_OP, .run = run_prod};
+
+static void run_max(const OpCall *call) {
+    reduce(call, FOLD_MAXIMUM);
+}
+
+const OpDef op_ReduceMax = {"ReduceMax", REDUCE_OP, .run = run_max};
+
+static void run_min(const OpCall *call) {
+    reduce(call, FOLD_MINIMUM);
+}
+
+const OpDef op_ReduceMin = {"ReduceMin", REDUCE_OP, .run = run_min};
+
+// The mean of nothing is NaN, which an integer holds as 0.
+BINARY(mean_f64, double, a / b)
+BINARY(mean_i64, int64_t, b ? a / b : 0)
+BINARY(mean_u64, uint64_t, b ? a / b : 0)
+
+static void run_mean(const OpCall *call) {
+    int64_t count = tensor_count(call->in[0]) / tensor_count(call->out[0]);
+    finish(call, totals_of(call, call->in[0], FOLD_SUM),
+           &(Tensor){.dtype = DTYPE_I64, .data = &count},
+           (Formula){NULL, mean_f64, mean_i64, mean_u64});
+}
+
+const OpDef op_ReduceMean = {"ReduceMean", REDUCE_OP, .run = run_mean};
+
+UNARY(root, double, sqrt(x))
+
+static void run_l2(const OpCall *call) {
+    Tensor x = input_as_reals(call);
+    finish(call, totals_of(call, &x, FOLD_SQUARES), NULL, (Formula){.f64 = root});
+}
+
+const OpDef op_ReduceL2 = {"ReduceL2", REDUCE_OP, .run = run_l2};
+
+UNARY(logarithm, double, log(x))
+
+static void run_log_sum(const OpCall *call) {
+    Tensor x = input_as_reals(call);
+    finish(call, totals_of(call, &x, FOLD_SUM), NULL,
+           (Formula){.f64 = logarithm, .cost = COST_CALL});
+}
+
+const OpDef op_ReduceLogSum = {"ReduceLogSum", REDUCE_OP, .run = run_log_sum};
+
+// b is the largest element. Taking it out keeps the sum in range; if infinite, it is the result.
+BINARY(shifted_exp_f32, float, vector_exp(a - b))
+BINARY(shifted_exp_f64, double, exp(a - b))
+BINARY(shifted_log, double, isinf(b) ? b : log(a) + b)
+
+static void run_log_sum_exp(const OpCall *call) {
+    Tensor x = input_as_reals(call), largest = totals_of(call, &x, FOLD_MAXIMUM);
+    Tensor shift = tensor_as(call->scratch, &largest, x.dtype);
+    Tensor terms = scratch_tensor(call->scratch, x.dtype, x.shape);
+    apply_to(&terms, (const Tensor *[]){&x, &shift}, 2,
+             (Formula){shifted_exp_f32, shifted_exp_f64, .cost = COST_POLYNOMIAL});
+    finish(call, totals_of(call, &terms, FOLD_SUM), &largest,
+           (Formula){.f64 = shifted_log, .cost = COST_CALL});
+}
+
+const OpDef op_ReduceLogSumExp = {"ReduceLogSumExp", REDUCE_OP, .run = run_log_sum_exp};

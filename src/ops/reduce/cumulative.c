@@ -1,0 +1,90 @@
+// Running sums and products. The running total of fp32 elements is kept in fp64.
+#include "base/vectorize.h"
+#include "ops/op.h"
+#include "ops/reduce/fold.h"
+#include "ops/reduce/panel.h"
+
+typedef struct {
+    const void *elements;
+    void *results;
+    bool is_exclusive, is_reversed;
+} Scan;
+
+// A lone column keeps its total in a register.
+#define DEFINE_SCAN(name, In, Out, sign, identity)                                                 \
+    VECTORIZED static void name(const void *context, const Panel *panel) {                         \
+        typedef In Element;                                                                        \
+        typedef Out Total;                                                                         \
+        const Scan scan = *(const Scan *)context;                                                  \
+        const Element *restrict x = scan.elements;                                                 \
+        Element *restrict y = scan.results;                                                        \
+        int64_t rows = panel->rows, width = panel->width;                                          \
+        int64_t step = scan.is_reversed ? -panel->stride : panel->stride;                          \
+        int64_t at = panel->first + (scan.is_reversed ? (rows - 1) * panel->stride : 0);           \
+        if (width == 1) {                                                                          \
+            Total total = identity;                                                                \
+            for (int64_t i = 0; i < rows; i++, at += step) {                                       \
+                Total next = total sign x[at];                                                     \
+                y[at] = (Element)(scan.is_exclusive ? total : next);                               \
+                total = next;                                                                      \
+            }                                                                                      \
+            return;                                                                                \
+        }                                                                                          \
+        Total totals[PANEL_WIDTH];                                                                 \
+        for (int64_t j = 0; j < width; j++)                                                        \
+            totals[j] = identity;                                                                  \
+        for (int64_t i = 0; i < rows; i++, at += step) {                                           \
+            for (int64_t j = 0; j < width; j++) {                                                  \
+                Total next = totals[j] sign x[at + j];                                             \
+                y[at + j] = (Element)(scan.is_exclusive ? totals[j] : next);                       \
+                totals[j] = next;                                                                  \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+static int scanned_axis(const OpCall *call) {
+    const Tensor *axis = call->in[1];
+    if (tensor_count(axis) != 1)
+        fail("'axis' must be a scalar, but has shape %s", shape_text(&axis->shape).chars);
+    return axis_of(tensor_int(axis, 0), call->in[0]->shape.rank);
+}
+
+static void shape_scan(const OpCall *call) {
+    scanned_axis(call);
+    shape_like_input(call);
+}
+
+static void scan(const OpCall *call, PanelBody *f32, PanelBody *f64, PanelBody *integers) {
+    const Tensor *out = call->out[0];
+    Tensor x = tensor_to_fold(call->scratch, call->in[0]);
+    Tensor y = x.dtype == out->dtype ? *out : scratch_tensor(call->scratch, x.dtype, x.shape);
+    PanelBody *body = x.dtype == DTYPE_F32 ? f32 : f64;
+    AxisView view = view_along(&x.shape, scanned_axis(call));
+    for_panels(view, view.length, dtype_in(x.dtype, FLOATS) ? body : integers,
+               &(Scan){x.data, y.data, attr_int(call->node, "exclusive", 0),
+                       attr_int(call->node, "reverse", 0)});
+    if (y.data != out->data)
+        convert_elements(out->dtype, out->data, y.dtype, y.data, tensor_count(out));
+}
+
+DEFINE_SCAN(sums_f32, float, double, +, 0)
+DEFINE_SCAN(sums_f64, double, double, +, 0)
+DEFINE_SCAN(sums_integers, uint64_t, uint64_t, +, 0)
+
+static void run_cum_sum(const OpCall *call) {
+    scan(call, sums_f32, sums_f64, sums_integers);
+}
+
+const OpDef op_CumSum = {"CumSum", .precision = CLASS_DENY, .shape = shape_scan,
+                         .shape_inputs = INPUT(1), .run = run_cum_sum};
+
+DEFINE_SCAN(products_f32, float, double, *, 1)
+DEFINE_SCAN(products_f64, double, double, *, 1)
+DEFINE_SCAN(products_integers, uint64_t, uint64_t, *, 1)
+
+static void run_cum_prod(const OpCall *call) {
+    scan(call, products_f32, products_f64, products_integers);
+}
+
+const OpDef op_CumProd = {"CumProd", .precision = CLASS_DENY, .shape = shape_scan,
+                          .shape_inputs = INPUT(1), .run = run_cum_prod};

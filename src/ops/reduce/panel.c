@@ -1,0 +1,41 @@
+#include "ops/reduce/panel.h"
+
+#include "base/parallel.h"
+
+typedef struct {
+    AxisView view;
+    int64_t rows, pieces, strips;
+    PanelBody *body;
+    const void *context;
+} Job;
+
+static void run_panels(void *context, int64_t begin, int64_t end) {
+    const Job *job = context;
+    AxisView view = job->view;
+    int64_t band = begin / job->strips, column = begin % job->strips * PANEL_WIDTH;
+    int64_t outer = band / job->pieces, row = band % job->pieces * job->rows;
+    for (int64_t i = begin; i < end; i++) {
+        job->body(job->context, &(Panel){.first = (outer * view.length + row) * view.inner + column,
+                                         .rows = MIN(view.length - row, job->rows),
+                                         .width = MIN(view.inner - column, PANEL_WIDTH),
+                                         .stride = view.inner,
+                                         .result = band * view.inner + column});
+        column += PANEL_WIDTH;
+        if (column < view.inner)
+            continue;
+        column = 0;
+        band++;
+        row += job->rows;
+        if (row >= view.length) {
+            row = 0;
+            outer++;
+        }
+    }
+}
+
+void for_panels(AxisView view, int64_t rows, PanelBody *body, const void *context) {
+    Job job = {view, rows,   pieces_of(view.length, rows), pieces_of(view.inner, PANEL_WIDTH),
+               body, context};
+    parallel_for(view.outer * job.pieces * job.strips,
+                 grain_for(rows * MIN(view.inner, PANEL_WIDTH)), run_panels, &job);
+}
