@@ -43,23 +43,11 @@ static DType sole_dtype(const TypeVariable *variable) {
     return __builtin_popcount(all) == 1 ? (DType)__builtin_ctz(all) : DTYPE_UNKNOWN;
 }
 
-static Type attribute_type(const Node *node) {
-    const char *name = node->def ? node->def->result.attribute : NULL;
-    const Attribute *attribute = name ? attr_find(node, name) : NULL;
-    if (!attribute)
-        return UNKNOWN_TYPE;
-    if (attribute->kind == ATTR_TYPE && attribute->count)
-        return *attribute->type;
-    if (attribute->kind == ATTR_TENSOR)
-        return tensor_type(attr_tensor(node, name)->dtype);
-    return tensor_type(dtype_from_onnx(attr_int(node, name, 0)));
-}
-
 // For a result whose type variable no input binds.
 static void infer_free_result(const Inference *inference, const Node *node, const Value *output) {
     const ResultType *rule = &node->def->result;
     const Literal *literal = value_literal(output);
-    DType stated = literal ? literal->dtype : attribute_type(node).dtype;
+    DType stated = literal ? literal->dtype : op_stated_type(node).dtype;
     if (!stated && rule->like)
         unite(inference, output, node_input(node, (size_t)__builtin_ctz(rule->like)));
     suggest(inference, output, stated ? stated : rule->fallback);
@@ -72,7 +60,7 @@ static bool holds_sequence(Container container) {
 // Where the schema leaves a choice, the result is a sequence if the operand is one.
 static Container result_container(const Node *node, const TypeVariable *variable) {
     const Value *operand = node_input(node, 0);
-    Container like = operand ? operand->type.container : attribute_type(node).container;
+    Container like = operand ? operand->type.container : op_stated_type(node).container;
     Container sole = CONTAINER_UNKNOWN, similar = CONTAINER_UNKNOWN;
     int choices = 0;
     for (Container container = CONTAINER_TENSOR; container <= CONTAINER_OTHER; container++) {

@@ -1,1 +1,16 @@
-sources += files('policy.c')
+sources += files(
+  'cause.c',
+  'decide.c',
+  'hazard.c',
+  'min_cut.c',
+  'onnxruntime_bugs.c',
+  'policy.c',
+  'protect_constants.c',
+  'protect_indices.c',
+  'protect_normalizations.c',
+  'rewrite.c',
+  'rules.c',
+  'settle.c',
+  'slots.c',
+  'storage.c',
+)

@@ -29,3 +29,9 @@ void patterns_add(Arena *arena, Patterns *patterns, const char *text);
 
 const char *policy_types_text(Arena *arena, const Policy *policy);
 const char *rule_text(Arena *arena, const Rule *rule); // "--deny node:head*"
+
+// The policy without its rules and globs, and so without pointers.
+static inline Policy policy_types_alone(const Policy *policy) {
+    return (Policy){policy->half, policy->half_is_stated, policy->half_parameters,
+                    policy->half_compute, policy->half_results};
+}

@@ -10,10 +10,12 @@
 typedef enum {
     CAUSE_NONE, // not decided yet
     CAUSE_ILLEGAL,
+    CAUSE_SEQUENCE,
     CAUSE_UNKNOWN_OPERATOR,
     CAUSE_RULE,
     CAUSE_POLICY,
     CAUSE_INTERFACE,
+    CAUSE_ASKED,
     CAUSE_ALLOW_LIST,
     CAUSE_DENY_LIST,
     CAUSE_SAVES_CAST,
@@ -45,25 +47,35 @@ typedef enum { SLOT_NODE, SLOT_WEIGHT, SLOT_INPUT, SLOT_OUTPUT } SlotKind;
 typedef struct {
     uint32_t id; // dense
     SlotKind kind;
-    Node *node;           // of a SLOT_NODE
-    const char *variable; // of a SLOT_NODE
-    Value *value;         // of the other kinds
-    bool sets_attribute;  // the node states this type in its result attribute
+    Node *node;          // of a SLOT_NODE
+    const char *name;    // a SLOT_NODE's type variable; else the value's name before the rewrite
+    VEC(Use *) uses;     // the tensors that it reads
+    VEC(Value *) values; // and those that it defines
+    bool is_channel;     // carries one value across a subgraph's boundary
+    bool sets_attribute; // the node states this type in its result attribute
+
     bool is_half;
+    bool is_forced; // by the user, whom no protection overrides
     Cause cause;
     const char *detail; // what the cause applies to; may be null
-    Cause overridden;   // a protection that the user's rule set aside
+    Cause overridden;   // a protection that the user set aside
 } Slot;
+
+typedef struct {
+    Node *node;
+    const char *output; // the name of its first output before the rewrite
+    Slot **uses;        // by input; null where it is not fp32
+    VEC(Slot *) slots;
+} PlannedNode;
 
 typedef struct {
     Arena *arena;
     Model *model;
     Policy policy;
-    VEC(Slot *) slots; // a node's are adjacent
-    // Null wherever the tensor is not fp32.
-    Slot **definitions; // by value id
-    Slot ***uses;       // by node id, then input
-    size_t *first_slot; // by node id: where its slots start, if it has any
+    VEC(Slot *) slots;
+    VEC(PlannedNode *) order; // a subgraph's nodes follow their owner
+    PlannedNode *nodes;       // by node id
+    Slot **definitions;       // by value id; null where it is not fp32
 } Plan;
 
 // A plan with every slot of the model, in which only legality is decided.
@@ -71,19 +83,18 @@ Plan *plan_new(Arena *arena, Model *model, const Policy *policy);
 // Decides whatever is open, and lets the policy's rules override the rest.
 void plan_decide(Plan *plan, Progress *progress);
 
-typedef struct {
-    size_t casts;   // added to the graph
-    bool unchanged; // the model is as it was
-} Rewritten;
+// Whether applying the plan would leave the model as it is.
+bool plan_is_empty(const Plan *plan);
+// Returns the number of casts that it added.
+size_t plan_apply(const Plan *plan);
 
-Rewritten plan_apply(const Plan *plan);
-
-// The oldest opset, from the model's on, in which all its allow-listed operators take the type.
-int64_t opset_needed_for(const Model *model, DType half);
-
-// The node's `i`th slot; null past the last.
-Slot *plan_node_slot(const Plan *plan, const Node *node, size_t i);
+// The oldest opset, from the model's on, in which all that the policy wants in half can be.
+int64_t opset_needed_for(const Model *model, const Policy *policy);
 
 static inline Slot *plan_use_slot(const Plan *plan, const Use *use) {
-    return plan->uses[use->node->id][use_index(use)];
+    return plan->nodes[use->node->id].uses[use_index(use)];
+}
+
+static inline bool slot_can_be_half(const Slot *slot) {
+    return slot->cause != CAUSE_ILLEGAL && slot->cause != CAUSE_UNKNOWN_OPERATOR;
 }

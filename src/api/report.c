@@ -1,6 +1,29 @@
 #include "api/report.h"
 
 #include "api/api.h"
+#include "api/plan_file.h"
+#include "base/output_file.h"
+#include "ir/text.h"
+
+static const Conversion *conversion_of(const ampc_model *model) {
+    if (!model->conversion)
+        fail_as(STATUS_USAGE, "%s was loaded, not converted, so it has no plan", model->path);
+    return model->conversion;
+}
+
+static const char *report_text(Arena *arena, const ampc_model *model, ampc_report report) {
+    switch (report) {
+    case AMPC_REPORT_CONTENTS:
+        return json_lines(arena, contents_json(arena, model->ir));
+    case AMPC_REPORT_IR:
+        return model_to_text(arena, model->ir);
+    case AMPC_REPORT_SUMMARY:
+        return json_lines(arena, summary_json(arena, conversion_of(model)));
+    case AMPC_REPORT_PLAN:
+        return json_lines(arena, plan_json(arena, conversion_of(model)->plan, true));
+    }
+    fail_as(STATUS_USAGE, "there is no report number %d", (int)report);
+}
 
 ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char **text,
                               ampc_error *error) {
@@ -9,9 +32,29 @@ ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char 
         return failed(&entry, error);
     REQUIRE(model);
     REQUIRE(text);
-    if (report != AMPC_REPORT_CONTENTS)
-        fail_as(STATUS_USAGE, "there is no report number %d", report);
+    *text = text_for_caller(report_text(scratch_arena(), model, report));
+    return succeeded(&entry);
+}
+
+static void refuse_to_replace_model(const Model *model, const char *path) {
+    bool is_part = model->file && paths_are_one_file(path, model->file->path);
+    for (size_t i = 0; i < model->data_files.count; i++)
+        is_part |= paths_are_one_file(path, model->data_files.items[i]->path);
+    if (is_part)
+        fail("the plan would replace %s, which holds the model", path);
+}
+
+ampc_status ampc_model_save_plan(const ampc_model *mixed, const char *path, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(mixed);
+    REQUIRE(path);
+    refuse_to_replace_model(mixed->ir, path);
     Arena *arena = scratch_arena();
-    *text = text_for_caller(json_lines(arena, contents_json(arena, model->ir)));
+    const char *text = json_lines(arena, plan_json(arena, conversion_of(mixed)->plan, false));
+    OutputFile *file = output_file_open(arena, path);
+    output_file_write(file, text, strlen(text));
+    output_file_commit(file);
     return succeeded(&entry);
 }

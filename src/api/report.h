@@ -7,13 +7,13 @@
 typedef struct Conversion {
     const Model *original;
     const Plan *plan;
-    Rewritten rewritten;
-    size_t inlined_calls;
-    size_t node_count; // of the nodes that were planned, which casts were then added to
-    const Node **nodes;
+    size_t casts, inlined_calls;
 } Conversion;
 
 uint64_t model_file_size(const Model *model);
 
 json_t *contents_json(Arena *arena, const Model *model);
 json_t *summary_json(Arena *arena, const Conversion *conversion);
+
+// The float type that a converted node works in: a half type if it has any, else fp32, else none.
+DType node_precision(const Node *node);

@@ -92,6 +92,8 @@ static int take(const Command *command, Arguments *arguments, int code, const ch
 static int check_complete(const Command *command, const Arguments *arguments) {
     if (!arguments->model_path)
         return report_usage("no model is given: ampc %s %s", command->name, command->synopsis);
+    if (arguments->values[FLAG_IR] && arguments->values[FLAG_JSON])
+        return report_usage("--ir has no JSON form");
     for (Flag flag = 0; flag < FLAG_COUNT; flag++)
         if (in(command->required, flag) && !arguments->values[flag])
             return report_usage("--%s is missing: ampc %s %s", FLAGS[flag].name, command->name,

@@ -37,6 +37,7 @@ typedef uint64_t FlagSet;
 #define FLAG(name) ((FlagSet)1 << FLAG_##name)
 #define POLICY_FLAGS                                                                               \
     (FLAG(DTYPE) | FLAG(POLICY) | FLAG(ALLOW) | FLAG(FOLLOW) | FLAG(DENY) | FLAG(PLAN))
+#define CONVERSION_FLAGS (POLICY_FLAGS | FLAG(HALF_INPUTS) | FLAG(HALF_OUTPUTS) | FLAG(OPSET))
 #define COMMON_FLAGS (FLAG(JSON) | FLAG(THREADS) | FLAG(QUIET) | FLAG(HELP))
 
 typedef struct {
@@ -61,9 +62,14 @@ void print_help(const Command *command);
 int report_error(const ampc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+void report_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 // Sends the library's notes to stderr, with a progress bar for long work on a terminal.
 void show_progress(ampc_options *options);
 void clear_progress(void);
+
+// The mixed-precision form of the model. Null after an error.
+ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
 
 // A model's report, parsed. Null after an error.
 json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error);

@@ -100,8 +100,6 @@ static int print_contents(const Arguments *arguments, const ampc_model *model) {
 }
 
 static int inspect(const Arguments *arguments) {
-    if (arguments->values[FLAG_IR] && arguments->values[FLAG_JSON])
-        return report_usage("--ir has no JSON form");
     ampc_error error;
     ampc_model *model = NULL;
     if (ampc_model_load(arguments->model_path, &model, &error))

@@ -1,5 +1,7 @@
 cli_sources = files(
   'arguments.c',
+  'convert.c',
+  'explain.c',
   'inspect.c',
   'main.c',
   'messages.c',

@@ -70,3 +70,12 @@ int report_usage(const char *format, ...) {
     va_end(arguments);
     return report_error(&error);
 }
+
+void report_warning(const char *format, ...) {
+    char text[sizeof(ampc_error)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    print_line("ampc: warning: ", text);
+}

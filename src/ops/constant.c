@@ -50,7 +50,7 @@ const Literal *value_literal(const Value *value) {
 }
 
 const Literal *value_literal_behind(const Value *value) {
-    while (value->producer && op_has(value->producer, OP_REARRANGES))
+    while (value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
         value = node_input(value->producer, 0);
     return value_literal(value);
 }

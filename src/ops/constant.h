@@ -6,7 +6,8 @@
 // What an initializer or a Constant node holds; null for any other value. An input's default
 // counts, so ask `is_input` where that matters.
 const Literal *value_literal(const Value *value);
-// The same, also seen through operators that only rearrange elements. The dims are the source's.
+// The same, also seen through operators that only rearrange or convert elements. The dims and the
+// type are the source's.
 const Literal *value_literal_behind(const Value *value);
 // Gives an initializer or a Constant node other contents, and the value their type.
 void value_set_literal(Value *value, const Literal *literal);

@@ -4,7 +4,7 @@ sources += files(
   'convert.c',
   'evaluate.c',
   'heap.c',
-  'registry.c',
+  'registry.c', 'result_type.c',
   'tensor.c',
 )
 

@@ -36,6 +36,8 @@ enum {
     OP_KEEPS_TYPES = 1 << 9,
     // The kernel takes half types as they are, although it does more than move elements.
     OP_TAKES_HALF = 1 << 10,
+    // The result is input 0 as another type.
+    OP_CONVERTS = 1 << 11,
 };
 
 typedef uint32_t InputSet;
@@ -51,7 +53,8 @@ typedef struct {
     const char *attribute; // a type's number, a tensor or a type
     InputSet like;         // one input
     DType fallback;
-    bool is_fixed; // the attribute means more than the result's type, so no pass may change it
+    bool is_tensor; // the attribute holds an element, which is an fp32 zero by default
+    bool is_fixed;  // the attribute means more than the result's type, so no pass may change it
 } ResultType;
 
 // Values on both sides of a subgraph's boundary that share an element type. Any may be null.
@@ -117,6 +120,16 @@ const OpDef *op_at(size_t i);
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->def && (node->def->traits & traits);
 }
+
+static inline PrecisionClass op_class(const Node *node) {
+    if (!node->def)
+        return CLASS_DENY;
+    return node->def->classify ? node->def->classify(node) : node->def->precision;
+}
+
+// The type in the node's result attribute; unknown if it states none.
+Type op_stated_type(const Node *node);
+void op_state_dtype(Node *node, DType dtype);
 
 // For a kernel without a shape rule: allocates dense output `i` and returns its data.
 static inline void *call_output(const OpCall *call, size_t i, Shape shape) {

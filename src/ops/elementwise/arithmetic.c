@@ -12,7 +12,8 @@ static void run_add(const OpCall *call) {
     apply(call, addition);
 }
 
-const OpDef op_Add = {"Add", BROADCAST_OP(CLASS_FOLLOW), .run = run_add};
+const OpDef op_Add = {"Add", BROADCAST_OP(CLASS_FOLLOW), .bias_inputs = INPUT(0) | INPUT(1),
+                      .run = run_add};
 
 FLOAT_BINARY(sub, a - b)
 BINARY(sub_integers, uint64_t, a - b)

@@ -7,14 +7,14 @@ static void run_cast(const OpCall *call) {
 }
 
 const OpDef op_Cast = {"Cast",
-                       .traits = OP_ELEMENTWISE | OP_TAKES_HALF,
+                       .traits = OP_ELEMENTWISE | OP_CONVERTS | OP_TAKES_HALF,
                        .precision = CLASS_FOLLOW,
                        .result = {.attribute = "to"},
                        .shape = shape_like_input,
                        .run = run_cast};
 
-const OpDef op_CastLike = {"CastLike", .traits = OP_TAKES_HALF, .precision = CLASS_FOLLOW,
-                           .shape = shape_like_input, .run = run_cast};
+const OpDef op_CastLike = {"CastLike", .traits = OP_CONVERTS | OP_TAKES_HALF,
+                           .precision = CLASS_FOLLOW, .shape = shape_like_input, .run = run_cast};
 
 static void shape_bit_cast(const OpCall *call) {
     DType from = call->in[0]->dtype, to = call->out[0]->dtype;

@@ -25,13 +25,14 @@ static void constant_of_shape_run(const OpCall *call) {
     fill_elements(dtype_size(y->dtype), element_at(y, 1), y->data, tensor_count(y) - 1);
 }
 
-const OpDef op_ConstantOfShape = {"ConstantOfShape",
-                                  .traits = OP_MOVES,
-                                  .precision = CLASS_FOLLOW,
-                                  .result = {.attribute = "value", .fallback = DTYPE_F32},
-                                  .shape = constant_of_shape_shape,
-                                  .shape_inputs = INPUT(0),
-                                  .run = constant_of_shape_run};
+const OpDef op_ConstantOfShape = {
+    "ConstantOfShape",
+    .traits = OP_MOVES,
+    .precision = CLASS_FOLLOW,
+    .result = {.attribute = "value", .fallback = DTYPE_F32, .is_tensor = true},
+    .shape = constant_of_shape_shape,
+    .shape_inputs = INPUT(0),
+    .run = constant_of_shape_run};
 
 static void eye_like_shape(const OpCall *call) {
     require_rank(call->in[0], "input", 2);

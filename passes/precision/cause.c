@@ -1,0 +1,35 @@
+#include "passes/precision/precision.h"
+
+static const struct {
+    const char *name, *text;
+} CAUSES[CAUSE_COUNT] = {
+    [CAUSE_NONE] = {"none", "nothing to decide"},
+    [CAUSE_ILLEGAL] = {"illegal", "ONNX allows no half type here"},
+    [CAUSE_SEQUENCE] = {"sequence", "shares an fp32 sequence or optional, which cannot be cast"},
+    [CAUSE_UNKNOWN_OPERATOR] = {"unknown-operator", "ampc does not know the operator"},
+    [CAUSE_RULE] = {"rule", "by your rule"},
+    [CAUSE_POLICY] = {"policy", "by the policy"},
+    [CAUSE_INTERFACE] = {"interface", "inputs and outputs keep their types"},
+    [CAUSE_ASKED] = {"asked", "asked for in half"},
+    [CAUSE_ALLOW_LIST] = {"allow-list", "on the allow list"},
+    [CAUSE_DENY_LIST] = {"deny-list", "on the deny list"},
+    [CAUSE_SAVES_CAST] = {"saves-cast", "half saves a cast"},
+    [CAUSE_SAVES_NO_CAST] = {"saves-no-cast", "half would save no cast"},
+    [CAUSE_USERS] = {"users", "stored as its users need it"},
+    [CAUSE_SIZE] = {"size", "stored in half for its size, and widened for use"},
+    [CAUSE_OVERFLOW] = {"overflow", "a constant is too large for half"},
+    [CAUSE_UNDERFLOW] = {"underflow", "a constant is too small for half"},
+    [CAUSE_NEAR_ONE] = {"near-one", "a constant is too close to 1 for half"},
+    [CAUSE_MASK] = {"mask", "follows a constant that is too large for half"},
+    [CAUSE_INDEX] = {"index", "leads to an index, a size or an angle"},
+    [CAUSE_WIDE_INTEGER] = {"wide-integer", "converts integers that half cannot hold"},
+    [CAUSE_NORMALIZATION] = {"normalization", "part of a spelled-out normalisation"},
+};
+
+const char *cause_name(Cause cause) {
+    return CAUSES[cause].name;
+}
+
+const char *cause_text(Cause cause) {
+    return CAUSES[cause].text;
+}

@@ -1,0 +1,83 @@
+// The order of the decisions is their precedence: legality, the user's rules, the lists, the
+// protections, and last the number of casts.
+#include "ir/schema.h"
+#include "passes/precision/steps.h"
+
+void protect_slot(Slot *slot, Cause cause, const char *detail) {
+    if (!slot || slot->kind != SLOT_NODE || (slot->cause && !slot->is_half))
+        return;
+    if (!slot->is_forced)
+        slot_decide(slot, false, cause, detail);
+    else if (!slot->overridden)
+        slot->overridden = cause;
+}
+
+void protect_node(const Plan *plan, const Node *node, Cause cause, const char *detail) {
+    const PlannedNode *planned = &plan->nodes[node->id];
+    for (size_t i = 0; i < planned->slots.count; i++)
+        protect_slot(planned->slots.items[i], cause, detail);
+}
+
+static void apply_lists(const Plan *plan) {
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        Slot *slot = plan->slots.items[i];
+        if (slot->kind != SLOT_NODE || slot->cause || slot->is_forced)
+            continue;
+        PrecisionClass listed = op_class(slot->node);
+        if (listed != CLASS_FOLLOW)
+            slot_decide(slot, listed == CLASS_ALLOW,
+                        listed == CLASS_ALLOW ? CAUSE_ALLOW_LIST : CAUSE_DENY_LIST, NULL);
+    }
+}
+
+// This comes after the protections, which still say which weights may be stored in half.
+static void compute_in_fp32(const Plan *plan) {
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        Slot *slot = plan->slots.items[i];
+        if (slot->kind == SLOT_NODE && !slot->is_forced && (!slot->cause || slot->is_half))
+            slot_decide(slot, false, CAUSE_POLICY, "c=f32");
+    }
+}
+
+void plan_decide(Plan *plan, Progress *progress) {
+    apply_rules(plan);
+    choose_interface(plan);
+    apply_lists(plan);
+    protect_from_constants(plan, progress);
+    protect_normalizations(plan);
+    protect_indices(plan);
+    if (!plan->policy.half_compute)
+        compute_in_fp32(plan);
+    if (!plan->policy.half_parameters)
+        keep_master_weights(plan);
+    settle_followers(plan);
+    choose_storage(plan);
+}
+
+bool plan_is_empty(const Plan *plan) {
+    for (size_t i = 0; i < plan->slots.count; i++)
+        if (plan->slots.items[i]->is_half)
+            return false;
+    return true;
+}
+
+static int64_t first_opset_with(const char *op_type, DType half, int64_t from) {
+    for (int64_t opset = from; opset <= schema_newest_opset(""); opset++) {
+        const Schema *schema = schema_find("", op_type, opset);
+        if (schema && variable_allows(&schema->variables[0], tensor_type(half)))
+            return opset;
+    }
+    return from;
+}
+
+int64_t opset_needed_for(const Model *model, const Policy *policy) {
+    int64_t own = opset_version(&model->opsets, "");
+    int64_t needed = first_opset_with("Cast", policy->half, own);
+    FOR_ALL_NODES(node, model->graph) {
+        const Value *operand = node_input(node, 0);
+        if (policy->half_compute && op_class(node) == CLASS_ALLOW && operand &&
+            operand->type.dtype == DTYPE_F32)
+            needed = MAX(needed, first_opset_with(node->op_type, policy->half, own));
+    }
+    return needed;
+}

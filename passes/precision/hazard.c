@@ -1,0 +1,118 @@
+#include "passes/precision/hazard.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/tensor.h"
+
+typedef struct {
+    float largest, smallest_normal;
+    // Twice the worst relative error of rounding a normal number, 2^-11 or 2^-8.
+    double tolerance;
+} Limits;
+
+static const Limits LIMITS[] = {
+    [HALF_FP16] = {65504.0F, 0x1p-14F, 1e-3},
+    [HALF_BF16] = {0x1.fep127F, 0x1p-126F, 8e-3},
+};
+
+// Infinities and NaN narrow faithfully, and are left out.
+typedef struct {
+    double squares, squared_errors;
+    int overflows, subnormals;
+} Measure;
+
+enum { BLOCK = 2048, PIECE = 256 * BLOCK };
+
+VECTORIZED static void measure_block(Measure *measure, HalfFormat format, const float *values,
+                                     size_t count) {
+    uint16_t halves[BLOCK];
+    float rounded[BLOCK];
+    half_narrow(format, halves, values, count);
+    half_widen(format, rounded, halves, count);
+    const Limits limits = LIMITS[format];
+    double squares = 0, squared_errors = 0;
+    int overflows = 0, subnormals = 0;
+#pragma omp simd reduction(+ : squares, squared_errors) reduction(| : overflows, subnormals)
+    for (size_t i = 0; i < count; i++) {
+        float size = fabsf(values[i]), error = values[i] - rounded[i];
+        double kept = size <= limits.largest ? size : 0, lost = size <= limits.largest ? error : 0;
+        squares += kept * kept;
+        squared_errors += lost * lost;
+        overflows |= (size > limits.largest) & (size <= FLT_MAX);
+        subnormals |= (size > 0) & (size < limits.smallest_normal);
+    }
+    measure->squares += squares;
+    measure->squared_errors += squared_errors;
+    measure->overflows |= overflows;
+    measure->subnormals |= subnormals;
+}
+
+typedef struct {
+    const Literal *literal;
+    HalfFormat format;
+    Measure *pieces; // summed in order afterwards, so that threads do not change the result
+} Job;
+
+static void measure_pieces(void *context, int64_t begin, int64_t end) {
+    const Job *job = context;
+    const Literal *literal = job->literal;
+    size_t size = dtype_size(literal->dtype);
+    Arena *scratch = scratch_arena();
+    char *stored = arena_buffer(scratch, (size_t)MIN(literal->count, PIECE), size);
+    for (int64_t piece = begin; piece < end; piece++) {
+        int64_t count = MIN(literal->count - piece * PIECE, PIECE);
+        literal_read(literal, piece * PIECE, count, stored);
+        for (int64_t done = 0; done < count; done += BLOCK) {
+            float values[BLOCK];
+            int64_t block = MIN(count - done, BLOCK);
+            convert_elements(DTYPE_F32, values, literal->dtype, stored + (size_t)done * size,
+                             block);
+            measure_block(&job->pieces[piece], job->format, values, (size_t)block);
+        }
+    }
+    arena_free(scratch);
+}
+
+static Hazards judge(const Measure *measure, HalfFormat format, Hazards if_lossy) {
+    double tolerance = LIMITS[format].tolerance;
+    return (Hazards)((measure->overflows ? HAZARD_OVERFLOW : 0) |
+                     (measure->subnormals ? HAZARD_SUBNORMAL : 0) |
+                     (measure->squared_errors > tolerance * tolerance * measure->squares ? if_lossy
+                                                                                         : 0));
+}
+
+Hazards scalar_hazards(float value, DType half) {
+    HalfFormat format = half_format(half);
+    Measure measure = {0};
+    measure_block(&measure, format, &value, 1);
+    // 0.999 and 1.001 are meant to count, though as floats they lie just outside.
+    double distance = fabs(fabs((double)value) - 1);
+    bool is_near_one = distance > 0 && distance <= LIMITS[format].tolerance + FLT_EPSILON;
+    return judge(&measure, format, HAZARD_LOSSY_SCALAR) | (is_near_one ? HAZARD_NEAR_ONE : 0);
+}
+
+Hazards literal_hazards(const Literal *literal, DType half) {
+    if (literal->count == 1) {
+        uint64_t stored = 0;
+        float value = 0;
+        literal_read(literal, 0, 1, &stored);
+        convert_elements(DTYPE_F32, &value, literal->dtype, &stored, 1);
+        return scalar_hazards(value, half);
+    }
+    Arena *scratch = scratch_arena();
+    int64_t pieces = (literal->count + PIECE - 1) / PIECE;
+    Job job = {literal, half_format(half), NEW_ARRAY(scratch, Measure, pieces)};
+    parallel_for(pieces, 1, measure_pieces, &job);
+    Measure total = {0};
+    for (int64_t i = 0; i < pieces; i++) {
+        total.squares += job.pieces[i].squares;
+        total.squared_errors += job.pieces[i].squared_errors;
+        total.overflows |= job.pieces[i].overflows;
+        total.subnormals |= job.pieces[i].subnormals;
+    }
+    arena_free(scratch);
+    return judge(&total, job.format, HAZARD_LOSSY);
+}

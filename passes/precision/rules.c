@@ -1,0 +1,146 @@
+// The user's rules and globs, matched against the model.
+#include <strings.h>
+
+#include "passes/precision/steps.h"
+
+typedef enum { NO_MATCH, MATCHES_OPERATOR, MATCHES_NODE_GLOB, MATCHES_NODE_NAME } Strength;
+
+static bool names_node(const char *pattern, const Node *node,
+                       bool (*matches)(const char *, const char *)) {
+    return (*node->name && matches(pattern, node->name)) ||
+           matches(pattern, node_output_name(node));
+}
+
+static Strength match(const Rule *rule, const Node *node) {
+    if (!rule->names_nodes)
+        return strcasecmp(rule->pattern, node->op_type) == 0 ||
+                       glob_matches(rule->pattern, node->op_type)
+                   ? MATCHES_OPERATOR
+                   : NO_MATCH;
+    if (names_node(rule->pattern, node, same))
+        return MATCHES_NODE_NAME;
+    return names_node(rule->pattern, node, glob_matches) ? MATCHES_NODE_GLOB : NO_MATCH;
+}
+
+// A rule for a function call, a branch or a loop covers what is inside it.
+static const Node *enclosing(const Node *node) {
+    return node->call ? node->call : node->graph->owner;
+}
+
+// The strongest match wins, then the innermost, then the last given.
+static const Rule *rule_for(const Policy *policy, const Node *node, bool *matched) {
+    const Rule *best = NULL;
+    Strength best_strength = NO_MATCH;
+    for (; node; node = enclosing(node))
+        for (size_t i = policy->rules.count; i-- > 0;) {
+            Strength strength = match(&policy->rules.items[i], node);
+            matched[i] |= strength != NO_MATCH;
+            if (strength > best_strength) {
+                best = &policy->rules.items[i];
+                best_strength = strength;
+            }
+        }
+    return best;
+}
+
+static _Noreturn void fail_unmatched(const Plan *plan, const Rule *rule) {
+    Nearest type = {rule->pattern}, name = {rule->pattern};
+    for (size_t i = 0; i < plan->order.count; i++)
+        for (const Node *node = plan->order.items[i]->node; node; node = node->call) {
+            nearest_offer(&type, node->op_type);
+            nearest_offer(&name, node->name);
+            nearest_offer(&name, node_output_name(node));
+        }
+    const char *text = rule_text(plan->arena, rule);
+    if (!type.best)
+        fail("%s matches nothing, as the model has no nodes", text);
+    // A name that was given as a type, or the reverse, is a likely slip.
+    bool offer_name = name.best && (rule->names_nodes ? type.distance > 0 : name.distance == 0);
+    fail("%s matches no %s; did you mean %s%s?", text, rule->names_nodes ? "node" : "operator",
+         offer_name ? "node:" : "", offer_name ? name.best : type.best);
+}
+
+static void reopen_weights(const Plan *plan, const Slot *user) {
+    for (size_t i = 0; i < user->uses.count; i++) {
+        Slot *source = plan->definitions[user->uses.items[i]->value->id];
+        if (source->kind == SLOT_WEIGHT && source->cause != CAUSE_ILLEGAL &&
+            source->cause != CAUSE_RULE)
+            slot_decide(source, false, CAUSE_NONE, NULL);
+    }
+}
+
+static void force(const Plan *plan, Slot *slot, const Rule *rule, const char *text) {
+    if (!slot_can_be_half(slot))
+        return;
+    slot->is_forced = true;
+    slot_decide(slot, rule->precision == CLASS_ALLOW,
+                rule->precision == CLASS_FOLLOW ? CAUSE_NONE : CAUSE_RULE, text);
+    reopen_weights(plan, slot); // a replayed plan has stored them for the old precision
+}
+
+void apply_rules(Plan *plan) {
+    const Policy *policy = &plan->policy;
+    bool *matched = NEW_ARRAY(plan->arena, bool, policy->rules.count);
+    const char **texts = NEW_ARRAY(plan->arena, const char *, policy->rules.count);
+    for (size_t i = 0; i < policy->rules.count; i++)
+        texts[i] = rule_text(plan->arena, &policy->rules.items[i]);
+
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        const Rule *rule = rule_for(policy, planned->node, matched);
+        if (!rule)
+            continue;
+        const char *text = texts[rule - policy->rules.items];
+        for (size_t j = 0; j < planned->slots.count; j++)
+            force(plan, planned->slots.items[j], rule, text);
+        // A Constant node has a weight in place of slots. Only denying it says anything new.
+        const Value *output = node_output(planned->node, 0);
+        Slot *weight = output ? plan->definitions[output->id] : NULL;
+        if (weight && weight->kind == SLOT_WEIGHT && rule->precision == CLASS_DENY)
+            force(plan, weight, rule, text);
+    }
+    for (size_t i = 0; i < policy->rules.count; i++)
+        if (!matched[i])
+            fail_unmatched(plan, &policy->rules.items[i]);
+}
+
+static void ask_for_half(Plan *plan, SlotKind kind, const char *pattern) {
+    const Graph *graph = plan->model->graph;
+    bool is_input = kind == SLOT_INPUT, matched = false;
+    size_t count = is_input ? graph->inputs.count : graph->results->input_count;
+    Nearest nearest = {pattern};
+    for (size_t i = 0; i < count; i++) {
+        const Value *value = is_input ? graph->inputs.items[i].value : graph->outputs[i].value;
+        Slot *slot = is_input ? plan->definitions[value->id]
+                              : plan_use_slot(plan, &graph->results->inputs[i]);
+        if (!slot && value->type.dtype != plan->policy.half)
+            continue;
+        nearest_offer(&nearest, value->name);
+        if (!glob_matches(pattern, value->name))
+            continue;
+        matched = true;
+        if (slot && slot->kind == kind)
+            slot_decide(slot, true, CAUSE_ASKED, NULL);
+    }
+    const char *noun = is_input ? "input" : "output";
+    if (!matched && nearest.best)
+        fail("--half-%ss %s matches no fp32 %s; did you mean %s?", noun, pattern, noun,
+             nearest.best);
+    if (!matched)
+        fail("--half-%ss %s matches nothing, as the model has no fp32 %s", noun, pattern, noun);
+}
+
+void choose_interface(Plan *plan) {
+    const Policy *policy = &plan->policy;
+    for (size_t i = 0; i < policy->half_inputs.count; i++)
+        ask_for_half(plan, SLOT_INPUT, policy->half_inputs.items[i]);
+    for (size_t i = 0; i < policy->half_outputs.count; i++)
+        ask_for_half(plan, SLOT_OUTPUT, policy->half_outputs.items[i]);
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        Slot *slot = plan->slots.items[i];
+        if (slot->cause || (slot->kind != SLOT_INPUT && slot->kind != SLOT_OUTPUT))
+            continue;
+        bool is_half = slot->kind == SLOT_OUTPUT && policy->half_results;
+        slot_decide(slot, is_half, is_half ? CAUSE_ASKED : CAUSE_INTERFACE, NULL);
+    }
+}

@@ -1,0 +1,28 @@
+// The steps of plan_decide(), in the order in which it takes them.
+#pragma once
+
+#include "passes/precision/precision.h"
+
+void apply_rules(Plan *plan);
+void choose_interface(Plan *plan);
+
+void protect_from_constants(Plan *plan, Progress *progress);
+void protect_normalizations(Plan *plan);
+void protect_indices(Plan *plan);
+
+void keep_master_weights(Plan *plan);
+void settle_followers(Plan *plan);
+void choose_storage(Plan *plan);
+
+// After the rewrite: keeps onnxruntime's optimiser from breaking the valid model at this cast.
+void avoid_layer_norm_fusion_bug(Node *cast);
+
+static inline void slot_decide(Slot *slot, bool is_half, Cause cause, const char *detail) {
+    slot->is_half = is_half;
+    slot->cause = cause;
+    slot->detail = detail;
+}
+
+// Moves the slot to fp32, unless it is there already or the user forced it. Accepts null.
+void protect_slot(Slot *slot, Cause cause, const char *detail);
+void protect_node(const Plan *plan, const Node *node, Cause cause, const char *detail);

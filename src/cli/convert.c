@@ -1,0 +1,124 @@
+// ampc convert: write a model's mixed-precision form, and say what became of it.
+#include <inttypes.h>
+#include <string.h>
+
+#include "cli.h"
+
+ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error) {
+    ampc_model *model = NULL, *mixed = NULL;
+    if (ampc_model_load(arguments->model_path, &model, error) == AMPC_OK)
+        ampc_model_convert(model, arguments->options, &mixed, error);
+    ampc_model_free(model);
+    return mixed;
+}
+
+static void print_operators(json_t *operators) {
+    enum { SHOWN = 4 };
+    size_t shown = 0;
+    const char *name = NULL;
+    json_t *count = NULL;
+    json_object_foreach(operators, name, count) {
+        fputs(shown ? ", " : "", stdout);
+        if (shown++ == SHOWN) {
+            fputs("...", stdout);
+            break;
+        }
+        print_text(stdout, name);
+    }
+}
+
+static void print_reasons(const char *title, const json_t *reasons, bool with_example) {
+    if (json_array_size(reasons))
+        printf("%s\n", title);
+    for (size_t i = 0; i < json_array_size(reasons); i++) {
+        const json_t *reason = json_array_get(reasons, i);
+        printf("  %6s  %s (", count_label(integer_at(reason, "count")).chars,
+               text_at(reason, "text"));
+        if (with_example) {
+            fputs(integer_at(reason, "count") > 1 ? "first: " : "", stdout);
+            print_text(stdout, text_at(reason, "example"));
+            fputs(*text_at(reason, "detail") ? ", for " : "", stdout);
+            print_text(stdout, text_at(reason, "detail"));
+        } else {
+            print_operators(json_object_get(reason, "operators"));
+        }
+        puts(")");
+    }
+}
+
+static void print_summary(const char *path, const json_t *summary) {
+    const json_t *nodes = json_object_get(summary, "nodes");
+    const json_t *weights = json_object_get(summary, "weight_elements");
+    const char *dtype = text_at(summary, "dtype");
+    int64_t before = integer_at(summary, "size_before"), after = integer_at(summary, "size_after");
+    int64_t half = integer_at(weights, "half"), floats = half + integer_at(weights, "fp32");
+    printf("Wrote ");
+    print_text(stdout, path);
+    printf("\n  size     %s -> %s (%.3f of the original)\n", size_label((uint64_t)before).chars,
+           size_label((uint64_t)after).chars, (double)after / (double)before);
+    if (floats)
+        printf("  weights  %.1f%% in %s\n", 100.0 * (double)half / (double)floats, dtype);
+    printf("  nodes    %s in %s, %s in fp32, %s on other types\n",
+           count_label(integer_at(nodes, "half")).chars, dtype,
+           count_label(integer_at(nodes, "fp32")).chars,
+           count_label(integer_at(nodes, "other")).chars);
+    printf("  casts    %s added\n", count_label(integer_at(summary, "casts")).chars);
+    if (integer_at(summary, "inlined_calls"))
+        printf("  calls    %" PRId64 " of local functions inlined\n",
+               integer_at(summary, "inlined_calls"));
+    print_reasons("Kept in fp32", json_object_get(summary, "kept_in_fp32"), false);
+    print_reasons("Protected in fp32", json_object_get(summary, "protected"), true);
+    puts("Accuracy is unmeasured: no data was given. 'ampc explain' gives each node's reason.");
+}
+
+// These may turn into infinities, so even --quiet hears of them.
+static void warn_of_overrides(const json_t *overridden) {
+    for (size_t i = 0; i < json_array_size(overridden); i++) {
+        const json_t *reason = json_array_get(overridden, i);
+        report_warning("half is forced against a protection, at '%s' and %" PRId64 " more: %s",
+                       text_at(reason, "example"), integer_at(reason, "count") - 1,
+                       text_at(reason, "text"));
+    }
+}
+
+static int write_result(const Arguments *arguments, const ampc_model *mixed) {
+    const char *path = arguments->values[FLAG_OUTPUT], *plan = arguments->values[FLAG_SAVE_PLAN];
+    ampc_error error;
+    uint64_t size = 0;
+    json_t *summary = model_report(mixed, AMPC_REPORT_SUMMARY, &error);
+    // The plan goes first, so that the old output survives a plan that cannot be written.
+    if (!summary || (plan && ampc_model_save_plan(mixed, plan, &error)) ||
+        ampc_model_save(mixed, path, arguments->options, &size, &error)) {
+        json_decref(summary);
+        return report_error(&error);
+    }
+    clear_progress();
+    warn_of_overrides(json_object_get(summary, "overridden"));
+    json_object_set_new(summary, "size_after", json_integer((json_int_t)size));
+    if (arguments->values[FLAG_JSON])
+        print_json(summary);
+    else if (!arguments->values[FLAG_QUIET])
+        print_summary(path, summary);
+    json_decref(summary);
+    return EXIT_DONE;
+}
+
+static int convert(const Arguments *arguments) {
+    const char *plan = arguments->values[FLAG_SAVE_PLAN];
+    if (plan && strcmp(plan, arguments->values[FLAG_OUTPUT]) == 0)
+        return report_usage("--save-plan and -o name the same file");
+    ampc_error error;
+    ampc_model *mixed = load_and_convert(arguments, &error);
+    int status = mixed ? write_result(arguments, mixed) : report_error(&error);
+    ampc_model_free(mixed);
+    return status;
+}
+
+const Command CONVERT = {
+    .name = "convert",
+    .synopsis = "MODEL -o OUT [FLAGS]",
+    .summary = "Write a model's mixed-precision form",
+    .flags = FLAG(OUTPUT) | CONVERSION_FLAGS | FLAG(SAVE_PLAN) | FLAG(EXTERNAL_DATA),
+    .required = FLAG(OUTPUT),
+    .run = convert,
+};
