@@ -98,15 +98,19 @@ install_onednn() {
         return
     fi
     has_onednn && return
-    for conda in micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}"; do
-        has "$conda" || continue
-        say "installing with ${conda##*/}: oneDNN from conda-forge, into .deps/onednn"
-        quietly "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-            'onednn >=3.11 omp*' && return
-        rm -rf "$prefix"
-    done
-    die "oneDNN 3.11 or newer is needed: install it on the system or under $prefix," \
-        "or install micromamba, mamba or conda and try again"
+    conda=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" || true)
+    conda=${conda%%$'\n'*}
+    [[ $conda ]] || die "oneDNN 3.11 or newer is needed: install it on the system or under" \
+        "$prefix, or install micromamba, mamba or conda and try again"
+    if has apt-get; then
+        need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
+        install_packages
+    fi
+    say "installing with ${conda##*/}: oneDNN from conda-forge, into .deps/onednn"
+    quietly "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+        'onednn >=3.11 omp*' && return
+    rm -rf "$prefix"
+    die "${conda##*/} could not install oneDNN; try again, or put 3.11 or newer under $prefix"
 }
 
 # Installs a file of Python requirements into the venv, unless that very file was installed.
