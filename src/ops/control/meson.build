@@ -1,1 +1,1 @@
-sources += files('control.c', 'channels.c')
+sources += files('channels.c', 'control.c', 'optional.c', 'pieces.c', 'sequence.c')
