@@ -113,6 +113,15 @@ static void place_outputs(Executor *executor, const Node *node, const PlannedSte
     }
 }
 
+// Types cannot promise this, since a branch or a loop may yield any kind.
+static void check_kinds(const OpCall *call) {
+    for (size_t i = 0; i < call->input_count; i++) {
+        const Value *value = node_input(call->node, i);
+        if (value && !tensor_fits_container(call->in[i], value->type))
+            fail("'%s' is %s, against its type", value->name, tensor_kind_name(call->in[i]->kind));
+    }
+}
+
 static void run_graph(Executor *executor, Heap *heap, const Graph *graph, const Tensor *inputs,
                       Tensor *outputs);
 
@@ -137,6 +146,7 @@ static const char *run_step(Executor *executor, Heap *heap, const Node *node,
     if (step->kind == STEP_SHAPED) {
         place_outputs(executor, node, step);
     } else {
+        check_kinds(&call);
         frame_load(&executor->frame, &call, node->def->shape_inputs);
         call_shape(&call);
         kernel = backend_may_run(&call) ? find_kernel(executor, &call) : NULL;

@@ -4,5 +4,6 @@
 
 #include <ampc/core.h>
 #include <ampc/model.h>
+#include <ampc/runtime.h>
 
 #endif

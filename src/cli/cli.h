@@ -52,7 +52,7 @@ typedef struct {
     int (*run)(const Arguments *arguments);
 } Command;
 
-extern const Command CONVERT, EXPLAIN, INSPECT;
+extern const Command CONVERT, EXPLAIN, INSPECT, RUN, BENCH;
 
 // Fills in `arguments`, whose options exist already. Returns EXIT_DONE, or reports bad usage.
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments);
@@ -67,6 +67,15 @@ void report_warning(const char *format, ...) __attribute__((format(printf, 1, 2)
 // Sends the library's notes to stderr, with a progress bar for long work on a terminal.
 void show_progress(ampc_options *options);
 void clear_progress(void);
+// The same for the command's own notes and work.
+void report_note(const char *note);
+void report_progress(const char *stage, uint64_t done, uint64_t total);
+double seconds_now(void);
+
+// Loads the model and prepares it with the options.
+ampc_status open_session(const Arguments *arguments, ampc_session **session, ampc_error *error);
+// A list of each tensor's name, type and shape.
+json_t *describe_tensors(const ampc_tensors *tensors);
 
 // The mixed-precision form of the model. Null after an error.
 ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);

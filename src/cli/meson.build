@@ -1,9 +1,11 @@
 cli_sources = files(
   'arguments.c',
+  'bench.c',
   'convert.c',
   'explain.c',
   'inspect.c',
   'main.c',
   'messages.c',
   'print.c',
+  'run.c',
 )

@@ -13,7 +13,7 @@ static struct {
     bool is_shown;
 } bar;
 
-static double now(void) {
+double seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
@@ -21,9 +21,9 @@ static double now(void) {
 
 static void draw_progress(void *user, const char *stage, uint64_t done, uint64_t total) {
     (void)user;
-    if (now() < bar.next_draw || total == 0)
+    if (seconds_now() < bar.next_draw || total == 0)
         return;
-    bar.next_draw = now() + REDRAW_SECONDS;
+    bar.next_draw = seconds_now() + REDRAW_SECONDS;
     bar.is_shown = true;
     double share = done < total ? (double)done / (double)total : 1;
     char cells[BAR_WIDTH + 1] = {0};
@@ -45,14 +45,23 @@ static void print_line(const char *prefix, const char *text) {
     fputc('\n', stderr);
 }
 
+void report_note(const char *note) {
+    print_line("ampc: note: ", note);
+}
+
 static void print_note(void *user, const char *note) {
     (void)user;
-    print_line("ampc: note: ", note);
+    report_note(note);
+}
+
+void report_progress(const char *stage, uint64_t done, uint64_t total) {
+    if (isatty(STDERR_FILENO))
+        draw_progress(NULL, stage, done, total);
 }
 
 void show_progress(ampc_options *options) {
     ampc_options_on_note(options, print_note, NULL);
-    bar.next_draw = now() + FIRST_DRAW_SECONDS;
+    bar.next_draw = seconds_now() + FIRST_DRAW_SECONDS;
     if (isatty(STDERR_FILENO))
         ampc_options_on_progress(options, draw_progress, NULL);
 }

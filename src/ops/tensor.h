@@ -62,6 +62,17 @@ static inline size_t tensor_size(const Tensor *tensor) {
     return tensor->kind == TENSOR_NONE ? 0 : (size_t)tensor_count(tensor) * element;
 }
 
+static inline bool tensor_fits_container(const Tensor *tensor, Type type) {
+    return tensor->kind == TENSOR_NONE
+               ? type_is_optional(type)
+               : (tensor->kind == TENSOR_SEQUENCE) == type_is_sequence(type);
+}
+
+static inline const char *tensor_kind_name(TensorKind kind) {
+    static const char *const NAMES[] = {"a tensor", "a sequence", "an empty optional"};
+    return NAMES[kind];
+}
+
 // One element of any runnable type, for parameters that come as tensors. Fails past the end.
 int64_t tensor_int(const Tensor *tensor, int64_t i);
 double tensor_real(const Tensor *tensor, int64_t i);
