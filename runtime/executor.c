@@ -67,7 +67,7 @@ static void keep(Executor *executor, Cache *cache, size_t capacity, Arena *arena
     arena_move(arena, executor->arena);
 }
 
-static const Plan *find_plan(Executor *executor, const Routine *routine) {
+static const RunPlan *find_plan(Executor *executor, const Routine *routine) {
     executor->key.count = 0;
     for (size_t i = 0; i < routine->arguments.count; i++)
         key_add_shape(executor->arena, &executor->key,
@@ -77,8 +77,8 @@ static const Plan *find_plan(Executor *executor, const Routine *routine) {
     if (entry)
         return entry->item;
     Arena *arena = scratch_arena();
-    const Plan *plan =
-        plan_new(arena, &executor->program, routine->graph, &executor->frame, executor->backend);
+    const RunPlan *plan = run_plan_new(arena, &executor->program, routine->graph, &executor->frame,
+                                       executor->backend);
     keep(executor, cache, PLANS_PER_GRAPH, arena, plan);
     return plan;
 }
@@ -192,7 +192,7 @@ static void run_graph(Executor *executor, Heap *heap, const Graph *graph, const 
     const Routine *routine = &executor->program.routines[graph->id];
     for (size_t i = 0; i < graph->inputs.count; i++)
         executor->frame.tensors[graph->inputs.items[i].value->id] = inputs[i];
-    const Plan *plan = find_plan(executor, routine);
+    const RunPlan *plan = find_plan(executor, routine);
     reserve(executor, &executor->workspaces[graph->id], plan->workspace_size);
 
     size_t last = routine->steps.count - 1;

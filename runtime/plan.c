@@ -87,8 +87,8 @@ static PlannedStep plan_step(Planner *planner, const Node *node, size_t position
     return step;
 }
 
-const Plan *plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
-                     Backend *backend) {
+const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
+                            Backend *backend) {
     const Routine *routine = &program->routines[graph->id];
     Arena *scratch = scratch_arena();
     size_t output_count = 0;
@@ -103,7 +103,7 @@ const Plan *plan_new(Arena *arena, const Program *program, const Graph *graph, F
             frame->tensors[id].kind == TENSOR_DENSE ? STEP_SHAPED : STEP_DYNAMIC;
     }
 
-    Plan *plan = NEW(arena, Plan);
+    RunPlan *plan = NEW(arena, RunPlan);
     plan->steps = NEW_ARRAY(arena, PlannedStep, routine->steps.count);
     size_t position = 0;
     FOR_NODES(node, graph) {

@@ -26,11 +26,11 @@ typedef struct {
 typedef struct {
     PlannedStep *steps; // one for each node
     size_t workspace_size;
-} Plan;
+} RunPlan;
 
 // Plans for the arguments that the frame holds, and overwrites the graph's other values there.
-const Plan *plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
-                     Backend *backend);
+const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
+                            Backend *backend);
 
 // Whether a shaped call has work that the backend might do.
 bool backend_may_run(const OpCall *call);
