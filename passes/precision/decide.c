@@ -43,8 +43,8 @@ void plan_decide(Plan *plan, Progress *progress) {
     apply_rules(plan);
     choose_interface(plan);
     apply_lists(plan);
-    protect_from_constants(plan, progress);
     protect_normalizations(plan);
+    protect_from_constants(plan, progress);
     protect_indices(plan);
     if (!plan->policy.half_compute)
         compute_in_fp32(plan);

@@ -21,33 +21,61 @@ static const Limits LIMITS[] = {
 // Infinities and NaN narrow faithfully, and are left out.
 typedef struct {
     double squares, squared_errors;
-    int overflows, subnormals;
+    bool overflows, subnormals;
 } Measure;
 
-enum { BLOCK = 2048, PIECE = 256 * BLOCK };
+enum { LANES = 16, BLOCK = 128 * LANES, PIECE = 256 * BLOCK };
 
-VECTORIZED static void measure_block(Measure *measure, HalfFormat format, const float *values,
-                                     size_t count) {
-    uint16_t halves[BLOCK];
-    float rounded[BLOCK];
-    half_narrow(format, halves, values, count);
-    half_widen(format, rounded, halves, count);
-    const Limits limits = LIMITS[format];
-    double squares = 0, squared_errors = 0;
-    int overflows = 0, subnormals = 0;
-#pragma omp simd reduction(+ : squares, squared_errors) reduction(| : overflows, subnormals)
+typedef union {
+    float value;
+    int32_t bits; // of magnitudes, these order as the numbers do, and compare faster
+} Magnitude;
+
+// Replaces the values with their magnitudes, and those that are not finite with zero.
+static inline void take_magnitudes(Magnitude *block, size_t count, Magnitude *largest,
+                                   Magnitude *smallest) {
+    const Magnitude infinity = {INFINITY};
+    int32_t high = 0, low = infinity.bits;
     for (size_t i = 0; i < count; i++) {
-        float size = fabsf(values[i]), error = values[i] - rounded[i];
-        double kept = size <= limits.largest ? size : 0, lost = size <= limits.largest ? error : 0;
-        squares += kept * kept;
-        squared_errors += lost * lost;
-        overflows |= (size > limits.largest) & (size <= FLT_MAX);
-        subnormals |= (size > 0) & (size < limits.smallest_normal);
+        int32_t bits = block[i].bits & INT32_MAX;
+        bits = block[i].bits = bits < infinity.bits ? bits : 0;
+        high = MAX(high, bits);
+        low = MIN(low, (bits - 1) & INT32_MAX); // zero wraps round to the top
     }
-    measure->squares += squares;
-    measure->squared_errors += squared_errors;
-    measure->overflows |= overflows;
-    measure->subnormals |= subnormals;
+    largest->bits = high;
+    smallest->bits = low + 1;
+}
+
+// The block is padded with zeros to whole lanes.
+VECTORIZED static void measure_block(Measure *measure, HalfFormat format, Magnitude *block,
+                                     size_t count) {
+    for (; count % LANES; count++)
+        block[count].bits = 0;
+    Magnitude largest, smallest;
+    take_magnitudes(block, count, &largest, &smallest);
+    measure->overflows |= largest.value > LIMITS[format].largest;
+    measure->subnormals |= smallest.value < LIMITS[format].smallest_normal;
+    if (measure->overflows)
+        return;
+
+    uint16_t halves[BLOCK];
+    float rounded[BLOCK], squares[LANES] = {0}, squared_errors[LANES] = {0};
+    half_narrow(format, halves, block, count);
+    half_widen(format, rounded, halves, count);
+    const float scale = 1 / MAX(largest.value, FLT_MIN); // keeps the squares within fp32
+    for (size_t first = 0; first < count; first += LANES)
+#pragma omp simd
+        for (size_t lane = 0; lane < LANES; lane++) {
+            float value = block[first + lane].value;
+            float size = value * scale, error = (value - rounded[first + lane]) * scale;
+            squares[lane] += size * size;
+            squared_errors[lane] += error * error;
+        }
+    double unscale = 1 / ((double)scale * scale);
+    for (size_t lane = 0; lane < LANES; lane++) {
+        measure->squares += squares[lane] * unscale;
+        measure->squared_errors += squared_errors[lane] * unscale;
+    }
 }
 
 typedef struct {
@@ -66,7 +94,7 @@ static void measure_pieces(void *context, int64_t begin, int64_t end) {
         int64_t count = MIN(literal->count - piece * PIECE, PIECE);
         literal_read(literal, piece * PIECE, count, stored);
         for (int64_t done = 0; done < count; done += BLOCK) {
-            float values[BLOCK];
+            Magnitude values[BLOCK];
             int64_t block = MIN(count - done, BLOCK);
             convert_elements(DTYPE_F32, values, literal->dtype, stored + (size_t)done * size,
                              block);
@@ -87,7 +115,7 @@ static Hazards judge(const Measure *measure, HalfFormat format, Hazards if_lossy
 Hazards scalar_hazards(float value, DType half) {
     HalfFormat format = half_format(half);
     Measure measure = {0};
-    measure_block(&measure, format, &value, 1);
+    measure_block(&measure, format, (Magnitude[LANES]){{value}}, 1);
     // 0.999 and 1.001 are meant to count, though as floats they lie just outside.
     double distance = fabs(fabs((double)value) - 1);
     bool is_near_one = distance > 0 && distance <= LIMITS[format].tolerance + FLT_EPSILON;

@@ -90,13 +90,13 @@ static void add_channels(Plan *plan, Node *node) {
 
 // The slot of a result whose type variable no input binds.
 static Slot *free_result_slot(Plan *plan, Node *node, const char *name) {
-    const ResultType *rule = node->def ? &node->def->result : NULL;
-    size_t like = rule && rule->like ? (size_t)__builtin_ctz(rule->like) : SIZE_MAX;
+    const ResultType *rule = &node->def->result;
+    size_t like = rule->like ? (size_t)__builtin_ctz(rule->like) : SIZE_MAX;
     Slot *followed = like < node->input_count ? plan->nodes[node->id].uses[like] : NULL;
     if (followed && !op_stated_type(node).dtype)
         return followed;
     Slot *slot = node_slot_new(plan, node, name);
-    slot->sets_attribute = rule && rule->attribute && !rule->is_fixed;
+    slot->sets_attribute = rule->attribute && !rule->is_fixed;
     if (!slot->sets_attribute) {
         slot->cause = CAUSE_ILLEGAL;
         if (followed)
@@ -141,9 +141,9 @@ static void add_node(Plan *plan, Node *node) {
     PlannedNode *planned = &plan->nodes[node->id];
     planned->output = node_output_name(node);
     PUSH(plan->arena, plan->order, planned);
-    if (!node->schema)
+    if (!node->def)
         add_unknown_operator(plan, node);
-    else if (node->def && node->def->channels)
+    else if (node->def->channels)
         add_channels(plan, node);
     else if (is_fp32(node_output(node, 0)) && value_literal(node->outputs[0]))
         add_weight(plan, node->outputs[0]);

@@ -6,8 +6,8 @@
 void apply_rules(Plan *plan);
 void choose_interface(Plan *plan);
 
-void protect_from_constants(Plan *plan, Progress *progress);
 void protect_normalizations(Plan *plan);
+void protect_from_constants(Plan *plan, Progress *progress);
 void protect_indices(Plan *plan);
 
 void keep_master_weights(Plan *plan);

@@ -1,5 +1,6 @@
 // ampc convert: write a model's mixed-precision form, and say what became of it.
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "cli.h"
@@ -56,8 +57,9 @@ static void print_summary(const char *path, const json_t *summary) {
     print_text(stdout, path);
     printf("\n  size     %s -> %s (%.3f of the original)\n", size_label((uint64_t)before).chars,
            size_label((uint64_t)after).chars, (double)after / (double)before);
-    if (floats)
-        printf("  weights  %.1f%% in %s\n", 100.0 * (double)half / (double)floats, dtype);
+    if (floats) // rounded down, so that 100% means all
+        printf("  weights  %.1f%% in %s\n", floor(1000.0 * (double)half / (double)floats) / 10,
+               dtype);
     printf("  nodes    %s in %s, %s in fp32, %s on other types\n",
            count_label(integer_at(nodes, "half")).chars, dtype,
            count_label(integer_at(nodes, "fp32")).chars,
