@@ -66,6 +66,11 @@ static bool names_a_descriptor(const char *path) {
            glob_matches("/dev/fd/[0-9]*", path) || glob_matches("/proc/*/fd/[0-9]*", path);
 }
 
+bool output_path_is_direct(const char *path) {
+    struct stat status;
+    return (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) || names_a_descriptor(path);
+}
+
 OutputFile *output_file_open(Arena *arena, const char *path) {
     OutputFile *file = NEW(arena, OutputFile);
     file->arena = arena;
@@ -73,9 +78,7 @@ OutputFile *output_file_open(Arena *arena, const char *path) {
     file->descriptor = -1;
     arena_defer(arena, discard, file);
 
-    struct stat old;
-    bool exists = stat(path, &old) == 0;
-    if ((exists && !S_ISREG(old.st_mode)) || names_a_descriptor(path)) {
+    if (output_path_is_direct(path)) {
         file->is_direct = true;
         file->descriptor = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
         if (file->descriptor < 0)
@@ -88,7 +91,8 @@ OutputFile *output_file_open(Arena *arena, const char *path) {
         file->descriptor = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (file->descriptor < 0)
         take_hidden_name(file);
-    if (exists)
+    struct stat old;
+    if (stat(path, &old) == 0)
         fchmod(file->descriptor, old.st_mode & 0777);
     return file;
 }

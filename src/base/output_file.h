@@ -1,6 +1,7 @@
 // Writing a file so that it appears whole or not at all.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/arena.h"
@@ -10,6 +11,7 @@ typedef struct OutputFile OutputFile;
 // Writes go to an unnamed or hidden file beside `path`, which is dropped with the arena unless
 // it was committed. A device, a pipe or a descriptor such as /dev/stdout is written directly.
 OutputFile *output_file_open(Arena *arena, const char *path);
+bool output_path_is_direct(const char *path);
 
 // Never fails, so other libraries' callbacks may call it. The first error is kept for flush.
 void output_file_write(OutputFile *file, const void *data, size_t size);

@@ -40,8 +40,7 @@ static void refuse_input_data(const Model *model, const char *path) {
 }
 
 static void refuse_special_file(const char *path) {
-    struct stat status;
-    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode))
+    if (output_path_is_direct(path))
         fail("cannot write %s: a model with external data needs regular files", path);
 }
 
