@@ -91,7 +91,8 @@ AMPC_API ampc_status ampc_session_profile(const ampc_session *session, char **te
 /* The samples in an .npz, an .npy, a folder of input_N.pb or NAME.npy, or a folder of those. */
 typedef struct ampc_samples ampc_samples;
 
-AMPC_API ampc_status ampc_samples_open(const char *path, ampc_samples **samples, ampc_error *error);
+AMPC_API ampc_status ampc_samples_open(const char *path, const ampc_session *session,
+                                       ampc_samples **samples, ampc_error *error);
 AMPC_API void ampc_samples_free(ampc_samples *samples);
 AMPC_API size_t ampc_samples_count(const ampc_samples *samples);
 /* The path of a member of a folder of samples; null for a lone sample. */

@@ -6,15 +6,18 @@ struct ampc_samples {
     Samples samples;
 };
 
-ampc_status ampc_samples_open(const char *path, ampc_samples **samples, ampc_error *error) {
+ampc_status ampc_samples_open(const char *path, const ampc_session *session, ampc_samples **samples,
+                              ampc_error *error) {
     Entry entry;
     if (setjmp(*enter(&entry, NULL)))
         return failed(&entry, error);
     REQUIRE(path);
+    REQUIRE(session);
     REQUIRE(samples);
     Arena *arena = scratch_arena();
     ampc_samples *opened = NEW(arena, ampc_samples);
-    *opened = (ampc_samples){arena, data_samples(arena, arena_format(arena, "%s", path))};
+    *opened = (ampc_samples){
+        arena, data_samples(arena, arena_format(arena, "%s", path), session->declared)};
     arena_move(arena, NULL);
     *samples = opened;
     return succeeded(&entry);

@@ -31,7 +31,7 @@ static ampc_status load(Bench *bench) {
     if (!path)
         return ampc_session_make_inputs(bench->session, &bench->inputs, &bench->error);
     ampc_samples *samples = NULL;
-    ampc_status status = ampc_samples_open(path, &samples, &bench->error);
+    ampc_status status = ampc_samples_open(path, bench->session, &samples, &bench->error);
     if (!status)
         status = ampc_samples_read(samples, 0, bench->session, &bench->inputs, &bench->error);
     if (!status && ampc_samples_count(samples) > 1 && !bench->arguments->values[FLAG_QUIET])

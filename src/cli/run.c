@@ -143,7 +143,7 @@ static int run(const Arguments *arguments) {
     ampc_session *session = NULL;
     ampc_samples *samples = NULL;
     int status = open_session(arguments, &session, &error) ||
-                         ampc_samples_open(arguments->values[FLAG_INPUT], &samples, &error)
+                         ampc_samples_open(arguments->values[FLAG_INPUT], session, &samples, &error)
                      ? report_error(&error)
                      : run_samples(arguments, session, samples);
     ampc_samples_free(samples);

@@ -17,8 +17,9 @@ typedef struct {
 typedef VEC(Sample) Samples;
 
 // The samples at a path, in natural order (2 before 10): one for an .npz, an .npy or a folder of
-// input_N.pb or NAME.npy files, and one for each member of a folder of those.
-Samples data_samples(Arena *arena, const char *path);
+// input_N.pb or NAME.npy files, and one for each member of a folder of those. The graph's
+// inputs tell a folder of NAME.npy from one of samples. Faults show when a sample is read.
+Samples data_samples(Arena *arena, const char *path, const Graph *graph);
 
 // A sample's tensors as they were stored. Those that the files do not name (input_N.pb, a lone
 // .npy or arr_0) are named after the graph's inputs that have no initializer, whose declarations

@@ -1,6 +1,5 @@
 // Finding samples, and naming their tensors.
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "data/data.h"
 #include "data/folder.h"
@@ -67,28 +66,40 @@ static bool any_name(Names names, bool (*test)(const char *)) {
     return false;
 }
 
-static bool make_a_sample(Names names) {
+static bool has_tensor_files(Names names) {
     return any_name(names, is_pb_name) || any_name(names, is_npy_name);
 }
 
-Samples data_samples(Arena *arena, const char *path) {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        fail_errno("%s: cannot open", path);
-    Samples samples = {0};
-    Names names = is_folder(path) ? folder_list(arena, path) : (Names){0};
-    if (!is_folder(path) || make_a_sample(names)) {
-        PUSH(arena, samples, (Sample){arena_format(arena, "%s", path), NULL});
-        return samples;
+// A folder's .npy files are either the inputs of one sample, or samples of the only input.
+static bool is_one_sample(Arena *arena, Names names, const Graph *graph) {
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.items[i];
+        if (is_pb_name(name) ||
+            (is_npy_name(name) &&
+             (required_input_count(graph) != 1 || input_named(graph, without_npy(arena, name)))))
+            return true;
     }
+    return false;
+}
+
+static Samples member_samples(Arena *arena, const char *path, const Graph *graph) {
+    Samples samples = {0};
+    Names names = folder_list(arena, path);
+    if (is_one_sample(arena, names, graph))
+        return samples;
     for (size_t i = 0; i < names.count; i++) {
         const char *member = path_join(arena, path, names.items[i]);
-        if (is_folder(member) ? make_a_sample(folder_list(arena, member))
-                              : path_has_suffix(member, ".npz"))
+        if (is_folder(member) ? has_tensor_files(folder_list(arena, member))
+                              : path_has_suffix(member, ".npz") || is_npy_name(member))
             PUSH(arena, samples, (Sample){member, names.items[i]});
     }
+    return samples;
+}
+
+Samples data_samples(Arena *arena, const char *path, const Graph *graph) {
+    Samples samples = is_folder(path) ? member_samples(arena, path, graph) : (Samples){0};
     if (samples.count == 0)
-        fail("%s: the folder holds no input_N.pb, .npy or .npz files, nor folders of them", path);
+        PUSH(arena, samples, (Sample){arena_format(arena, "%s", path), NULL});
     return samples;
 }
 
@@ -110,8 +121,8 @@ static NamedTensor read_pb(Arena *arena, const InputFile *file, size_t position,
 
 static NamedTensors read_folder(Arena *arena, const char *path, const Graph *graph) {
     Names names = folder_list(arena, path);
-    if (!make_a_sample(names))
-        fail("the folder holds no input_N.pb or NAME.npy files");
+    if (!has_tensor_files(names) && required_input_count(graph) > 0)
+        fail("the folder holds no input_N.pb, .npy or .npz files, nor folders of them");
     bool holds_pb = any_name(names, is_pb_name);
     NamedTensors tensors = {0};
     for (size_t i = 0; i < names.count; i++) {
