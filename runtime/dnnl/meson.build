@@ -1,1 +1,13 @@
-sources += files('backend.c')
+sources += files(
+  'activation.c',
+  'backend.c',
+  'conv.c',
+  'kernel.c',
+  'layout.c',
+  'matmul.c',
+  'normalize.c',
+  'pool.c',
+  'primitive.c',
+  'softmax.c',
+  'weights.c',
+)

@@ -1,0 +1,183 @@
+#include "runtime/dnnl/layout.h"
+
+#include "base/parallel.h"
+
+static void query(Desc desc, dnnl_query_t what, void *result) {
+    check_status(dnnl_memory_desc_query(desc, what, result), "tell a layout");
+}
+
+static void query_list(Desc desc, dnnl_query_t what, int64_t *list, int count) {
+    const dnnl_dims_t *answer = NULL;
+    query(desc, what, (void *)&answer);
+    memcpy(list, *answer, (size_t)count * sizeof *list);
+}
+
+Layout layout_of(Desc desc) {
+    Layout layout = {.size =
+                         (int64_t)(dnnl_memory_desc_get_size(desc) / dtype_size(desc_dtype(desc)))};
+    query(desc, dnnl_query_ndims_s32, &layout.shape.rank);
+    query_list(desc, dnnl_query_dims, layout.shape.dims, layout.shape.rank);
+    query_list(desc, dnnl_query_strides, layout.strides, layout.shape.rank);
+    query(desc, dnnl_query_inner_nblks_s32, &layout.block_count);
+    query_list(desc, dnnl_query_inner_idxs, layout.block_axes, layout.block_count);
+    query_list(desc, dnnl_query_inner_blks, layout.block_sizes, layout.block_count);
+    return layout;
+}
+
+bool layouts_agree(const Layout *a, const Layout *b) {
+    bool agree = a->size == b->size && a->block_count == b->block_count;
+    for (int axis = 0; axis < a->shape.rank; axis++)
+        agree &= a->strides[axis] == b->strides[axis] || a->shape.dims[axis] == 1;
+    for (int i = 0; i < a->block_count; i++)
+        agree &= a->block_axes[i] == b->block_axes[i] && a->block_sizes[i] == b->block_sizes[i];
+    return agree;
+}
+
+// An element's offset is the sum of these over the axes.
+static int64_t offset_along(const Layout *layout, int axis, int64_t index) {
+    int64_t offset = 0, stride = 1;
+    for (int i = layout->block_count - 1; i >= 0; i--) {
+        if (layout->block_axes[i] == axis) {
+            offset += index % layout->block_sizes[i] * stride;
+            index /= layout->block_sizes[i];
+        }
+        stride *= layout->block_sizes[i];
+    }
+    return offset + index * layout->strides[axis];
+}
+
+typedef struct {
+    int64_t to, from;
+} Offsets;
+
+// Evenly spaced elements along the inner axis.
+typedef struct {
+    Offsets first, step;
+    int64_t count;
+} Run;
+
+// Every run is copied once from every start. The starts cover the other axes.
+struct Relayout {
+    VEC(Run) runs;
+    Offsets *starts;
+    int64_t start_count;
+};
+
+typedef struct {
+    const Layout *to, *from;
+    Slab slab;
+} Problem;
+
+static Slab range_of(const Problem *problem, int axis) {
+    return axis == problem->slab.axis ? problem->slab
+                                      : (Slab){axis, 0, problem->to->shape.dims[axis]};
+}
+
+static Offsets offsets_at(const Problem *problem, int axis, int64_t index) {
+    return (Offsets){offset_along(problem->to, axis, index),
+                     offset_along(problem->from, axis, index) -
+                         offset_along(problem->from, axis, range_of(problem, axis).begin)};
+}
+
+static Run run_at(const Problem *problem, int axis, int64_t index) {
+    // A run that transposes reads a cache line per element, and the next start needs them again.
+    enum { LONGEST_STRIDED = 16, LONGEST = 4096 };
+    Run run = {offsets_at(problem, axis, index), .count = 1};
+    for (Offsets last = run.first; index + run.count < range_of(problem, axis).end; run.count++) {
+        Offsets next = offsets_at(problem, axis, index + run.count);
+        Offsets step = {next.to - last.to, next.from - last.from};
+        if (run.count > 1 && (step.to != run.step.to || step.from != run.step.from ||
+                              run.count == (step.from == 1 ? LONGEST : LONGEST_STRIDED)))
+            break;
+        run.step = step;
+        last = next;
+    }
+    return run;
+}
+
+// Of the axes whose runs are worth a loop, the one that writes most densely.
+static int inner_axis(const Problem *problem) {
+    enum { LONG_ENOUGH = 8 };
+    int best = 0;
+    Run best_run = {.count = 0};
+    for (int axis = 0; axis < problem->to->shape.rank; axis++) {
+        Run run = run_at(problem, axis, range_of(problem, axis).begin);
+        run.count = MIN(run.count, LONG_ENOUGH);
+        if (run.count > best_run.count ||
+            (run.count == best_run.count && run.step.to < best_run.step.to)) {
+            best = axis;
+            best_run = run;
+        }
+    }
+    return best;
+}
+
+const Relayout *relayout_new(Arena *arena, const Layout *to, const Layout *from, const Slab *slab) {
+    Problem problem = {to, from, slab ? *slab : (Slab){0, 0, to->shape.dims[0]}};
+    Relayout *relayout = NEW(arena, Relayout);
+    Slab inner = range_of(&problem, inner_axis(&problem));
+    for (int64_t index = inner.begin; index < inner.end;) {
+        Run run = run_at(&problem, inner.axis, index);
+        PUSH(arena, relayout->runs, run);
+        index += run.count;
+    }
+
+    Shape outer = to->shape;
+    outer.dims[problem.slab.axis] = problem.slab.end - problem.slab.begin;
+    outer.dims[inner.axis] = 1;
+    Offsets *starts = relayout->starts = NEW_ARRAY(arena, Offsets, shape_count(&outer));
+    int64_t count = 1;
+    for (int axis = outer.rank - 1; axis >= 0; axis--) {
+        for (int64_t i = outer.dims[axis] - 1; i >= 0 && axis != inner.axis; i--) {
+            Offsets along = offsets_at(&problem, axis, range_of(&problem, axis).begin + i);
+            for (int64_t j = 0; j < count; j++)
+                starts[i * count + j] =
+                    (Offsets){starts[j].to + along.to, starts[j].from + along.from};
+        }
+        count *= outer.dims[axis];
+    }
+    relayout->start_count = count;
+    return relayout;
+}
+
+typedef struct {
+    const Relayout *relayout;
+    int64_t element_size;
+    char *to;
+    const char *from;
+} Copy;
+
+// Inlined, so that the size is a constant.
+static inline void copy_runs(const Copy *copy, Run run, const Offsets *starts, int64_t count,
+                             int64_t size) {
+    for (int64_t i = 0; i < count; i++) {
+        char *to = copy->to + (starts[i].to + run.first.to) * size;
+        const char *from = copy->from + (starts[i].from + run.first.from) * size;
+        if (run.step.to == 1 && run.step.from == 1)
+            memcpy(to, from, (size_t)(run.count * size));
+        else
+            for (int64_t j = 0; j < run.count; j++)
+                memcpy(to + j * run.step.to * size, from + j * run.step.from * size, (size_t)size);
+    }
+}
+
+static void copy_range(void *context, int64_t begin, int64_t end) {
+    const Copy *copy = context;
+    const Relayout *relayout = copy->relayout;
+    while (begin < end) {
+        Run run = relayout->runs.items[begin / relayout->start_count];
+        int64_t start = begin % relayout->start_count;
+        int64_t count = MIN(end - begin, relayout->start_count - start);
+        if (copy->element_size == 2)
+            copy_runs(copy, run, relayout->starts + start, count, 2);
+        else
+            copy_runs(copy, run, relayout->starts + start, count, 4);
+        begin += count;
+    }
+}
+
+void relayout_run(const Relayout *relayout, DType dtype, void *to, const void *from) {
+    Copy copy = {relayout, (int64_t)dtype_size(dtype), to, from};
+    parallel_for((int64_t)relayout->runs.count * relayout->start_count,
+                 grain_for(relayout->runs.items[0].count), copy_range, &copy);
+}

@@ -1,0 +1,175 @@
+// MatMul and Gemm.
+#include "ops/linear/gemm.h"
+#include "runtime/dnnl/kernel.h"
+#include "runtime/dnnl/weights.h"
+
+// Both operators, in oneDNN's terms: shapes of one rank, whose leading dims broadcast.
+typedef struct {
+    Shape a, b, result;
+    bool turns_a, turns_b; // only for single matrices: they lie transposed
+    bool adds_bias;        // input 2, as a row
+    void (*finish)(const OpCall *call);
+} Problem;
+
+static Desc matrix_desc(Builder *builder, DType dtype, Shape shape, bool is_turned) {
+    return is_turned ? desc_strided(builder->arena, dtype, shape, (int64_t[]){1, shape.dims[0]})
+                     : desc_dense(builder->arena, dtype, shape);
+}
+
+static Offer offer_matmul(Builder *builder, Desc a, Desc b, int64_t bias_columns, Desc result) {
+    Desc bias = bias_columns ? desc_dense(builder->arena, DTYPE_F32, SHAPE(1, bias_columns)) : NULL;
+    dnnl_primitive_desc_t made = NULL;
+    dnnl_status_t status = dnnl_matmul_primitive_desc_create(
+        &made, builder->backend->engine, a, b, bias, result, builder->backend->attributes);
+    return offer_accept(builder, status, &made);
+}
+
+// ---- Half weights that no kernel reads. They are held transposed, so that a range of columns is
+// a range of memory, and widened a tile of columns at a time.
+
+typedef struct {
+    Kernel base;
+    Problem problem;
+    const Packed *weights;
+    int64_t tile_columns;
+    Primitive whole_tile, last_tile;
+    size_t tile_at;
+} TiledKernel;
+
+static void run_tiled(const Kernel *base, const OpCall *call, void *scratch) {
+    const TiledKernel *kernel = (const TiledKernel *)base;
+    const Problem *problem = &kernel->problem;
+    int64_t depth = problem->b.dims[0], columns = problem->b.dims[1];
+    void *tile = (char *)scratch + kernel->tile_at;
+    for (int64_t first = 0; first < columns; first += kernel->tile_columns) {
+        int64_t count = MIN(columns - first, kernel->tile_columns);
+        half_widen(half_format(kernel->weights->dtype), tile,
+                   (const uint16_t *)kernel->weights->data + first * depth,
+                   (size_t)(count * depth));
+        Argument arguments[] = {
+            {DNNL_ARG_SRC, call->in[0]->data},
+            {DNNL_ARG_WEIGHTS, tile},
+            {DNNL_ARG_DST, (float *)call->out[0]->data + first},
+            {DNNL_ARG_BIAS, problem->adds_bias ? (float *)call->in[2]->data + first : NULL}};
+        primitive_run(first + count < columns ? &kernel->whole_tile : &kernel->last_tile, arguments,
+                      COUNT_OF(arguments) - !problem->adds_bias, scratch);
+    }
+    if (problem->finish)
+        problem->finish(call);
+}
+
+static Offer offer_tile(Builder *builder, const Problem *problem, int64_t columns) {
+    Desc result = desc_strided(builder->arena, DTYPE_F32, SHAPE(problem->a.dims[0], columns),
+                               (int64_t[]){problem->b.dims[1], 1});
+    return offer_matmul(builder, matrix_desc(builder, DTYPE_F32, problem->a, problem->turns_a),
+                        matrix_desc(builder, DTYPE_F32, SHAPE(problem->b.dims[0], columns), true),
+                        problem->adds_bias ? columns : 0, result);
+}
+
+static const Kernel *tiled_kernel(Builder *builder, const Problem *problem, const Packed *weights) {
+    enum { TILE_ELEMENTS = 1 << 17, FEWEST_COLUMNS = 64 };
+    int64_t depth = problem->b.dims[0], columns = problem->b.dims[1];
+    int64_t tile_columns =
+        MIN(columns, MAX(TILE_ELEMENTS / depth / FEWEST_COLUMNS, 1) * FEWEST_COLUMNS);
+    Offer whole = offer_tile(builder, problem, tile_columns);
+    Offer last = offer_tile(builder, problem, (columns - 1) % tile_columns + 1);
+    if (!whole || !last)
+        return NULL;
+    TiledKernel *kernel = NEW(builder->arena, TiledKernel);
+    *kernel = (TiledKernel){.problem = *problem, .weights = weights, .tile_columns = tile_columns};
+    kernel->whole_tile = primitive_new(builder, whole);
+    kernel->last_tile = primitive_new(builder, last);
+    kernel->tile_at = reserve_scratch(builder, (size_t)(tile_columns * depth) * sizeof(float));
+    const char *name = arena_format(builder->arena, "onednn %s, %s weights widened by tiles",
+                                    offer_name(whole), dtype_name(weights->dtype));
+    kernel->base = (Kernel){name, builder->scratch_size, builder->packed_inputs, run_tiled};
+    return &kernel->base;
+}
+
+// ---- Choosing the path.
+
+// The layout that oneDNN prefers depends on the number of rows. Weights serve them all, so ask for
+// a typical number. Null if there is no kernel for weights of this type.
+static Desc preferred_layout(Builder *builder, Shape b, DType dtype) {
+    enum { TYPICAL_ROWS = 128 };
+    Arena *arena = builder->arena;
+    Offer offer = offer_matmul(
+        builder, desc_dense(arena, DTYPE_F32, SHAPE(TYPICAL_ROWS, b.dims[0])),
+        desc_any(arena, dtype, b), 0, desc_dense(arena, DTYPE_F32, SHAPE(TYPICAL_ROWS, b.dims[1])));
+    return offer ? offer_desc(offer, DNNL_ARG_WEIGHTS) : NULL;
+}
+
+// Null if oneDNN has no use for them.
+static const Packed *pack_matrix(Builder *builder, Shape b, Desc plain) {
+    const Packed *packed = weights_find(builder, 1, plain);
+    DType dtype = builder->call->in[1]->dtype;
+    Desc layout = packed ? packed->desc : preferred_layout(builder, b, dtype);
+    if (!layout && dtype != DTYPE_F32 && preferred_layout(builder, b, DTYPE_F32))
+        layout = matrix_desc(builder, DTYPE_F32, b, true);
+    return layout ? weights_pack(builder, 1, plain, layout) : NULL;
+}
+
+static const Kernel *product_kernel(Builder *builder, const Problem *problem) {
+    const OpCall *call = builder->call;
+    int64_t depth = problem->a.dims[problem->a.rank - 1];
+    bool has_weight_matrix = problem->b.rank == 2 && input_is_weight(call, 1) &&
+                             shape_count(&problem->b) >= LEAST_WORK / 4;
+    if (!has_weight_matrix && shape_count(&problem->result) * depth < LEAST_WORK)
+        return NULL;
+    Desc plain_a = matrix_desc(builder, DTYPE_F32, problem->a, problem->turns_a), a = plain_a;
+    Desc plain_b = matrix_desc(builder, DTYPE_F32, problem->b, problem->turns_b), b = plain_b;
+    if (has_weight_matrix) {
+        const Packed *weights = pack_matrix(builder, problem->b, plain_b);
+        if (!weights)
+            return NULL;
+        b = weights->desc;
+        if (desc_dtype(b) != weights->dtype && call->in[0]->dtype == DTYPE_F32)
+            return tiled_kernel(builder, problem, weights);
+        a = desc_dense(builder->arena, DTYPE_F32, problem->a);
+    }
+    Recipe recipe = {offer_matmul(builder, a, b, problem->adds_bias ? problem->b.dims[1] : 0,
+                                  desc_dense(builder->arena, DTYPE_F32, problem->result)),
+                     {{DNNL_ARG_SRC, 0, plain_a},
+                      {DNNL_ARG_WEIGHTS, 1, plain_b, .packs = has_weight_matrix},
+                      {problem->adds_bias ? DNNL_ARG_BIAS : 0, 2}},
+                     .finish = problem->finish};
+    return kernel_new(builder, &recipe);
+}
+
+const Kernel *matmul_kernel(Builder *builder) {
+    MatMulLayout layout = matmul_layout(&builder->call->in[0]->shape, &builder->call->in[1]->shape);
+    Problem problem = {0};
+    for (int axis = 0; axis < layout.batch.shape.rank; axis++) {
+        int64_t size = layout.batch.shape.dims[axis];
+        if (size == 1)
+            continue;
+        shape_push(&problem.a, layout.batch.a_strides[axis] ? size : 1);
+        shape_push(&problem.b, layout.batch.b_strides[axis] ? size : 1);
+        shape_push(&problem.result, size);
+    }
+    shape_push(&problem.a, layout.rows);
+    shape_push(&problem.a, layout.depth);
+    shape_push(&problem.b, layout.depth);
+    shape_push(&problem.b, layout.columns);
+    shape_push(&problem.result, layout.rows);
+    shape_push(&problem.result, layout.columns);
+    return product_kernel(builder, &problem);
+}
+
+const Kernel *gemm_kernel(Builder *builder) {
+    const OpCall *call = builder->call;
+    Product product = gemm_product(call);
+    const Tensor *c = call->in[2];
+    bool adds_bias = c && attr_float(call->node, "alpha", 1) == 1 &&
+                     attr_float(call->node, "beta", 1) == 1 &&
+                     (shape_equal(&c->shape, &SHAPE(product.columns)) ||
+                      shape_equal(&c->shape, &SHAPE(1, product.columns)));
+    Problem problem = {.a = SHAPE(product.rows, product.depth),
+                       .b = SHAPE(product.depth, product.columns),
+                       .result = call->out[0]->shape,
+                       .turns_a = product.a.column_stride != 1,
+                       .turns_b = product.b.column_stride != 1,
+                       .adds_bias = adds_bias,
+                       .finish = adds_bias ? NULL : gemm_finish};
+    return product_kernel(builder, &problem);
+}
