@@ -1,9 +1,11 @@
 unit_sources = files(
   'support.c',
   'test_arena.c',
+  'test_backend.c',
   'test_clone.c',
   'test_convert_elements.c',
   'test_edit.c',
+  'test_einsum.c',
   'test_error.c',
   'test_files.c',
   'test_half.c',
