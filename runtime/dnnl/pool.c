@@ -47,8 +47,7 @@ const Kernel *pool_kernel(Builder *builder) {
     Recipe recipe = {offer_accept(builder, status, &made),
                      {{DNNL_ARG_SRC, 0, desc_dense(arena, DTYPE_F32, x)}},
                      desc_dense(arena, DTYPE_F32, y)};
-    // oneDNN's maximum starts from the lowest finite number, and ignores NaN.
-    if (takes_max)
-        recipe.domain = (Domain){-FLT_MAX, INFINITY};
+    // oneDNN's maximum starts from the lowest finite number and ignores NaN; its sum can overflow.
+    recipe.domain = takes_max ? (Domain){-FLT_MAX, INFINITY} : MODERATE;
     return kernel_new(builder, &recipe);
 }
