@@ -165,7 +165,7 @@ void strided_copy(size_t size, void *to, const void *from, const StridedAxis *ax
     int64_t elements = MAX(TILE_BYTES / tiling.size, 1);
     bool is_transposed = transposes(tiling.size, tiling.rows, tiling.columns);
     tiling.tile_columns = MIN(tiling.columns.count, is_transposed ? TRANSPOSED_COLUMNS : elements);
-    tiling.tile_rows = MIN(tiling.rows.count, elements / tiling.tile_columns);
+    tiling.tile_rows = MIN(tiling.rows.count, MAX(elements / tiling.tile_columns, 1));
     add_tile_step(&tiling, tiling.rows, tiling.tile_rows);
     add_tile_step(&tiling, tiling.columns, tiling.tile_columns);
 

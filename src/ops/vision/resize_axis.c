@@ -19,7 +19,7 @@ ResizeMethod resize_method(const Node *node) {
     };
 }
 
-// In fp32 on purpose: that decides the ties of the nearest mode as in onnxruntime.
+// In fp32 on purpose: the nearest mode then picks the same elements as onnxruntime.
 static float source_of(Mapping mapping, const ResizeAxis *axis, int64_t i) {
     float x = (float)i, output = (float)axis->output, last = (float)(axis->input - 1);
     float centred = (x + 0.5f) / axis->scale - 0.5f;
@@ -46,8 +46,9 @@ static float source_of(Mapping mapping, const ResizeAxis *axis, int64_t i) {
 }
 
 static int64_t nearest_element(Rounding rounding, double x) {
-    return (int64_t)(rounding == ROUND_HALF_DOWN ? ceil(x - 0.5)
-                     : rounding == ROUND_HALF_UP ? floor(x + 0.5)
+    const double tie = 1e-6; // the rounding of the scale must not decide an exact half
+    return (int64_t)(rounding == ROUND_HALF_DOWN ? ceil(x - 0.5 - tie)
+                     : rounding == ROUND_HALF_UP ? floor(x + 0.5 + tie)
                      : rounding == ROUND_DOWN    ? floor(x)
                                                  : ceil(x));
 }
