@@ -58,6 +58,7 @@ static void reader_open(Reader *reader, const Tensor *tensor, DType wanted, cons
     reader->wanted = wanted;
     reader->layout = layout_of(&tensor->shape, result);
     reader->offset = reader->held_offset = reader->held_count = 0;
+    memset(reader->index, 0, sizeof reader->index);
     for (int axis = 0; axis < reader->layout.rank; axis++) {
         reader->index[axis] = position % reader->layout.dims[axis];
         reader->offset += reader->index[axis] * reader->layout.strides[axis];
