@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     Offer offer; // may be null
     Binding inputs[MAX_ARGUMENTS];
-    Desc plain_result; // null if the offer describes just that
+    Desc plain_result; // null if the offer describes just that; what the offer has more is cut off
     // If set, a run goes to the portable kernel when input 0 holds a NaN or is out of this range.
     Domain domain;
     void (*finish)(const OpCall *call); // runs last, if set

@@ -25,7 +25,8 @@ Layout layout_of(Desc desc) {
 }
 
 bool layouts_agree(const Layout *a, const Layout *b) {
-    bool agree = a->size == b->size && a->block_count == b->block_count;
+    bool agree =
+        shape_equal(&a->shape, &b->shape) && a->size == b->size && a->block_count == b->block_count;
     for (int axis = 0; axis < a->shape.rank; axis++)
         agree &= a->strides[axis] == b->strides[axis] || a->shape.dims[axis] == 1;
     for (int i = 0; i < a->block_count; i++)
@@ -65,12 +66,12 @@ struct Relayout {
 
 typedef struct {
     const Layout *to, *from;
+    Shape shape; // what both have
     Slab slab;
 } Problem;
 
 static Slab range_of(const Problem *problem, int axis) {
-    return axis == problem->slab.axis ? problem->slab
-                                      : (Slab){axis, 0, problem->to->shape.dims[axis]};
+    return axis == problem->slab.axis ? problem->slab : (Slab){axis, 0, problem->shape.dims[axis]};
 }
 
 static Offsets offsets_at(const Problem *problem, int axis, int64_t index) {
@@ -100,7 +101,7 @@ static int inner_axis(const Problem *problem) {
     enum { LONG_ENOUGH = 8 };
     int best = 0;
     Run best_run = {.count = 0};
-    for (int axis = 0; axis < problem->to->shape.rank; axis++) {
+    for (int axis = 0; axis < problem->shape.rank; axis++) {
         Run run = run_at(problem, axis, range_of(problem, axis).begin);
         run.count = MIN(run.count, LONG_ENOUGH);
         if (run.count > best_run.count ||
@@ -113,7 +114,10 @@ static int inner_axis(const Problem *problem) {
 }
 
 const Relayout *relayout_new(Arena *arena, const Layout *to, const Layout *from, const Slab *slab) {
-    Problem problem = {to, from, slab ? *slab : (Slab){0, 0, to->shape.dims[0]}};
+    Problem problem = {to, from, to->shape};
+    for (int axis = 0; axis < to->shape.rank; axis++)
+        problem.shape.dims[axis] = MIN(to->shape.dims[axis], from->shape.dims[axis]);
+    problem.slab = slab ? *slab : (Slab){0, 0, problem.shape.dims[0]};
     Relayout *relayout = NEW(arena, Relayout);
     Slab inner = range_of(&problem, inner_axis(&problem));
     for (int64_t index = inner.begin; index < inner.end;) {
@@ -122,7 +126,7 @@ const Relayout *relayout_new(Arena *arena, const Layout *to, const Layout *from,
         index += run.count;
     }
 
-    Shape outer = to->shape;
+    Shape outer = problem.shape;
     outer.dims[problem.slab.axis] = problem.slab.end - problem.slab.begin;
     outer.dims[inner.axis] = 1;
     Offsets *starts = relayout->starts = NEW_ARRAY(arena, Offsets, shape_count(&outer));

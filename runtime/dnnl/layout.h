@@ -14,7 +14,6 @@ typedef struct {
 } Layout;
 
 Layout layout_of(Desc desc);
-// For two layouts of one shape.
 bool layouts_agree(const Layout *a, const Layout *b);
 
 // The part of a tensor where the index along one axis is in [begin, end).
@@ -25,7 +24,8 @@ typedef struct {
 
 typedef struct Relayout Relayout;
 
-// Prepares to copy a slab of a tensor, or all of it for a null slab.
+// Prepares to copy a slab of a tensor, or all of it for a null slab. Where one shape is
+// larger than the other, the excess counts as padding.
 const Relayout *relayout_new(Arena *arena, const Layout *to, const Layout *from, const Slab *slab);
 // `to` is the whole tensor, and `from` starts at the slab. Padding is not written.
 void relayout_run(const Relayout *relayout, DType dtype, void *to, const void *from);

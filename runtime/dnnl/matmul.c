@@ -7,8 +7,8 @@
 typedef struct {
     Shape a, b, result;
     bool turns_a, turns_b; // only for single matrices: they lie transposed
-    bool adds_bias;        // input 2, as a row
-    void (*finish)(const OpCall *call);
+    bool is_gemm;
+    bool adds_bias; // the primitive adds C, as a row, and that finishes the Gemm
 } Problem;
 
 static Desc matrix_desc(Builder *builder, DType dtype, Shape shape, bool is_turned) {
@@ -54,8 +54,8 @@ static void run_tiled(const Kernel *base, const OpCall *call, void *scratch) {
         primitive_run(first + count < columns ? &kernel->whole_tile : &kernel->last_tile, arguments,
                       COUNT_OF(arguments) - !problem->adds_bias, scratch);
     }
-    if (problem->finish)
-        problem->finish(call);
+    if (problem->is_gemm && !problem->adds_bias)
+        gemm_finish(call);
 }
 
 static Offer offer_tile(Builder *builder, const Problem *problem, int64_t columns) {
@@ -104,36 +104,54 @@ static const Packed *pack_matrix(Builder *builder, Shape b, Desc plain) {
     const Packed *packed = weights_find(builder, 1, plain);
     DType dtype = builder->call->in[1]->dtype;
     Desc layout = packed ? packed->desc : preferred_layout(builder, b, dtype);
+    // On AVX2, the kernel for half weights takes only whole vectors of columns.
+    enum { VECTOR = 8 };
+    if (!layout && b.dims[1] % VECTOR != 0)
+        layout =
+            preferred_layout(builder, SHAPE(b.dims[0], (b.dims[1] / VECTOR + 1) * VECTOR), dtype);
     if (!layout && dtype != DTYPE_F32 && preferred_layout(builder, b, DTYPE_F32))
         layout = matrix_desc(builder, DTYPE_F32, b, true);
     return layout ? weights_pack(builder, 1, plain, layout) : NULL;
 }
 
-static const Kernel *product_kernel(Builder *builder, const Problem *problem) {
-    const OpCall *call = builder->call;
-    int64_t depth = problem->a.dims[problem->a.rank - 1];
-    bool has_weight_matrix = problem->b.rank == 2 && input_is_weight(call, 1) &&
-                             shape_count(&problem->b) >= LEAST_WORK / 4;
-    if (!has_weight_matrix && shape_count(&problem->result) * depth < LEAST_WORK)
-        return NULL;
-    Desc plain_a = matrix_desc(builder, DTYPE_F32, problem->a, problem->turns_a), a = plain_a;
-    Desc plain_b = matrix_desc(builder, DTYPE_F32, problem->b, problem->turns_b), b = plain_b;
-    if (has_weight_matrix) {
-        const Packed *weights = pack_matrix(builder, problem->b, plain_b);
-        if (!weights)
-            return NULL;
-        b = weights->desc;
-        if (desc_dtype(b) != weights->dtype && call->in[0]->dtype == DTYPE_F32)
-            return tiled_kernel(builder, problem, weights);
-        a = desc_dense(builder->arena, DTYPE_F32, problem->a);
+// `weights` is the packed b, or null.
+static const Kernel *whole_kernel(Builder *builder, Problem problem, const Packed *weights) {
+    Arena *arena = builder->arena;
+    Desc a = matrix_desc(builder, DTYPE_F32, problem.a, problem.turns_a);
+    Desc b = matrix_desc(builder, DTYPE_F32, problem.b, problem.turns_b);
+    Shape padded_result = problem.result;
+    if (weights && weights->layout.shape.dims[1] > problem.b.dims[1]) {
+        padded_result.dims[1] = weights->layout.shape.dims[1];
+        problem.adds_bias = false; // it is too short for the padded rows
     }
-    Recipe recipe = {offer_matmul(builder, a, b, problem->adds_bias ? problem->b.dims[1] : 0,
-                                  desc_dense(builder->arena, DTYPE_F32, problem->result)),
-                     {{DNNL_ARG_SRC, 0, plain_a},
-                      {DNNL_ARG_WEIGHTS, 1, plain_b, .packs = has_weight_matrix},
-                      {problem->adds_bias ? DNNL_ARG_BIAS : 0, 2}},
-                     .finish = problem->finish};
+    Offer offer = offer_matmul(
+        builder, weights ? desc_dense(arena, DTYPE_F32, problem.a) : a, weights ? weights->desc : b,
+        problem.adds_bias ? problem.b.dims[1] : 0, desc_dense(arena, DTYPE_F32, padded_result));
+    Recipe recipe = {offer,
+                     {{DNNL_ARG_SRC, 0, a},
+                      {DNNL_ARG_WEIGHTS, 1, b, .packs = weights},
+                      {problem.adds_bias ? DNNL_ARG_BIAS : 0, 2}},
+                     desc_dense(arena, DTYPE_F32, problem.result),
+                     .finish = problem.is_gemm && !problem.adds_bias ? gemm_finish : NULL};
     return kernel_new(builder, &recipe);
+}
+
+static const Kernel *product_kernel(Builder *builder, const Problem *problem) {
+    enum { LEAST_PACKED = 1024 };
+    const OpCall *call = builder->call;
+    if (problem->b.rank > 2 || !input_is_weight(call, 1) ||
+        shape_count(&problem->b) < LEAST_PACKED) {
+        int64_t work = shape_count(&problem->result) * problem->a.dims[problem->a.rank - 1];
+        bool has_halves = call->in[0]->dtype != DTYPE_F32 || call->in[1]->dtype != DTYPE_F32;
+        return work >= LEAST_WORK || has_halves ? whole_kernel(builder, *problem, NULL) : NULL;
+    }
+    const Packed *weights = pack_matrix(
+        builder, problem->b, matrix_desc(builder, DTYPE_F32, problem->b, problem->turns_b));
+    if (!weights)
+        return NULL;
+    if (desc_dtype(weights->desc) != weights->dtype && call->in[0]->dtype == DTYPE_F32)
+        return tiled_kernel(builder, problem, weights);
+    return whole_kernel(builder, *problem, weights);
 }
 
 const Kernel *matmul_kernel(Builder *builder) {
@@ -169,7 +187,7 @@ const Kernel *gemm_kernel(Builder *builder) {
                        .result = call->out[0]->shape,
                        .turns_a = product.a.column_stride != 1,
                        .turns_b = product.b.column_stride != 1,
-                       .adds_bias = adds_bias,
-                       .finish = adds_bias ? NULL : gemm_finish};
+                       .is_gemm = true,
+                       .adds_bias = adds_bias};
     return product_kernel(builder, &problem);
 }

@@ -63,6 +63,7 @@ def test_weights_keep_their_type(rng, tmp_path, isa, weights):
         g.MatMul(x(2, 19, 300), w(300, 1000)),
         g.MatMul(x(5, 70), w(1, 70, 33)),
         g.Gemm(x(9, 600), w(450, 600), normal(rng, 450), transB=1),
+        g.Gemm(x(9, 60), w(60, 64), normal(rng, 1, 64)),
         g.Gemm(x(70, 9), w(70, 45), x(9, 1), transA=1, alpha=0.5, beta=-2.0),
         g.Conv(x(2, 3, 33, 35), w(20, 3, 7, 7), normal(rng, 20), strides=[2, 2], pads=[3] * 4),
         g.Conv(x(1, 40, 9, 9), w(72, 40, 1, 1)),
