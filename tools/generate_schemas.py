@@ -28,7 +28,9 @@ def allowed(types: Iterable[str]) -> str:
     return ", ".join(f"{mask:#x}" for mask in masks)
 
 
-def signature(parameters: Sequence[OpSchema.FormalParameter], variables: list[str], least: int) -> str:
+def signature(
+    parameters: Sequence[OpSchema.FormalParameter], variables: list[str], least: int
+) -> str:
     letters = ""
     for position, parameter in enumerate(parameters):
         variadic = parameter.option == OpSchema.FormalParameterOption.Variadic
