@@ -202,7 +202,7 @@ static void shape_pool(const OpCall *call) {
 
 static const int64_t *element_indices(Arena *arena, const Pool *pool, bool is_column_major) {
     Shape plane = spatial_shape(&pool->x->shape);
-    int64_t strides[MAX_RANK];
+    int64_t strides[MAX_RANK] = {0};
     for (int axis = 0; axis < plane.rank; axis++)
         strides[axis] = is_column_major ? shape_span(&plane, 0, axis)
                                         : shape_span(&plane, axis + 1, plane.rank);
