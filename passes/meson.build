@@ -4,6 +4,7 @@ sources += files(
   'freeze_defaults.c',
   'infer.c',
   'inline.c',
+  'stale_shapes.c',
   'widen.c',
 )
 subdir('precision')

@@ -12,6 +12,9 @@ void pass_infer(Model *model);
 // Rewrites the model for a newer opset of the standard domain, with the same results.
 void pass_raise_opset(Model *model, int64_t opset);
 
+// Drops the shapes in value_info if they contradict the graph, and returns whether it did.
+bool pass_drop_stale_shapes(Model *model);
+
 // ---- For the runtime, in this order: freeze, raise, fold, widen, fold.
 
 // Makes constants of the inputs that are only weights listed as inputs.

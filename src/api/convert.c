@@ -77,6 +77,8 @@ static void convert(ampc_model *mixed, const Model *original, Model *model,
     }
     if (original->has_training_info)
         fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
+    if (pass_drop_stale_shapes(model))
+        send_note(options, "dropped the shapes in value_info, which contradict the graph");
     conversion->casts = plan_apply(conversion->plan);
     conversion->inlined_calls = count_calls(original);
     model_verify(model, "the precision pass");
