@@ -39,6 +39,18 @@ static Offer offer_conv(Builder *builder, const Convolution *conv, const WindowA
     return offer_accept(builder, status, &made);
 }
 
+static bool handles_halves(Offer offer, const Convolution *conv) {
+    // With narrow groups, a kernel can be JIT by name and yet fifty times slower than for fp32.
+    // Such weights are few, so widening them costs little.
+    enum { WIDE_GROUP = 16 };
+    if (conv->groups > 1 && MIN(conv->inputs, conv->outputs) < WIDE_GROUP)
+        return false;
+    // For a single column on AVX-512, oneDNN 3.13 takes the input channels of half weights to be
+    // padded when they are not, and gives wrong results.
+    const WindowAxis *last = &conv->window.axes[conv->window.rank - 1];
+    return !(last->kernel == 1 && last->output == 1 && strstr(offer_name(offer), "brg_conv_fwd"));
+}
+
 const Kernel *conv_kernel(Builder *builder) {
     const OpCall *call = builder->call;
     Convolution conv = convolution_of(call);
@@ -48,14 +60,9 @@ const Kernel *conv_kernel(Builder *builder) {
     Arena *arena = builder->arena;
     int64_t strides[MAX_RANK];
     Shape weights = weights_shape(&conv, strides);
-    // With half weights and narrow groups, oneDNN can pick a kernel that is JIT by name and yet
-    // fifty times slower. Such weights are few, so widening them costs little.
-    enum { WIDE_GROUP = 16 };
-    DType dtype = conv.groups > 1 && MIN(conv.inputs, conv.outputs) < WIDE_GROUP
-                      ? DTYPE_F32
-                      : call->in[1]->dtype;
+    DType dtype = call->in[1]->dtype;
     Offer offer = offer_conv(builder, &conv, &window, desc_any(arena, dtype, weights));
-    if (!offer && dtype != DTYPE_F32)
+    if (dtype != DTYPE_F32 && !(offer && handles_halves(offer, &conv)))
         offer = offer_conv(builder, &conv, &window, desc_any(arena, DTYPE_F32, weights));
     Recipe recipe = {
         offer,

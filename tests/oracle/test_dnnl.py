@@ -75,6 +75,9 @@ def test_weights_keep_their_type(rng, tmp_path, isa, weights):
     others = [
         g.MatMul(x(9, 2000), w(2000)),
         g.Conv(x(1, 144, 9, 9), w(144, 1, 3, 3), group=144, pads=[1] * 4),
+        g.Conv(x(1, 25, 13, 1), w(40, 25, 4, 1)),  # oneDNN misreads half weights for these two
+        g.ConvTranspose(x(1, 25, 13, 1), w(25, 40, 4, 1)),
+        g.Conv(x(2, 50, 1, 1), w(40, 50, 1, 1)),
         g.Conv(x(1, 32, 9, 9), w(32, 4, 3, 3), group=8),
         g.ConvTranspose(x(2, 24, 5, 6), w(24, 10, 3, 3), group=2, strides=[2, 2]),
     ]
