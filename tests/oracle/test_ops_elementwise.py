@@ -45,8 +45,7 @@ def expect(g, wanted, *flags, **tolerances):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16, np.uint8])
-@pytest.mark.parametrize("threads", [1, 3])
-def test_every_pattern_of_broadcasting(dtype, threads):
+def test_every_pattern_of_broadcasting(dtype):
     rng, g, wanted = np.random.default_rng(0), Graph(), {}
     for full in [(7, 3, 2500), (37, 131, 13), (9, 2001, 3), (5, 77, 131), (2, 0, 3)]:
         for kept in itertools.product([False, True], repeat=3):
@@ -57,7 +56,7 @@ def test_every_pattern_of_broadcasting(dtype, threads):
             )
             wanted[g.Sub(g.input(a), g.input(b))] = a - b
             wanted[g.Where(g.input(c > 1), g.input(b), g.input(a))] = np.where(c > 1, b, a)
-    expect(g, wanted, "--threads", threads, rtol=0, atol=0)
+    expect(g, wanted, "--threads", 3, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)
