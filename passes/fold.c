@@ -150,6 +150,9 @@ static void retire(Folder *folder, Node *node) {
         input_file_evict(literal->file, literal->bytes.data, literal->bytes.size);
         tensor_release(&folder->tensors[value->id]);
     }
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && !node->outputs[i]->uses)
+            tensor_release(&folder->tensors[node->outputs[i]->id]);
     node_remove(node);
 }
 
