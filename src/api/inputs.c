@@ -139,7 +139,7 @@ static _Noreturn void fail_unknown(Arena *arena, const ampc_session *session, co
         nearest_offer(&nearest, session->inputs[i].name);
         text_add(&names, "%s'%s'", i ? ", " : "", session->inputs[i].name);
     }
-    if (nearest.best)
+    if (nearest.best && nearest.distance <= MAX(strlen(name), strlen(nearest.best)) / 2)
         fail("the model has no input '%s'; did you mean '%s'?", name, nearest.best);
     fail("the model has no input '%s'; it takes %s", name, names.length ? names.chars : "none");
 }
