@@ -101,6 +101,13 @@ static void split_18(const Raise *raise, Node *node) {
     attr_set_int(node, "num_outputs", (int64_t)node->output_count);
 }
 
+// The default is the same, but ONNX's checker does not find it in these versions.
+static void spell_out_axes(const Raise *raise, Node *node) {
+    (void)raise;
+    if (!attr_find(node, "axes"))
+        attr_set_ints(node, "axes", (const int64_t[]){0, 2, 3}, 3);
+}
+
 static void grid_sample_20(const Raise *raise, Node *node) {
     (void)raise;
     const char *mode = attr_string(node, "mode", "");
@@ -245,6 +252,8 @@ static const struct {
     {"GroupNormalization", 21, group_normalization_18},
     {"Hardmax", 13, softmax_13},
     {"LogSoftmax", 13, softmax_13},
+    {"MeanVarianceNormalization", 13, spell_out_axes},
+    {"MeanVarianceNormalization", 18, spell_out_axes},
     {"Pad", 11, pad_11},
     {"QuantizeLinear", 19, quantize_linear_19},
     {"ReduceL1", 18, axes_to_input},

@@ -1,7 +1,7 @@
 // Raises a model's opset one version at a time, so that an adapter knows two neighbouring versions
 // of one operator and nothing else.
 //
-// Needs: a typed model without calls of local functions.
+// Needs: a typed model of opset 7 or later, without calls of local functions.
 // Leaves: a typed model of the target opset that gives the same results, without local functions.
 #include <inttypes.h>
 
@@ -10,7 +10,7 @@
 #include "passes/passes.h"
 #include "passes/raise_opset/raise.h"
 
-enum { OLDEST_OPSET = 7, FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4 };
+enum { FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4 };
 
 static void check_target(int64_t source, int64_t target) {
     int64_t newest = schema_newest_opset("");
@@ -25,16 +25,11 @@ static void check_target(int64_t source, int64_t target) {
 
 // Operators that ONNX has never defined are carried along, like those of other domains.
 static void check_node(const Node *node, int64_t source, int64_t target) {
-    const Schema *schema = node->schema;
-    if (!schema && schema_find("", node->op_type, target))
+    if (!node->schema && schema_find("", node->op_type, target))
         fail_as(STATUS_UNSUPPORTED,
                 "opset %" PRId64 " has no such operator, and in opset %" PRId64
                 " the name may mean something else",
                 source, target);
-    if (schema && source < OLDEST_OPSET && schema != schema_find("", node->op_type, OLDEST_OPSET))
-        fail_as(STATUS_UNSUPPORTED,
-                "version %d of the operator is too old: ampc starts at opset %d", schema->since,
-                OLDEST_OPSET);
 }
 
 // Old files had to list every initializer as an input. In newer ones, that makes it a default.
