@@ -107,4 +107,12 @@ ampc = executable(
   install: true,
 )
 
+executable(
+  'operator_table',
+  'tools/operator_table.c',
+  include_directories: includes,
+  link_with: internals,
+  dependencies: dependencies,
+)
+
 subdir('tests')
