@@ -141,17 +141,26 @@ def test_batch_normalization(shape, dtype):
     assert_close(case.run(), [w.astype(dtype) for w in want])
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_normalization_in_groups(dtype):
+# oneDNN sums the mean in fp32, as stash_type allows, so it is off by a few of its last places.
+@pytest.mark.parametrize(
+    ("dtype", "center", "atol"),
+    [
+        (np.float32, 1, None),
+        (np.float64, 3000, None),
+        (np.float32, 3000, 4 * np.spacing(f32(3000))),
+    ],
+)
+def test_normalization_in_groups(dtype, center, atol):
     rng = np.random.default_rng(0)
-    x, (scale, bias) = far_from_zero(rng, (3, 12, 37, 41), dtype), normal(rng, 2, 12, dtype=dtype)
+    x = center + normal(rng, 3, 12, 37, 41, dtype=dtype)
+    scale, bias = rng.uniform(-1, 1, (2, 12)).astype(dtype)
     g = Graph()
     operands = g.input(x), scale, bias
     outputs = [g.GroupNormalization(*operands, num_groups=groups) for groups in (1, 4)]
     case = g.case(*outputs, g.InstanceNormalization(*operands))
     want = [standardized(x.reshape(3, groups, -1), 2).reshape(x.shape) for groups in (1, 4, 12)]
     want = [(w * scale[:, None, None] + bias[:, None, None]).astype(dtype) for w in want]
-    assert_close(case.run(), want)
+    assert_close(case.run(), want, atol=atol)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -11,20 +11,33 @@ double *doubles_of(Arena *arena, const Tensor *tensor) {
     return doubles;
 }
 
+// Summing in blocks keeps fp64 data accurate too, however few lanes a vector has.
+enum { BLOCK = 512 };
+
 VECTORIZED double reals_sum(Reals x, int64_t count) {
     double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++)
-        sum += real_at(x, i);
+    for (int64_t first = 0; first < count; first += BLOCK) {
+        int64_t end = MIN(first + BLOCK, count);
+        double part = 0;
+#pragma omp simd reduction(+ : part)
+        for (int64_t i = first; i < end; i++)
+            part += real_at(x, i);
+        sum += part;
+    }
     return sum;
 }
 
 VECTORIZED double reals_squared_distance(Reals x, int64_t count, double center) {
     double sum = 0;
-#pragma omp simd reduction(+ : sum)
-    for (int64_t i = 0; i < count; i++) {
-        double distance = real_at(x, i) - center;
-        sum += distance * distance;
+    for (int64_t first = 0; first < count; first += BLOCK) {
+        int64_t end = MIN(first + BLOCK, count);
+        double part = 0;
+#pragma omp simd reduction(+ : part)
+        for (int64_t i = first; i < end; i++) {
+            double distance = real_at(x, i) - center;
+            part += distance * distance;
+        }
+        sum += part;
     }
     return sum;
 }
