@@ -110,10 +110,10 @@ Primitive primitive_new(Builder *builder, Offer offer) {
 
 // Streams and memory objects are mutable, and cheap, so each run has its own.
 void primitive_run(const Primitive *primitive, const Argument *arguments, size_t count,
-                   char *scratch) {
+                   void *scratch) {
     dnnl_stream_t stream = NULL;
     dnnl_status_t status = dnnl_stream_create(&stream, primitive->engine, dnnl_stream_in_order);
-    Argument scratchpad = {DNNL_ARG_SCRATCHPAD, scratch + primitive->scratch_at};
+    Argument scratchpad = {DNNL_ARG_SCRATCHPAD, (char *)scratch + primitive->scratch_at};
     dnnl_exec_arg_t bound[MAX_ARGUMENTS + 1] = {{0}};
     for (size_t i = 0; i <= count && status == dnnl_success; i++) {
         Argument argument = i < count ? arguments[i] : scratchpad;

@@ -66,4 +66,4 @@ enum { MAX_ARGUMENTS = 6 };
 
 // `scratch` is the whole kernel's.
 void primitive_run(const Primitive *primitive, const Argument *arguments, size_t count,
-                   char *scratch);
+                   void *scratch);

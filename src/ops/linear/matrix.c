@@ -74,15 +74,15 @@ VECTORIZED static void add_tiles(const Product *product, Block block) {
 // ---- fp32, as dot products, where both factors are dense along the depth.
 
 VECTORIZED static void add_dots(const Product *product, Block block) {
-    enum { LANES = 32 };
+    enum { DOT_STEP = 32 * DEPTH_STEP }; // shared among the lanes of a vector
     int64_t depth = product->depth;
     for (int64_t j = block.column; j < block.column + block.columns; j++) {
         const float *b = (const float *)product->b.data + j * product->b.column_stride;
         for (int64_t i = block.row; i < block.row + block.rows; i++) {
             const float *a = (const float *)product->a.data + i * product->a.row_stride;
             float sum = 0;
-            for (int64_t first = 0; first < depth; first += LANES * DEPTH_STEP) {
-                int64_t end = MIN(depth, first + LANES * DEPTH_STEP);
+            for (int64_t first = 0; first < depth; first += DOT_STEP) {
+                int64_t end = MIN(depth, first + DOT_STEP);
                 float part = 0;
 #pragma omp simd reduction(+ : part)
                 for (int64_t k = first; k < end; k++)
