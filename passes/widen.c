@@ -19,7 +19,6 @@ typedef struct {
 } Forms;
 
 typedef struct {
-    Model *model;
     bool strict;
     HalfWeights *half_weights;
     Forms *forms; // by value id, for the values that the pass began with
@@ -121,7 +120,7 @@ static bool moves_unrounded(const Widener *widener, const Node *node) {
     bool found = false;
     for (size_t i = 0; i < node->input_count; i++)
         found |= has_unrounded(widener, node_input(node, i));
-    return found && op_can_run_early(node);
+    return found && op_has(node, OP_MOVES) && op_can_run_early(node);
 }
 
 // Whether the node picks all its results from a widened weight, as an embedding's Gather does.
@@ -137,15 +136,13 @@ static bool reads_widened_table(const Node *node) {
 }
 
 static void visit(Widener *widener, Node *node) {
-    if (!op_takes_half(node)) {
+    if (!op_takes_half(node) || moves_unrounded(widener, node)) {
         widen_node(widener, node);
     } else if (node_is(node, "Cast")) {
         bypass_cast(widener, node);
     } else if (op_has(node, OP_SHAPE_ONLY)) {
         if (has_unrounded(widener, node_input(node, 0)))
             node_set_input(node, 0, twin_of(widener, node_input(node, 0)));
-    } else if (op_has(node, OP_MOVES) && moves_unrounded(widener, node)) {
-        widen_node(widener, node);
     } else if (op_has(node, OP_MOVES) && reads_widened_table(node)) {
         Value *table = as_half_weight(widener, node_input(node, 0));
         node_set_input(node, 0, table);
@@ -155,7 +152,7 @@ static void visit(Widener *widener, Node *node) {
 
 void pass_widen(Model *model, bool strict, HalfWeights *half_weights) {
     Arena *scratch = scratch_arena();
-    Widener widener = {model, strict, half_weights, NEW_ARRAY(scratch, Forms, model->value_count)};
+    Widener widener = {strict, half_weights, NEW_ARRAY(scratch, Forms, model->value_count)};
     uint32_t first_new_node = model->node_count;
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && !op_missing(scratch, node))

@@ -26,7 +26,7 @@ struct ampc_tensors {
 // Detaches the arena, which holds the tensors' data, into a list for the caller.
 ampc_tensors *tensors_for_caller(Arena *arena, NamedTensors tensors);
 // Checks that the description is sound, and borrows its data.
-Tensor tensor_from_caller(Arena *arena, const ampc_tensor *tensor);
+Tensor tensor_from_caller(Arena *arena, const ampc_tensor *given);
 
 // Checks the caller's inputs, and returns one tensor for each input of the prepared graph.
 Tensor *bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given, size_t count);

@@ -104,6 +104,14 @@ def test_a_loop_of_no_trips(trips, go):
     assert_close(g.case(*outputs).run(), [x, np.zeros((0, 3), np.float32)])
 
 
+def test_a_loop_counts_in_int64():
+    g = Graph()
+    body = g.child()
+    trip, go = body.input(f32(0)), body.input(TRUE)
+    graph = body.body(body.Identity(go), body.Neg(trip))
+    g.case(g.Loop(g.input(i64(3)), TRUE, body=graph), infer=False).fails("must be int64")
+
+
 def test_collected_values_must_keep_their_shape():
     g = Graph()
     body, trip, go = loop_body(g)

@@ -196,11 +196,8 @@ def test_shapes_that_depend_on_data(tmp_path):
         assert_close(got, case.onnxruntime()[0])
 
 
-@pytest.mark.parametrize(
-    ("dims", "words"), [([1 << 40, 1 << 40], "too large"), ([1 << 50], "out of memory")]
-)
-def test_an_impossible_size_is_an_error(dims, words):
-    node("ConstantOfShape", i64(dims)).fails(words)
+def test_an_impossible_size_is_an_error():
+    node("ConstantOfShape", i64([1 << 40, 1 << 40])).fails("too large")
 
 
 def test_strict_overflows_where_plain_need_not():

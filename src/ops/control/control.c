@@ -126,6 +126,10 @@ static void finish(Iteration *iteration) {
 
 // Bodies declare their counter and condition as scalars or as vectors of one.
 static Tensor loop_argument(const Declaration *declared, DType dtype, void *data) {
+    const Value *value = declared->value;
+    if (value->uses && value->type.dtype != dtype)
+        fail("its body takes '%s' as %s, but it must be %s", value->name,
+             dtype_name(value->type.dtype), dtype_name(dtype));
     return (Tensor){TENSOR_DENSE, dtype, declared->rank == 1 ? SHAPE(1) : (Shape){0}, data};
 }
 
