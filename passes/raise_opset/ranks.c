@@ -139,9 +139,11 @@ static void learn_results(Facts *facts, const Node *node) {
     size_t alike = is_among(node, " Split TopK ") ? node->output_count : 1;
     for (size_t i = 0; i < alike; i++) {
         const Value *result = node_output(node, i);
-        if (result && rank != UNKNOWN)
+        if (!result)
+            continue;
+        if (rank != UNKNOWN)
             facts->ranks[result->id] = rank;
-        if (result && count != UNKNOWN)
+        if (count != UNKNOWN)
             facts->counts[result->id] = count;
         learn_constant(facts, result);
     }

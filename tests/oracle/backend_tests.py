@@ -78,7 +78,15 @@ class BackendTest:
     def judge(self, excuse: Excuse | None) -> None:
         """Require that `ampc run` passes the test, or fails in just the way that is excused."""
         with tempfile.TemporaryDirectory() as scratch:
-            command = [AMPC, "run", self.path, "--input", self.data, "-o", Path(scratch)]
+            command: list[str | Path] = [
+                AMPC,
+                "run",
+                self.path,
+                "--input",
+                self.data,
+                "-o",
+                scratch,
+            ]
             done = subprocess.run(command, capture_output=True, text=True, timeout=60)
             if excuse and excuse.pattern:
                 assert done.returncode != 0, "it runs now: take it off the list"

@@ -29,7 +29,7 @@ static void uniform_rule(const void *context, Block *block) {
 
 static double largest_below(float high, float low, DType dtype) {
     if (dtype == DTYPE_F64)
-        return nextafter(high, low);
+        return nextafter((double)high, (double)low);
     float largest = nextafterf(high, low);
     // Steps that double find a number that no longer rounds up to `high` in a half type.
     for (double step = (double)high - largest; dtype != DTYPE_F32 && largest > low; step *= 2) {
