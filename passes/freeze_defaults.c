@@ -4,21 +4,11 @@
 #include "ops/constant.h"
 #include "passes/passes.h"
 
-// IR version 3 had to list them, and some exporters still do.
-static bool lists_weights_as_inputs(const Model *model) {
-    for (size_t i = 0; i < model->graph->inputs.count; i++) {
-        const Literal *literal = model->graph->inputs.items[i].value->initializer;
-        if (literal && literal->count >= LARGE_CONSTANT)
-            return true;
-    }
-    return model->ir_version < 4;
-}
-
 static void freeze_from(Graph *graph, size_t first) {
     size_t kept = first;
     for (size_t i = first; i < graph->inputs.count; i++) {
         Declaration input = graph->inputs.items[i];
-        if (input.value->initializer)
+        if (graph->owner ? input.value->initializer != NULL : default_is_weight(input.value, true))
             input.value->is_input = false;
         else
             graph->inputs.items[kept++] = input;

@@ -151,26 +151,11 @@ static void add_node(Plan *plan, Node *node) {
         add_type_variables(plan, node);
 }
 
-// An initializer that is also an input is a default that callers may replace, so it keeps its
-// type. But IR version 3, and exporters that imitate it, list every weight as an input.
-static bool lists_weights_as_inputs(const Graph *graph) {
-    bool any = false;
-    for (size_t i = 0; i < graph->initializers.count; i++) {
-        const Value *value = graph->initializers.items[i];
-        if (literal_looks_learned(value->initializer) && !value->is_input)
-            return false;
-        any |= literal_looks_learned(value->initializer);
-    }
-    return any;
-}
-
 static void add_interface(Plan *plan, const Graph *graph) {
-    bool lists_weights = lists_weights_as_inputs(graph);
+    bool lists_weights = lists_weights_as_inputs(graph->model);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->inputs.items[i].value;
-        bool is_weight = input->initializer && (graph->model->ir_version < 4 ||
-                                                (lists_weights && input->initializer->count > 1));
-        if (is_fp32(input) && !is_weight)
+        if (is_fp32(input) && !default_is_weight(input, lists_weights))
             add_value(plan, slot_new(plan, SLOT_INPUT, input->name), input);
     }
     Map outputs = {0}; // a value may be listed twice

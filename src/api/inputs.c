@@ -15,6 +15,7 @@ typedef struct {
     Arena *arena;
     ampc_session *session;
     Map symbols;
+    const char *disagreement;
 } Binder;
 
 static const char *declared_shape(Arena *arena, const Declaration *declared) {
@@ -37,9 +38,10 @@ static void bind_symbol(Binder *binder, const char *symbol, Binding here) {
     if (!first)
         map_put(binder->arena, &binder->symbols, symbol,
                 arena_copy(binder->arena, &here, 1, sizeof here));
-    else if (first->size != here.size)
-        fail("its size '%s' is %" PRId64 ", but that is %" PRId64 " in input '%s'", symbol,
-             here.size, first->size, first->input);
+    else if (first->size != here.size && !binder->disagreement)
+        binder->disagreement = arena_format(
+            binder->arena, "size '%s' is %" PRId64 " in input '%s' but %" PRId64 " in input '%s'",
+            symbol, first->size, first->input, here.size, here.input);
 }
 
 static void check_shape(Binder *binder, const Declaration *declared, const Shape *shape) {
@@ -165,7 +167,8 @@ static const ampc_tensor **match_names(Arena *arena, const ampc_session *session
     return matches;
 }
 
-Tensor *bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given, size_t count) {
+BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
+                        size_t count) {
     const Graph *graph = session->prepared->graph;
     const ampc_tensor **matches = match_names(arena, session, given, count);
     Binder binder = {arena, session};
@@ -177,5 +180,5 @@ Tensor *bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *give
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);
     }
-    return tensors;
+    return (BoundInputs){tensors, binder.disagreement};
 }

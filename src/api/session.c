@@ -107,11 +107,17 @@ static ampc_tensors *run(ampc_session *session, const ampc_tensor *inputs, size_
     Arena *scratch = scratch_arena(), *arena = scratch_arena();
     Subject subject;
     subject_open_text(&subject, session->path);
-    const Tensor *bound = bind_inputs(scratch, session, inputs, input_count);
+    BoundInputs bound = bind_inputs(scratch, session, inputs, input_count);
+    Subject suspect;
+    if (bound.disagreement)
+        subject_open_text(&suspect, bound.disagreement);
     size_t count = session->declared->results->input_count;
     Tensor *results = NEW_ARRAY(scratch, Tensor, count);
-    executor_run(session->executor, heap_new(arena), bound, results);
+    executor_run(session->executor, heap_new(arena), bound.tensors, results);
     subject_close(&subject);
+    if (bound.disagreement && !session->has_noted_sizes)
+        send_note(&session->options, "%s", bound.disagreement);
+    session->has_noted_sizes |= bound.disagreement != NULL;
     NamedTensors outputs = {0};
     for (size_t i = 0; i < count; i++)
         PUSH(arena, outputs, (NamedTensor){session->outputs[i].name, results[i]});

@@ -14,6 +14,7 @@ struct ampc_session {
     Executor *executor;
     ampc_port *inputs, *outputs; // of the prepared graph
     bool *is_noted;              // by input: its conversion has been told
+    bool has_noted_sizes;
     NodeProfile *profile;
 };
 
@@ -28,8 +29,16 @@ ampc_tensors *tensors_for_caller(Arena *arena, NamedTensors tensors);
 // Checks that the description is sound, and borrows its data.
 Tensor tensor_from_caller(Arena *arena, const ampc_tensor *given);
 
-// Checks the caller's inputs, and returns one tensor for each input of the prepared graph.
-Tensor *bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given, size_t count);
+typedef struct {
+    const Tensor *tensors; // one for each input of the prepared graph
+    // Says where one name stands for two sizes; null if nowhere. Exporters reuse names loosely, so
+    // this is no error by itself, but is the likely cause of one.
+    const char *disagreement;
+} BoundInputs;
+
+// Checks the caller's inputs against the model.
+BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
+                        size_t count);
 
 // What a call on the session enters with. Accepts null.
 static inline const ampc_options *session_options(const ampc_session *session) {

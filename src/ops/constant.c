@@ -83,3 +83,19 @@ bool literal_looks_learned(const Literal *literal) {
         long_axes += literal->dims[axis] > 1;
     return long_axes >= 2;
 }
+
+bool lists_weights_as_inputs(const Model *model) {
+    bool any = model->ir_version < 4;
+    for (size_t i = 0; model->ir_version >= 4 && i < model->graph->initializers.count; i++) {
+        const Value *value = model->graph->initializers.items[i];
+        if (literal_looks_learned(value->initializer) && !value->is_input)
+            return false;
+        any |= literal_looks_learned(value->initializer);
+    }
+    return any;
+}
+
+bool default_is_weight(const Value *input, bool lists_weights) {
+    return input->initializer && lists_weights &&
+           (input->initializer->count > 1 || input->graph->model->ir_version < 4);
+}

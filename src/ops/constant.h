@@ -18,3 +18,8 @@ Value *constant_new(Graph *graph, Node *previous, const char *name, const Litera
 enum { LARGE_CONSTANT = 1024 };
 // Whether a constant has the size and shape of a trained matrix or filter bank. Accepts null.
 bool literal_looks_learned(const Literal *literal);
+
+// An initializer that is also an input is a default that callers may replace. But IR version 3,
+// and exporters that imitate it, list every weight as an input. Ask the first once per model.
+bool lists_weights_as_inputs(const Model *model);
+bool default_is_weight(const Value *input, bool lists_weights);

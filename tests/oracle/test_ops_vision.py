@@ -8,7 +8,13 @@ import pytest
 from support import Graph, assert_close, f32, i64, node, normal
 
 THREADS = ["--threads", 3]
-MAPPINGS = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric"]
+MAPPINGS = [
+    "align_corners",
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "asymmetric",
+]
 SIZES = [[2, 5, 70, 91], [2, 5, 11, 17], [2, 5, 1, 100], [2, 5, 37, 9]]
 SCALES = [[1.0, 1.0, 2.0, 2.0], [1.0, 1.0, 0.7, 1.3], [1.0, 1.0, 0.25, 1.0]]
 
@@ -33,7 +39,7 @@ def test_resize(rng, method):
     x = g.input(normal(rng, 2, 5, 37, 50))
     outputs = [
         g.Resize(x, None, None, sizes, coordinate_transformation_mode=mapping, **method)
-        for mapping, sizes in itertools.product([*MAPPINGS, "align_corners"], SIZES)
+        for mapping, sizes in itertools.product(MAPPINGS, SIZES)
     ]
     outputs += [
         g.Resize(x, None, scales, coordinate_transformation_mode=mapping, **method)

@@ -63,7 +63,7 @@ def lookup(tmp_path):
         ({"something_else": X}, "it takes 'pixels', 'ids'"),
         ({"pixels": X[0], "ids": IDS}, "rank 2 with shape [N, 4], but got rank 1 with shape [4]"),
         ({"pixels": X[:, :3], "ids": IDS}, "'pixels': expected shape [N, 4], but got [2, 3]"),
-        ({"pixels": X, "ids": IDS[:1]}, "'ids': its size 'N' is 1, but that is 2 in input"),
+        ({"pixels": X, "ids": i64([0, 1, 2])}, "'N' is 2 in input 'pixels' but 3 in input 'ids'"),
         ({"pixels": X, "ids": f32(IDS)}, "'ids': expected int64, but got fp32"),
         ({"pixels": np.full((2, 4), 1e300), "ids": IDS}, "1e+300, which is too large for fp32"),
         ({"pixels": X, "ids": IDS, "table": TABLE}, "'table' is one of the model's weights"),
@@ -72,6 +72,11 @@ def lookup(tmp_path):
 )
 def test_bad_input_is_named(lookup, arrays, words):
     lookup.fails(words, **arrays)
+
+
+def test_a_size_name_that_is_reused_loosely_gets_a_note(lookup):
+    assert_close(lookup.run(pixels=X, ids=IDS[:1]), [X + TABLE[IDS[:1]]])
+    assert "'N' is 2 in input 'pixels' but 1 in input 'ids'" in lookup.done.stderr
 
 
 def test_numpy_default_types_are_converted_with_a_note(lookup):
@@ -103,9 +108,9 @@ def test_a_small_default_can_be_overridden(tmp_path):
 
 
 def test_weights_listed_as_inputs_are_constant(tmp_path):
-    saved = with_default(tmp_path, 2000)
-    saved.fails("cannot be fed", x=f32([5]), bias=np.ones(2000, np.float32))
-    assert_close(saved.run(x=f32([5])), [np.full(2000, 4, np.float32)])
+    saved = with_default(tmp_path, (16, 16))
+    saved.fails("cannot be fed", x=f32([5]), bias=np.ones((16, 16), np.float32))
+    assert_close(saved.run(x=f32([5])), [np.full((16, 16), 4, np.float32)])
 
 
 def test_the_input_is_not_overwritten(lookup):

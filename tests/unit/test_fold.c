@@ -66,17 +66,18 @@ TEST(fold, keeps_a_rounding_between_casts) {
     cr_assert(values[0] == 2048 && values[1] > 1e38f);
 }
 
-TEST(freeze_defaults, keeps_small_defaults_unless_the_file_lists_its_weights) {
+TEST(freeze_defaults, keeps_defaults_unless_the_file_lists_its_weights) {
     const struct {
-        int ir_version, size;
+        int ir_version;
+        const char *dims;
         size_t inputs;
-    } cases[] = {{8, 2, 3}, {3, 2, 1}, {8, 2000, 1}};
+    } cases[] = {{8, "2000", 3}, {3, "2", 1}, {8, "16,16", 2}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const char *source = arena_format(arena,
                                           "ir %d opset 8 graph (a: fp32, x: fp32, w: fp32) {"
-                                          "  a: fp32[1] = {1}  w: fp32[%d] = {1}"
+                                          "  a: fp32[1] = {1}  w: fp32[%s] = {1}"
                                           "  y = Sum(x, a, w) return y }",
-                                          cases[i].ir_version, cases[i].size);
+                                          cases[i].ir_version, cases[i].dims);
         Model *model = typed(arena, source);
         pass_freeze_defaults(model);
         cr_assert_eq(model->graph->inputs.count, cases[i].inputs);

@@ -149,6 +149,18 @@ TEST(precision, a_normalization_is_fp32_through_its_shift_and_no_further) {
     ASSERT_CAUSE(plan, "after", "saves-cast");
 }
 
+TEST(precision, a_frozen_batch_norm_is_a_normalization_and_a_layer_scale_is_not) {
+    Plan *plan = decide(arena,
+                        "opset 17 graph (x: fp32[2,2]) { g: fp32[2] = {2}  a = MatMul(x, x)"
+                        "  scaled = Mul(a, g)  shifted = Add(g, scaled)  b = MatMul(shifted, x)"
+                        "  biased = Add(b, g)  damped = Mul(biased, g)  y = MatMul(damped, x)"
+                        "  return y }",
+                        NULL);
+    ASSERT_CAUSE(plan, "scaled", "normalization");
+    ASSERT_CAUSE(plan, "shifted", "normalization");
+    ASSERT_CAUSE(plan, "damped", "saves-cast");
+}
+
 TEST(precision, legality_beats_a_rule_for_a_node_which_beats_a_rule_for_an_operator) {
     Policy policy = DEFAULT_POLICY;
     policy_add_rules(arena, &policy, CLASS_ALLOW, "node:first, Celu");

@@ -55,7 +55,7 @@ static void eye_like_run(const OpCall *call) {
 
 const OpDef op_EyeLike = {"EyeLike",
                           .traits = OP_SHAPE_ONLY | OP_TAKES_HALF,
-                          .precision = CLASS_FOLLOW,
+                          .precision = CLASS_DENY, // onnxruntime cannot make one in half
                           .result = {.attribute = "dtype", .like = INPUT(0)},
                           .shape = eye_like_shape,
                           .run = eye_like_run};

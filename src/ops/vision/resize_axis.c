@@ -30,8 +30,8 @@ static float source_of(Mapping mapping, const ResizeAxis *axis, int64_t i) {
         return (float)axis->input / 2 * (1 - output / axis->exact_output) + centred;
     case MAP_PYTORCH_HALF_PIXEL:
         return axis->output > 1 ? centred : 0;
-    case MAP_ALIGN_CORNERS:
-        return axis->output > 1 ? x * last / (axis->exact_output - 1) : 0;
+    case MAP_ALIGN_CORNERS: // by the whole size, as in PyTorch and onnxruntime
+        return axis->output > 1 ? x * last / (output - 1) : 0;
     case MAP_ASYMMETRIC:
         return x / axis->scale;
     case MAP_CROP:
