@@ -168,7 +168,7 @@ def test_a_sequence_keeps_items_whose_memory_is_reused():
 
 
 @pytest.mark.parametrize(
-    ("split", "keepdims"), [(None, 0), (None, 1), (i64(3), 1), (i64([2, 0, 5]), 1)]
+    ("split", "keepdims"), [(None, 0), (None, 1), (i64(1), 0), (i64(3), 1), (i64([2, 0, 5]), 1)]
 )
 def test_split_to_sequence(split, keepdims):
     g = Graph()

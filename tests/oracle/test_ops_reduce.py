@@ -72,7 +72,7 @@ def test_integers_wrap_and_keep_every_digit(dtype):
 def test_empty_sets_give_identities():
     g = Graph()
     x = g.input(np.zeros((2, 0), np.float32))
-    identities = [0, np.nan, -np.inf, np.inf, 1, 0, 0, 0, -np.inf, -np.inf]
+    identities = [0, 0, -np.inf, np.inf, 1, 0, 0, 0, -np.inf, -np.inf]
     wanted = {}
     for name, identity in zip(REDUCTIONS, identities, strict=True):
         wanted[g.op(name, x, [1])] = f32([[identity]] * 2)

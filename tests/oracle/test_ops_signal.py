@@ -109,7 +109,7 @@ BAD = {
     "dft_length must be one number": node("DFT", REAL, i64([4, 4])),
     "cannot be transformed": node("DFT", REAL, None, i64(-1)),
     "too short": node("DFT", COMPLEX[:, :1], onesided=1, inverse=1),
-    "[batch, samples, 1 or 2]": node("STFT", REAL[0], i64(1), None, i64(4)),
+    "[batch, samples, 1 or 2]": node("STFT", REAL[0, 0], i64(1), None, i64(4)),
     "frame_step must be at least 1": node("STFT", REAL, i64(0), None, i64(4)),
     "the signal's 8 samples, but has 9": node("STFT", REAL, i64(1), None, i64(9)),
     "the window has 3 samples": node("STFT", REAL, i64(1), f32([1, 1, 1]), i64(4)),

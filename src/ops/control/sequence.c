@@ -116,7 +116,9 @@ static void split_run(const OpCall *call) {
     int64_t size = split ? tensor_int(split, 0) : 1, length = whole->shape.dims[axis];
     if (size < 1)
         fail("the size of a piece must be positive, but is %" PRId64, size);
-    bool keeps_axis = split || attr_int(call->node, "keepdims", 1);
+    // PyTorch exports unbind with a split of 1, and counts on keepdims although ONNX says to ignore
+    // it.
+    bool keeps_axis = size > 1 || attr_int(call->node, "keepdims", 1);
     int64_t count = length / size + (length % size != 0);
     Tensor *items = sequence_output(call, count);
     for (int64_t i = 0; i < count; i++)

@@ -75,9 +75,13 @@ static void split_padding(WindowAxis *axis, int64_t total, AutoPad mode) {
     axis->pad_end = total - axis->pad_begin;
 }
 
-static int64_t count_positions(const WindowAxis *axis, bool rounds_up) {
+static int64_t count_positions(const WindowAxis *axis, bool rounds_up, bool is_pooling) {
     int64_t padded = axis->pad_begin + axis->input + axis->pad_end;
     int64_t room = padded - window_extent(axis) + (rounds_up ? axis->stride - 1 : 0);
+    // ONNX's shape inference and onnxruntime divide towards zero, so one pooling window may
+    // overhang by less than a stride.
+    if (is_pooling && !rounds_up && axis->input > 0 && room < 0 && room > -axis->stride)
+        return 1;
     if (room < 0 && axis->input > 0)
         fail("a window that spans %" PRId64 " elements does not fit in a padded size of %" PRId64,
              window_extent(axis), padded);
@@ -104,7 +108,7 @@ Window window_of(const Node *node, Shape input, const Shape *kernel) {
             int64_t reach = (axis->output - 1) * axis->stride + window_extent(axis);
             split_padding(axis, reach - axis->input, mode);
         } else {
-            axis->output = count_positions(axis, attr_int(node, "ceil_mode", 0) != 0);
+            axis->output = count_positions(axis, attr_int(node, "ceil_mode", 0) != 0, !kernel);
         }
     }
     return window;

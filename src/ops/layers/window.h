@@ -14,7 +14,7 @@
 typedef struct {
     int64_t input, output; // sizes
     int64_t kernel, stride, dilation;
-    // With ceil_mode, the last window may reach past pad_end. In a transposed window, pad_end has
+    // The last window of a pooling may reach past pad_end. In a transposed window, pad_end has
     // output_padding taken off, so it may be negative.
     int64_t pad_begin, pad_end;
 } WindowAxis;

@@ -29,3 +29,8 @@ void *elements_as(Arena *arena, DType dtype, const Tensor *tensor);
 // Arithmetic on dims that fails on overflow.
 int64_t dim_sum(int64_t a, int64_t b);
 int64_t dim_product(int64_t a, int64_t b);
+
+// For an optional list that counts as omitted when it is empty.
+static inline const Tensor *if_not_empty(const Tensor *list) {
+    return list && tensor_count(list) > 0 ? list : NULL;
+}

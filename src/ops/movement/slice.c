@@ -59,7 +59,7 @@ static int split_axis(const OpCall *call) {
 // The size of piece `i`, which starts at `first` in an axis of size `dim`.
 static int64_t piece_size(const OpCall *call, size_t i, int64_t first, int64_t dim) {
     int64_t pieces = (int64_t)call->output_count;
-    if (call->in[1])
+    if (if_not_empty(call->in[1]))
         return tensor_int(call->in[1], (int64_t)i);
     return MIN((dim + pieces - 1) / pieces, dim - first);
 }
@@ -69,7 +69,7 @@ static void split_shape(const OpCall *call) {
     int64_t declared = attr_int(call->node, "num_outputs", outputs);
     if (declared != outputs)
         fail("'num_outputs' is %" PRId64 ", but there are %" PRId64, declared, outputs);
-    if (call->in[1])
+    if (if_not_empty(call->in[1]))
         require_count(call->in[1], "split", outputs);
 
     int axis = split_axis(call);
@@ -123,6 +123,9 @@ static void slice_axis(Slice *slice, int axis, int64_t start, int64_t end, int64
         return;
     // Any longer step also takes one element, but could overflow.
     step = MIN(MAX(step, -dim), dim);
+    // Exporters write the largest integer for "to the end" in either direction.
+    if (step < 0 && (end == INT32_MAX || end == INT64_MAX))
+        end = INT64_MIN;
     int64_t highest = step > 0 ? dim : dim - 1;
     start = slice_bound(start, dim, 0, highest);
     end = slice_bound(end, dim, step > 0 ? 0 : -1, highest);

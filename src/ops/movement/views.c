@@ -49,11 +49,12 @@ const OpDef op_Flatten = {"Flatten", .traits = VIEW_TRAITS, .precision = CLASS_F
 
 static void squeeze_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
-    AxisList axes = axis_list_from_input(call->in[1], from->rank);
+    const Tensor *listed = if_not_empty(call->in[1]);
+    AxisList axes = axis_list_from_input(listed, from->rank);
     Shape shape = {0};
     for (int axis = 0; axis < from->rank; axis++) {
         bool is_listed = axis_list_has(&axes, axis);
-        if (call->in[1] && is_listed && from->dims[axis] != 1)
+        if (listed && is_listed && from->dims[axis] != 1)
             fail("cannot squeeze axis %d of %s, whose size is not 1", axis, shape_text(from).chars);
         if (!is_listed || from->dims[axis] != 1)
             shape_push(&shape, from->dims[axis]);

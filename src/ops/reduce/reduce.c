@@ -12,10 +12,11 @@ static AxisSet reduced_axes(const OpCall *call) {
         fail("'axes' must be a vector, but has shape %s", shape_text(&axes->shape).chars);
     if (!axes || tensor_count(axes) == 0)
         return attr_int(call->node, "noop_with_empty_axes", 0) ? 0 : AXIS(rank) - 1;
+    // As in PyTorch, axis 0 or -1 of a scalar is the scalar.
     AxisSet set = 0;
     for (int64_t i = 0; i < tensor_count(axes); i++)
-        set |= AXIS(axis_of(tensor_int(axes, i), rank));
-    return set;
+        set |= AXIS(axis_of(tensor_int(axes, i), MAX(rank, 1)));
+    return rank > 0 ? set : 0;
 }
 
 static void shape_reduce(const OpCall *call) {
@@ -85,13 +86,13 @@ static void run_min(const OpCall *call) {
 
 const OpDef op_ReduceMin = {"ReduceMin", REDUCE_OP, .run = run_min};
 
-// The mean of nothing is NaN, which an integer holds as 0.
 BINARY(mean_f64, double, a / b)
-BINARY(mean_i64, int64_t, b ? a / b : 0)
-BINARY(mean_u64, uint64_t, b ? a / b : 0)
+BINARY(mean_i64, int64_t, a / b)
+BINARY(mean_u64, uint64_t, a / b)
 
 static void run_mean(const OpCall *call) {
-    int64_t count = tensor_count(call->in[0]) / tensor_count(call->out[0]);
+    // ONNX leaves the mean of nothing open. PyTorch's export of an embedding bag needs it to be 0.
+    int64_t count = MAX(tensor_count(call->in[0]) / tensor_count(call->out[0]), 1);
     finish(call, totals_of(call, call->in[0], FOLD_SUM),
            &(Tensor){.dtype = DTYPE_I64, .data = &count},
            (Formula){NULL, mean_f64, mean_i64, mean_u64});

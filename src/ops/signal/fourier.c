@@ -212,20 +212,30 @@ static int64_t frame_length_of(const OpCall *call) {
     return length;
 }
 
+// PyTorch exports a real signal without the axis of parts.
+static Tensor signal_with_parts(const OpCall *call) {
+    Tensor signal = *call->in[0];
+    if (signal.shape.rank == 2)
+        shape_push(&signal.shape, 1);
+    if (signal.shape.rank != 3)
+        fail("the signal must be [batch, samples] or [batch, samples, 1 or 2], but has shape %s",
+             shape_text(&signal.shape).chars);
+    return signal;
+}
+
 static void stft_shape(const OpCall *call) {
-    const Shape *shape = &call->in[0]->shape;
-    if (shape->rank != 3)
-        fail("the signal must be [batch, samples, 1 or 2], but has shape %s",
-             shape_text(shape).chars);
+    Tensor signal = signal_with_parts(call);
+    const Shape *shape = &signal.shape;
     bool is_one_sided = attr_int(call->node, "onesided", 1) != 0;
-    check_parts(call->in[0], is_one_sided);
+    check_parts(&signal, is_one_sided);
     int64_t length = frame_length_of(call);
     int64_t frames = (shape->dims[1] - length) / integer_at_least(1, call->in[1], "frame_step") + 1;
     call->out[0]->shape = SHAPE(shape->dims[0], frames, is_one_sided ? length / 2 + 1 : length, 2);
 }
 
 static void stft_run(const OpCall *call) {
-    const Tensor *signal = call->in[0], *window = call->in[2];
+    Tensor signal = signal_with_parts(call);
+    const Tensor *window = call->in[2];
     int64_t length = frame_length_of(call);
     int64_t frames = call->out[0]->shape.dims[1], bins = call->out[0]->shape.dims[2];
     double *weights = NULL;
@@ -235,9 +245,9 @@ static void stft_run(const OpCall *call) {
     }
     transform_all(
         call, &(Transform){
-                  .from = {signal, signal->shape.dims[1], tensor_int(call->in[1], 0), 1, length},
+                  .from = {&signal, signal.shape.dims[1], tensor_int(call->in[1], 0), 1, length},
                   .to = {call->out[0], frames * bins, bins, 1, bins},
-                  .rows = signal->shape.dims[0],
+                  .rows = signal.shape.dims[0],
                   .columns = frames,
                   .length = length,
                   .window = weights,
