@@ -51,11 +51,17 @@ static bool handles_halves(Offer offer, const Convolution *conv) {
     return !(last->kernel == 1 && last->output == 1 && strstr(offer_name(offer), "brg_conv_fwd"));
 }
 
+// oneDNN's vectors run along the output channels, and the last layer of a vocoder has one.
+static bool wastes_vectors(const Convolution *conv) {
+    enum { FEWEST_OUTPUTS = 4 };
+    return conv->is_transposed && conv->groups == 1 && conv->outputs < FEWEST_OUTPUTS;
+}
+
 const Kernel *conv_kernel(Builder *builder) {
     const OpCall *call = builder->call;
     Convolution conv = convolution_of(call);
     WindowArguments window;
-    if (!window_arguments(&conv.window, &window))
+    if (wastes_vectors(&conv) || !window_arguments(&conv.window, &window))
         return NULL;
     Arena *arena = builder->arena;
     int64_t strides[MAX_RANK];

@@ -111,6 +111,15 @@ def test_operands_that_are_not_constant(rng, tmp_path, isa):
     assert not IS_X86 or all(name.startswith("onednn") for name in kernels), kernels
 
 
+@pytest.mark.parametrize("weights", WEIGHT_TYPES)
+def test_transposed_convolution_to_one_channel_stays_portable(rng, tmp_path, weights):
+    g = Weighted(rng, WEIGHT_TYPES[weights])
+    case = g.case(g.ConvTranspose(g.x(1, 66, 20), g.w(66, 1, 64), strides=[16]))
+    got, kernels = run_profiled(case, "ALL", tmp_path)
+    assert_close(got, case.strict())
+    assert kernels == ["portable"]
+
+
 def layers(g, image, rng):
     """Every family without weights, on an image of shape [2, 12, 15, 17]."""
     x = g.input(image)
