@@ -1,11 +1,35 @@
 // Ways around onnxruntime's optimiser, where it would reject a valid model.
 #include "ir/edit.h"
 #include "ops/build.h"
+#include "ops/constant.h"
 #include "passes/precision/steps.h"
 
-static bool is_read_by(const Value *value, const char *op_type) {
+// Longer chains do not occur, and the bound keeps the search cheap.
+enum { MAX_DROPPED = 4 };
+
+static bool is_scalar_constant(const Value *value) {
+    const Literal *literal = value ? value_literal_behind(value) : NULL;
+    return literal && literal->count == 1;
+}
+
+// Whether the node may do nothing to this operand, as x * 1 does, in which case the optimiser
+// drops it. Telling for sure would take shapes.
+static bool may_be_dropped(const Use *use) {
+    const Node *node = use->node;
+    if (!node_output(node, 0) || node->outputs[0]->type.dtype != DTYPE_F32)
+        return false;
+    if (op_has(node, OP_REARRANGES | OP_CONVERTS) || node_is(node, "Dropout") ||
+        node_is(node, "Slice"))
+        return use_index(use) == 0;
+    return op_has(node, OP_ELEMENTWISE) && op_class(node) == CLASS_FOLLOW &&
+           node->input_count == 2 && is_scalar_constant(node_input(node, use_index(use) == 0));
+}
+
+static bool may_be_read_by(const Value *value, const char *op_type, int dropped) {
     FOR_USES(use, value)
-        if (node_is(use->node, op_type))
+        if (node_is(use->node, op_type) ||
+            (dropped < MAX_DROPPED && may_be_dropped(use) &&
+             may_be_read_by(use->node->outputs[0], op_type, dropped + 1)))
             return true;
     return false;
 }
@@ -16,7 +40,7 @@ static bool is_read_by(const Value *value, const char *op_type) {
 void avoid_layer_norm_fusion_bug(Node *cast) {
     Value *wide = cast->outputs[0];
     if (opset_version(&cast->graph->model->opsets, "") < 17 || wide->type.dtype != DTYPE_F32 ||
-        !is_read_by(wide, "ReduceMean") || !is_read_by(wide, "Sub"))
+        !may_be_read_by(wide, "ReduceMean", 0) || !may_be_read_by(wide, "Sub", 0))
         return;
     Node *barrier = op_node_new(cast->graph, cast, "Sum", 1, 1);
     node_set_output(cast, 0, value_derived(cast->graph, wide, "cast", wide->type));

@@ -52,12 +52,25 @@ static Hazards as_mask(Hazards hazards) {
     return hazards & (HAZARD_OVERFLOW | HAZARD_MASK) ? HAZARD_MASK : 0;
 }
 
+// Whether a condition tests for infinities or NaN, by itself or together with another.
+static bool tests_finiteness(const Value *condition, int depth) {
+    const Node *node = condition ? condition->producer : NULL;
+    if (!node || condition->type.dtype != DTYPE_BOOL)
+        return false;
+    return node_is(node, "IsInf") || node_is(node, "IsNaN") ||
+           (depth > 0 && (tests_finiteness(node_input(node, 0), depth - 1) ||
+                          tests_finiteness(node_input(node, 1), depth - 1)));
+}
+
 static Hazards passed_on(const Use *use, const Slot *slot, Hazards hazards) {
     const Node *node = use->node;
     if (op_has(node, OP_REARRANGES | OP_CONVERTS) && use_index(use) == 0)
         return hazards;
     if (!slot || slot->values.count == 0)
         return 0;
+    // The largest float that nan_to_num puts in place of an infinity is in no healthy result.
+    if (op_has(node, OP_MOVES) && tests_finiteness(node_input(node, 0), 2))
+        return as_mask(hazards);
     if (op_has(node, OP_MOVES))
         return slot->uses.count == 1 ? hazards : hazards & (HAZARD_OVERFLOW | HAZARD_MASK);
     return op_class(node) == CLASS_FOLLOW && !op_has(node, OP_SATURATES) ? as_mask(hazards) : 0;
@@ -75,8 +88,10 @@ static void visit_use(Flow *flow, const Use *use) {
     if (slot && cause)
         protect_slot(slot, cause, source);
     if (slot && slot->is_channel) {
+        // A tensor is likely a first state, which the body replaces. A scalar may be an epsilon.
+        Hazards carried = as_mask(hazards) | (hazards & (HAZARD_LOSSY_SCALAR | HAZARD_NEAR_ONE));
         for (size_t i = 0; i < slot->values.count; i++)
-            reach(flow, slot->values.items[i], as_mask(hazards), source);
+            reach(flow, slot->values.items[i], carried, source);
         return;
     }
     if (op_has(node, OP_CONVERTS) && cause)
@@ -109,10 +124,15 @@ static void visit_attributes(Flow *flow, const Node *node) {
     }
 }
 
+// The elements that a constant stores, which for a sparse one are those that are not zero.
+static const Literal *stored_elements(const Value *value) {
+    const Literal *literal = value ? value_literal(value) : NULL;
+    return literal && literal->sparse_values ? literal->sparse_values : literal;
+}
+
 // A constant of another type matters only if it is cast to fp32, which large ones rarely are.
 static bool is_worth_measuring(const Value *value, const Literal *literal) {
-    if (!literal || literal->sparse_values || !value->uses ||
-        !dtype_in(literal->dtype, RUNNABLE & ~ONLY(DTYPE_BOOL)))
+    if (!literal || !value->uses || !dtype_in(literal->dtype, RUNNABLE & ~ONLY(DTYPE_BOOL)))
         return false;
     if (literal->dtype == DTYPE_F32 || literal->count < LARGE_CONSTANT)
         return true;
@@ -125,7 +145,7 @@ static bool is_worth_measuring(const Value *value, const Literal *literal) {
 typedef VEC(const Value *) Values;
 
 static uint64_t collect_constant(Arena *arena, Values *constants, const Value *value) {
-    const Literal *literal = value ? value_literal(value) : NULL;
+    const Literal *literal = stored_elements(value);
     if (!is_worth_measuring(value, literal))
         return 0;
     PUSH(arena, *constants, value);
@@ -144,7 +164,7 @@ static void measure_constants(Flow *flow, Progress *progress) {
     progress_begin(progress, "measuring weights", total);
     for (size_t i = 0; i < constants.count; i++) {
         const Value *value = constants.items[i];
-        const Literal *literal = value_literal(value);
+        const Literal *literal = stored_elements(value);
         Hazards hazards = literal_hazards(literal, flow->plan->policy.half);
         if (hazards)
             reach(flow, value, hazards, arena_format(flow->plan->arena, "'%s'", value->name));

@@ -69,8 +69,16 @@ static void reopen_weights(const Plan *plan, const Slot *user) {
     }
 }
 
+// Making the fp32 side of a cast to or from half a half too would only add another such cast.
+static bool is_half_boundary(const Plan *plan, const Node *node) {
+    return node && node_is(node, "Cast") &&
+           (node_input(node, 0)->type.dtype == plan->policy.half ||
+            node->outputs[0]->type.dtype == plan->policy.half);
+}
+
 static void force(const Plan *plan, Slot *slot, const Rule *rule, const char *text) {
-    if (!slot_can_be_half(slot))
+    if (!slot_can_be_half(slot) ||
+        (rule->precision == CLASS_ALLOW && is_half_boundary(plan, slot->node)))
         return;
     slot->is_forced = true;
     slot_decide(slot, rule->precision == CLASS_ALLOW,

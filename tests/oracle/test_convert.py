@@ -59,6 +59,20 @@ def test_denying_everything_keeps_functions(rng):
     assert count_casts(case.converted().model) == 2
 
 
+def test_allowing_everything_twice_adds_no_casts(rng):
+    mixed = decoder(rng).converted("--allow", "*")
+    assert mixed.converted("--allow", "*").model == mixed.model
+
+
+def test_a_sparse_constant_is_measured(rng):
+    g = Graph(17)
+    values = helper.make_tensor("values", FLOAT, [1], [1e9])
+    indices = helper.make_tensor("indices", TensorProto.INT64, [1], [3])
+    weight = g.Constant(sparse_value=helper.make_sparse_tensor(values, indices, [4, 4]))
+    case = g.case(g.MatMul(g.input(normal(rng, 4, 4)), weight, outputs=["y"]))
+    assert explain(case)["y"] == ("fp32", "overflow")
+
+
 def test_the_bytes_do_not_depend_on_the_run_or_the_threads(tmp_path):
     for threads in (1, 3):
         ampc("convert", DIGITS, "-o", tmp_path / f"{threads}.onnx", "--threads", threads)

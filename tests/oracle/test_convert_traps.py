@@ -131,6 +131,20 @@ def a_weight_is_transposed_and_measured(g):
     return g.Reshape(g.Tile(hidden, i64([4, 1])), g.Shape(weight))
 
 
+@trap(opset=18)
+def a_scatter_takes_the_maximum(g):
+    hidden = g.dense(g.rows())
+    return g.dense(g.ScatterND(hidden, i64([[0]] * ROWS), g.dense(hidden), reduction="max"))
+
+
+@trap(opset=23)
+def attention_heads_share_their_keys(g):
+    x = g.input(g.normal(1, ROWS, WIDTH))
+    query = g.Concat(g.dense(x), g.dense(x), axis=2)
+    attended = g.Attention(query, g.dense(x), g.dense(x), q_num_heads=4, kv_num_heads=2)
+    return g.dense(g.Reshape(attended, i64([-1, WIDTH])))
+
+
 @trap()
 def outputs_are_inputs_and_operands_too(g):
     x = g.rows()
@@ -248,6 +262,22 @@ def a_huge_fill_reaches_a_layer(g):
     return g.dense(g.Tanh(g.dense(filled, gain=1e-9, stem="tiny")))
 
 
+@trap()
+def infinities_are_replaced_by_the_largest_float(g):
+    hidden = g.dense(g.rows())
+    return g.dense(g.Where(g.And(g.IsInf(hidden), g.Less(hidden, 0.0)), LOWEST, hidden))
+
+
+@trap()
+def an_epsilon_goes_round_a_loop(g):
+    inner, epsilon = g.child(), typed("epsilon", dims=[])
+    hidden = inner.Relu(inner.dense("state"))
+    state = inner.dense(inner.Div(inner.Mul(hidden, hidden), inner.Add(hidden, "epsilon")))
+    results = [typed(state), typed(inner.Identity("epsilon"), dims=[])]
+    graph = loop_body(inner, [typed("state"), epsilon], results)
+    return g.Loop(i64(2), np.array(True), g.rows(), 1e-12, body=graph, outputs=2)[0]
+
+
 @trap(opset=10)
 def a_bound_is_an_attribute(g):
     zeros = g.dense(g.input(np.zeros((ROWS, WIDTH), "f")))
@@ -260,6 +290,12 @@ def a_bound_is_an_attribute(g):
 @trap()
 def a_layer_norm_follows_a_cast(g):
     return g.dense(g.layer_norm(g.dense(g.rows(), gain=300), 1e-5))
+
+
+@trap()
+def a_layer_norm_follows_nodes_that_do_nothing(g):
+    hidden = g.Mul(g.Dropout(g.Identity(g.dense(g.rows(), gain=300))), 1.0)
+    return g.dense(g.layer_norm(hidden, 1e-5))
 
 
 @trap(opset=14)

@@ -93,11 +93,11 @@ static void scatter(const OpCall *call, Runs runs) {
     convert_elements(y->dtype, y->data, DTYPE_I64, job.data, tensor_count(y));
 }
 
-// Any number of updates may pile up in one element.
+// Any number of updates may pile up in one element. A minimum or a maximum would be safe, but
+// onnxruntime has no reduction at all in half.
 static PrecisionClass scatter_classify(const Node *node) {
     const char *reduction = attr_string(node, "reduction", REDUCTIONS[REPLACE]);
-    bool accumulates = same(reduction, REDUCTIONS[ADD]) || same(reduction, REDUCTIONS[MULTIPLY]);
-    return accumulates ? CLASS_DENY : CLASS_FOLLOW;
+    return same(reduction, REDUCTIONS[REPLACE]) ? CLASS_FOLLOW : CLASS_DENY;
 }
 
 // Opset raising replaces it with ScatterElements.

@@ -287,9 +287,17 @@ static void run_attention(const OpCall *call) {
                  &attention);
 }
 
+// In half, onnxruntime 1.24 fails where the scores are an output, and returns NaN where packed
+// heads share their keys.
+static PrecisionClass classify_attention(const Node *node) {
+    bool shares_keys = attr_int(node, "q_num_heads", 0) != attr_int(node, "kv_num_heads", 0);
+    return shares_keys || node_output(node, 3) ? CLASS_DENY : CLASS_FOLLOW;
+}
+
 const OpDef op_Attention = {"Attention",
                             .traits = OP_ONE_PRECISION,
                             .precision = CLASS_FOLLOW,
+                            .classify = classify_attention,
                             .shape = shape_attention,
                             .run = run_attention,
                             .types = ONLY(DTYPE_F32) | INTEGERS | ONLY(DTYPE_BOOL)};
