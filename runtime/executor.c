@@ -28,6 +28,7 @@ struct Executor {
     Workspace kernel_scratch;
     CacheKey key; // of the latest look-up
     uint64_t seed;
+    const Watcher *watcher; // of the current run
     NodeProfile *profile;
     double profiled_seconds;
 };
@@ -204,6 +205,9 @@ static void run_graph(Executor *executor, Heap *heap, const Graph *graph, const 
             profile_step(executor, heap, step->node, &plan->steps[i]);
         else
             run_step(executor, heap, step->node, &plan->steps[i]);
+        if (executor->watcher)
+            executor->watcher->after_node(executor->watcher->context, step->node,
+                                          executor->frame.tensors);
         subject_close(&subject);
         release_dying(executor, step);
     }
@@ -212,6 +216,8 @@ static void run_graph(Executor *executor, Heap *heap, const Graph *graph, const 
     release_dying(executor, &routine->steps.items[last]);
 }
 
-void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs) {
+void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
+                  const Watcher *watcher) {
+    executor->watcher = watcher;
     run_graph(executor, heap, executor->program.model->graph, inputs, outputs);
 }

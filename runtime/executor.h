@@ -9,8 +9,18 @@ typedef struct Executor Executor;
 // if the runtime lacks something that the model needs.
 Executor *executor_new(Arena *arena, const Model *model);
 
+// Sees every node of a run, in subgraphs too, right after it has run. It may fail(), which ends the
+// run. `tensors` is indexed by value id, and holds the node's outputs and its inputs, of which
+// constants may lack their data.
+typedef struct {
+    void (*after_node)(void *context, const Node *node, const Tensor *tensors);
+    void *context;
+} Watcher;
+
 // Takes a tensor of the declared type for each input of the graph. The outputs are held in `heap`.
-void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs);
+// The watcher may be null.
+void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
+                  const Watcher *watcher);
 
 typedef struct {
     uint64_t calls;

@@ -42,7 +42,7 @@ static void collect_sources(Search *search, const Value *reduced) {
     for (int next = 0; next < search->source_count; next++) {
         const Node *node = search->sources[next].value->producer;
         for (size_t i = 0; is_link(search, node) && i < node->input_count; i++) {
-            const Value *operand = node_input(node, i);
+            const Value *operand = node->inputs[i].value;
             if (operand && search->plan->definitions[operand->id] &&
                 search->source_count < MAX_SOURCES && !value_literal_behind(operand) &&
                 !find_source(search, operand))

@@ -170,23 +170,29 @@ static void add_interface(Plan *plan, const Graph *graph) {
     }
 }
 
+static Slot *boundary_slot_new(Plan *plan, const Graph *graph) {
+    size_t position = plan->nodes[graph->owner->id].slots.count;
+    Slot *slot =
+        node_slot_new(plan, graph->owner, arena_format(plan->arena, "subgraph%zu", position));
+    slot->cause = CAUSE_UNKNOWN_OPERATOR;
+    return slot;
+}
+
 // What crosses a subgraph's boundary outside any channel keeps its type.
 static void fix_boundary(Plan *plan, const Graph *graph) {
     Slot *fixed = NULL;
-    size_t inputs = graph->inputs.count;
-    for (size_t i = 0; i < inputs + graph->results->input_count; i++) {
-        Value *input = i < inputs ? graph->inputs.items[i].value : NULL;
-        Use *output = i < inputs ? NULL : &graph->results->inputs[i - inputs];
-        if (input ? !is_fp32(input) || plan->definitions[input->id] || input->initializer
-                  : !is_fp32(output->value) || plan_use_slot(plan, output))
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        Value *input = graph->inputs.items[i].value;
+        if (!is_fp32(input) || plan->definitions[input->id] || input->initializer)
             continue;
-        if (!fixed) {
-            size_t position = plan->nodes[graph->owner->id].slots.count;
-            fixed = node_slot_new(plan, graph->owner,
-                                  arena_format(plan->arena, "subgraph%zu", position));
-            fixed->cause = CAUSE_UNKNOWN_OPERATOR;
-        }
+        fixed = fixed ? fixed : boundary_slot_new(plan, graph);
         add_value(plan, fixed, input);
+    }
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        Use *output = &graph->results->inputs[i];
+        if (!is_fp32(output->value) || plan_use_slot(plan, output))
+            continue;
+        fixed = fixed ? fixed : boundary_slot_new(plan, graph);
         add_use(plan, fixed, output);
     }
 }

@@ -113,7 +113,7 @@ static ampc_tensors *run(ampc_session *session, const ampc_tensor *inputs, size_
         subject_open_text(&suspect, bound.disagreement);
     size_t count = session->declared->results->input_count;
     Tensor *results = NEW_ARRAY(scratch, Tensor, count);
-    executor_run(session->executor, heap_new(arena), bound.tensors, results);
+    executor_run(session->executor, heap_new(arena), bound.tensors, results, NULL);
     subject_close(&subject);
     if (bound.disagreement && !session->has_noted_sizes)
         send_note(&session->options, "%s", bound.disagreement);

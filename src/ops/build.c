@@ -12,6 +12,13 @@ Node *op_node_new(Graph *graph, Node *previous, const char *op_type, size_t inpu
     return node;
 }
 
+Node *private_node_new(Graph *graph, Node *previous, const OpDef *def, size_t inputs,
+                       size_t outputs) {
+    Node *node = node_new(graph, previous, def->name, inputs, outputs);
+    node->def = def;
+    return node;
+}
+
 Node *cast_new(Graph *graph, Node *previous, Value *value, DType dtype) {
     Node *cast = op_node_new(graph, previous, "Cast", 1, 1);
     attr_set_int(cast, "to", dtype);

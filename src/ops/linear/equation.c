@@ -26,11 +26,13 @@ static bool ends_inputs(char c) {
 static LabelSet output_letters(const char *text) {
     const char *arrow = strchr(text, '-');
     LabelSet seen = 0, repeated = 0;
-    for (const char *c = arrow ? arrow : text; *c; c++)
-        if (letter_label(*c) >= 0) {
-            repeated |= seen & LABEL(letter_label(*c));
-            seen |= LABEL(letter_label(*c));
+    for (const char *c = arrow ? arrow : text; *c; c++) {
+        int label = letter_label(*c);
+        if (label >= 0) {
+            repeated |= seen & LABEL(label);
+            seen |= LABEL(label);
         }
+    }
     return arrow ? seen : seen & ~repeated;
 }
 
