@@ -27,14 +27,14 @@ static ampc_status load(Bench *bench) {
     if (open_session(bench->arguments, &bench->session, &bench->error))
         return bench->error.status;
     bench->load_ms = 1e3 * (seconds_now() - start);
-    const char *path = bench->arguments->values[FLAG_INPUT];
+    const char *path = flag(bench->arguments, "input");
     if (!path)
         return ampc_session_make_inputs(bench->session, &bench->inputs, &bench->error);
     ampc_samples *samples = NULL;
     ampc_status status = ampc_samples_open(path, bench->session, &samples, &bench->error);
     if (!status)
         status = ampc_samples_read(samples, 0, bench->session, &bench->inputs, &bench->error);
-    if (!status && ampc_samples_count(samples) > 1 && !bench->arguments->values[FLAG_QUIET])
+    if (!status && ampc_samples_count(samples) > 1 && !flag(bench->arguments, "quiet"))
         report_note("only the first sample is timed");
     ampc_samples_free(samples);
     return status;
@@ -46,7 +46,7 @@ static ampc_status time_runs(Bench *bench) {
     if (!bench->run_ms)
         return lack_memory(bench);
     for (size_t i = 0; i < total; i++) {
-        if (i == WARM_UP_RUNS && bench->arguments->values[FLAG_PROFILE] &&
+        if (i == WARM_UP_RUNS && flag(bench->arguments, "profile") &&
             ampc_session_start_profile(bench->session, &bench->error))
             return bench->error.status;
         ampc_tensors *outputs = NULL;
@@ -56,7 +56,7 @@ static ampc_status time_runs(Bench *bench) {
             return bench->error.status;
         ampc_tensors_free(outputs);
         bench->run_ms[i] = 1e3 * (seconds_now() - start);
-        if (!bench->arguments->values[FLAG_QUIET])
+        if (!flag(bench->arguments, "quiet"))
             report_progress("timing", i + 1, total);
     }
     clear_progress();
@@ -77,9 +77,9 @@ static json_t *summarise(const Bench *bench) {
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
     return json_pack("{sosbsIsfsfsfsfsfsI}", "inputs", describe_tensors(bench->inputs),
-                     "synthetic_inputs", !bench->arguments->values[FLAG_INPUT], "runs",
-                     (json_int_t)runs, "load_ms", bench->load_ms, "first_run_ms", bench->run_ms[0],
-                     "best_ms", times[0], "median_ms", median, "p99_ms", p99, "peak_memory_bytes",
+                     "synthetic_inputs", !flag(bench->arguments, "input"), "runs", (json_int_t)runs,
+                     "load_ms", bench->load_ms, "first_run_ms", bench->run_ms[0], "best_ms",
+                     times[0], "median_ms", median, "p99_ms", p99, "peak_memory_bytes",
                      (json_int_t)usage.ru_maxrss * 1024);
 }
 
@@ -175,9 +175,8 @@ static ampc_status print_results(Bench *bench) {
     json_t *report = summarise(bench);
     if (!report)
         return lack_memory(bench);
-    const char *const *flags = bench->arguments->values;
-    ampc_status status = flags[FLAG_PROFILE] ? add_profile(bench, report) : AMPC_OK;
-    if (!status && flags[FLAG_JSON])
+    ampc_status status = flag(bench->arguments, "profile") ? add_profile(bench, report) : AMPC_OK;
+    if (!status && flag(bench->arguments, "json"))
         print_json(report);
     else if (!status)
         print_summary(report);
@@ -186,7 +185,7 @@ static ampc_status print_results(Bench *bench) {
 }
 
 static int run_bench(const Arguments *arguments) {
-    const char *text = arguments->values[FLAG_RUNS];
+    const char *text = flag(arguments, "runs");
     char *end = NULL;
     long runs = text ? strtol(text, &end, 10) : DEFAULT_RUNS;
     if (runs < 1 || runs > MOST_RUNS || (end && *end))
@@ -206,6 +205,8 @@ const Command BENCH = {
     .name = "bench",
     .synopsis = "MODEL",
     .summary = "Measure a model's load time, latency and peak memory",
-    .flags = FLAG(INPUT) | POLICY_FLAGS | FLAG(STRICT) | FLAG(RUNS) | FLAG(PROFILE),
+    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(0), STRICT_FLAG, {"runs", "N", "how many runs to time"},
+                           {"profile", NULL, "show each node's time and kernel"}),
+                     &POLICY_FLAGS),
     .run = run_bench,
 };

@@ -8,49 +8,56 @@
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE };
 
-typedef enum {
-    FLAG_OUTPUT,
-    FLAG_INPUT,
-    FLAG_DTYPE,
-    FLAG_POLICY,
-    FLAG_ALLOW,
-    FLAG_FOLLOW,
-    FLAG_DENY,
-    FLAG_PLAN,
-    FLAG_HALF_INPUTS,
-    FLAG_HALF_OUTPUTS,
-    FLAG_OPSET,
-    FLAG_SAVE_PLAN,
-    FLAG_EXTERNAL_DATA,
-    FLAG_STRICT,
-    FLAG_RUNS,
-    FLAG_PROFILE,
-    FLAG_IR,
-    FLAG_JSON,
-    FLAG_THREADS,
-    FLAG_QUIET,
-    FLAG_HELP,
-    FLAG_COUNT,
+enum {
+    IS_OPTION = 1, // of the library, under the same name
+    IS_REQUIRED = 2,
+};
+
+typedef struct {
+    const char *name, *value, *help; // a switch has no value
+    int traits;
+    char letter; // of the short form, if there is one
 } Flag;
 
-typedef uint64_t FlagSet;
-#define FLAG(name) ((FlagSet)1 << FLAG_##name)
-#define POLICY_FLAGS                                                                               \
-    (FLAG(DTYPE) | FLAG(POLICY) | FLAG(ALLOW) | FLAG(FOLLOW) | FLAG(DENY) | FLAG(PLAN))
-#define CONVERSION_FLAGS (POLICY_FLAGS | FLAG(HALF_INPUTS) | FLAG(HALF_OUTPUTS) | FLAG(OPSET))
-#define COMMON_FLAGS (FLAG(JSON) | FLAG(THREADS) | FLAG(QUIET) | FLAG(HELP))
+// Flags that the help shows together, under a title that may be null.
+typedef struct {
+    const char *title;
+    const Flag *flags;
+} FlagGroup;
+#define FLAGS(...) ((const Flag[]){__VA_ARGS__, {0}})
+#define GROUPS(...) ((const FlagGroup *const[]){__VA_ARGS__, NULL})
+#define GROUP(title, ...) (&(const FlagGroup){title, FLAGS(__VA_ARGS__)})
+
+// Those that commands share; the others are defined beside their command.
+extern const FlagGroup POLICY_FLAGS, INTERFACE_FLAGS, COMMON_FLAGS;
+#define OUTPUT_FLAG(help)                                                                          \
+    { "output", "OUT", help, IS_REQUIRED, 'o' }
+#define INPUT_FLAG(traits)                                                                         \
+    { "input", "DATA", "an .npz, an .npy, or a folder of input_N.pb or NAME.npy", traits }
+#define STRICT_FLAG                                                                                \
+    { "strict", NULL, "round every half tensor, as a GPU does", IS_OPTION }
+#define EXTERNAL_DATA_FLAG                                                                         \
+    { "external-data", "NAME", "put the weights in this file beside OUT", IS_OPTION }
 
 typedef struct {
     const char *model_path;
-    const char *values[FLAG_COUNT]; // each flag's last value; "true" for a switch; null if absent
-    ampc_options *options;          // with all that the library takes, and the progress bar
+    json_t *values;        // by flag: its last value, or "true" for a switch
+    ampc_options *options; // with all that the library takes, and the progress bar
 } Arguments;
+
+// Null if the flag was not given.
+static inline const char *flag(const Arguments *arguments, const char *name) {
+    return json_string_value(json_object_get(arguments->values, name));
+}
 
 typedef struct {
     const char *name, *synopsis, *summary;
-    FlagSet flags, required; // besides COMMON_FLAGS
+    const FlagGroup *const *groups; // besides COMMON_FLAGS
     int (*run)(const Arguments *arguments);
 } Command;
+
+// The command's flags in turn, the common ones last. Null past the end.
+const Flag *command_flag(const Command *command, size_t i);
 
 extern const Command CONVERT, EXPLAIN, INSPECT, RUN, BENCH;
 

@@ -84,7 +84,7 @@ static void warn_of_overrides(const json_t *overridden) {
 }
 
 static int write_result(const Arguments *arguments, const ampc_model *mixed) {
-    const char *path = arguments->values[FLAG_OUTPUT], *plan = arguments->values[FLAG_SAVE_PLAN];
+    const char *path = flag(arguments, "output"), *plan = flag(arguments, "save-plan");
     ampc_error error;
     uint64_t size = 0;
     json_t *summary = model_report(mixed, AMPC_REPORT_SUMMARY, &error);
@@ -97,17 +97,17 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     clear_progress();
     warn_of_overrides(json_object_get(summary, "overridden"));
     json_object_set_new(summary, "size_after", json_integer((json_int_t)size));
-    if (arguments->values[FLAG_JSON])
+    if (flag(arguments, "json"))
         print_json(summary);
-    else if (!arguments->values[FLAG_QUIET])
+    else if (!flag(arguments, "quiet"))
         print_summary(path, summary);
     json_decref(summary);
     return EXIT_DONE;
 }
 
 static int convert(const Arguments *arguments) {
-    const char *plan = arguments->values[FLAG_SAVE_PLAN];
-    if (plan && strcmp(plan, arguments->values[FLAG_OUTPUT]) == 0)
+    const char *plan = flag(arguments, "save-plan");
+    if (plan && strcmp(plan, flag(arguments, "output")) == 0)
         return report_usage("--save-plan and -o name the same file");
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);
@@ -120,7 +120,8 @@ const Command CONVERT = {
     .name = "convert",
     .synopsis = "MODEL -o OUT [FLAGS]",
     .summary = "Write a model's mixed-precision form",
-    .flags = FLAG(OUTPUT) | CONVERSION_FLAGS | FLAG(SAVE_PLAN) | FLAG(EXTERNAL_DATA),
-    .required = FLAG(OUTPUT),
+    .groups = GROUPS(GROUP(NULL, OUTPUT_FLAG("where to write the result"), EXTERNAL_DATA_FLAG,
+                           {"save-plan", "FILE", "write every decision and its reason as JSON"}),
+                     &POLICY_FLAGS, &INTERFACE_FLAGS),
     .run = convert,
 };

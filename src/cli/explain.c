@@ -95,9 +95,9 @@ static int explain(const Arguments *arguments) {
     if (!mixed)
         return report_error(&error);
     clear_progress();
-    int status = arguments->values[FLAG_IR]     ? print_report(mixed, AMPC_REPORT_IR)
-                 : arguments->values[FLAG_JSON] ? print_report(mixed, AMPC_REPORT_PLAN)
-                                                : print_plan(mixed);
+    int status = flag(arguments, "ir")     ? print_report(mixed, AMPC_REPORT_IR)
+                 : flag(arguments, "json") ? print_report(mixed, AMPC_REPORT_PLAN)
+                                           : print_plan(mixed);
     ampc_model_free(mixed);
     return status;
 }
@@ -106,6 +106,7 @@ const Command EXPLAIN = {
     .name = "explain",
     .synopsis = "MODEL [FLAGS]",
     .summary = "Show the precision that convert would give each node, and why",
-    .flags = CONVERSION_FLAGS | FLAG(IR),
+    .groups = GROUPS(GROUP(NULL, {"ir", NULL, "print the converted graph as text"}), &POLICY_FLAGS,
+                     &INTERFACE_FLAGS),
     .run = explain,
 };

@@ -85,7 +85,7 @@ static int print_contents(const Arguments *arguments, const ampc_model *model) {
     json_t *contents = model_report(model, AMPC_REPORT_CONTENTS, &error);
     if (!contents)
         return report_error(&error);
-    if (arguments->values[FLAG_JSON]) {
+    if (flag(arguments, "json")) {
         print_json(contents);
     } else {
         const json_t *totals = json_object_get(contents, "totals");
@@ -104,8 +104,8 @@ static int inspect(const Arguments *arguments) {
     ampc_model *model = NULL;
     if (ampc_model_load(arguments->model_path, &model, &error))
         return report_error(&error);
-    int status = arguments->values[FLAG_IR] ? print_report(model, AMPC_REPORT_IR)
-                                            : print_contents(arguments, model);
+    int status = flag(arguments, "ir") ? print_report(model, AMPC_REPORT_IR)
+                                       : print_contents(arguments, model);
     ampc_model_free(model);
     return status;
 }
@@ -114,6 +114,6 @@ const Command INSPECT = {
     .name = "inspect",
     .synopsis = "MODEL",
     .summary = "Show a model's inputs, outputs, opsets, operators and weights",
-    .flags = FLAG(IR),
+    .groups = GROUPS(GROUP(NULL, {"ir", NULL, "print the graph as text"})),
     .run = inspect,
 };

@@ -20,14 +20,16 @@ static int run_command(const Command *command, int argc, char **argv) {
     ampc_error error;
     if (ampc_options_new(&arguments.options, &error))
         return report_error(&error);
+    arguments.values = json_object();
     int status = parse_arguments(command, argc, argv, &arguments);
-    if (status == EXIT_DONE && arguments.values[FLAG_HELP]) {
+    if (status == EXIT_DONE && flag(&arguments, "help")) {
         print_help(command);
     } else if (status == EXIT_DONE) {
-        if (!arguments.values[FLAG_QUIET])
+        if (!flag(&arguments, "quiet"))
             show_progress(arguments.options);
         status = command->run(&arguments);
     }
+    json_decref(arguments.values);
     ampc_options_free(arguments.options);
     return status;
 }

@@ -92,8 +92,8 @@ static int run_sample(const Arguments *arguments, ampc_session *session,
                       const ampc_samples *samples, size_t i, json_t *report) {
     const char *member = ampc_samples_member(samples, i);
     char path[2 * PATH_MAX];
-    output_path(arguments->values[FLAG_OUTPUT], member, path, sizeof path);
-    if (are_one_file(path, member ? member : arguments->values[FLAG_INPUT]))
+    output_path(flag(arguments, "output"), member, path, sizeof path);
+    if (are_one_file(path, member ? member : flag(arguments, "input")))
         return report_usage("%s is the input, and the outputs would replace it", path);
     ampc_error error;
     ampc_tensors *inputs = NULL, *outputs = NULL;
@@ -114,19 +114,19 @@ static int run_sample(const Arguments *arguments, ampc_session *session,
 
 static int run_samples(const Arguments *arguments, ampc_session *session,
                        const ampc_samples *samples) {
-    const char *out = arguments->values[FLAG_OUTPUT];
+    const char *out = flag(arguments, "output");
     size_t count = ampc_samples_count(samples);
     int status = ampc_samples_member(samples, 0) ? make_folder(out) : EXIT_DONE;
     json_t *written = json_array(), *report = json_pack("{so}", "samples", written);
     for (size_t i = 0; i < count && status == EXIT_DONE; i++) {
         status = run_sample(arguments, session, samples, i, written);
-        if (!arguments->values[FLAG_QUIET])
+        if (!flag(arguments, "quiet"))
             report_progress("running", i + 1, count);
     }
     clear_progress();
-    if (status == EXIT_DONE && arguments->values[FLAG_JSON]) {
+    if (status == EXIT_DONE && flag(arguments, "json")) {
         print_json(report);
-    } else if (status == EXIT_DONE && !arguments->values[FLAG_QUIET]) {
+    } else if (status == EXIT_DONE && !flag(arguments, "quiet")) {
         printf("Wrote ");
         print_text(stdout, out);
         if (count > 1)
@@ -143,7 +143,7 @@ static int run(const Arguments *arguments) {
     ampc_session *session = NULL;
     ampc_samples *samples = NULL;
     int status = open_session(arguments, &session, &error) ||
-                         ampc_samples_open(arguments->values[FLAG_INPUT], session, &samples, &error)
+                         ampc_samples_open(flag(arguments, "input"), session, &samples, &error)
                      ? report_error(&error)
                      : run_samples(arguments, session, samples);
     ampc_samples_free(samples);
@@ -155,7 +155,8 @@ const Command RUN = {
     .name = "run",
     .synopsis = "MODEL --input DATA -o OUT",
     .summary = "Run a model, as it is or in mixed precision",
-    .flags = FLAG(INPUT) | FLAG(OUTPUT) | POLICY_FLAGS | FLAG(STRICT),
-    .required = FLAG(INPUT) | FLAG(OUTPUT),
+    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"),
+                           STRICT_FLAG),
+                     &POLICY_FLAGS),
     .run = run,
 };
