@@ -1,0 +1,81 @@
+// From an inference model to the graphs that train and evaluate it.
+//
+// Needs: a typed model without function calls, as model_working_copy() gives.
+// Leaves: that model with the same results, and new models that are ready for executor_new().
+#pragma once
+
+#include "passes/passes.h"
+#include "passes/precision/policy.h"
+
+typedef enum { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BCE, LOSS_MODEL } LossKind;
+
+// The label that cross-entropy ignores.
+enum { IGNORED_LABEL = -100 };
+
+// One pattern of --freeze or --train: a glob for a weight's name, or "node:GLOB" for the weights
+// of nodes. An exact name beats a glob, which beats "*". Among equals the last wins.
+typedef struct {
+    bool trains;
+    const char *pattern;
+} WeightRule;
+typedef VEC(WeightRule) WeightRules;
+
+typedef struct {
+    Policy policy;
+    LossKind loss;
+    const char *target; // what the labels are called
+    WeightRules weight_rules;
+    bool wants_outputs; // the model's own, beside the loss
+} TrainingRequest;
+
+// A constant of the model that training changes. It is fed to every run, as fp32.
+typedef struct {
+    const char *name;
+    Shape shape;
+    // An initializer or a Constant node's output in the model that was given: read it with
+    // value_literal(), and store the trained one with value_set_literal(). It may be half.
+    Value *source;
+} Weight;
+typedef VEC(Weight) Weights;
+
+// A graph, and where things are among its inputs and outputs. Each index is the first of a run.
+typedef struct {
+    const Model *model;
+    // The data come first: the model's inputs, then the labels unless the loss is the model's.
+    // Labels are int64 for cross-entropy, else fp32; their shape is checked when the graph runs.
+    size_t data_count;
+    size_t scale_input;     // an fp32 scalar that multiplies the gradients
+    size_t seed_input;      // an int64 scalar, which alone decides what random operators draw
+    size_t parameter_input; // one for each parameter
+    size_t statistic_input; // one for each statistic
+
+    size_t loss_output;   // an fp32 scalar: the batch's mean, not scaled; 0 if its weight is
+    size_t weight_output; // an fp32 scalar: the number of terms in that mean
+    size_t model_output, model_output_count; // 0 of them unless they were asked for
+    // The evaluation graph has none of these.
+    size_t gradient_output;  // fp32, one for each parameter, times the scale and maybe not finite
+    size_t statistic_output; // fp32, the new value of each statistic
+
+    // By node id: the node of the given model that this one computes or differentiates, which is
+    // the one to deny if it overflows. Null for the loss and for what serves no single node.
+    const Node *const *sources;
+    const bool *is_backward; // by node id
+} TrainingGraph;
+
+typedef struct Training {
+    Weights parameters;
+    Weights statistics;      // the running means and variances of batch normalisation
+    size_t frozen_count;     // weights that a rule took out of the default set
+    int64_t frozen_values;   // and their elements
+    int64_t fixed_batch;     // the size that the inputs declare for axis 0; 0 if it is free
+    VEC(const char *) notes; // for the user
+    TrainingGraph step;
+    // With running statistics and without dropout. It takes the same inputs as the step.
+    TrainingGraph evaluation;
+} Training;
+
+// The model is changed only where an exporter made one weight stand for several equal ones: each
+// gets an initializer of its own. The result borrows from the model, but not from the request.
+// `half_weights` is as for pass_widen().
+const Training *training_new(Arena *arena, Model *model, const TrainingRequest *request,
+                             HalfWeights *half_weights);
