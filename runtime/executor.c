@@ -47,10 +47,6 @@ Executor *executor_new(Arena *arena, const Model *model) {
     return executor;
 }
 
-void executor_set_profile(Executor *executor, NodeProfile *profile) {
-    executor->profile = profile;
-}
-
 static char *reserve(Executor *executor, Workspace *workspace, size_t size) {
     if (!workspace->data || size > workspace->size) {
         arena_free(workspace->arena);
@@ -217,7 +213,10 @@ static void run_graph(Executor *executor, Heap *heap, const Graph *graph, const 
 }
 
 void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
-                  const Watcher *watcher) {
-    executor->watcher = watcher;
+                  const RunOptions *options) {
+    executor->watcher = options ? options->watcher : NULL;
+    executor->profile = options ? options->profile : NULL;
+    if (options && options->seed)
+        executor->seed = options->seed;
     run_graph(executor, heap, executor->program.model->graph, inputs, outputs);
 }

@@ -1,4 +1,4 @@
-// Runs a model. An executor is used by one thread at a time, and stays usable after a failure.
+// Runs a model. Threads may share an executor, which stays usable after a failure.
 #pragma once
 
 #include "ops/op.h"
@@ -17,16 +17,28 @@ typedef struct {
     void *context;
 } Watcher;
 
-// Takes a tensor of the declared type for each input of the graph. The outputs are held in `heap`.
-// The watcher may be null.
-void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
-                  const Watcher *watcher);
-
 typedef struct {
     uint64_t calls;
     double seconds; // without those of the nodes in its subgraphs
     char kernel[64];
 } NodeProfile;
 
-// Adds to a profile, indexed by node id, in every run from now on. Null stops that.
-void executor_set_profile(Executor *executor, NodeProfile *profile);
+// Memory of the caller's for a dense output. It must overlap no input.
+typedef struct {
+    void *data; // null for none
+    size_t size;
+} Destination;
+
+// Each may be left zero.
+typedef struct {
+    const Watcher *watcher;
+    // Runs with one seed draw the same random numbers. Without one, each run draws others.
+    uint64_t seed;
+    NodeProfile *profile;            // by node id; is added to
+    const Destination *destinations; // by output
+} RunOptions;
+
+// Takes a tensor of the declared type for each input of the graph. The outputs are held in `heap`,
+// but for those with a destination. The options may be null.
+void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
+                  const RunOptions *options);

@@ -113,7 +113,8 @@ static ampc_tensors *run(ampc_session *session, const ampc_tensor *inputs, size_
         subject_open_text(&suspect, bound.disagreement);
     size_t count = session->declared->results->input_count;
     Tensor *results = NEW_ARRAY(scratch, Tensor, count);
-    executor_run(session->executor, heap_new(arena), bound.tensors, results, NULL);
+    executor_run(session->executor, heap_new(arena), bound.tensors, results,
+                 &(RunOptions){.profile = session->profile});
     subject_close(&subject);
     if (bound.disagreement && !session->has_noted_sizes)
         send_note(&session->options, "%s", bound.disagreement);
@@ -146,7 +147,6 @@ ampc_status ampc_session_start_profile(ampc_session *session, ampc_error *error)
     if (!session->profile)
         session->profile = NEW_ARRAY(session->arena, NodeProfile, count);
     memset(session->profile, 0, count * sizeof *session->profile);
-    executor_set_profile(session->executor, session->profile);
     return succeeded(&entry);
 }
 
