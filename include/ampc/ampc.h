@@ -1,9 +1,11 @@
-/* libampc: convert ONNX models to mixed precision, and run them. Include this header alone. */
+/* libampc: convert ONNX models to mixed precision, run them and train them. Include this header
+ * alone. */
 #ifndef AMPC_AMPC_H
 #define AMPC_AMPC_H
 
 #include <ampc/core.h>
 #include <ampc/model.h>
 #include <ampc/runtime.h>
+#include <ampc/train.h>
 
 #endif
