@@ -3,6 +3,7 @@
 #ifndef AMPC_AMPC_H
 #define AMPC_AMPC_H
 
+#include <ampc/check.h>
 #include <ampc/core.h>
 #include <ampc/model.h>
 #include <ampc/runtime.h>

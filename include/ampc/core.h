@@ -22,7 +22,8 @@ typedef enum {
     AMPC_UNSUPPORTED, /* valid ONNX that ampc cannot handle */
     AMPC_IO,
     AMPC_NO_MEMORY,
-    AMPC_INTERNAL /* a bug in ampc */
+    AMPC_INTERNAL,  /* a bug in ampc */
+    AMPC_INACCURATE /* a conversion cannot meet its tolerance */
 } ampc_status;
 
 typedef struct {

@@ -24,6 +24,7 @@ typedef enum {
     STATUS_IO,
     STATUS_NO_MEMORY,
     STATUS_INTERNAL,
+    STATUS_INACCURATE, // a conversion cannot meet its tolerance
 } Status;
 
 enum { MESSAGE_SIZE = 2048 };

@@ -68,6 +68,8 @@ void show_progress(ampc_options *options) {
 
 int report_error(const ampc_error *error) {
     print_line("ampc: ", error->message);
+    if (error->status == AMPC_INACCURATE)
+        return EXIT_INACCURATE;
     return error->status == AMPC_USAGE ? EXIT_USAGE : EXIT_FAILED;
 }
 
