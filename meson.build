@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'optimization=3', 'debug=true'],
+  default_options: ['c_std=c11', 'warning_level=2', 'optimization=3', 'debug=true'],
 )
 
 cc = meson.get_compiler('c')
@@ -25,33 +25,10 @@ add_project_arguments(
 )
 
 fs = import('fs')
-onednn_prefix = get_option('onednn_prefix')
-if onednn_prefix == '' and fs.is_dir('.deps/onednn')
-  onednn_prefix = '.deps/onednn'
-endif
-if onednn_prefix == ''
-  onednn = cc.find_library('dnnl', required: false)
-else
-  onednn_prefix = meson.project_source_root() / fs.expanduser(onednn_prefix)
-  onednn_libraries = onednn_prefix / 'lib'
-  if not fs.is_dir(onednn_libraries)
-    onednn_libraries = onednn_prefix / 'lib64'
-  endif
-  onednn = declare_dependency(
-    dependencies: cc.find_library('dnnl', dirs: onednn_libraries, required: false),
-    compile_args: ['-isystem' + onednn_prefix / 'include'],
-    # conda-forge's build needs the libstdc++ beside it. An RPATH, unlike a RUNPATH, also wins over
-    # the system's copy when another library, such as a sanitizer's, asks for libstdc++ first.
-    link_args: ['-Wl,-rpath,' + onednn_libraries, '-Wl,--disable-new-dtags'],
-  )
-endif
-if not cc.links(files('tools/onednn_probe.c'), dependencies: onednn, name: 'oneDNN 3.11 or newer')
-  error(
-    'ampc needs oneDNN 3.11 or newer, and found none',
-    onednn_prefix == '' ? 'on the system.' : 'in @0@.'.format(onednn_prefix),
-    'Run tools/ampc once to install it into .deps/onednn, or pass -Donednn_prefix=DIR.',
-  )
-endif
+python = [find_program('python3'), '-B']
+bundle_sources = files('package/bundle.py', 'package/notices.py')
+bundle = [python, bundle_sources[0]]
+subdir('package/onednn')
 
 jansson = dependency('jansson')
 dependencies = [
@@ -76,7 +53,7 @@ subdir('src/api')
 
 # Unit tests link this archive, since the shared library exports the public functions alone.
 internals = static_library(
-  'ampc',
+  'ampc_internals',
   sources,
   include_directories: includes,
   dependencies: dependencies,
@@ -92,10 +69,11 @@ libampc = shared_library(
   link_args: '-Wl,--version-script=' + meson.project_source_root() / exports,
   link_depends: exports,
   version: meson.project_version(),
+  soversion: 0, # raised only when a program built against an older release would break
   install: true,
+  install_rpath: library_rpath,
 )
-install_subdir('include/ampc', install_dir: get_option('includedir'))
-import('pkgconfig').generate(libampc, description: 'Automatic mixed precision for ONNX models')
+ampc_dep = declare_dependency(link_with: libampc, include_directories: public_includes)
 
 subdir('src/cli')
 ampc = executable(
@@ -104,8 +82,19 @@ ampc = executable(
   include_directories: public_includes,
   link_with: internals,
   dependencies: dependencies,
+  build_rpath: private_build_dir, # so that a copy of it runs too
   install: true,
+  install_rpath: command_rpath,
 )
+
+if get_option('wheel')
+  subdir('python')
+  subdir_done()
+endif
+subdir('package')
+if meson.is_subproject()
+  subdir_done()
+endif
 
 executable(
   'operator_table',

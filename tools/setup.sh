@@ -56,6 +56,7 @@ need_build_packages() {
     need meson has meson
     need ninja-build has ninja
     need pkg-config has pkg-config
+    need patchelf has patchelf
     need protobuf-c-compiler has protoc-c
     need libprotobuf-c-dev pkg-config --exists libprotobuf-c
     need libzip-dev pkg-config --exists libzip
@@ -65,6 +66,11 @@ need_build_packages() {
 need_test_packages() {
     need_build_packages
     need libcriterion-dev pkg-config --exists criterion
+    need g++ has c++
+    need man-db has man
+    # libzip.pc names these for static linking, though its package does not depend on them.
+    need libbz2-dev has_header "${CC:-cc}" bzlib.h
+    need libssl-dev pkg-config --exists libssl
     need libonnx-testdata test -d /usr/share/libonnx-testdata
     [[ -x $venv/bin/pip ]] || need python3-venv python3 -c 'import ensurepip'
 }
@@ -92,25 +98,20 @@ has_onednn() {
 }
 
 install_onednn() {
-    local prefix=$deps/onednn conda
+    local prefix=$deps/onednn
     if [[ -e $prefix ]]; then
         has_onednn "$prefix" || die "$prefix holds no oneDNN 3.11 or newer; remove it and try again"
         return
     fi
     has_onednn && return
-    conda=$(type -P micromamba mamba conda "${MAMBA_EXE:-}" "${CONDA_EXE:-}" || true)
-    conda=${conda%%$'\n'*}
-    [[ $conda ]] || die "oneDNN 3.11 or newer is needed: install it on the system or under" \
-        "$prefix, or install micromamba, mamba or conda and try again"
     if has apt-get; then
         need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
         install_packages
     fi
-    say "installing with ${conda##*/}: oneDNN from conda-forge, into .deps/onednn"
-    quietly "$conda" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-        'onednn >=3.11 omp*' && return
-    rm -rf "$prefix"
-    die "${conda##*/} could not install oneDNN; try again, or put 3.11 or newer under $prefix"
+    say "installing oneDNN from conda-forge, into .deps/onednn"
+    quietly "$root/package/onednn/fetch" "$prefix" ||
+        die "oneDNN 3.11 or newer is needed: install it on the system or under $prefix, or" \
+            "try again with a working micromamba, mamba or conda"
 }
 
 # Installs a file of Python requirements into the venv, unless that very file was installed.
