@@ -72,7 +72,7 @@ static void step_to(const Raise *raise, Model *model, int64_t version) {
 
 static void adopt_schema(Node *node, int64_t target) {
     node->schema = schema_find("", node->op_type, target);
-    node->def = op_find("", node->op_type);
+    node->def = node->schema ? op_find("", node->op_type) : NULL;
     if (node->schema && node->schema->deprecated)
         fail_at(node, "the operator was withdrawn in opset %d", node->schema->since);
 }

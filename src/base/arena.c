@@ -7,14 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_BLOCK_SIZE = 1024, LARGEST_BLOCK_SIZE = 1 << 20 };
+#include "base/sanitizer.h"
 
-// AddressSanitizer sees an overrun only at the end of a block, so there each object gets its own.
-#ifdef __SANITIZE_ADDRESS__
-enum { SHARE_BLOCKS = 0 };
-#else
-enum { SHARE_BLOCKS = 1 };
-#endif
+enum { FIRST_BLOCK_SIZE = 1024, LARGEST_BLOCK_SIZE = 1 << 20 };
 
 typedef struct Block {
     struct Block *next;
@@ -88,15 +83,23 @@ static char *add_block(Arena *arena, size_t size) {
     return (char *)(block + 1);
 }
 
+static void *allocate_alone(Arena *arena, size_t size, size_t alignment) {
+    char *block = add_block(arena, size + alignment - 1);
+    if (!block)
+        return NULL;
+    size_t before = padding(block, alignment);
+    FORBID_MEMORY(block, before);
+    FORBID_MEMORY(block + before + size, alignment - 1 - before);
+    return block + before;
+}
+
 static void *try_allocate(Arena *arena, size_t size, size_t alignment) {
     if (size > PTRDIFF_MAX / 2)
         return NULL;
     size_t worst_case = size + alignment - 1;
     if (worst_case >= arena->left) {
-        if (!SHARE_BLOCKS || worst_case > arena->next_block_size / 2) {
-            char *own = add_block(arena, worst_case);
-            return own ? own + padding(own, alignment) : NULL;
-        }
+        if (IS_SANITIZED || worst_case > arena->next_block_size / 2)
+            return allocate_alone(arena, size, alignment);
         char *shared = add_block(arena, arena->next_block_size);
         if (!shared)
             return NULL;

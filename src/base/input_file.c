@@ -8,12 +8,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/sanitizer.h"
+
 static void close_descriptor(void *descriptor) {
     close(*(int *)descriptor);
 }
 
+static size_t rest_of_page(size_t size) {
+    return -size % (size_t)sysconf(_SC_PAGESIZE);
+}
+
 static void unmap(void *resource) {
     const InputFile *file = resource;
+    ALLOW_MEMORY(file->bytes.data + file->bytes.size, rest_of_page(file->bytes.size));
     munmap((void *)file->bytes.data, file->bytes.size);
 }
 
@@ -58,6 +65,7 @@ const InputFile *input_file_open(Arena *arena, const char *path) {
             fail_errno("cannot map");
         file->bytes = (Bytes){data, (size_t)status.st_size};
         file->is_mapped = true;
+        FORBID_MEMORY(file->bytes.data + file->bytes.size, rest_of_page(file->bytes.size));
         arena_defer(arena, unmap, file);
     } else {
         file->bytes = read_stream(arena, *descriptor);

@@ -1,7 +1,7 @@
 # Older versions copy each nested message while packing it, payloads and all.
 dependencies += dependency('libprotobuf-c', version: '>=1.4.1')
 
-sources += custom_target(
+onnx_messages = custom_target(
   'onnx.pb-c',
   input: 'onnx.proto',
   output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
@@ -13,6 +13,7 @@ sources += custom_target(
   ],
 )
 
+sources += onnx_messages
 sources += files(
   'foreign.c',
   'pack.c',

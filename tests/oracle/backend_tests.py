@@ -9,7 +9,6 @@ A list groups the names of tests, one to an indented line, under a heading of on
 """
 
 import re
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ import numpy as np
 import onnx
 
 import strict
+from launcher import launch
 from support import AMPC, Case, assert_close, fed_inputs, read_value
 
 HEADING = re.compile(r"(?P<kind>refused|random|onnxruntime|mistyped)(?: /(?P<pattern>.+)/)?: \S.*")
@@ -78,16 +78,7 @@ class BackendTest:
     def judge(self, excuse: Excuse | None) -> None:
         """Require that `ampc run` passes the test, or fails in just the way that is excused."""
         with tempfile.TemporaryDirectory() as scratch:
-            command: list[str | Path] = [
-                AMPC,
-                "run",
-                self.path,
-                "--input",
-                self.data,
-                "-o",
-                scratch,
-            ]
-            done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+            done = launch(AMPC, "run", self.path, "--input", self.data, "-o", scratch)
             if excuse and excuse.pattern:
                 assert done.returncode != 0, "it runs now: take it off the list"
                 assert done.returncode == 1 and done.stderr.count("\n") == 1, done.stderr

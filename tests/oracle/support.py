@@ -28,6 +28,7 @@ import onnxruntime as ort
 from onnx import helper, numpy_helper
 
 import strict
+from launcher import launch
 
 ROOT = Path(__file__).resolve().parents[2]
 AMPC = Path(os.environ.get("AMPC", ROOT / "build" / "ampc")).resolve()
@@ -44,8 +45,7 @@ TOLERANCES = {
 
 def ampc(*arguments: object, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
     """Call the command and require its exit status. Options go to subprocess.run."""
-    options = {"capture_output": True, "text": True, "timeout": 300, **options}
-    done = subprocess.run([AMPC, *map(str, arguments)], **options)
+    done = launch(AMPC, *arguments, **options)
     assert done.returncode == status, f"exit {done.returncode}, not {status}: {done.stderr}"
     return done
 

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import re
-import subprocess
 import zipfile
 
 import numpy as np
@@ -13,6 +12,7 @@ import pytest
 from google.protobuf.descriptor import FieldDescriptor
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
+from launcher import launch
 from support import AMPC, NODE_TESTS, ROOT, ampc, ampc_fails, f32, i64
 
 FLOAT = TensorProto.FLOAT
@@ -317,9 +317,8 @@ def test_damage_anywhere_is_no_crash(save, tmp_path, rng):
     for _ in range(200):
         damaged = bytearray(content)
         damaged[rng.integers(len(content))] = rng.integers(256)
-        arguments = [AMPC, "convert", save(bytes(damaged)), "-o", tmp_path / "out", *UNCHANGED]
-        done = subprocess.run(arguments, capture_output=True, timeout=60)
-        assert done.stderr.count(b"\n") == done.returncode, done.stderr
+        done = launch(AMPC, "convert", save(bytes(damaged)), "-o", tmp_path / "out", *UNCHANGED)
+        assert done.stderr.count("\n") == done.returncode, done.stderr
         statuses.add(done.returncode)
     assert statuses == {0, 1}
 

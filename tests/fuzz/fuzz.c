@@ -1,0 +1,84 @@
+#include "fuzz.h"
+
+#include <fcntl.h>
+#include <jansson.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static _Noreturn void found(const char *finding, const char *detail) {
+    fprintf(stderr, "finding: %s: %s\n", finding, detail);
+    abort();
+}
+
+const char *input_file(const uint8_t *data, size_t size) {
+    // Truncating to nothing first would make ext4 write each version to the disk.
+    int file = open("input.pb", O_WRONLY | O_CREAT, 0666);
+    if (write(file, data, size) != (ssize_t)size || ftruncate(file, (off_t)size) || close(file))
+        found("cannot write", "input.pb");
+    return "input.pb";
+}
+
+bool accepted(ampc_status status, const ampc_error *error) {
+    if (status == AMPC_OK)
+        return true;
+    if (status == AMPC_INTERNAL || strstr(error->message, "internal error after"))
+        found("an internal error", error->message);
+    for (const char *c = error->message; *c; c++)
+        if ((unsigned char)*c < ' ')
+            found("a message holds a control character", error->message);
+    return false;
+}
+
+void must(ampc_status status, const ampc_error *error) {
+    if (status != AMPC_OK)
+        found("a call that had to succeed failed", error->message);
+}
+
+ampc_options *options_with(const char *const *settings) {
+    ampc_error error;
+    ampc_options *options = NULL;
+    must(ampc_options_new(&options, &error), &error);
+    must(ampc_options_set(options, "threads", "1", &error), &error);
+    for (; settings && *settings; settings += 2)
+        must(ampc_options_set(options, settings[0], settings[1], &error), &error);
+    return options;
+}
+
+const ampc_model *fixed_model(void) {
+    static ampc_model *model;
+    ampc_error error;
+    if (!model)
+        must(ampc_model_load("model.onnx", &model, &error), &error);
+    return model;
+}
+
+static void check_report(const ampc_model *model, ampc_report report) {
+    ampc_error error;
+    char *text = NULL;
+    if (!accepted(ampc_model_report(model, report, &text, &error), &error))
+        return;
+    if (report != AMPC_REPORT_IR) {
+        json_error_t fault;
+        json_t *json = json_loads(text, 0, &fault);
+        if (!json)
+            found("a report is not JSON", fault.text);
+        json_decref(json);
+    }
+    ampc_text_free(text);
+}
+
+void try_conversion(const ampc_model *model, const ampc_options *options) {
+    ampc_error error;
+    ampc_model *mixed = NULL, *saved = NULL;
+    if (!accepted(ampc_model_convert(model, options, &mixed, &error), &error))
+        return;
+    for (ampc_report report = AMPC_REPORT_CONTENTS; report <= AMPC_REPORT_PLAN; report++)
+        check_report(mixed, report);
+    if (accepted(ampc_model_save(mixed, "mixed.onnx", options, NULL, &error), &error))
+        must(ampc_model_load("mixed.onnx", &saved, &error), &error);
+    unlink("mixed.onnx");
+    ampc_model_free(saved);
+    ampc_model_free(mixed);
+}
