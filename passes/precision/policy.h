@@ -7,6 +7,7 @@ typedef struct {
     PrecisionClass precision;
     bool names_nodes; // the pattern is for a node's name or first output, not an operator type
     const char *pattern;
+    bool is_literal; // the pattern is no glob, and need not match anything
 } Rule;
 
 typedef VEC(const char *) Patterns;
@@ -17,6 +18,8 @@ typedef struct {
     bool half_parameters, half_compute, half_results;
     VEC(Rule) rules;
     Patterns half_inputs, half_outputs;
+    bool half_interface;   // every fp32 input and output becomes half,
+    Patterns kept_in_fp32; // but for those of these names
 } Policy;
 
 #define DEFAULT_POLICY ((Policy){.half = DTYPE_F16, .half_parameters = true, .half_compute = true})

@@ -12,6 +12,10 @@ static bool names_node(const char *pattern, const Node *node,
 }
 
 static Strength match(const Rule *rule, const Node *node) {
+    if (rule->is_literal && rule->names_nodes)
+        return *node->name && same(rule->pattern, node->name) ? MATCHES_NODE_NAME : NO_MATCH;
+    if (rule->is_literal)
+        return same(rule->pattern, node->op_type) ? MATCHES_OPERATOR : NO_MATCH;
     if (!rule->names_nodes)
         return strcasecmp(rule->pattern, node->op_type) == 0 ||
                        glob_matches(rule->pattern, node->op_type)
@@ -108,7 +112,7 @@ void apply_rules(Plan *plan) {
             force(plan, weight, rule, text);
     }
     for (size_t i = 0; i < policy->rules.count; i++)
-        if (!matched[i])
+        if (!matched[i] && !policy->rules.items[i].is_literal)
             fail_unmatched(plan, &policy->rules.items[i]);
 }
 
@@ -138,6 +142,13 @@ static void ask_for_half(Plan *plan, SlotKind kind, const char *pattern) {
         fail("--half-%ss %s matches nothing, as the model has no fp32 %s", noun, pattern, noun);
 }
 
+static bool wants_half(const Policy *policy, const Slot *slot) {
+    for (size_t i = 0; i < policy->kept_in_fp32.count; i++)
+        if (same(policy->kept_in_fp32.items[i], slot->name))
+            return false;
+    return policy->half_interface || (slot->kind == SLOT_OUTPUT && policy->half_results);
+}
+
 void choose_interface(Plan *plan) {
     const Policy *policy = &plan->policy;
     for (size_t i = 0; i < policy->half_inputs.count; i++)
@@ -148,7 +159,7 @@ void choose_interface(Plan *plan) {
         Slot *slot = plan->slots.items[i];
         if (slot->cause || (slot->kind != SLOT_INPUT && slot->kind != SLOT_OUTPUT))
             continue;
-        bool is_half = slot->kind == SLOT_OUTPUT && policy->half_results;
+        bool is_half = wants_half(policy, slot);
         slot_decide(slot, is_half, is_half ? CAUSE_ASKED : CAUSE_INTERFACE, NULL);
     }
 }

@@ -16,6 +16,7 @@ struct ampc_options {
     int64_t opset; // 0 keeps the model's
     int threads;   // 0 keeps OpenMP's
     bool strict;
+    bool refuses_half;
     Progress progress;
     ampc_note_fn *note;
     void *note_user;

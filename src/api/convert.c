@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "api/api.h"
+#include "api/drop_in.h"
 #include "api/plan_file.h"
 #include "api/report.h"
 #include "ir/verify.h"
@@ -21,7 +22,8 @@ static void choose_opset(Model *model, const Policy *policy, const ampc_options 
     if (planned && options->opset && planned != options->opset)
         fail("the plan is for opset %" PRId64 ", not %" PRId64, planned, options->opset);
     bool wants_half = policy->half_parameters || policy->half_compute || policy->half_results ||
-                      policy->half_inputs.count || policy->half_outputs.count;
+                      policy->half_inputs.count || policy->half_outputs.count ||
+                      policy->half_interface;
     int64_t own = opset_version(&model->opsets, ""), asked = planned ? planned : options->opset;
     if (!own) { // it has no standard operators so far, but may be about to get casts
         PUSH(model->arena, model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
@@ -96,6 +98,7 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
         fail_as(STATUS_USAGE, "a plan holds its own policy, so none can be given beside it");
     Subject subject;
     subject_open_text(&subject, model->path);
+    drop_in_check(model->ir, entry.options);
     ampc_model *result = model_handle_new(model->path);
     model_hold(result->arena, model);
     convert(result, model->ir, model_working_copy(result->arena, model), entry.options);

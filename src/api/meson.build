@@ -1,6 +1,7 @@
 sources += files(
   'contents.c',
   'convert.c',
+  'drop_in.c',
   'entry.c',
   'inputs.c',
   'json.c',

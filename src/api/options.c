@@ -57,6 +57,12 @@ static bool set_precision(ampc_options *options, const char *key, const char *va
         patterns_add(arena, &policy->half_inputs, value);
     else if (same(key, "half-outputs"))
         patterns_add(arena, &policy->half_outputs, value);
+    else if (same(key, "block-op") || same(key, "block-node"))
+        PUSH(arena, policy->rules, (Rule){CLASS_DENY, same(key, "block-node"), value, true});
+    else if (same(key, "half-io"))
+        policy->half_interface = parse_switch(value);
+    else if (same(key, "keep-io"))
+        PUSH(arena, policy->kept_in_fp32, value);
     else if (same(key, "plan"))
         options->plan_path = value;
     else
@@ -74,6 +80,8 @@ static void set_option(ampc_options *options, const char *key, const char *value
         options->external_data = value;
     else if (same(key, "threads"))
         options->threads = (int)parse_count(value, MAX_THREADS);
+    else if (same(key, "refuse-half"))
+        options->refuses_half = parse_switch(value);
     else if (same(key, "strict"))
         options->strict = parse_switch(value);
     else
