@@ -1,5 +1,13 @@
 #include "runtime/cache.h"
 
+#include "base/lock.h"
+
+struct Cache {
+    pthread_mutex_t *lock; // of the shelves
+    CacheEntry **shelves;  // each from its newest entry on
+    size_t shelf_count, shelf_capacity;
+};
+
 void key_add_shape(Arena *arena, CacheKey *key, const Tensor *tensor) {
     bool is_dense = tensor->kind == TENSOR_DENSE;
     PUSH(arena, *key, is_dense ? tensor->shape.rank : -1);
@@ -16,36 +24,69 @@ void key_add_elements(Arena *arena, CacheKey *key, const Tensor *tensor) {
     }
 }
 
-static bool keys_equal(const CacheKey *a, const CacheKey *b) {
-    return a->count == b->count &&
-           (a->count == 0 || memcmp(a->items, b->items, a->count * sizeof *a->items) == 0);
+bool entry_has_key(const CacheEntry *entry, const CacheKey *key) {
+    return entry && entry->key.count == key->count &&
+           (key->count == 0 ||
+            memcmp(entry->key.items, key->items, key->count * sizeof *key->items) == 0);
 }
 
-const CacheEntry *cache_find(Cache *cache, const CacheKey *key) {
-    for (CacheEntry **link = &cache->newest; *link; link = &(*link)->older) {
-        CacheEntry *entry = *link;
-        if (keys_equal(&entry->key, key)) {
-            *link = entry->older;
-            entry->older = cache->newest;
-            cache->newest = entry;
-            return entry;
+void entry_release(void *entry) {
+    CacheEntry *held = entry;
+    if (held && atomic_fetch_sub(&held->holders, 1) == 1)
+        arena_free(held->arena);
+}
+
+static void empty_shelves(void *resource) {
+    const Cache *cache = resource;
+    for (size_t i = 0; i < cache->shelf_count; i++)
+        for (CacheEntry *entry = cache->shelves[i], *older; entry; entry = older) {
+            older = entry->older;
+            entry_release(entry);
         }
-    }
-    return NULL;
 }
 
-void cache_add(Cache *cache, size_t capacity, const CacheKey *key, Arena *arena, const void *item) {
+Cache *cache_new(Arena *arena, size_t shelf_count, size_t shelf_capacity) {
+    Cache *cache = NEW(arena, Cache);
+    *cache = (Cache){lock_new(arena), NEW_ARRAY(arena, CacheEntry *, shelf_count), shelf_count,
+                     shelf_capacity};
+    arena_defer(arena, empty_shelves, cache);
+    return cache;
+}
+
+static void put_first(CacheEntry **shelf, CacheEntry *entry) {
+    entry->older = *shelf;
+    *shelf = entry;
+    atomic_fetch_add(&entry->holders, 1); // for the caller
+}
+
+CacheEntry *cache_find(Cache *cache, size_t shelf, const CacheKey *key) {
+    pthread_mutex_lock(cache->lock);
+    CacheEntry **link = &cache->shelves[shelf];
+    while (*link && !entry_has_key(*link, key))
+        link = &(*link)->older;
+    CacheEntry *entry = *link;
+    if (entry) {
+        *link = entry->older;
+        put_first(&cache->shelves[shelf], entry);
+    }
+    pthread_mutex_unlock(cache->lock);
+    return entry;
+}
+
+CacheEntry *cache_add(Cache *cache, size_t shelf, const CacheKey *key, Arena *arena,
+                      const void *item) {
     CacheEntry *entry = NEW(arena, CacheEntry);
     int64_t *words = arena_copy(arena, key->items, key->count, sizeof *key->items);
-    *entry = (CacheEntry){cache->newest, arena, {words, key->count, key->count}, item};
-    cache->newest = entry;
-    for (size_t kept = 1; entry->older; kept++) {
-        CacheEntry *older = entry->older;
-        if (kept < capacity) {
-            entry = older;
-        } else {
-            entry->older = older->older;
-            arena_free(older->arena);
-        }
-    }
+    *entry = (CacheEntry){NULL, arena, 1, {words, key->count, key->count}, item};
+    arena_move(arena, NULL);
+    pthread_mutex_lock(cache->lock);
+    put_first(&cache->shelves[shelf], entry);
+    CacheEntry **link = &cache->shelves[shelf];
+    for (size_t kept = 0; *link && kept < cache->shelf_capacity; kept++)
+        link = &(*link)->older;
+    CacheEntry *dropped = *link;
+    *link = NULL;
+    pthread_mutex_unlock(cache->lock);
+    entry_release(dropped);
+    return entry;
 }

@@ -1,5 +1,8 @@
-// A small cache of things made for certain shapes, which drops the least recently used.
+// Things made for certain shapes. Each shelf keeps its most recently used entries, and an entry
+// that is dropped lives on while something holds it. Threads may share a cache.
 #pragma once
+
+#include <stdatomic.h>
 
 #include "ops/tensor.h"
 
@@ -11,14 +14,20 @@ void key_add_elements(Arena *arena, CacheKey *key, const Tensor *tensor);
 typedef struct CacheEntry {
     struct CacheEntry *older;
     Arena *arena; // holds the entry and its item
+    atomic_size_t holders;
     CacheKey key;
     const void *item;
 } CacheEntry;
 
-typedef struct {
-    CacheEntry *newest;
-} Cache; // zeroed means empty
+typedef struct Cache Cache;
 
-const CacheEntry *cache_find(Cache *cache, const CacheKey *key); // null if absent
-// Takes an item with the arena that it was made in, and frees the entries beyond `capacity`.
-void cache_add(Cache *cache, size_t capacity, const CacheKey *key, Arena *arena, const void *item);
+Cache *cache_new(Arena *arena, size_t shelf_count, size_t shelf_capacity);
+
+// These two return an entry that the caller holds.
+CacheEntry *cache_find(Cache *cache, size_t shelf, const CacheKey *key); // null if absent
+// Takes over an item, with the arena that it was made in.
+CacheEntry *cache_add(Cache *cache, size_t shelf, const CacheKey *key, Arena *arena,
+                      const void *item);
+
+bool entry_has_key(const CacheEntry *entry, const CacheKey *key); // false for null
+void entry_release(void *entry);                                  // accepts null

@@ -1,19 +1,25 @@
-// The tensors of a running model. No graph is entered twice at once, so one tensor per value is
-// enough, and a subgraph reads outer values where they are.
+// The tensors of one run, and a call of each node on them. No graph is entered twice at once, so
+// one tensor per value is enough, and a subgraph reads outer values where they are.
 //
-// A constant has its shape from the start, and gets its data when something first reads it. So a
-// weight that the backend has packed is never resident a second time.
+// A constant has its shape from the start, and gets its data when something first reads it.
 #pragma once
 
 #include "ops/op.h"
+#include "runtime/cache.h"
+#include "runtime/constants.h"
 
 typedef struct {
     Arena *arena;
-    Tensor *tensors;  // by value id
-    Tensor **widened; // by value id: half weights as fp32, for nodes that the backend declined
+    Constants *constants;
+    Tensor *tensors; // by value id
+    OpCall *calls;   // by node id. Each graph's calls share a scratch arena
+    CacheKey key;    // room for looking a kernel up
 } Frame;
 
-Frame frame_new(Arena *arena, const Model *model);
+Frame frame_new(Arena *arena, const Model *model, Constants *constants);
+
+// The node's call, as if it were new.
+OpCall *frame_call(Frame *frame, const Node *node);
 
 const Tensor *frame_read(Frame *frame, const Value *value);
 // Makes sure that these inputs of the call have data.

@@ -1,8 +1,7 @@
 // All that follows from the shapes of a graph's arguments. A plan is immutable.
 #pragma once
 
-#include "runtime/backend.h"
-#include "runtime/frame.h"
+#include "runtime/kernels.h"
 #include "runtime/memory_plan.h"
 #include "runtime/program.h"
 
@@ -19,18 +18,17 @@ typedef struct {
 
 typedef struct {
     StepKind kind;
-    const Kernel *kernel; // null for the portable one
+    bool allocates;       // some output has no place in the workspace
+    const Kernel *kernel; // of a shaped step
     PlannedOutput *outputs;
 } PlannedStep;
 
 typedef struct {
     PlannedStep *steps; // one for each node
-    size_t workspace_size;
+    // The workspace holds the tensors, and then scratch for one kernel at a time.
+    size_t kernel_scratch_at, workspace_size;
 } RunPlan;
 
 // Plans for the arguments that the frame holds, and overwrites the graph's other values there.
 const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
-                            Backend *backend);
-
-// Whether a shaped call has work that the backend might do.
-bool backend_may_run(const OpCall *call);
+                            Kernels *kernels);

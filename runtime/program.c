@@ -37,8 +37,10 @@ static void trace_lifetime(Builder *builder, const Value *value) {
     lifetime->last_step = MAX(lifetime->last_step, builder->positions[node->id]);
     FOR_USES(use, value) {
         const Node *user = node_ancestor_in(use->node, node->graph);
-        if (user == node->graph->results)
+        if (user == node->graph->results) {
             lifetime->escapes = true;
+            lifetime->output = use_index(use);
+        }
         if (!op_has(use->node, OP_SHAPE_ONLY))
             lifetime->last_step = MAX(lifetime->last_step, builder->positions[user->id]);
     }

@@ -24,6 +24,7 @@ typedef struct {
     // graph.
     size_t last_step;
     bool escapes;
+    size_t output; // if it escapes, one of the graph's outputs that it becomes
 } Lifetime;
 
 typedef struct {

@@ -22,8 +22,11 @@ typedef enum {
     AMPC_UNSUPPORTED, /* valid ONNX that ampc cannot handle */
     AMPC_IO,
     AMPC_NO_MEMORY,
-    AMPC_INTERNAL,  /* a bug in ampc */
-    AMPC_INACCURATE /* a conversion cannot meet its tolerance */
+    AMPC_INTERNAL,   /* a bug in ampc */
+    AMPC_INACCURATE, /* a conversion cannot meet its tolerance */
+    AMPC_CANCELLED,
+    AMPC_TIMEOUT,
+    AMPC_OVERFLOW /* the option "guard" found a half tensor that overflowed */
 } ampc_status;
 
 typedef struct {
@@ -56,6 +59,13 @@ AMPC_API void ampc_options_on_progress(ampc_options *options, ampc_progress_fn *
 /* A note tells of something that ampc did unasked, such as raising the opset. */
 typedef void ampc_note_fn(void *user, const char *note);
 AMPC_API void ampc_options_on_note(ampc_options *options, ampc_note_fn *callback, void *user);
+/* Asked about every 50 ms of a long call. A result other than 0 cancels that call. */
+typedef int ampc_poll_fn(void *user);
+AMPC_API void ampc_options_on_poll(ampc_options *options, ampc_poll_fn *callback, void *user);
+
+/* Ends every call that has these options, now and later, with AMPC_CANCELLED. Any thread, or a
+ * signal handler, may call it while they are in use. */
+AMPC_API void ampc_options_cancel(const ampc_options *options);
 
 #ifdef __cplusplus
 }

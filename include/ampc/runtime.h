@@ -49,8 +49,8 @@ AMPC_API size_t ampc_tensors_count(const ampc_tensors *tensors);
 AMPC_API const ampc_tensor *ampc_tensors_items(const ampc_tensors *tensors);
 AMPC_API void ampc_tensors_free(ampc_tensors *tensors);
 
-/* A model that is prepared to run. One thread at a time may use it, and a failed call leaves it
- * usable. */
+/* A model that is prepared to run. Threads may share it, and with it one copy of the weights. A
+ * failed call leaves it usable. */
 typedef struct ampc_session ampc_session;
 
 /* Converts the model first if the options hold a precision setting. Fails, naming all that is
@@ -80,6 +80,23 @@ AMPC_API const ampc_port *ampc_session_output(const ampc_session *session, size_
 AMPC_API ampc_status ampc_session_run(ampc_session *session, const ampc_tensor *inputs,
                                       size_t input_count, ampc_tensors **outputs,
                                       ampc_error *error);
+
+/* Memory of the caller's, for the output of that name. */
+typedef struct {
+    const char *name;
+    void *data;
+    size_t size; /* in bytes; it may be more than the output needs */
+} ampc_buffer;
+
+/* The same, with more say. An output that has a buffer is computed there, and a buffer that is too
+ * small is an error, after which the contents of all buffers are undefined. Buffers must not
+ * overlap one another or an input. `outputs`, which tells the shapes and points into the buffers,
+ * may be null if there are buffers. Of the options, threads, timeout, max-memory, guard and the
+ * poll callback replace the session's, and ampc_options_cancel ends the run. */
+AMPC_API ampc_status ampc_session_run_with(ampc_session *session, const ampc_tensor *inputs,
+                                           size_t input_count, const ampc_buffer *buffers,
+                                           size_t buffer_count, const ampc_options *options,
+                                           ampc_tensors **outputs, ampc_error *error);
 
 /* Times every node in the runs from now on. */
 AMPC_API ampc_status ampc_session_start_profile(ampc_session *session, ampc_error *error);

@@ -17,10 +17,16 @@ struct ampc_options {
     int threads;   // 0 keeps OpenMP's
     bool strict;
     bool refuses_half;
+    bool guard, has_guard;
+    Allowance allowance;
+    atomic_bool *is_cancelled; // in the arena, so that a copy sees it; may be null
+    Poll poll;
     Progress progress;
     ampc_note_fn *note;
     void *note_user;
 };
+
+#define DEFAULT_OPTIONS ((ampc_options){.policy = DEFAULT_POLICY})
 
 struct ampc_model {
     Arena *arena;
@@ -41,6 +47,7 @@ typedef struct {
     Trap trap;
     const ampc_options *options; // never null
     ampc_options defaults;
+    Budget budget;
     int outer_threads;
 } Entry;
 

@@ -5,14 +5,17 @@
 #include "api/api.h"
 #include "base/parallel.h"
 
-_Static_assert((int)AMPC_INTERNAL == (int)STATUS_INTERNAL, "the statuses are numbered alike");
+_Static_assert((int)AMPC_OVERFLOW == (int)STATUS_OVERFLOW, "the statuses are numbered alike");
 
 jmp_buf *enter(Entry *entry, const ampc_options *options) {
-    entry->defaults = (ampc_options){.policy = DEFAULT_POLICY};
+    entry->defaults = DEFAULT_OPTIONS;
     entry->options = options ? options : &entry->defaults;
     entry->outer_threads = parallel_threads();
     parallel_set_threads(entry->options->threads);
-    return trap_arm(&entry->trap);
+    jmp_buf *jump = trap_arm(&entry->trap);
+    if (options)
+        budget_open(&entry->budget, options->allowance, options->is_cancelled, options->poll);
+    return jump;
 }
 
 ampc_status failed(Entry *entry, ampc_error *error) {

@@ -1,6 +1,7 @@
 // Checking a run's inputs against what the model declares.
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "api/session.h"
 #include "ops/evaluate.h"
@@ -92,10 +93,9 @@ static void match_type(Binder *binder, size_t input, DType expected, Tensor *ten
     convert_elements(expected, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
     check_range(tensor, &converted);
     ampc_session *session = binder->session;
-    if (!session->is_noted[input])
+    if (!atomic_exchange(&session->is_noted[input], true))
         send_note(&session->options, "input '%s' is converted from %s to %s",
                   session->inputs[input].name, dtype_name(tensor->dtype), dtype_name(expected));
-    session->is_noted[input] = true;
     *tensor = converted;
 }
 
@@ -167,6 +167,10 @@ static const ampc_tensor **match_names(Arena *arena, const ampc_session *session
     return matches;
 }
 
+static void describe_input(const void *name, char *text, size_t size) {
+    snprintf(text, size, "input '%s'", (const char *)name);
+}
+
 BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
                         size_t count) {
     const Graph *graph = session->prepared->graph;
@@ -175,7 +179,7 @@ BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *
     Tensor *tensors = NEW_ARRAY(arena, Tensor, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Subject subject;
-        subject_open_text(&subject, arena_format(arena, "input '%s'", session->inputs[i].name));
+        subject_open(&subject, describe_input, session->inputs[i].name);
         tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 
 #include "api/api.h"
@@ -13,8 +14,10 @@ ampc_status ampc_options_new(ampc_options **options, ampc_error *error) {
         return failed(&entry, error);
     REQUIRE(options);
     Arena *arena = scratch_arena();
-    *options = arena_copy(arena, entry.options, 1, sizeof **options);
-    (*options)->arena = arena;
+    ampc_options *made = arena_copy(arena, entry.options, 1, sizeof *made);
+    made->arena = arena;
+    made->is_cancelled = NEW(arena, atomic_bool);
+    *options = made;
     arena_move(arena, NULL);
     return succeeded(&entry);
 }
@@ -31,6 +34,27 @@ static int64_t parse_count(const char *text, int64_t largest) {
     if (errno || end == text || *end || number < 1 || number > largest)
         fail_as(STATUS_USAGE, "'%s' is not a whole number from 1 to %" PRId64, text, largest);
     return number;
+}
+
+static double parse_seconds(const char *text) {
+    // strtod() would follow the host's locale, where the point may be a comma.
+    json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
+    double seconds = json_number_value(number);
+    json_decref(number);
+    if (seconds <= 0)
+        fail_as(STATUS_USAGE, "'%s' is not a number of seconds above 0, such as 0.25", text);
+    return seconds;
+}
+
+static size_t parse_bytes(const char *text) {
+    static const char UNITS[] = "KMG";
+    char *end = NULL;
+    int64_t number = strtoll(text, &end, 10);
+    const char *unit = *end ? strchr(UNITS, *end) : NULL;
+    int shift = unit ? 10 * (int)(unit - UNITS + 1) : 0;
+    if (end[unit != NULL] || number < 1 || number > PTRDIFF_MAX / 2 >> shift)
+        fail_as(STATUS_USAGE, "'%s' is not a number of bytes, such as 5000, 640K, 64M or 2G", text);
+    return (size_t)number << shift;
 }
 
 static bool parse_switch(const char *text) {
@@ -71,7 +95,23 @@ static bool set_precision(ampc_options *options, const char *key, const char *va
     return true;
 }
 
+// Returns false if the key is not about what ends a call early.
+static bool set_limit(ampc_options *options, const char *key, const char *value) {
+    if (same(key, "timeout"))
+        options->allowance.seconds = parse_seconds(value);
+    else if (same(key, "max-memory"))
+        options->allowance.memory = parse_bytes(value);
+    else if (same(key, "guard"))
+        options->guard = parse_switch(value);
+    else
+        return false;
+    options->has_guard |= same(key, "guard");
+    return true;
+}
+
 static void set_option(ampc_options *options, const char *key, const char *value) {
+    if (set_limit(options, key, value))
+        return;
     if (set_precision(options, key, value))
         options->has_policy = true;
     else if (same(key, "opset"))
@@ -107,6 +147,16 @@ ampc_status ampc_options_set(ampc_options *options, const char *key, const char 
 void ampc_options_on_progress(ampc_options *options, ampc_progress_fn *callback, void *user) {
     if (options)
         options->progress = (Progress){callback, user};
+}
+
+void ampc_options_on_poll(ampc_options *options, ampc_poll_fn *callback, void *user) {
+    if (options)
+        options->poll = (Poll){callback, user};
+}
+
+void ampc_options_cancel(const ampc_options *options) {
+    if (options)
+        *options->is_cancelled = true;
 }
 
 void ampc_options_on_note(ampc_options *options, ampc_note_fn *callback, void *user) {

@@ -1,21 +1,25 @@
 // What the public functions of the runtime share.
 #pragma once
 
+#include <pthread.h>
+
 #include "api/api.h"
 #include "data/data.h"
 #include "runtime/executor.h"
 
 struct ampc_session {
     Arena *arena;
-    ampc_options options; // threads and notes alone
+    ampc_options options; // what concerns a run, alone
     const char *path;
     const Graph *declared; // the graph as the caller knows it
     const Model *prepared;
     Executor *executor;
     ampc_port *inputs, *outputs; // of the prepared graph
-    bool *is_noted;              // by input: its conversion has been told
-    bool has_noted_sizes;
-    NodeProfile *profile;
+    size_t input_count, output_count;
+    atomic_bool *is_noted; // by input: its conversion has been told
+    atomic_bool has_noted_sizes;
+    _Atomic(NodeProfile *) profile; // null until it is started
+    pthread_mutex_t *profile_lock;
 };
 
 struct ampc_tensors {
@@ -39,6 +43,10 @@ typedef struct {
 // Checks the caller's inputs against the model.
 BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
                         size_t count);
+
+// Null unless the session is being profiled.
+NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session);
+void profile_end_run(ampc_session *session, const NodeProfile *run);
 
 // What a call on the session enters with. Accepts null.
 static inline const ampc_options *session_options(const ampc_session *session) {

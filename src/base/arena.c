@@ -7,12 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/sanitizer.h"
 
-enum { FIRST_BLOCK_SIZE = 1024, LARGEST_BLOCK_SIZE = 1 << 20 };
+enum { FIRST_KEPT_SIZE = 896, FIRST_BLOCK_SIZE = 2048, LARGEST_BLOCK_SIZE = 1 << 20 };
 
 typedef struct Block {
     struct Block *next;
+    size_t charged; // to the budget
 } Block;
 
 typedef struct Cleanup {
@@ -28,15 +30,30 @@ struct Arena {
     Cleanup *cleanups;
     char *cursor;
     size_t left, next_block_size;
+    size_t kept_size; // of the memory that follows this header
 };
 
-Arena *arena_new(Arena *parent) {
-    Arena *arena = calloc(1, sizeof *arena);
+static void rewind_arena(Arena *arena) {
+    arena->blocks = NULL;
+    arena->cleanups = NULL;
+    arena->cursor = (char *)(arena + 1);
+    arena->left = arena->kept_size;
+    arena->next_block_size = FIRST_BLOCK_SIZE;
+}
+
+Arena *arena_reusable(Arena *parent, size_t size) {
+    size = IS_SANITIZED ? 0 : size;
+    Arena *arena = malloc(sizeof *arena + size);
     if (!arena)
         fail_no_memory();
-    arena->next_block_size = FIRST_BLOCK_SIZE;
+    *arena = (Arena){.kept_size = size};
+    rewind_arena(arena);
     arena_move(arena, parent);
     return arena;
+}
+
+Arena *arena_new(Arena *parent) {
+    return arena_reusable(parent, FIRST_KEPT_SIZE);
 }
 
 void arena_move(Arena *arena, Arena *parent) {
@@ -53,9 +70,7 @@ void arena_move(Arena *arena, Arena *parent) {
         parent->first_child = arena;
 }
 
-void arena_free(Arena *arena) {
-    if (!arena)
-        return;
+void arena_reset(Arena *arena) {
     for (Arena *child = arena->first_child, *next; child; child = next) {
         next = child->next_sibling;
         arena_free(child);
@@ -64,8 +79,16 @@ void arena_free(Arena *arena) {
         cleanup->run(cleanup->resource);
     for (Block *block = arena->blocks, *next; block; block = next) {
         next = block->next;
+        budget_refund(block->charged);
         free(block);
     }
+    rewind_arena(arena);
+}
+
+void arena_free(Arena *arena) {
+    if (!arena)
+        return;
+    arena_reset(arena);
     arena_move(arena, NULL);
     free(arena);
 }
@@ -75,10 +98,11 @@ static size_t padding(const char *address, size_t alignment) {
 }
 
 static char *add_block(Arena *arena, size_t size) {
-    Block *block = malloc(sizeof(Block) + size);
+    size_t charged = 0;
+    Block *block = budget_charge(size, &charged) ? malloc(sizeof(Block) + size) : NULL;
     if (!block)
         return NULL;
-    block->next = arena->blocks;
+    *block = (Block){arena->blocks, charged};
     arena->blocks = block;
     return (char *)(block + 1);
 }

@@ -18,6 +18,10 @@ typedef struct Arena Arena;
 Arena *arena_new(Arena *parent); // the parent may be null
 // Frees the children, runs the cleanups (newest first) and frees the memory. Accepts null.
 void arena_free(Arena *arena);
+// An arena with `size` bytes that arena_reset() keeps, so that short work need not call malloc().
+Arena *arena_reusable(Arena *parent, size_t size);
+// Ends all that is in the arena, and keeps the arena.
+void arena_reset(Arena *arena);
 // Moves the arena under another parent, or under none so that it outlives its trap.
 void arena_move(Arena *arena, Arena *parent);
 // Registers a cleanup. If that fails, the cleanup runs at once.

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/budget.h"
 
 // The library's only state outside its objects. It is null between calls.
 static _Thread_local Trap *innermost;
@@ -14,6 +15,8 @@ jmp_buf *trap_arm(Trap *trap) {
     trap->outer = innermost;
     trap->subject = NULL;
     trap->arena = NULL;
+    trap->budget = innermost ? innermost->budget : NULL;
+    trap->is_exempt = innermost && innermost->is_exempt;
     trap->failure.status = STATUS_OK;
     trap->failure.message[0] = '\0';
     innermost = trap;
@@ -24,6 +27,10 @@ void trap_disarm(Trap *trap) {
     innermost = trap->outer;
     arena_free(trap->arena);
     trap->arena = NULL;
+}
+
+Trap *trap_innermost(void) {
+    return innermost;
 }
 
 Arena *scratch_arena(void) {
@@ -106,5 +113,9 @@ void fail_errno(const char *format, ...) {
 }
 
 void fail_no_memory(void) {
+    for (const Budget *budget = innermost->budget; budget; budget = budget->outer)
+        if (budget->has_refused)
+            fail_as(STATUS_NO_MEMORY, "the call needs more than its max-memory of %zu bytes",
+                    budget->allowance.memory);
     spring(STATUS_NO_MEMORY, "out of memory");
 }

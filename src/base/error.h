@@ -12,6 +12,7 @@
 #pragma once
 
 #include <setjmp.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
@@ -25,6 +26,9 @@ typedef enum {
     STATUS_NO_MEMORY,
     STATUS_INTERNAL,
     STATUS_INACCURATE, // a conversion cannot meet its tolerance
+    STATUS_CANCELLED,
+    STATUS_TIMEOUT,
+    STATUS_OVERFLOW,
 } Status;
 
 enum { MESSAGE_SIZE = 2048 };
@@ -47,12 +51,16 @@ typedef struct Trap {
     struct Trap *outer;
     Subject *subject;
     struct Arena *arena; // parent of the scratch arenas opened under this trap
+    // Both are inherited from the outer trap (budget.h).
+    struct Budget *budget;
+    bool is_exempt;
     Failure failure;
 } Trap;
 
 jmp_buf *trap_arm(Trap *trap);
 // Ends a trap that was not sprung, and frees its scratch arenas.
 void trap_disarm(Trap *trap);
+Trap *trap_innermost(void); // null between calls
 
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1, 2); // as STATUS_INVALID
 _Noreturn void fail_as(Status status, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -16,6 +16,7 @@ void parallel_set_threads(int threads) {
 typedef struct {
     ParallelBody *body;
     void *context;
+    const Trap *caller;
     int64_t failed_at; // the earliest failing range reports, as it would on one thread
     Failure failure;
 } Loop;
@@ -30,6 +31,8 @@ static void run_range(Loop *loop, int64_t begin, int64_t end) {
         }
         return;
     }
+    trap.budget = loop->caller->budget;
+    trap.is_exempt = loop->caller->is_exempt;
     loop->body(loop->context, begin, end);
     trap_disarm(&trap);
 }
@@ -49,7 +52,7 @@ void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *contex
             body(context, 0, count);
         return;
     }
-    Loop loop = {.body = body, .context = context, .failed_at = count};
+    Loop loop = {body, context, trap_innermost(), .failed_at = count};
     // Always the whole team: libgomp stops and restarts threads when a team's size changes.
 #pragma omp parallel
     run_share(&loop, count, ranges);

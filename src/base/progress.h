@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "base/budget.h"
+
 typedef struct {
     void (*report)(void *user, const char *stage, uint64_t done, uint64_t total); // may be null
     void *user;
@@ -16,8 +18,10 @@ static inline void progress_begin(Progress *progress, const char *stage, uint64_
     progress->total = total;
 }
 
+// Fails if the call should stop.
 static inline void progress_advance(Progress *progress, uint64_t amount) {
     progress->done += amount;
     if (progress->report)
         progress->report(progress->user, progress->stage, progress->done, progress->total);
+    budget_check();
 }

@@ -53,15 +53,22 @@ Tensor tensor_for_literal(const Literal *literal) {
 OpCall call_new(Arena *scratch, Heap *heap, const Node *node, Tensor *tensors) {
     const Tensor **in = NEW_ARRAY(scratch, const Tensor *, MAX(node->input_count, OP_PORTS));
     Tensor **out = NEW_ARRAY(scratch, Tensor *, MAX(node->output_count, OP_PORTS));
+    OpCall call = {node, in, out, node->input_count, node->output_count, scratch, heap};
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            out[i] = &tensors[node->outputs[i]->id];
+    call_reset(&call, tensors);
+    return call;
+}
+
+void call_reset(const OpCall *call, const Tensor *tensors) {
+    const Node *node = call->node;
     for (size_t i = 0; i < node->input_count; i++)
         if (node_input(node, i))
-            in[i] = &tensors[node_input(node, i)->id];
+            call_set_input(call, i, &tensors[node_input(node, i)->id]);
     for (size_t i = 0; i < node->output_count; i++)
-        if (node->outputs[i]) {
-            out[i] = &tensors[node->outputs[i]->id];
-            *out[i] = (Tensor){.dtype = node->outputs[i]->type.dtype};
-        }
-    return (OpCall){node, in, out, node->input_count, node->output_count, scratch, heap};
+        if (node->outputs[i])
+            *call->out[i] = (Tensor){.dtype = node->outputs[i]->type.dtype};
 }
 
 void call_set_input(const OpCall *call, size_t i, const Tensor *tensor) {

@@ -21,6 +21,8 @@ Tensor tensor_for_literal(const Literal *literal);
 
 // A call of the node on tensors that are indexed by value id. Its outputs get their types.
 OpCall call_new(Arena *scratch, Heap *heap, const Node *node, Tensor *tensors);
+// Makes a call that has been used as it was when new.
+void call_reset(const OpCall *call, const Tensor *tensors);
 void call_set_input(const OpCall *call, size_t i, const Tensor *tensor);
 
 // Applies the shape rule, if there is one, and checks that its results can be addressed.

@@ -1,28 +1,71 @@
 #include "ops/heap.h"
 
+#include "base/budget.h"
+#include "base/sanitizer.h"
 #include "ir/literal.h"
+
+// Heads its block, and the data follows.
+typedef struct Buffer {
+    struct Buffer *next, **link;
+    Recycler *recycler;
+    size_t size, charged, holders;
+} Buffer;
 
 struct Heap {
     Arena *arena;
+    Recycler *recycler;
+    Buffer *buffers;
 };
 
-typedef struct Buffer {
-    Arena *arena; // of this buffer alone
-    size_t holders;
-} Buffer;
+static void buffer_free(Buffer *buffer) {
+    *buffer->link = buffer->next;
+    if (buffer->next)
+        buffer->next->link = buffer->link;
+    budget_refund(buffer->charged);
+    recycler_give(buffer->recycler, buffer, buffer->size);
+}
+
+static void free_buffers(void *resource) {
+    Heap *heap = resource;
+    while (heap->buffers)
+        buffer_free(heap->buffers);
+}
 
 Heap *heap_new(Arena *arena) {
-    Heap *heap = NEW(arena, Heap);
+    // The recycler is held by the outer arena, and so outlasts the buffers.
+    Arena *inner = arena_new(arena);
+    Heap *heap = NEW(inner, Heap);
     heap->arena = arena;
+    arena_defer(inner, free_buffers, heap);
     return heap;
+}
+
+void heap_use_recycler(Heap *heap, Recycler *recycler) {
+    if (!heap->recycler) {
+        recycler_hold(heap->arena, recycler);
+        heap->recycler = recycler;
+    }
+}
+
+static Buffer *buffer_new(Heap *heap, size_t data_size) {
+    size_t size = sizeof(Buffer) + BUFFER_ALIGNMENT + data_size, charged = 0;
+    Buffer *buffer = budget_charge(size, &charged) ? recycler_take(heap->recycler, size) : NULL;
+    if (!buffer)
+        fail_no_memory();
+    *buffer = (Buffer){heap->buffers, &heap->buffers, heap->recycler, size, charged, 1};
+    if (buffer->next)
+        buffer->next->link = &buffer->next;
+    heap->buffers = buffer;
+    return buffer;
 }
 
 void tensor_allocate(Heap *heap, Tensor *tensor) {
     int64_t count = dims_count(tensor->shape.dims, (size_t)tensor->shape.rank);
-    Arena *arena = arena_new(heap->arena);
-    tensor->buffer = NEW(arena, Buffer);
-    *tensor->buffer = (Buffer){arena, 1};
-    tensor->data = arena_buffer(arena, tensor_size(tensor), 1);
+    tensor->buffer = buffer_new(heap, tensor_size(tensor));
+    char *start = (char *)(tensor->buffer + 1);
+    tensor->data = start + (-(uintptr_t)start & (BUFFER_ALIGNMENT - 1));
+    char *end = (char *)tensor->data + tensor_size(tensor);
+    FORBID_MEMORY(end, (size_t)((char *)tensor->buffer + tensor->buffer->size - end));
     for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < count; i++)
         ((Tensor *)tensor->data)[i] = (Tensor){.kind = TENSOR_NONE};
 }
@@ -47,7 +90,7 @@ void tensor_release(Tensor *tensor) {
     if (tensor->buffer && --tensor->buffer->holders == 0) {
         for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < tensor_count(tensor); i++)
             tensor_release((Tensor *)tensor->data + i);
-        arena_free(tensor->buffer->arena);
+        buffer_free(tensor->buffer);
     }
     tensor->buffer = NULL;
     tensor->data = NULL;

@@ -1,12 +1,15 @@
 // Counted buffers, for tensors whose size is known only while running.
 #pragma once
 
+#include "base/recycler.h"
 #include "ops/tensor.h"
 
 typedef struct Heap Heap;
 
 // Buffers that are still held go with the arena, so a failure leaks nothing.
 Heap *heap_new(Arena *arena);
+// Takes its buffers from the recycler from now on, unless it has one already.
+void heap_use_recycler(Heap *heap, Recycler *recycler);
 
 // Gives the tensor a buffer for its kind, type and shape. Fails if the shape is negative or too
 // large. A sequence's items start as TENSOR_NONE.

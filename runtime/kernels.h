@@ -1,0 +1,16 @@
+// Choosing a kernel for a call. The backend's answers are kept by node and by shapes, so a new plan
+// asks it only about the steps whose shapes have changed. Threads may share it.
+#pragma once
+
+#include "runtime/backend.h"
+#include "runtime/frame.h"
+
+typedef struct Kernels Kernels;
+
+Kernels *kernels_new(Arena *arena, const Model *model);
+
+// For a call that has passed the shape rule. The kernel lasts at least as long as `holder`.
+const Kernel *kernel_for(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder);
+
+// Makes sure that the call's inputs are as the kernel needs them.
+void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call);

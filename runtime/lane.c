@@ -1,0 +1,98 @@
+#include "runtime/lane.h"
+
+#include "base/budget.h"
+#include "base/parallel.h"
+
+static void release_plans(void *resource) {
+    const Lane *lane = resource;
+    for (size_t i = 0; i < lane->shared->program.model->graph_count; i++)
+        entry_release(lane->stages[i].plan);
+}
+
+Lane *lane_new(Arena *arena, const Shared *shared) {
+    const Model *model = shared->program.model;
+    Lane *lane = NEW(arena, Lane);
+    *lane = (Lane){arena, shared, frame_new(arena, model, shared->constants),
+                   NEW_ARRAY(arena, Stage, model->graph_count)};
+    arena_defer(arena, release_plans, lane);
+    return lane;
+}
+
+static void find_plan(Lane *lane, Stage *stage, const Routine *routine) {
+    const Shared *shared = lane->shared;
+    CacheKey *key = &lane->plan_key;
+    key->count = 0;
+    PUSH(lane->arena, *key, parallel_threads());
+    for (size_t i = 0; i < routine->arguments.count; i++)
+        key_add_shape(lane->arena, key, &lane->frame.tensors[routine->arguments.items[i]->id]);
+    if (entry_has_key(stage->plan, key))
+        return;
+    stage->is_laid_out = false;
+    entry_release(stage->plan);
+    stage->plan = cache_find(shared->plans, routine->graph->id, key);
+    if (stage->plan)
+        return;
+    Arena *arena = scratch_arena();
+    const RunPlan *plan =
+        run_plan_new(arena, &shared->program, routine->graph, &lane->frame, shared->kernels);
+    stage->plan = cache_add(shared->plans, routine->graph->id, key, arena, plan);
+}
+
+// Shrinks it too, so that one huge request does not hold its memory for ever.
+static void fit_workspace(Lane *lane, Stage *stage, size_t size) {
+    Workspace *workspace = &stage->workspace;
+    workspace->slack_runs = size < workspace->size / 4 ? workspace->slack_runs + 1 : 0;
+    if (workspace->data && size <= workspace->size && workspace->slack_runs < IDLE_ROUNDS)
+        return;
+    stage->is_laid_out = false;
+    arena_free(workspace->arena);
+    *workspace = (Workspace){0};
+    workspace->arena = arena_new(lane->arena);
+    workspace->data = arena_buffer(workspace->arena, size_class(size), 1);
+    workspace->size = size_class(size);
+}
+
+static void lay_out_step(Frame *frame, const Node *node, const PlannedStep *step, char *workspace) {
+    const OpCall *call = step->kernel ? frame_call(frame, node) : &frame->calls[node->id];
+    for (size_t i = 0; i < call->output_count; i++) {
+        if (!call->out[i])
+            continue;
+        *call->out[i] = step->outputs[i].tensor;
+        if (step->outputs[i].block)
+            call->out[i]->data = workspace + step->outputs[i].block->offset;
+    }
+    Subject subject;
+    subject_open_node(&subject, node);
+    if (step->kernel)
+        kernel_load_inputs(step->kernel, frame, call);
+    subject_close(&subject);
+}
+
+const RunPlan *lane_enter(Lane *lane, const Graph *graph, size_t *charged) {
+    const Routine *routine = &lane->shared->program.routines[graph->id];
+    Stage *stage = &lane->stages[graph->id];
+    bool was_exempt = budget_exempt(true);
+    find_plan(lane, stage, routine);
+    budget_exempt(was_exempt);
+    const RunPlan *plan = stage->plan->item;
+    // A call pays for what it needs of the workspace, whatever earlier calls have left.
+    if (!budget_charge(plan->workspace_size, charged))
+        fail_no_memory();
+    budget_exempt(true);
+    fit_workspace(lane, stage, plan->workspace_size);
+    budget_exempt(was_exempt);
+    for (size_t i = 0; !stage->is_laid_out && i + 1 < routine->steps.count; i++)
+        if (plan->steps[i].kind != STEP_DYNAMIC)
+            lay_out_step(&lane->frame, routine->steps.items[i].node, &plan->steps[i],
+                         stage->workspace.data);
+    stage->is_laid_out = true;
+    return plan;
+}
+
+void lane_recover(Lane *lane) {
+    FOR_GRAPHS(graph, lane->shared->program.model->graph) {
+        lane->stages[graph->id].is_laid_out = false;
+        if (graph->first)
+            arena_reset(lane->frame.calls[graph->first->id].scratch);
+    }
+}
