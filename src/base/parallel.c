@@ -8,6 +8,10 @@ int parallel_threads(void) {
     return omp_get_max_threads();
 }
 
+int parallel_threads_available(void) {
+    return omp_in_parallel() ? 1 : parallel_threads();
+}
+
 void parallel_set_threads(int threads) {
     if (threads > 0)
         omp_set_num_threads(threads);
@@ -46,8 +50,8 @@ static void run_share(Loop *loop, int64_t count, int64_t ranges) {
 }
 
 void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *context) {
-    int64_t ranges = MIN(count / MAX(grain, 1), parallel_threads());
-    if (ranges < 2 || omp_in_parallel()) {
+    int64_t ranges = MIN(count / MAX(grain, 1), parallel_threads_available());
+    if (ranges < 2) {
         if (count > 0)
             body(context, 0, count);
         return;

@@ -17,5 +17,7 @@ static inline int64_t grain_for(int64_t work) {
 }
 
 int parallel_threads(void);
+// Those that a loop would get now: one, inside another loop.
+int parallel_threads_available(void);
 // Sets the threads for loops that this thread starts, oneDNN's too. 0 changes nothing.
 void parallel_set_threads(int threads);

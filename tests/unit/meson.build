@@ -18,6 +18,7 @@ unit_sources = files(
   'test_memory_plan.c',
   'test_parallel.c',
   'test_precision.c',
+  'test_product.c',
   'test_registry.c',
   'test_session.c',
   'test_sort.c',

@@ -2,74 +2,13 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/product/blocked.h"
 
-// A tile of sums stays in registers, a panel of b in the first-level cache and a block of a in the
-// second. Summing DEPTH_STEP terms at a time also keeps long sums accurate.
-enum { TILE_ROWS = 4, TILE_COLUMNS = 16, DEPTH_STEP = 256, BLOCK_ROWS = 128, STRIP_COLUMNS = 512 };
-
-// The part of c that one task computes.
-typedef struct {
-    int64_t row, rows, column, columns;
-} Block;
+// Most fp32 products go to blocked_multiply(). The kernels here take thin ones, and other types.
+// Summing DEPTH_STEP terms at a time keeps long sums accurate.
+enum { DEPTH_STEP = 256, STRIP_ROWS = 8, STRIP_COLUMNS = 512, DOT_COLUMNS = 16 };
 
 typedef void BlockKernel(const Product *product, Block block);
-
-// ---- fp32, by tiles.
-
-typedef float Panel[DEPTH_STEP][TILE_COLUMNS];
-typedef float Tile[TILE_ROWS][TILE_COLUMNS];
-
-static inline void copy_panel(Panel panel, Matrix b, int64_t first, int64_t depth, Block block) {
-    const float *from =
-        (const float *)b.data + first * b.row_stride + block.column * b.column_stride;
-    if (block.columns == TILE_COLUMNS && b.column_stride == 1) {
-        for (int64_t k = 0; k < depth; k++)
-            memcpy(panel[k], from + k * b.row_stride, sizeof panel[k]);
-        return;
-    }
-    if (block.columns < TILE_COLUMNS)
-        memset(panel, 0, (size_t)depth * sizeof *panel);
-    for (int64_t j = 0; j < block.columns; j++)
-        for (int64_t k = 0; k < depth; k++)
-            panel[k][j] = from[k * b.row_stride + j * b.column_stride];
-}
-
-VECTORIZED static void multiply_tile(Tile tile, const float *const *a_rows, int64_t a_step,
-                                     Panel panel, int64_t depth) {
-    Tile sums = {{0}};
-    for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 4
-        for (int i = 0; i < TILE_ROWS; i++) {
-            float factor = a_rows[i][k * a_step];
-#pragma omp simd
-            for (int j = 0; j < TILE_COLUMNS; j++)
-                sums[i][j] += factor * panel[k][j];
-        }
-    }
-    memcpy(tile, sums, sizeof sums);
-}
-
-VECTORIZED static void add_tiles(const Product *product, Block block) {
-    Matrix a = product->a;
-    _Alignas(BUFFER_ALIGNMENT) Panel panel;
-    for (int64_t first = 0; first < product->depth; first += DEPTH_STEP) {
-        int64_t depth = MIN(product->depth - first, DEPTH_STEP), end = block.row + block.rows;
-        copy_panel(panel, product->b, first, depth, block);
-        for (int64_t row = block.row; row < end; row += TILE_ROWS) {
-            // A short tile repeats its last row.
-            const float *a_rows[TILE_ROWS];
-            for (int i = 0; i < TILE_ROWS; i++)
-                a_rows[i] = (const float *)a.data + MIN(row + i, end - 1) * a.row_stride +
-                            first * a.column_stride;
-            Tile tile;
-            multiply_tile(tile, a_rows, a.column_stride, panel, depth);
-            float *c = (float *)product->c + row * product->c_stride + block.column;
-            for (int64_t i = 0; i < MIN(end - row, TILE_ROWS); i++)
-                for (int64_t j = 0; j < block.columns; j++)
-                    c[i * product->c_stride + j] += tile[i][j];
-        }
-    }
-}
 
 // ---- fp32, as dot products, where both factors are dense along the depth.
 
@@ -131,8 +70,9 @@ typedef struct {
     int64_t block_rows, block_columns;
 } Blocking;
 
+// Without a kernel if the product is not for one of those above.
 static Blocking choose_blocking(const Product *product) {
-    enum { STRIP_ROWS = 8 };
+    enum { THIN = 4 };
     Blocking strips = {product, add_rows_f32, STRIP_ROWS, STRIP_COLUMNS};
     if (product->dtype != DTYPE_F32) {
         strips.add = product->dtype == DTYPE_F64       ? add_rows_f64
@@ -140,13 +80,13 @@ static Blocking choose_blocking(const Product *product) {
                                                        : add_rows_64;
         return strips;
     }
+    if (matrix_dtype(product->a) != DTYPE_F32 || matrix_dtype(product->b) != DTYPE_F32)
+        return (Blocking){0};
     // Copying a panel pays only if enough rows use it, and it is not mostly padding.
-    bool few_rows = product->rows < TILE_ROWS, few_columns = product->columns < TILE_COLUMNS / 4;
+    bool few_rows = product->rows < THIN, few_columns = product->columns < THIN;
     if ((few_rows || few_columns) && product->a.column_stride == 1 && product->b.row_stride == 1)
-        return (Blocking){product, add_dots, STRIP_ROWS, TILE_COLUMNS};
-    if (few_rows && product->b.column_stride == 1)
-        return strips;
-    return (Blocking){product, add_tiles, BLOCK_ROWS, TILE_COLUMNS};
+        return (Blocking){product, add_dots, STRIP_ROWS, DOT_COLUMNS};
+    return few_rows && product->b.column_stride == 1 ? strips : (Blocking){0};
 }
 
 static int64_t blocks_in(int64_t count, int64_t block) {
@@ -171,13 +111,12 @@ static void multiply_blocks(void *context, int64_t begin, int64_t end) {
     }
 }
 
-// A vector instruction does several multiplications at the cost of one simple operation.
-static int64_t product_work(int64_t rows, int64_t columns, int64_t depth) {
-    return (int64_t)MIN((double)rows * (double)columns * (double)(depth + 1) / 8, 1e15);
-}
-
 void matrix_multiply(const Product *product) {
     Blocking blocking = choose_blocking(product);
+    if (!blocking.add) {
+        blocked_multiply(&(BlockedProduct){best_strip_kernel(), *product});
+        return;
+    }
     int64_t tasks = blocks_in(product->rows, blocking.block_rows) *
                     blocks_in(product->columns, blocking.block_columns);
     int64_t work = product_work(product->rows, product->columns, product->depth);
@@ -190,6 +129,11 @@ typedef struct {
     const Product *first;
     const Batch *batch;
 } Stack;
+
+static const void *element_at(Matrix matrix, DType dtype, int64_t offset) {
+    return (const char *)matrix.data +
+           offset * (int64_t)dtype_size(matrix.dtype ? matrix.dtype : dtype);
+}
 
 static void multiply_stack(void *context, int64_t begin, int64_t end) {
     const Stack *stack = context;
@@ -204,8 +148,8 @@ static void multiply_stack(void *context, int64_t begin, int64_t end) {
             b_offset += index * batch->b_strides[axis];
         }
         Product product = *stack->first;
-        product.a.data = (const char *)product.a.data + a_offset * size;
-        product.b.data = (const char *)product.b.data + b_offset * size;
+        product.a.data = element_at(product.a, product.dtype, a_offset);
+        product.b.data = element_at(product.b, product.dtype, b_offset);
         product.c = (char *)product.c + item * product.rows * product.c_stride * size;
         matrix_multiply(&product);
     }

@@ -1,13 +1,28 @@
 // The portable matrix product, for every kernel that needs one.
 #pragma once
 
+#include "base/arena.h"
 #include "ops/tensor.h"
 
 // Element (i, j) is data[i * row_stride + j * column_stride].
 typedef struct {
     const void *data;
     int64_t row_stride, column_stride;
+    DType dtype; // a half type for a factor of an fp32 product that is held in one; else unset
 } Matrix;
+
+// These two are for the factors of an fp32 product.
+static inline DType matrix_dtype(Matrix matrix) {
+    return matrix.dtype ? matrix.dtype : DTYPE_F32;
+}
+
+// What lies from element (i, j) on.
+static inline Matrix matrix_from(Matrix matrix, int64_t i, int64_t j) {
+    int64_t size = matrix_dtype(matrix) == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+    matrix.data =
+        (const char *)matrix.data + (i * matrix.row_stride + j * matrix.column_stride) * size;
+    return matrix;
+}
 
 static inline Matrix matrix_by_rows(const void *data, int64_t row_stride) {
     return (Matrix){data, row_stride, 1};
@@ -26,13 +41,18 @@ enum {
 
 // c[rows, columns] = a[rows, depth] * b[depth, columns]
 typedef struct {
-    DType dtype; // of all three; one of PRODUCT_TYPES
+    DType dtype; // one of PRODUCT_TYPES
     int64_t rows, columns, depth;
     Matrix a, b;
     void *c;          // overlaps neither a nor b
     int64_t c_stride; // from row to row
     bool accumulate;  // add to c
 } Product;
+
+// In simple operations. A vector instruction does several multiplications at the cost of one.
+static inline int64_t product_work(int64_t rows, int64_t columns, int64_t depth) {
+    return (int64_t)MIN((double)rows * (double)columns * (double)(depth + 1) / 8, 1e15);
+}
 
 // Threaded, except inside a parallel loop. It allocates nothing.
 void matrix_multiply(const Product *product);

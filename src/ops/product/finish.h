@@ -1,0 +1,38 @@
+// What happens to finished sums before they leave the registers or the cache:
+//
+//     clamp(sum * scale + bias + residual, low, high)
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+// The clamp keeps NaN. Any of the arrays may be null.
+typedef struct {
+    const float *scale, *bias; // by column
+    const float *residual;     // lies like the result
+    float low, high;
+} Finish;
+
+// For the sums from `column` on, in the row that starts at element `row_at` of the result.
+static inline Finish finish_from(Finish finish, int64_t row_at, int64_t column) {
+    finish.scale = finish.scale ? finish.scale + column : NULL;
+    finish.bias = finish.bias ? finish.bias + column : NULL;
+    finish.residual = finish.residual ? finish.residual + row_at + column : NULL;
+    return finish;
+}
+
+// Inlined, so that it takes the vectors of a VECTORIZED caller.
+static inline __attribute__((always_inline)) void finish_row(Finish finish, float *restrict sums,
+                                                             int64_t count) {
+    for (int64_t j = 0; j < count; j++) {
+        float sum = sums[j];
+        if (finish.scale)
+            sum *= finish.scale[j];
+        if (finish.bias)
+            sum += finish.bias[j];
+        if (finish.residual)
+            sum += finish.residual[j];
+        sum = sum < finish.low ? finish.low : sum;
+        sums[j] = sum > finish.high ? finish.high : sum;
+    }
+}

@@ -1,0 +1,51 @@
+// The innermost loops of the fp32 matrix product, once for each instruction set.
+#pragma once
+
+#include "ops/linear/matrix.h"
+#include "ops/product/finish.h"
+
+enum { CACHE_LINE = 64 };
+
+typedef struct {
+    const char *first;
+    int64_t count, step; // the step is in bytes
+} CacheLines;
+
+// A panel's worth of the result's columns, for any number of rows.
+typedef struct {
+    int64_t rows, depth;
+    const float *a;
+    int64_t a_stride;
+    const void *panel; // [depth][panel_width]
+    DType panel_type;  // fp32 or a half type
+    float *c;
+    int64_t c_stride;
+    bool accumulate;
+    const Finish *finish; // null if more of the depth is to come
+    // What the next strip will read. Fetching it meanwhile hides the latency of memory.
+    CacheLines upcoming;
+} Strip;
+
+// Copies the top left corner of a matrix of fp32 or halves into rows of fp32.
+typedef void BlockCopy(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns);
+
+typedef struct {
+    const char *name;
+    int64_t tile_rows, panel_width; // of the sums that it keeps in registers
+    bool widens_for_free;           // on other units than those that multiply
+    void (*multiply)(const Strip *strip);
+    BlockCopy *copy;
+} StripKernel;
+
+enum { WIDEST_PANEL = 32 };
+
+// Each is null if this CPU cannot run it.
+const StripKernel *strip_kernel_avx512(void);
+const StripKernel *strip_kernel_avx2(void);
+const StripKernel *strip_kernel_plain(void);
+
+static inline const StripKernel *best_strip_kernel(void) {
+    const StripKernel *kernel = strip_kernel_avx512();
+    kernel = kernel ? kernel : strip_kernel_avx2();
+    return kernel ? kernel : strip_kernel_plain();
+}

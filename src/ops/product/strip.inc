@@ -1,0 +1,137 @@
+// multiply_strip(), for a file that has defined:
+//
+//     TARGET                           the attribute that enables its instructions
+//     Vector, LANES                    a vector of floats
+//     TILE_ROWS, TILE_VECTORS          the sums that fit in its registers
+//     splat, multiply_add, load_fp16, load_bf16
+//     at_least, at_most                which keep a NaN in their first argument
+
+#define INLINED TARGET static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 8")
+
+enum { PANEL_WIDTH = TILE_VECTORS * LANES };
+_Static_assert((int)PANEL_WIDTH <= WIDEST_PANEL && TILE_ROWS <= 8, "the tile is too large");
+
+typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
+
+#define FOR_SUMS(rows)                                                                             \
+    UNROLLED for (int64_t i = 0; i < (rows); i++) UNROLLED for (int64_t j = 0; j < TILE_VECTORS; j++)
+
+INLINED Vector load(const float *from) {
+    Vector vector;
+    memcpy(&vector, from, sizeof vector);
+    return vector;
+}
+
+INLINED void store(float *to, Vector vector) {
+    memcpy(to, &vector, sizeof vector);
+}
+
+INLINED Vector load_panel(const void *panel, DType type, int64_t at) {
+    if (type == DTYPE_F32)
+        return load((const float *)panel + at);
+    const uint16_t *halves = (const uint16_t *)panel + at;
+    return type == DTYPE_F16 ? load_fp16(halves) : load_bf16(halves);
+}
+
+// Adds step `k` of the depth to the sums from row `first` on.
+INLINED void add_step(Sums sums, int first, int rows, const Strip *strip, DType type,
+                      const float *a, int64_t k) {
+    Vector b[TILE_VECTORS];
+    UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
+        b[j] = load_panel(strip->panel, type, k * PANEL_WIDTH + (int64_t)j * LANES);
+    UNROLLED for (int i = 0; i < rows; i++) {
+        Vector factor = splat(a[i * strip->a_stride + k]);
+        UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
+            sums[first + i][j] = multiply_add(factor, b[j], sums[first + i][j]);
+    }
+}
+
+// Each sum must wait for its last addition, so few rows take even and odd steps apart.
+INLINED void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
+    int64_t k = 0;
+    for (; k + 1 < strip->depth; k += 2) {
+        add_step(sums, 0, rows, strip, type, a, k);
+        add_step(sums, rows, rows, strip, type, a, k + 1);
+    }
+    if (k < strip->depth)
+        add_step(sums, 0, rows, strip, type, a, k);
+    FOR_SUMS(rows) sums[i][j] += sums[rows + i][j];
+}
+
+INLINED void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
+    if (2 * rows <= TILE_ROWS) {
+        add_few_rows(sums, rows, strip, type, a);
+        return;
+    }
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < strip->depth; k++)
+        add_step(sums, 0, rows, strip, type, a, k);
+}
+
+INLINED void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
+    int64_t stride = strip->c_stride;
+    float *c = strip->c + row * stride;
+    const Finish *finish = strip->finish;
+    if (strip->accumulate)
+        FOR_SUMS(rows) sums[i][j] += load(c + i * stride + j * LANES);
+    if (finish && finish->scale)
+        FOR_SUMS(rows) sums[i][j] *= load(finish->scale + j * LANES);
+    if (finish && finish->bias)
+        FOR_SUMS(rows) sums[i][j] += load(finish->bias + j * LANES);
+    if (finish && finish->residual)
+        FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
+    if (finish)
+        FOR_SUMS(rows) sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
+    FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
+}
+
+INLINED void multiply_tile(const Strip *strip, int64_t row, int rows) {
+    const float *a = strip->a + row * strip->a_stride;
+    Sums sums;
+    FOR_SUMS(TILE_ROWS) sums[i][j] = splat(0);
+    if (strip->panel_type == DTYPE_F32)
+        add_terms(sums, rows, strip, DTYPE_F32, a);
+    else if (strip->panel_type == DTYPE_F16)
+        add_terms(sums, rows, strip, DTYPE_F16, a);
+    else
+        add_terms(sums, rows, strip, DTYPE_BF16, a);
+    store_sums(sums, rows, strip, row);
+}
+
+// Returns how many rows it took. Each height is code of its own, so there are only these few.
+INLINED int multiply_rows(const Strip *strip, int64_t row) {
+    int64_t left = strip->rows - row;
+    if (left >= TILE_ROWS) {
+        multiply_tile(strip, row, TILE_ROWS);
+        return TILE_ROWS;
+    }
+    UNROLLED for (int rows = 4; rows > 1; rows /= 2)
+        if (left >= rows) {
+            multiply_tile(strip, row, rows);
+            return rows;
+        }
+    multiply_tile(strip, row, 1);
+    return 1;
+}
+
+INLINED void prefetch_results(const Strip *strip, int64_t row) {
+    const float *residual = strip->finish ? strip->finish->residual : NULL;
+    for (int64_t i = row; i < MIN(row + TILE_ROWS, strip->rows); i++)
+        for (int j = 0; j < PANEL_WIDTH; j += CACHE_LINE / sizeof(float)) {
+            __builtin_prefetch(strip->c + i * strip->c_stride + j, 1);
+            if (residual)
+                __builtin_prefetch(residual + i * strip->c_stride + j);
+        }
+}
+
+TARGET static void multiply_strip(const Strip *given) {
+    const Strip strip = *given; // a copy, which no store can alias
+    CacheLines upcoming = strip.upcoming;
+    int64_t share = upcoming.count / MAX(strip.rows / TILE_ROWS, 1) + 1, line = 0;
+    for (int64_t row = 0; row < strip.rows; row += multiply_rows(&strip, row)) {
+        for (int64_t end = MIN(line + share, upcoming.count); line < end; line++)
+            __builtin_prefetch(upcoming.first + line * upcoming.step, 0, 2);
+        prefetch_results(&strip, row);
+    }
+}
