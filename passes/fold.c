@@ -3,6 +3,7 @@
 //
 // Weights are not copied without need. A view shares its input's bytes, and a Cast between fp32
 // and a half type only retypes the literal, so a later pass can still get at the half weight.
+#include "base/budget.h"
 #include "ir/edit.h"
 #include "ir/schema.h"
 #include "ops/constant.h"
@@ -170,6 +171,7 @@ void pass_fold(Model *model) {
     Arena *scratch = scratch_arena();
     Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count)};
     FOR_ALL_NODES(node, model->graph) {
+        budget_check();
         if (node_is(node, "CastLike") && node->outputs[0]->type.dtype)
             make_plain_cast(node);
         if (node_is(node, "Constant")) {

@@ -4,6 +4,7 @@
 // Values that share a type variable form one set with one element type, so types flow backwards
 // too, around operators that ampc does not know. Facts come first. What value_info says is used
 // only where they leave a gap, since it is often stale. No shapes are involved.
+#include "base/budget.h"
 #include "base/union_find.h"
 #include "ir/schema.h"
 #include "ir/verify.h"
@@ -143,6 +144,7 @@ static void infer_subgraphs(const Inference *inference, const Node *node) {
 
 static void infer_node(const Inference *inference, Node *node) {
     const Model *model = node->graph->model;
+    budget_check();
     Subject subject;
     subject_open_node(&subject, node);
     int64_t opset = opset_version(&model->opsets, node->domain);

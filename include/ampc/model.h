@@ -8,36 +8,87 @@
 extern "C" {
 #endif
 
-/* A model never changes, so threads may share it. Its weights stay in its files, which may be
- * replaced or deleted but not rewritten in place while it is open. Whatever is made from a model
- * keeps it alive, so handles may be freed in any order. */
+/* A model never changes, so threads may share it. Whatever is made from it keeps it alive. */
 typedef struct ampc_model ampc_model;
 
+/* The weights stay in the model's files, which may be replaced or deleted but not rewritten in
+ * place while it is alive. Free it with ampc_model_free. Thread-safe. */
 AMPC_API ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *error);
+
+/* The same for the bytes of an .onnx file that has no external data. They are copied if `release`
+ * is null. Otherwise they are borrowed, and must not change until the model and all that was made
+ * from it are freed: the last _free calls release(user). A load that fails does not call it. */
+typedef void ampc_release_fn(void *user);
+AMPC_API ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_fn *release,
+                                           void *user, ampc_model **model, ampc_error *error);
+
 AMPC_API void ampc_model_free(ampc_model *model);
 
-/* Makes the mixed-precision form of a model. */
+/* The types that ampc can run, numbered as in ONNX. A model's ports may have ONNX's others. */
+typedef enum {
+    AMPC_FP32 = 1,
+    AMPC_UINT8 = 2,
+    AMPC_INT8 = 3,
+    AMPC_UINT16 = 4,
+    AMPC_INT16 = 5,
+    AMPC_INT32 = 6,
+    AMPC_INT64 = 7,
+    AMPC_BOOL = 9,
+    AMPC_FP16 = 10,
+    AMPC_FP64 = 11,
+    AMPC_UINT32 = 12,
+    AMPC_UINT64 = 13,
+    AMPC_BF16 = 16
+} ampc_dtype;
+
+/* Static text, such as "fp32" or "int64". Thread-safe. */
+AMPC_API const char *ampc_dtype_name(ampc_dtype dtype);
+/* Of an element, in bytes; 0 for a type without such a size. Thread-safe. */
+AMPC_API size_t ampc_dtype_size(ampc_dtype dtype);
+
+/* An input or output as the model declares it. Only the library allocates these. */
+typedef struct {
+    const char *name;
+    ampc_dtype dtype;
+    int rank;                   /* negative if the shape is not declared */
+    const int64_t *dims;        /* negative where the size is free */
+    const char *const *symbols; /* the names of free sizes; null where there is none */
+    int is_sequence;
+    int may_omit; /* it has a default, or is an optional */
+} ampc_port;
+
+/* Null past the last. A port is valid as long as the handle. Weights that an older file lists as
+ * inputs are left out. Thread-safe. */
+AMPC_API const ampc_port *ampc_model_input(const ampc_model *model, size_t i);
+AMPC_API const ampc_port *ampc_model_output(const ampc_model *model, size_t i);
+
+/* Makes the mixed-precision form of a model. Free it with ampc_model_free. Thread-safe. */
 AMPC_API ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                         ampc_model **mixed, ampc_error *error);
 
 /* Writes the model, whole or not at all; `path` may be the file that it came from. `size`, which
- * may be null, receives the bytes written, external data included. */
+ * may be null, receives the bytes written, external data included. Thread-safe. */
 AMPC_API ampc_status ampc_model_save(const ampc_model *model, const char *path,
                                      const ampc_options *options, uint64_t *size,
                                      ampc_error *error);
 
-/* Writes the plan of a converted model, for the option "plan" to replay. */
+/* The bytes of an .onnx file with all its weights, which ONNX limits to 2 GB. Free them with
+ * ampc_bytes_free. Thread-safe. */
+AMPC_API ampc_status ampc_model_save_bytes(const ampc_model *model, const ampc_options *options,
+                                           void **bytes, size_t *size, ampc_error *error);
+
+/* Writes the plan of a converted model, for the option "plan" to replay. Thread-safe. */
 AMPC_API ampc_status ampc_model_save_plan(const ampc_model *mixed, const char *path,
                                           ampc_error *error);
 
 typedef enum {
-    AMPC_REPORT_CONTENTS, /* JSON: inputs, outputs, opsets, operators and weights */
-    AMPC_REPORT_IR,       /* the text form of the IR */
-    AMPC_REPORT_SUMMARY,  /* JSON, of a converted model: counts, casts and protections */
-    AMPC_REPORT_PLAN      /* JSON, of a converted model: every decision and its reason */
+    AMPC_REPORT_CONTENTS = 0, /* JSON: inputs, outputs, opsets, operators and weights */
+    AMPC_REPORT_IR = 1,       /* the text form of the IR */
+    AMPC_REPORT_SUMMARY = 2,  /* JSON, of a converted model: counts, casts and protections */
+    AMPC_REPORT_PLAN = 3      /* JSON, of a converted model: every decision and its reason */
 } ampc_report;
 
-/* The caller frees the text with ampc_text_free. */
+/* Free the text with ampc_text_free. Thread-safe. */
 AMPC_API ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char **text,
                                        ampc_error *error);
 

@@ -1,5 +1,7 @@
 #include "passes/precision/min_cut.h"
 
+#include "base/budget.h"
+
 #include <string.h>
 
 // Edges come in pairs, so that an edge's reverse is at its index ^ 1. Index 0 means none.
@@ -96,8 +98,10 @@ const bool *network_cut(Network *network) {
     network->level = NEW_ARRAY(network->arena, uint32_t, count);
     network->untried = NEW_ARRAY(network->arena, uint32_t, count);
     network->stack = NEW_ARRAY(network->arena, uint32_t, count);
-    while (assign_levels(network))
+    while (assign_levels(network)) {
+        budget_check();
         push_blocking_flow(network);
+    }
     bool *reached = NEW_ARRAY(network->arena, bool, count);
     for (size_t i = 0; i < count; i++)
         reached[i] = network->level[i] != 0;

@@ -34,10 +34,15 @@ struct ampc_model {
     const char *path;                    // for messages
     const Model *ir;                     // typed, and with its functions as they were
     const struct Conversion *conversion; // null unless it was converted
+    VEC(ampc_port) inputs;
+    const ampc_port *outputs;
 };
 
-// A handle in a scratch arena, which the caller detaches once the model is whole.
+// A handle in a scratch arena.
 ampc_model *model_handle_new(const char *path);
+// Detaches the handle once its `ir` is whole.
+ampc_model *model_for_caller(ampc_model *model);
+ampc_port *describe_ports(Arena *arena, const Declaration *declarations, size_t count);
 // Takes a reference that ends with the arena.
 void model_hold(Arena *arena, const ampc_model *model);
 // A typed copy for passes to change, with its functions inlined.

@@ -102,7 +102,6 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
     ampc_model *result = model_handle_new(model->path);
     model_hold(result->arena, model);
     convert(result, model->ir, model_working_copy(result->arena, model), entry.options);
-    arena_move(result->arena, NULL);
-    *mixed = result;
+    *mixed = model_for_caller(result);
     return succeeded(&entry);
 }

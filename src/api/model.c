@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "api/api.h"
 #include "ir/clone.h"
 #include "ir/verify.h"
@@ -13,6 +15,15 @@ ampc_model *model_handle_new(const char *path) {
     return model;
 }
 
+static ampc_model *with_graph(ampc_model *model, Model *ir) {
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    pass_infer(ir);
+    subject_close(&subject);
+    model->ir = ir;
+    return model_for_caller(model);
+}
+
 ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *error) {
     Entry entry;
     if (setjmp(*enter(&entry, NULL)))
@@ -20,13 +31,34 @@ ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *er
     REQUIRE(path);
     REQUIRE(model);
     ampc_model *loaded = model_handle_new(path);
-    Model *ir = onnx_read(loaded->arena, path);
-    Subject subject;
-    subject_open_text(&subject, path);
-    pass_infer(ir);
-    loaded->ir = ir;
-    arena_move(loaded->arena, NULL);
-    *model = loaded;
+    *model = with_graph(loaded, onnx_read(loaded->arena, path));
+    return succeeded(&entry);
+}
+
+typedef struct {
+    ampc_release_fn *release; // null until the model is whole
+    void *user;
+} Loan;
+
+static void end_loan(void *resource) {
+    const Loan *loan = resource;
+    if (loan->release)
+        loan->release(loan->user);
+}
+
+ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_fn *release,
+                                  void *user, ampc_model **model, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(bytes);
+    REQUIRE(model);
+    ampc_model *loaded = model_handle_new("the model in memory");
+    Loan *loan = NEW(loaded->arena, Loan);
+    arena_defer(loaded->arena, end_loan, loan);
+    Bytes held = {release ? bytes : arena_copy(loaded->arena, bytes, size, 1), size};
+    *model = with_graph(loaded, onnx_read_bytes(loaded->arena, loaded->path, held));
+    *loan = (Loan){release, user};
     return succeeded(&entry);
 }
 
@@ -35,14 +67,14 @@ void ampc_model_free(ampc_model *model) {
         arena_free(model->arena);
 }
 
-static void release(void *model) {
+static void release_model(void *model) {
     ampc_model_free(model);
 }
 
 void model_hold(Arena *arena, const ampc_model *model) {
     ampc_model *held = (ampc_model *)model;
     atomic_fetch_add(&held->holders, 1);
-    arena_defer(arena, release, held);
+    arena_defer(arena, release_model, held);
 }
 
 Model *model_working_copy(Arena *arena, const ampc_model *model) {
@@ -70,4 +102,27 @@ ampc_status ampc_model_save(const ampc_model *model, const char *path, const amp
     if (size)
         *size = written.size;
     return succeeded(&entry);
+}
+
+ampc_status ampc_model_save_bytes(const ampc_model *model, const ampc_options *options,
+                                  void **bytes, size_t *size, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, options)))
+        return failed(&entry, error);
+    REQUIRE(model);
+    REQUIRE(bytes);
+    REQUIRE(size);
+    if (entry.options->external_data)
+        fail_as(STATUS_USAGE, "a model in memory has no folder for external-data");
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    Progress progress = entry.options->progress;
+    Bytes written = onnx_write_bytes(model->ir, &progress);
+    *bytes = (void *)written.data;
+    *size = written.size;
+    return succeeded(&entry);
+}
+
+void ampc_bytes_free(void *bytes) {
+    free(bytes);
 }

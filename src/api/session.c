@@ -36,24 +36,6 @@ static const Model *prepare(Arena *arena, const ampc_model *source, bool strict)
     return model;
 }
 
-static ampc_port *describe_ports(Arena *arena, const Declaration *declarations, size_t count) {
-    ampc_port *ports = NEW_ARRAY(arena, ampc_port, count);
-    for (size_t i = 0; i < count; i++) {
-        const Declaration *declared = &declarations[i];
-        const Value *value = declared->value;
-        int64_t *dims = NEW_ARRAY(arena, int64_t, MAX(declared->rank, 0));
-        const char **symbols = NEW_ARRAY(arena, const char *, MAX(declared->rank, 0));
-        for (int axis = 0; axis < declared->rank; axis++) {
-            dims[axis] = declared->dims[axis].size;
-            symbols[axis] = declared->dims[axis].symbol;
-        }
-        bool may_omit = type_is_optional(value->type) || (value->is_input && value->initializer);
-        ports[i] = (ampc_port){value->name, (ampc_dtype)value->type.dtype, declared->rank, dims,
-                               symbols,     type_is_sequence(value->type), may_omit};
-    }
-    return ports;
-}
-
 static ampc_session *session_new(const ampc_model *original, const ampc_options *options) {
     Arena *arena = scratch_arena();
     const ampc_model *model = with_policy(arena, original, options);
@@ -93,7 +75,9 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
         return failed(&entry, error);
     REQUIRE(model);
     REQUIRE(session);
-    *session = session_new(model, entry.options);
+    if (!entry.trap.outer) // a session that the library makes for itself runs the model as it is
+        adopt_environment_policy(&preparing, model);
+    *session = session_new(model, &preparing);
     if (options)
         (*session)->options.allowance = options->allowance;
     return succeeded(&entry);

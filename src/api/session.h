@@ -44,6 +44,9 @@ typedef struct {
 BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
                         size_t count);
 
+// Gives the options the policy in AMPC_POLICY, if nothing else has chosen one for the model.
+void adopt_environment_policy(ampc_options *options, const ampc_model *model);
+
 // Null unless the session is being profiled.
 NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session);
 void profile_end_run(ampc_session *session, const NodeProfile *run);

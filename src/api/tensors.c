@@ -8,6 +8,10 @@ const char *ampc_dtype_name(ampc_dtype dtype) {
     return dtype_name((unsigned)dtype < DTYPE_COUNT ? (DType)dtype : DTYPE_UNKNOWN);
 }
 
+size_t ampc_dtype_size(ampc_dtype dtype) {
+    return (unsigned)dtype < DTYPE_COUNT ? dtype_size((DType)dtype) : 0;
+}
+
 static ampc_tensor tensor_for_caller(Arena *arena, const Tensor *tensor) {
     ampc_tensor result = {.dtype = (ampc_dtype)tensor->dtype,
                           .rank = (size_t)tensor->shape.rank,

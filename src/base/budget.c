@@ -33,14 +33,25 @@ static bool is_cancelled(Budget *budget) {
     return budget->is_stopped || (budget->is_cancelled && *budget->is_cancelled);
 }
 
+static Budget *spent_budget(void) {
+    Budget *budget = trap_innermost()->budget;
+    while (budget && !is_cancelled(budget) &&
+           !(budget->deadline > 0 && clock_seconds() > budget->deadline))
+        budget = budget->outer;
+    return budget;
+}
+
+bool budget_is_spent(void) {
+    return spent_budget() != NULL;
+}
+
 void budget_check(void) {
-    for (Budget *budget = trap_innermost()->budget; budget; budget = budget->outer) {
-        if (is_cancelled(budget))
-            fail_as(STATUS_CANCELLED, "the call was cancelled");
-        if (budget->deadline > 0 && clock_seconds() > budget->deadline)
-            fail_as(STATUS_TIMEOUT, "the call took longer than its timeout of %g s",
-                    budget->allowance.seconds);
-    }
+    Budget *budget = spent_budget();
+    if (budget && is_cancelled(budget))
+        fail_as(STATUS_CANCELLED, "the call was cancelled");
+    if (budget)
+        fail_as(STATUS_TIMEOUT, "the call took longer than its timeout of %g s",
+                budget->allowance.seconds);
 }
 
 bool budget_charge(size_t size, size_t *charged) {

@@ -34,6 +34,8 @@ void budget_open(Budget *budget, Allowance allowance, const atomic_bool *cancell
 
 // Fails if the call is cancelled or out of time. Long work calls it wherever it is safe to stop.
 void budget_check(void);
+// The same question, for code that must not fail. Once true, it stays so.
+bool budget_is_spent(void);
 
 // Charges memory, unless that would pass a cap, which fail_no_memory() then names. `charged`
 // receives what to refund.

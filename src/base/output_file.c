@@ -22,6 +22,7 @@ struct OutputFile {
     Arena *arena;
     const char *path;
     const char *hidden_path; // set while the data has a name of its own
+    char *memory;            // where the next bytes go, if not to a descriptor
     bool is_direct;
     int descriptor, error;
     uint64_t size;
@@ -97,7 +98,18 @@ OutputFile *output_file_open(Arena *arena, const char *path) {
     return file;
 }
 
+OutputFile *output_file_in_memory(Arena *arena, void *memory) {
+    OutputFile *file = NEW(arena, OutputFile);
+    file->memory = memory;
+    return file;
+}
+
 static void write_through(OutputFile *file, const char *data, size_t size) {
+    if (file->memory) {
+        memcpy(file->memory, data, size);
+        file->memory += size;
+        return;
+    }
     while (size > 0 && !file->error) {
         ssize_t written = write(file->descriptor, data, size);
         if (written >= 0) {

@@ -11,6 +11,8 @@ typedef struct OutputFile OutputFile;
 // Writes go to an unnamed or hidden file beside `path`, which is dropped with the arena unless
 // it was committed. A device, a pipe or a descriptor such as /dev/stdout is written directly.
 OutputFile *output_file_open(Arena *arena, const char *path);
+// Writes go to memory with room for them all. Such a file is flushed, and never committed.
+OutputFile *output_file_in_memory(Arena *arena, void *memory);
 bool output_path_is_direct(const char *path);
 
 // Never fails, so other libraries' callbacks may call it. The first error is kept for flush.

@@ -18,10 +18,14 @@ static inline void progress_begin(Progress *progress, const char *stage, uint64_
     progress->total = total;
 }
 
-// Fails if the call should stop.
-static inline void progress_advance(Progress *progress, uint64_t amount) {
+static inline void progress_tell(Progress *progress, uint64_t amount) {
     progress->done += amount;
     if (progress->report)
         progress->report(progress->user, progress->stage, progress->done, progress->total);
+}
+
+// Also fails if the call should stop.
+static inline void progress_advance(Progress *progress, uint64_t amount) {
+    progress_tell(progress, amount);
     budget_check();
 }

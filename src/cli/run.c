@@ -155,8 +155,9 @@ const Command RUN = {
     .name = "run",
     .synopsis = "MODEL --input DATA -o OUT",
     .summary = "Run a model, as it is or in mixed precision",
-    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"),
-                           STRICT_FLAG),
-                     &POLICY_FLAGS),
+    .groups = GROUPS(
+        GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"), STRICT_FLAG,
+              {"guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION}),
+        &POLICY_FLAGS),
     .run = run,
 };

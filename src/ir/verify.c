@@ -1,5 +1,6 @@
 #include "ir/verify.h"
 
+#include "base/budget.h"
 #include "ir/attribute.h"
 #include "ir/schema.h"
 
@@ -124,6 +125,7 @@ static void verify_graph(const Graph *graph, bool *defined) {
 }
 
 void model_verify(const Model *model, const char *after_pass) {
+    budget_check(); // between any two passes
     Arena *scratch = scratch_arena();
     Subject subject;
     subject_open_text(&subject, arena_format(scratch, "internal error after %s", after_pass));

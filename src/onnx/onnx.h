@@ -7,6 +7,8 @@
 // The model with its nodes sorted and its names resolved. Initializers and declared inputs are
 // typed; other values are not. Weights stay in the mapped files. Failures begin with the path.
 Model *onnx_read(Arena *arena, const char *path);
+// The same for bytes that outlive the model, which can have no external data.
+Model *onnx_read_bytes(Arena *arena, const char *name, Bytes bytes);
 
 // The oldest opset of the standard domain that the reader accepts.
 enum { OLDEST_OPSET = 7 };
@@ -20,5 +22,7 @@ typedef struct {
 // `data_name` names one, if the model was read with one, or if it would be over 2 GB.
 Written onnx_write(Arena *arena, const Model *model, const char *path, const char *data_name,
                    Progress *progress);
+// The model with all its weights, in memory from malloc().
+Bytes onnx_write_bytes(const Model *model, Progress *progress);
 
 const char *onnx_producer(Arena *arena, const Model *model); // its name and version, or ""

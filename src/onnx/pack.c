@@ -26,7 +26,7 @@ void pack_placeholder(Packer *packer, ProtobufCBinaryData *field, const Literal 
 
 void pack_literal(Packer *packer, const Literal *literal, OutputFile *file) {
     size_t size = literal_size(literal);
-    for (size_t done = 0; done < size; done += PIECE_SIZE) {
+    for (size_t done = 0; done < size && !budget_is_spent(); done += PIECE_SIZE) {
         size_t piece = MIN(size - done, (size_t)PIECE_SIZE);
         if (literal->held_as == literal->dtype) {
             output_file_write(file, literal->bytes.data + done, piece);
@@ -36,7 +36,7 @@ void pack_literal(Packer *packer, const Literal *literal, OutputFile *file) {
             literal_read(literal, (int64_t)(done / width), (int64_t)(piece / width), packer->piece);
             output_file_write(file, packer->piece, piece);
         }
-        progress_advance(packer->progress, piece);
+        progress_tell(packer->progress, piece);
     }
     // literal_read leaves small tensors resident, and a model may be made of nothing else.
     input_file_evict(literal->file, literal->bytes.data, literal->bytes.size);

@@ -24,4 +24,5 @@ void *message_from(Arena *arena, const ProtobufCMessageDescriptor *type, const v
 // Makes the field stand for the bytes of a dense literal.
 void pack_placeholder(Packer *packer, ProtobufCBinaryData *field, const Literal *literal);
 void pack_message(Packer *packer, const void *message, OutputFile *file);
+// Never fails. It stops short when the budget is spent, which the caller then checks.
 void pack_literal(Packer *packer, const Literal *literal, OutputFile *file);

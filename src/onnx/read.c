@@ -88,11 +88,7 @@ static const InputFile *open_model_file(Arena *arena, const char *path) {
     struct stat status;
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         fail("it is a folder; give the .onnx file");
-    const InputFile *file = input_file_open(arena, path);
-    if (file->bytes.size == 0)
-        fail("the file is empty");
-    refuse_foreign_model(file->bytes);
-    return file;
+    return input_file_open(arena, path);
 }
 
 static void check_header(const ModelProto *proto) {
@@ -108,10 +104,11 @@ static void check_header(const ModelProto *proto) {
         fail("it imports no opset; the file may be truncated");
 }
 
-Model *onnx_read(Arena *arena, const char *path) {
-    Subject subject;
-    subject_open_text(&subject, path);
-    Source source = {arena, open_model_file(arena, path)};
+static Model *read_model(Arena *arena, const InputFile *file) {
+    if (file->bytes.size == 0)
+        fail("the file is empty");
+    refuse_foreign_model(file->bytes);
+    Source source = {arena, file};
     const ModelProto *proto =
         unpack_file(arena, source.file, &ampc__model_proto__descriptor, "an ONNX model");
     check_header(proto);
@@ -126,6 +123,23 @@ Model *onnx_read(Arena *arena, const char *path) {
     model->file = source.file;
     for (size_t i = 0; i < source.data_files.count; i++)
         PUSH(arena, model->data_files, source.data_files.items[i]);
+    return model;
+}
+
+Model *onnx_read(Arena *arena, const char *path) {
+    Subject subject;
+    subject_open_text(&subject, path);
+    Model *model = read_model(arena, open_model_file(arena, path));
+    subject_close(&subject);
+    return model;
+}
+
+Model *onnx_read_bytes(Arena *arena, const char *name, Bytes bytes) {
+    Subject subject;
+    subject_open_text(&subject, name);
+    InputFile *file = NEW(arena, InputFile);
+    *file = (InputFile){name, bytes};
+    Model *model = read_model(arena, file);
     subject_close(&subject);
     return model;
 }

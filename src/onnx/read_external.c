@@ -47,7 +47,8 @@ static bool is_blob_beside_model(Arena *arena, const char *real_data, const char
 
 static const char *resolve_location(const Source *source, const char *location) {
     if (!source->file->is_mapped)
-        fail("a model on a pipe has no folder to find it in; give the model's path");
+        fail("a model from a pipe or from memory has no folder to find it in; give the model's "
+             "path");
     if (location[0] == '/')
         fail("the path is absolute, but data must lie in the model's folder");
     Arena *scratch = scratch_arena();

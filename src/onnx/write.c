@@ -2,6 +2,7 @@
 #include "onnx/write.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -76,6 +77,7 @@ static void write_weights(Writer *writer, OutputFile *file) {
         output_file_write(file, ZEROS, padding);
         writer->packer.progress->done += padding;
         pack_literal(&writer->packer, writer->weights.items[i].literal, file);
+        budget_check();
     }
 }
 
@@ -163,4 +165,30 @@ Written onnx_write(Arena *arena, const Model *model, const char *path, const cha
     }
     arena_free(scratch);
     return written;
+}
+
+static void free_target(void *pointer) {
+    free(*(void **)pointer);
+}
+
+Bytes onnx_write_bytes(const Model *model, Progress *progress) {
+    Arena *scratch = scratch_arena();
+    Writer writer = {scratch, {scratch, progress}};
+    const ProtobufCMessage *message = &write_model(&writer, model)->base;
+    size_t size = protobuf_c_message_get_packed_size(message), charged = 0;
+    if (size > LARGEST_MESSAGE)
+        fail_as(STATUS_UNSUPPORTED, "it is over 2 GB, which ONNX allows only with a data file");
+    void **memory = NEW(scratch, void *);
+    arena_defer(scratch, free_target, (void *)memory);
+    *memory = budget_charge(size, &charged) ? malloc(size) : NULL;
+    if (!*memory)
+        fail_no_memory();
+    progress_begin(progress, "writing", size);
+    OutputFile *file = output_file_in_memory(scratch, *memory);
+    pack_message(&writer.packer, message, file);
+    output_file_flush(file);
+    Bytes bytes = {*memory, size};
+    *memory = NULL;
+    arena_free(scratch);
+    return bytes;
 }

@@ -9,7 +9,7 @@ static ampc_session *session_for(const char *source) {
     Model *ir = parse(model->arena, source);
     pass_infer(ir);
     model->ir = ir;
-    arena_move(model->arena, NULL);
+    model_for_caller(model);
     ampc_session *session = NULL;
     ampc_error error;
     cr_assert_eq(ampc_session_new(model, NULL, &session, &error), AMPC_OK, "%s", error.message);

@@ -1,4 +1,5 @@
 #include "ops/temporal/recurrent.h"
+#include "base/budget.h"
 
 #include <math.h>
 
@@ -154,6 +155,7 @@ static void sweep_samples(void *context, int64_t begin, int64_t end) {
     int64_t time_stride = (layer->is_batch_first ? 1 : layer->batch) * layer->width;
 
     for (int64_t done = 0; done < layer->steps; done++) {
+        budget_check();
         int64_t time = sweep->goes_back ? layer->steps - 1 - done : done;
         step.gates = sweep->gates + time * time_stride + begin * step.gates_stride;
         layer->cell->step(&step);
