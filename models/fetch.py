@@ -1,4 +1,4 @@
-"""Fetch or export real pretrained models, each with a sample input and its outputs, into real/."""
+"""Fetch or export real pretrained models, each with realistic inputs, into real/."""
 
 import argparse
 import importlib
@@ -8,24 +8,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 DESTINATION = Path(__file__).parent / "real"
+CALIBRATION_SAMPLES = 8  # the others are held out
 
 
 class Model(NamedTuple):
     source: str  # a repository on the Hugging Face Hub
     recipe: str  # a function in zoo/, by name: importing one takes seconds and needs PyTorch
+    samples: str  # a function in zoo/samples.py
 
 
 MODELS = {
-    "minilm": Model("Xenova/all-MiniLM-L6-v2", "text.minilm"),
-    "resnet18": Model("timm/resnet18.a1_in1k", "vision.resnet_with_batch_norm"),
-    "resnet50": Model("timm/resnet50.a1_in1k", "vision.resnet_folded"),
-    "bert-base": Model("google-bert/bert-base-uncased", "text.bert"),
-    "distilgpt2": Model("distilbert/distilgpt2", "text.gpt2"),
-    "vit-base": Model("google/vit-base-patch16-224", "vision.vit"),
-    "t5-small": Model("google-t5/t5-small", "text.t5"),
-    "whisper-tiny": Model("openai/whisper-tiny", "speech.whisper"),
-    "detr": Model("facebook/detr-resnet-50", "vision.detr"),
-    "piper": Model("rhasspy/piper-voices", "speech.piper"),
+    "minilm": Model("Xenova/all-MiniLM-L6-v2", "text.minilm", "sentences"),
+    "resnet18": Model("timm/resnet18.a1_in1k", "vision.resnet_with_batch_norm", "timm_images"),
+    "resnet50": Model("timm/resnet50.a1_in1k", "vision.resnet_folded", "timm_images"),
+    "bert-base": Model("google-bert/bert-base-uncased", "text.bert", "sentences"),
+    "distilgpt2": Model("distilbert/distilgpt2", "text.gpt2", "decoder_steps"),
+    "vit-base": Model("google/vit-base-patch16-224", "vision.vit", "images"),
+    "t5-small": Model("google-t5/t5-small", "text.t5", "translations"),
+    "flan-t5-base": Model("google/flan-t5-base", "text.t5", "translations"),
+    "whisper-tiny": Model("openai/whisper-tiny", "speech.whisper", "transcriptions"),
+    "detr": Model("facebook/detr-resnet-50", "vision.detr", "scenes"),
+    "piper": Model("rhasspy/piper-voices", "speech.piper", "utterances"),
 }
 
 
@@ -46,6 +49,16 @@ def fetch(model: Model, folder: Path) -> None:
         path.parent.rename(folder)
 
 
+def add_samples(model: Model, folder: Path) -> None:
+    from zoo import samples, testdata
+
+    made = getattr(samples, model.samples)(model.source, folder / "model.onnx")
+    parts = {"calibration": made[:CALIBRATION_SAMPLES], "held_out": made[CALIBRATION_SAMPLES:]}
+    for name, part in parts.items():
+        if not (folder / name).exists():
+            testdata.write_samples(folder / name, part)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the models (default: all)")
@@ -63,12 +76,14 @@ def main() -> int:
         model, folder = MODELS[name], DESTINATION / name
         if options.list:
             print(f"{name:14}{'present' if folder.exists() else 'absent':9}{model.source}")
-        elif folder.exists():
+        elif (folder / "held_out").exists():
             print(f"{name}: already in {folder}", file=sys.stderr)
         else:
             print(f"{name}: fetching {model.source}", file=sys.stderr)
             try:
-                fetch(model, folder)
+                if not folder.exists():
+                    fetch(model, folder)
+                add_samples(model, folder)
             except ModuleNotFoundError as error:
                 sys.exit(f"{error}: pip install -r {Path(__file__).with_name('requirements.txt')}")
             except (OSError, ValueError) as error:  # a download or a verification

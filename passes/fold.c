@@ -166,7 +166,7 @@ static void make_plain_cast(Node *node) {
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
 }
 
-void pass_fold(Model *model) {
+static void fold(Model *model, bool weights_only) {
     pass_remove_dead_code(model);
     Arena *scratch = scratch_arena();
     Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count)};
@@ -177,10 +177,19 @@ void pass_fold(Model *model) {
         if (node_is(node, "Constant")) {
             graph_add_initializer(node->graph, node->outputs[0], value_literal(node->outputs[0]));
             node_remove(node);
-        } else if (has_constant_inputs(node) && try_to_evaluate(&folder, node)) {
+        } else if ((!weights_only || op_has(node, OP_REARRANGES | OP_CONVERTS)) &&
+                   has_constant_inputs(node) && try_to_evaluate(&folder, node)) {
             retire(&folder, node);
         }
     }
     arena_free(scratch);
     pass_remove_dead_code(model);
+}
+
+void pass_fold(Model *model) {
+    fold(model, false);
+}
+
+void pass_fold_weights(Model *model) {
+    fold(model, true);
 }

@@ -22,6 +22,8 @@ void pass_freeze_defaults(Model *model);
 
 // Computes what depends on constants alone, and removes dead code.
 void pass_fold(Model *model);
+// The same for what only rearranges or converts a constant, so that all arithmetic can be watched.
+void pass_fold_weights(Model *model);
 
 // Tells at which of a node's inputs a large half constant is to stay half.
 typedef InputSet HalfWeights(const Node *node);

@@ -70,11 +70,10 @@ def phonemes(text: str, language: str) -> str:
     return unicodedata.normalize("NFD", " ".join(clauses))
 
 
-def piper(source: str, path: Path) -> Arrays:
-    shutil.copyfile(hf_hub_download(source, PIPER_VOICE), path)
+def piper_input(source: str, text: str) -> Arrays:
     config = json.loads(Path(hf_hub_download(source, f"{PIPER_VOICE}.json")).read_bytes())
     # Piper reads a start mark, the phonemes and an end mark, with a pad between each two.
-    symbols = "_".join(f"^{phonemes(UTTERANCES[0], config['espeak']['voice'])}$")
+    symbols = "_".join(f"^{phonemes(text, config['espeak']['voice'])}$")
     ids = [number for symbol in symbols for number in config["phoneme_id_map"][symbol]]
     noise, length, duration_noise = 0.0, 1.0, 0.0  # without noise, two runs can be compared
     return {
@@ -82,3 +81,8 @@ def piper(source: str, path: Path) -> Arrays:
         "input_lengths": np.array([len(ids)], np.int64),
         "scales": np.array([noise, length, duration_noise], np.float32),
     }
+
+
+def piper(source: str, path: Path) -> Arrays:
+    shutil.copyfile(hf_hub_download(source, PIPER_VOICE), path)
+    return piper_input(source, UTTERANCES[0])

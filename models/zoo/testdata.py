@@ -1,9 +1,11 @@
 """Reference results from onnxruntime, and ONNX's test-data layout."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 from numpy.typing import NDArray
@@ -31,3 +33,13 @@ def write(model: Path, inputs: Arrays) -> None:
         for number, value in enumerate(values):
             tensor = numpy_helper.from_array(arrays[value.name], value.name)
             onnx.save_tensor(tensor, folder / f"{stem}_{number}.pb")
+
+
+def write_samples(folder: Path, samples: Sequence[Arrays]) -> None:
+    """Write a folder of N.npz, whole or not at all."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+        staged = Path(scratch, folder.name)
+        staged.mkdir()
+        for number, sample in enumerate(samples):
+            np.savez(staged / f"{number}.npz", allow_pickle=False, **sample)
+        staged.rename(folder)

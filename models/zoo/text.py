@@ -117,29 +117,32 @@ def next_step(inputs: Arrays, outputs: Arrays, slots: list[str], tokens: NDArray
     }
 
 
-def gpt2(source: str, path: Path) -> Arrays:
-    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+def cache_slots(config: transformers.PreTrainedConfig) -> list[str]:
+    return [f"{layer}.{kind}" for layer in range(config.n_layer) for kind in ("key", "value")]
+
+
+def first_step(source: str, config: transformers.PreTrainedConfig, prompts: list[str]) -> Arrays:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    config = model.config
-    slots = [f"{layer}.{kind}" for layer in range(config.n_layer) for kind in ("key", "value")]
+    tokens = tokenizer(prompts, padding=True, return_tensors="np")
+    empty = np.zeros((len(prompts), config.n_head, 0, config.n_embd // config.n_head), "f4")
+    return {
+        **tokens,
+        "position_ids": (tokens["attention_mask"].cumsum(axis=1) - 1).clip(min=0),
+        **{f"past_key_values.{slot}": empty for slot in cache_slots(config)},
+    }
+
+
+def gpt2(source: str, path: Path) -> Arrays:
+    model = transformers.AutoModelForCausalLM.from_pretrained(source)
+    slots = cache_slots(model.config)
     module, interface = CachedDecoder(model), cached_interface(slots)
-
-    def first_step(prompts: list[str]) -> Arrays:
-        tokens = tokenizer(prompts, padding=True, return_tensors="np")
-        empty = np.zeros((len(prompts), config.n_head, 0, config.n_embd // config.n_head), "f4")
-        return {
-            **tokens,
-            "position_ids": (tokens["attention_mask"].cumsum(axis=1) - 1).clip(min=0),
-            **{f"past_key_values.{slot}": empty for slot in slots},
-        }
-
     prompts = ["The lighthouse keeper climbed the stairs every evening and", "Interest rates rose"]
-    prefill = first_step(prompts)
+    prefill = first_step(source, model.config, prompts)
     outputs = export.torch_outputs(module, interface, prefill)
     decode = next_step(prefill, outputs, slots, outputs["logits"][:, -1:].argmax(axis=-1))
     # Trace several tokens on a filled cache: a trace would keep the other cases' shortcuts.
     general = next_step(prefill, outputs, slots, prefill["input_ids"][:, -3:])
-    samples = [general, prefill, decode, first_step(SENTENCES[:1])]
+    samples = [general, prefill, decode, first_step(source, model.config, SENTENCES[:1])]
     export.with_torchscript(module, interface, samples, path, opset=14)
     return decode

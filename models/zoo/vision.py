@@ -21,7 +21,7 @@ CLASSIFIER = Interface({"pixel_values": BATCH}, {"logits": BATCH})
 
 
 def photographs(*names: str) -> list[Image.Image]:
-    return [Image.fromarray(getattr(skimage.data, name)()) for name in names]
+    return [Image.fromarray(getattr(skimage.data, name)()).convert("RGB") for name in names]
 
 
 def timm_classifier(source: str) -> tuple[nn.Module, list[Arrays]]:

@@ -24,6 +24,9 @@ static const struct {
     [CAUSE_INDEX] = {"index", "leads to an index, a size or an angle"},
     [CAUSE_WIDE_INTEGER] = {"wide-integer", "converts integers that half cannot hold"},
     [CAUSE_NORMALIZATION] = {"normalization", "part of a spelled-out normalisation"},
+    [CAUSE_LARGE_VALUES] = {"large-values", "the data comes too near the top of half's range"},
+    [CAUSE_SMALL_VALUES] = {"small-values", "the data is too small for half"},
+    [CAUSE_OUTPUT_ERROR] = {"output-error", "half would miss the tolerance"},
 };
 
 const char *cause_name(Cause cause) {

@@ -1,5 +1,6 @@
 // The order of the decisions is their precedence: legality, the user's rules, the lists, the
 // protections, and last the number of casts.
+#include "ir/clone.h"
 #include "ir/schema.h"
 #include "passes/precision/steps.h"
 
@@ -39,7 +40,7 @@ static void compute_in_fp32(const Plan *plan) {
     }
 }
 
-void plan_decide(Plan *plan, Progress *progress) {
+void plan_constrain(Plan *plan, Progress *progress) {
     apply_rules(plan);
     choose_interface(plan);
     apply_lists(plan);
@@ -50,8 +51,27 @@ void plan_decide(Plan *plan, Progress *progress) {
         compute_in_fp32(plan);
     if (!plan->policy.half_parameters)
         keep_master_weights(plan);
+}
+
+void plan_settle(Plan *plan) {
     settle_followers(plan);
     choose_storage(plan);
+}
+
+void plan_decide(Plan *plan, Progress *progress) {
+    plan_constrain(plan, progress);
+    plan_settle(plan);
+}
+
+Plan *plan_copy(Arena *arena, const Plan *plan) {
+    Plan *copy = plan_new(arena, model_clone(arena, plan->model), &plan->policy);
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        const Slot *from = plan->slots.items[i];
+        slot_decide(copy->slots.items[i], from->is_half, from->cause, from->detail);
+        copy->slots.items[i]->is_forced = from->is_forced;
+        copy->slots.items[i]->stays_half = from->stays_half;
+    }
+    return copy;
 }
 
 bool plan_is_empty(const Plan *plan) {

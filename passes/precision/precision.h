@@ -30,6 +30,10 @@ typedef enum {
     CAUSE_INDEX,
     CAUSE_WIDE_INTEGER,
     CAUSE_NORMALIZATION,
+    // Those that were measured on data.
+    CAUSE_LARGE_VALUES,
+    CAUSE_SMALL_VALUES,
+    CAUSE_OUTPUT_ERROR,
     CAUSE_COUNT,
 } Cause;
 
@@ -55,7 +59,8 @@ typedef struct {
     bool sets_attribute; // the node states this type in its result attribute
 
     bool is_half;
-    bool is_forced; // by the user, whom no protection overrides
+    bool is_forced;  // by the user, whom no protection overrides
+    bool stays_half; // a weight that is stored in half even if its users move to fp32
     Cause cause;
     const char *detail; // what the cause applies to; may be null
     Cause overridden;   // a protection that the user set aside
@@ -82,6 +87,12 @@ typedef struct {
 Plan *plan_new(Arena *arena, Model *model, const Policy *policy);
 // Decides whatever is open, and lets the policy's rules override the rest.
 void plan_decide(Plan *plan, Progress *progress);
+// Its two halves, between which measurements come in. The first takes in the rules, the lists and
+// the protections; the second settles the follow nodes and the weights.
+void plan_constrain(Plan *plan, Progress *progress);
+void plan_settle(Plan *plan);
+// The same decisions for a clone of the model. Its slots have the same ids.
+Plan *plan_copy(Arena *arena, const Plan *plan);
 
 // Whether applying the plan would leave the model as it is.
 bool plan_is_empty(const Plan *plan);

@@ -61,8 +61,8 @@ static void store(const Plan *plan, Slot *slot) {
     bool is_weight = needs.fp32_policy && (needs.allowed || literal_looks_learned(literal));
     if (!needs.fp32) {
         slot_decide(slot, needs.half, CAUSE_USERS, NULL);
-    } else if (!needs.exact && plan->policy.half_parameters &&
-               (is_weight || literal->count >= HUGE_CONSTANT)) {
+    } else if (slot->stays_half || (!needs.exact && plan->policy.half_parameters &&
+                                    (is_weight || literal->count >= HUGE_CONSTANT))) {
         slot_decide(slot, true, CAUSE_SIZE, NULL);
     } else {
         // A small one is stored twice. If it is a layer's weight, that copy keeps the name.

@@ -4,6 +4,7 @@
 #include <ampc/ampc.h>
 #include <stdatomic.h>
 
+#include "api/measure/options.h"
 #include "base/progress.h"
 #include "passes/precision/precision.h"
 
@@ -21,6 +22,7 @@ struct ampc_options {
     Allowance allowance;
     atomic_bool *is_cancelled; // in the arena, so that a copy sees it; may be null
     Poll poll;
+    MeasureOptions measure;
     Progress progress;
     ampc_note_fn *note;
     void *note_user;

@@ -2,8 +2,10 @@
 
 #include "api/api.h"
 #include "api/drop_in.h"
+#include "api/measure/calibrate.h"
 #include "api/plan_file.h"
 #include "api/report.h"
+#include "ir/clone.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 
@@ -50,28 +52,36 @@ static size_t count_calls(const Model *model) {
 }
 
 // The conversion outlives the options, so it keeps nothing that points into them.
-static Plan *make_plan(Arena *arena, Model *model, const ampc_options *options) {
+static Plan *make_plan(Arena *arena, Conversion *conversion, const ampc_options *options) {
     Policy policy = options->policy;
     PlanFile file = {0};
     Arena *scratch = scratch_arena();
     if (options->plan_path)
         file = plan_file_read(scratch, options->plan_path, &policy);
+    Model *model = model_working_copy(arena, conversion->source);
     choose_opset(model, &policy, options, file.opset);
-    Plan *plan = plan_new(arena, model, &policy);
+    bool has_data = options_have_data(options);
+    Plan *plan = plan_new(arena, has_data ? model_clone(arena, model) : model, &policy);
     if (options->plan_path)
         plan_file_replay(&file, plan);
     Progress progress = options->progress;
-    plan_decide(plan, &progress);
+    plan_constrain(plan, &progress);
+    if (has_data)
+        conversion->accuracy = calibrate(plan, options);
+    else
+        plan_settle(plan);
     plan->policy = policy_types_alone(&policy);
     arena_free(scratch);
     return plan;
 }
 
-static void convert(ampc_model *mixed, const Model *original, Model *model,
-                    const ampc_options *options) {
+static void convert(ampc_model *mixed, const ampc_model *source, const ampc_options *options) {
     Conversion *conversion = NEW(mixed->arena, Conversion);
-    *conversion = (Conversion){original, make_plan(mixed->arena, model, options)};
+    conversion->source = source;
+    conversion->plan = make_plan(mixed->arena, conversion, options);
     mixed->conversion = conversion;
+    const Model *original = source->ir;
+    Model *model = conversion->plan->model;
     int64_t own = opset_version(&original->opsets, "");
     if (plan_is_empty(conversion->plan) && (!own || own == opset_version(&model->opsets, ""))) {
         mixed->ir = original; // with its functions still functions
@@ -96,12 +106,14 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
     REQUIRE(mixed);
     if (entry.options->plan_path && entry.options->has_types)
         fail_as(STATUS_USAGE, "a plan holds its own policy, so none can be given beside it");
+    if (entry.options->measure.tolerance > 0 && !options_have_data(entry.options))
+        fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
     Subject subject;
     subject_open_text(&subject, model->path);
     drop_in_check(model->ir, entry.options);
     ampc_model *result = model_handle_new(model->path);
     model_hold(result->arena, model);
-    convert(result, model->ir, model_working_copy(result->arena, model), entry.options);
+    convert(result, model, entry.options);
     *mixed = model_for_caller(result);
     return succeeded(&entry);
 }

@@ -14,10 +14,14 @@ typedef struct {
 
 typedef struct {
     Arena *arena;
-    ampc_session *session;
+    const Inlet *inlet;
     Map symbols;
     const char *disagreement;
 } Binder;
+
+static const char *input_name(const Inlet *inlet, size_t i) {
+    return inlet->prepared->inputs.items[i].value->name;
+}
 
 static const char *declared_shape(Arena *arena, const Declaration *declared) {
     Text text = text_new(arena);
@@ -92,15 +96,15 @@ static void match_type(Binder *binder, size_t input, DType expected, Tensor *ten
     converted.data = arena_buffer(binder->arena, tensor_size(&converted), 1);
     convert_elements(expected, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
     check_range(tensor, &converted);
-    ampc_session *session = binder->session;
-    if (!atomic_exchange(&session->is_noted[input], true))
-        send_note(&session->options, "input '%s' is converted from %s to %s",
-                  session->inputs[input].name, dtype_name(tensor->dtype), dtype_name(expected));
+    const Inlet *inlet = binder->inlet;
+    if (!atomic_exchange(&inlet->is_noted[input], true))
+        send_note(inlet->options, "input '%s' is converted from %s to %s", input_name(inlet, input),
+                  dtype_name(tensor->dtype), dtype_name(expected));
     *tensor = converted;
 }
 
 static Tensor checked_input(Binder *binder, size_t input, const ampc_tensor *given) {
-    const Declaration *declared = &binder->session->prepared->graph->inputs.items[input];
+    const Declaration *declared = &binder->inlet->prepared->inputs.items[input];
     Type type = declared->value->type;
     Tensor tensor = tensor_from_caller(binder->arena, given);
     if (!tensor_fits_container(&tensor, type))
@@ -131,15 +135,15 @@ static Tensor omitted_input(Arena *arena, const Declaration *declared) {
          declared->rank < 0 ? "of any shape" : declared_shape(arena, declared));
 }
 
-static _Noreturn void fail_unknown(Arena *arena, const ampc_session *session, const char *name) {
-    for (size_t i = 0; i < session->declared->initializers.count; i++)
-        if (same(session->declared->initializers.items[i]->name, name))
+static _Noreturn void fail_unknown(Arena *arena, const Inlet *inlet, const char *name) {
+    for (size_t i = 0; i < inlet->declared->initializers.count; i++)
+        if (same(inlet->declared->initializers.items[i]->name, name))
             fail("'%s' is one of the model's weights, which are constant and cannot be fed", name);
     Nearest nearest = {name};
     Text names = text_new(arena);
-    for (size_t i = 0; i < session->prepared->graph->inputs.count; i++) {
-        nearest_offer(&nearest, session->inputs[i].name);
-        text_add(&names, "%s'%s'", i ? ", " : "", session->inputs[i].name);
+    for (size_t i = 0; i < inlet->prepared->inputs.count; i++) {
+        nearest_offer(&nearest, input_name(inlet, i));
+        text_add(&names, "%s'%s'", i ? ", " : "", input_name(inlet, i));
     }
     if (nearest.best && nearest.distance <= MAX(strlen(name), strlen(nearest.best)) / 2)
         fail("the model has no input '%s'; did you mean '%s'?", name, nearest.best);
@@ -147,19 +151,19 @@ static _Noreturn void fail_unknown(Arena *arena, const ampc_session *session, co
 }
 
 // The given tensor, or null, for each input.
-static const ampc_tensor **match_names(Arena *arena, const ampc_session *session,
-                                       const ampc_tensor *given, size_t count) {
-    size_t input_count = session->prepared->graph->inputs.count;
+static const ampc_tensor **match_names(Arena *arena, const Inlet *inlet, const ampc_tensor *given,
+                                       size_t count) {
+    size_t input_count = inlet->prepared->inputs.count;
     const ampc_tensor **matches = NEW_ARRAY(arena, const ampc_tensor *, input_count);
     Map slots = {0};
     for (size_t i = 0; i < input_count; i++)
-        map_put(arena, &slots, session->inputs[i].name, (void *)&matches[i]);
+        map_put(arena, &slots, input_name(inlet, i), (void *)&matches[i]);
     for (size_t i = 0; i < count; i++) {
         if (!given[i].name)
             fail_as(STATUS_USAGE, "input %zu has no name", i);
         const ampc_tensor **slot = (const ampc_tensor **)map_get(&slots, given[i].name);
         if (!slot)
-            fail_unknown(arena, session, given[i].name);
+            fail_unknown(arena, inlet, given[i].name);
         if (*slot)
             fail("input '%s' is given twice", given[i].name);
         *slot = &given[i];
@@ -171,15 +175,20 @@ static void describe_input(const void *name, char *text, size_t size) {
     snprintf(text, size, "input '%s'", (const char *)name);
 }
 
-BoundInputs bind_inputs(Arena *arena, ampc_session *session, const ampc_tensor *given,
-                        size_t count) {
-    const Graph *graph = session->prepared->graph;
-    const ampc_tensor **matches = match_names(arena, session, given, count);
-    Binder binder = {arena, session};
+Inlet inlet_new(Arena *arena, const Graph *declared, const Graph *prepared,
+                const ampc_options *options) {
+    return (Inlet){declared, prepared, options,
+                   NEW_ARRAY(arena, atomic_bool, prepared->inputs.count)};
+}
+
+BoundInputs bind_inputs(Arena *arena, const Inlet *inlet, const ampc_tensor *given, size_t count) {
+    const Graph *graph = inlet->prepared;
+    const ampc_tensor **matches = match_names(arena, inlet, given, count);
+    Binder binder = {arena, inlet};
     Tensor *tensors = NEW_ARRAY(arena, Tensor, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Subject subject;
-        subject_open(&subject, describe_input, session->inputs[i].name);
+        subject_open(&subject, describe_input, input_name(inlet, i));
         tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);

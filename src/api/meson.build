@@ -17,5 +17,8 @@ sources += files(
   'samples.c',
   'session.c',
   'summary.c',
+  'synthetic.c',
   'tensors.c',
 )
+subdir('measure')
+subdir('page')

@@ -5,7 +5,7 @@
 #include "base/output_file.h"
 #include "ir/text.h"
 
-static const Conversion *conversion_of(const ampc_model *model) {
+const Conversion *conversion_of(const ampc_model *model) {
     if (!model->conversion)
         fail_as(STATUS_USAGE, "%s was loaded, not converted, so it has no plan", model->path);
     return model->conversion;

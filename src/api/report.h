@@ -1,14 +1,18 @@
 // The JSON reports. Their keys are part of the API: add, but never rename or remove.
 #pragma once
 
+#include "api/api.h"
 #include "api/json.h"
-#include "passes/precision/precision.h"
 
 typedef struct Conversion {
-    const Model *original;
+    const ampc_model *source;
     const Plan *plan;
     size_t casts, inlined_calls;
+    json_t *accuracy; // null unless it was calibrated
 } Conversion;
+
+// Fails if the model was only loaded.
+const Conversion *conversion_of(const ampc_model *model);
 
 uint64_t model_file_size(const Model *model);
 

@@ -70,7 +70,8 @@ static NamedTensors run(Arena *arena, ampc_session *session, const Request *requ
     Arena *scratch = scratch_arena();
     Subject subject, suspect;
     subject_open_text(&subject, session->path);
-    BoundInputs bound = bind_inputs(scratch, session, request->inputs, request->input_count);
+    BoundInputs bound =
+        bind_inputs(scratch, &session->inlet, request->inputs, request->input_count);
     RunOptions options = {
         .watcher = request->guards ? &OVERFLOW_GUARD : NULL,
         .profile = profile_begin_run(scratch, session),

@@ -59,7 +59,7 @@ static ampc_session *session_new(const ampc_model *original, const ampc_options 
         session->outputs[i].name = session->declared->outputs[i].value->name;
     session->input_count = graph->inputs.count;
     session->output_count = graph->results->input_count;
-    session->is_noted = NEW_ARRAY(arena, atomic_bool, graph->inputs.count);
+    session->inlet = inlet_new(arena, session->declared, graph, &session->options);
     session->profile_lock = lock_new(arena);
     subject_close(&subject);
     arena_move(arena, NULL);

@@ -101,11 +101,12 @@ json_t *summary_json(Arena *arena, const Conversion *conversion) {
     put_text(root, "dtype", dtype_name(plan->policy.half));
     put_text(root, "policy", policy_types_text(arena, &plan->policy));
     put_integer(root, "opset", opset_version(&plan->model->opsets, ""));
-    put_integer(root, "size_before", (int64_t)model_file_size(conversion->original));
+    put_integer(root, "size_before", (int64_t)model_file_size(conversion->source->ir));
     put_counts(root, plan);
     put_integer(root, "casts", (int64_t)conversion->casts);
     put_integer(root, "inlined_calls", (int64_t)conversion->inlined_calls);
     put_reasons(arena, root, plan);
-    put_json(root, "accuracy", json_null());
+    put_json(root, "accuracy",
+             conversion->accuracy ? json_deep_copy(conversion->accuracy) : json_null());
     return root;
 }

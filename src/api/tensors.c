@@ -27,15 +27,20 @@ static ampc_tensor tensor_for_caller(Arena *arena, const Tensor *tensor) {
     return result;
 }
 
-ampc_tensors *tensors_for_caller(Arena *arena, NamedTensors tensors) {
-    ampc_tensors *list = NEW(arena, ampc_tensors);
-    *list = (ampc_tensors){arena, tensors, NEW_ARRAY(arena, ampc_tensor, tensors.count)};
+ampc_tensor *tensors_described(Arena *arena, NamedTensors tensors) {
+    ampc_tensor *items = NEW_ARRAY(arena, ampc_tensor, tensors.count);
     for (size_t i = 0; i < tensors.count; i++) {
-        NamedTensor *named = &tensors.items[i];
-        named->name = arena_format(arena, "%s", named->name); // the model may end first
-        list->items[i] = tensor_for_caller(arena, &named->tensor);
-        list->items[i].name = named->name;
+        items[i] = tensor_for_caller(arena, &tensors.items[i].tensor);
+        items[i].name = tensors.items[i].name;
     }
+    return items;
+}
+
+ampc_tensors *tensors_for_caller(Arena *arena, NamedTensors tensors) {
+    for (size_t i = 0; i < tensors.count; i++) // the model may end first
+        tensors.items[i].name = arena_format(arena, "%s", tensors.items[i].name);
+    ampc_tensors *list = NEW(arena, ampc_tensors);
+    *list = (ampc_tensors){arena, tensors, tensors_described(arena, tensors)};
     arena_move(arena, NULL);
     return list;
 }

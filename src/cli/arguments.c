@@ -22,6 +22,13 @@ const FlagGroup INTERFACE_FLAGS = {
           {"opset", "N", "raise the model to this opset", IS_OPTION}),
 };
 
+const FlagGroup CALIBRATION_FLAGS = {
+    "Accuracy",
+    FLAGS({"calibrate", "DATA", "measure on these samples, and keep in fp32 what needs it",
+           IS_OPTION},
+          TOLERANCE_FLAG),
+};
+
 const FlagGroup COMMON_FLAGS = {
     "For every command",
     FLAGS({"json", NULL, "print the result as JSON"},
@@ -89,9 +96,13 @@ static int take_flag(Arguments *arguments, const Flag *given, const char *text) 
 }
 
 static int take_model(const Command *command, Arguments *arguments, const char *word) {
-    if (arguments->model_path)
-        return report_usage("%s takes one model, but got '%s' too", command->name, word);
-    arguments->model_path = word;
+    if (!arguments->model_path)
+        arguments->model_path = word;
+    else if (command->takes_two_models && !arguments->second_path)
+        arguments->second_path = word;
+    else
+        return report_usage("%s takes %s, but got '%s' too", command->name,
+                            command->takes_two_models ? "two models" : "one model", word);
     return EXIT_DONE;
 }
 
@@ -111,6 +122,9 @@ static int take(const Command *command, Arguments *arguments, int code, const ch
 static int check_complete(const Command *command, const Arguments *arguments) {
     if (!arguments->model_path)
         return report_usage("no model is given: ampc %s %s", command->name, command->synopsis);
+    if (command->takes_two_models && !arguments->second_path)
+        return report_usage("only one model is given: ampc %s %s", command->name,
+                            command->synopsis);
     if (flag(arguments, "ir") && flag(arguments, "json"))
         return report_usage("--ir has no JSON form");
     const Flag *each = NULL;

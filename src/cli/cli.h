@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_INACCURATE };
 
@@ -29,18 +30,25 @@ typedef struct {
 #define GROUP(title, ...) (&(const FlagGroup){title, FLAGS(__VA_ARGS__)})
 
 // Those that commands share; the others are defined beside their command.
-extern const FlagGroup POLICY_FLAGS, INTERFACE_FLAGS, COMMON_FLAGS;
+extern const FlagGroup POLICY_FLAGS, INTERFACE_FLAGS, CALIBRATION_FLAGS, COMMON_FLAGS;
 #define OUTPUT_FLAG(help)                                                                          \
     { "output", "OUT", help, IS_REQUIRED, 'o' }
 #define INPUT_FLAG(traits)                                                                         \
     { "input", "DATA", "an .npz, an .npy, or a folder of input_N.pb or NAME.npy", traits }
+#define TOLERANCE_FLAG                                                                             \
+    {                                                                                              \
+        "tolerance", "T", "the largest relative error of an output (default: 1e-2; bf16: 8e-2)",   \
+            IS_OPTION                                                                              \
+    }
+#define REPORT_FLAG                                                                                \
+    { "report", "FILE", "write a self-contained HTML page" }
 #define STRICT_FLAG                                                                                \
     { "strict", NULL, "round every half tensor, as a GPU does", IS_OPTION }
 #define EXTERNAL_DATA_FLAG                                                                         \
     { "external-data", "NAME", "put the weights in this file beside OUT", IS_OPTION }
 
 typedef struct {
-    const char *model_path;
+    const char *model_path, *second_path;
     json_t *values;        // by flag: its last value, or "true" for a switch
     ampc_options *options; // with all that the library takes, and the progress bar
 } Arguments;
@@ -50,16 +58,22 @@ static inline const char *flag(const Arguments *arguments, const char *name) {
     return json_string_value(json_object_get(arguments->values, name));
 }
 
+static inline bool name_one_file(const Arguments *arguments, const char *one, const char *other) {
+    const char *path = flag(arguments, one), *other_path = flag(arguments, other);
+    return path && other_path && strcmp(path, other_path) == 0;
+}
+
 typedef struct {
     const char *name, *synopsis, *summary;
     const FlagGroup *const *groups; // besides COMMON_FLAGS
     int (*run)(const Arguments *arguments);
+    bool takes_two_models;
 } Command;
 
 // The command's flags in turn, the common ones last. Null past the end.
 const Flag *command_flag(const Command *command, size_t i);
 
-extern const Command CONVERT, EXPLAIN, INSPECT, RUN, BENCH;
+extern const Command CONVERT, EXPLAIN, INSPECT, RUN, CHECK, BENCH;
 
 // Fills in `arguments`, whose options exist already. Returns EXIT_DONE, or reports bad usage.
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments);
@@ -98,8 +112,9 @@ void print_text(FILE *stream, const char *text);
 typedef struct {
     char chars[32];
 } Label;
-Label size_label(uint64_t bytes);  // "1.5 MB"
-Label count_label(int64_t number); // "1,234,567"
+Label size_label(uint64_t bytes);       // "1.5 MB"
+Label count_label(int64_t number);      // "1,234,567"
+Label error_label(const json_t *error); // "1.2e-03"; null stands for one without bound
 
 // Aligned columns. `alignments` has an 'l' or an 'r' for each.
 enum { MAX_COLUMNS = 8 };

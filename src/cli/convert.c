@@ -47,6 +47,32 @@ static void print_reasons(const char *title, const json_t *reasons, bool with_ex
     }
 }
 
+static void print_error(const char *title, const json_t *part) {
+    int64_t samples = integer_at(part, "samples");
+    printf("  %-8s %s, the worst of %s sample%s\n", title,
+           error_label(json_object_get(part, "error")).chars, count_label(samples).chars,
+           samples == 1 ? "" : "s");
+}
+
+static void print_accuracy(const json_t *accuracy) {
+    if (!json_is_object(accuracy)) {
+        puts("Accuracy is unmeasured: --calibrate DATA measures it, and mends what misses.");
+        return;
+    }
+    printf("Within the tolerance of %g, with every half tensor rounded\n",
+           json_number_value(json_object_get(accuracy, "tolerance")));
+    print_error("error", accuracy);
+    if (json_is_object(json_object_get(accuracy, "held_out")))
+        print_error("held out", json_object_get(accuracy, "held_out"));
+    int64_t nodes = integer_at(accuracy, "promoted_nodes");
+    int64_t weights = integer_at(accuracy, "promoted_weights");
+    if (nodes || weights)
+        printf("  search   from %s, by moving %s node%s to fp32, and the weights of %s\n",
+               error_label(json_object_get(accuracy, "error_before_search")).chars,
+               count_label(nodes).chars, nodes == 1 ? "" : "s",
+               weights ? count_label(weights).chars : "none");
+}
+
 static void print_summary(const char *path, const json_t *summary) {
     const json_t *nodes = json_object_get(summary, "nodes");
     const json_t *weights = json_object_get(summary, "weight_elements");
@@ -70,7 +96,8 @@ static void print_summary(const char *path, const json_t *summary) {
                integer_at(summary, "inlined_calls"));
     print_reasons("Kept in fp32", json_object_get(summary, "kept_in_fp32"), false);
     print_reasons("Protected in fp32", json_object_get(summary, "protected"), true);
-    puts("Accuracy is unmeasured: no data was given. 'ampc explain' gives each node's reason.");
+    print_accuracy(json_object_get(summary, "accuracy"));
+    puts("'ampc explain' gives each node's reason.");
 }
 
 // These may turn into infinities, so even --quiet hears of them.
@@ -85,11 +112,13 @@ static void warn_of_overrides(const json_t *overridden) {
 
 static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     const char *path = flag(arguments, "output"), *plan = flag(arguments, "save-plan");
+    const char *page = flag(arguments, "report");
     ampc_error error;
     uint64_t size = 0;
     json_t *summary = model_report(mixed, AMPC_REPORT_SUMMARY, &error);
-    // The plan goes first, so that the old output survives a plan that cannot be written.
+    // The model goes last, so that the old one survives any other file that cannot be written.
     if (!summary || (plan && ampc_model_save_plan(mixed, plan, &error)) ||
+        (page && ampc_model_save_page(mixed, page, arguments->options, &error)) ||
         ampc_model_save(mixed, path, arguments->options, &size, &error)) {
         json_decref(summary);
         return report_error(&error);
@@ -106,9 +135,12 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
 }
 
 static int convert(const Arguments *arguments) {
-    const char *plan = flag(arguments, "save-plan");
-    if (plan && strcmp(plan, flag(arguments, "output")) == 0)
+    if (name_one_file(arguments, "save-plan", "output"))
         return report_usage("--save-plan and -o name the same file");
+    if (name_one_file(arguments, "report", "output") ||
+        name_one_file(arguments, "report", "save-plan") ||
+        name_one_file(arguments, "report", "calibrate"))
+        return report_usage("--report names the same file as another flag");
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);
     int status = mixed ? write_result(arguments, mixed) : report_error(&error);
@@ -121,7 +153,8 @@ const Command CONVERT = {
     .synopsis = "MODEL -o OUT [FLAGS]",
     .summary = "Write a model's mixed-precision form",
     .groups = GROUPS(GROUP(NULL, OUTPUT_FLAG("where to write the result"), EXTERNAL_DATA_FLAG,
-                           {"save-plan", "FILE", "write every decision and its reason as JSON"}),
-                     &POLICY_FLAGS, &INTERFACE_FLAGS),
+                           {"save-plan", "FILE", "write every decision and its reason as JSON"},
+                           REPORT_FLAG),
+                     &POLICY_FLAGS, &INTERFACE_FLAGS, &CALIBRATION_FLAGS),
     .run = convert,
 };

@@ -107,6 +107,6 @@ const Command EXPLAIN = {
     .synopsis = "MODEL [FLAGS]",
     .summary = "Show the precision that convert would give each node, and why",
     .groups = GROUPS(GROUP(NULL, {"ir", NULL, "print the converted graph as text"}), &POLICY_FLAGS,
-                     &INTERFACE_FLAGS),
+                     &INTERFACE_FLAGS, &CALIBRATION_FLAGS),
     .run = explain,
 };

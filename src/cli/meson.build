@@ -1,6 +1,7 @@
 cli_sources = files(
   'arguments.c',
   'bench.c',
+  'check.c',
   'convert.c',
   'explain.c',
   'inspect.c',

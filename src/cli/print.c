@@ -61,6 +61,13 @@ Label count_label(int64_t number) {
     return label;
 }
 
+Label error_label(const json_t *error) {
+    Label label = {"unbounded"};
+    if (json_is_number(error))
+        snprintf(label.chars, sizeof label.chars, "%.1e", json_number_value(error));
+    return label;
+}
+
 void table_add(Table *table, const char *const *cells) {
     if (!table->rows)
         table->rows = json_array();

@@ -1,0 +1,51 @@
+// Keeps in fp32 the tensors that the data would overflow or underflow.
+#include "passes/precision/measured.h"
+#include "passes/precision/steps.h"
+
+// A cast from fp32 to fp32 never runs, so it has the range of its input.
+static const Range *range_of(Range *const *ranges, const Value *value) {
+    while (!ranges[value->id] && value->producer && op_has(value->producer, OP_CONVERTS))
+        value = node_input(value->producer, 0);
+    return ranges[value->id];
+}
+
+static void protect_value(const Plan *plan, const Value *value, Cause cause, const char *detail) {
+    protect_slot(plan->definitions[value->id], cause, detail);
+    FOR_USES(use, value)
+        if (!op_has(use->node, OP_SHAPE_ONLY))
+            protect_slot(plan_use_slot(plan, use), cause, detail);
+}
+
+static bool is_divisor(const Value *value) {
+    FOR_USES(use, value)
+        if (use->node->def && input_in(use_index(use), use->node->def->divisor_inputs))
+            return true;
+    return false;
+}
+
+// Stray tiny elements are harmless, unless they divide. A tensor with no others loses its digits.
+static void judge(const Plan *plan, const Value *value, const Range *range) {
+    HalfLimits limits = half_limits(plan->policy.half);
+    const char *name = value->name;
+    if (range->largest > limits.largest / HEADROOM)
+        protect_value(plan, value, CAUSE_LARGE_VALUES,
+                      arena_format(plan->arena, "'%s' up to %.2g", name, range->largest));
+    else if (range->lowest_peak > 0 && range->lowest_peak < limits.smallest_normal)
+        protect_value(plan, value, CAUSE_SMALL_VALUES,
+                      arena_format(plan->arena, "'%s' at most %.2g", name, range->lowest_peak));
+    else if (range->smallest > 0 && range->smallest < limits.smallest_normal && is_divisor(value))
+        protect_value(
+            plan, value, CAUSE_SMALL_VALUES,
+            arena_format(plan->arena, "divisor '%s' down to %.2g", name, range->smallest));
+}
+
+void protect_ranges(Plan *plan, Range *const *ranges) {
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        const Slot *slot = plan->slots.items[i];
+        for (size_t j = 0; j < slot->values.count; j++) {
+            const Range *range = range_of(ranges, slot->values.items[j]);
+            if (range)
+                judge(plan, slot->values.items[j], range);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+#include "api/measure/corpus.h"
+
+#include <math.h>
+
+static const double FP16_TOLERANCE = 1e-2, BF16_TOLERANCE = 8e-2;
+
+double tolerance_for(const ampc_options *options, DType half) {
+    if (options->measure.tolerance > 0)
+        return options->measure.tolerance;
+    return half == DTYPE_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;
+}
+
+Corpus *corpus_new(Arena *arena, const Model *source, const char *path,
+                   const ampc_options *options) {
+    Corpus *corpus = NEW(arena, Corpus);
+    *corpus = (Corpus){options, specimen_new(arena, source)};
+    const Model *prepared = corpus->reference.prepared;
+    corpus->ranges = ranges_new(arena, &corpus->reference);
+    corpus->inlet = inlet_new(arena, source->graph, prepared->graph, options);
+    if (path)
+        corpus->files = data_samples(arena, path, source->graph);
+    corpus->count = corpus->files.count + options->measure.samples.count;
+    corpus->is_synthetic = corpus->count == 0;
+    if (corpus->is_synthetic) {
+        corpus->synthetic = synthetic_inputs(arena, prepared->graph, options);
+        corpus->count = 1;
+    }
+    return corpus;
+}
+
+const char *corpus_sample_name(Arena *arena, const Corpus *corpus, size_t i) {
+    if (corpus->is_synthetic)
+        return "the synthetic sample";
+    if (i < corpus->files.count)
+        return arena_format(arena, "%s", corpus->files.items[i].path);
+    return arena_format(arena, "sample %zu", i - corpus->files.count);
+}
+
+static NamedTensors read_sample(Arena *arena, const Corpus *corpus, size_t i) {
+    if (corpus->is_synthetic)
+        return corpus->synthetic;
+    if (i < corpus->files.count)
+        return data_read(arena, corpus->files.items[i].path, corpus->reference.source->graph);
+    return corpus->options->measure.samples.items[i - corpus->files.count];
+}
+
+static NamedTensors checked_inputs(Arena *arena, const Corpus *corpus, NamedTensors given) {
+    const Graph *graph = corpus->reference.prepared->graph;
+    BoundInputs bound =
+        bind_inputs(arena, &corpus->inlet, tensors_described(arena, given), given.count);
+    NamedTensors inputs = {0};
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        PUSH(arena, inputs, (NamedTensor){graph->inputs.items[i].value->name, bound.tensors[i]});
+    return inputs;
+}
+
+static bool holds(const Tensor *tensor, bool infinities_too) {
+    enum { PIECE = 1024 };
+    double piece[PIECE];
+    int64_t count = tensor->kind == TENSOR_NONE ? 0 : tensor_count(tensor);
+    bool found = false;
+    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < count; i++)
+        found |= holds((const Tensor *)tensor->data + i, infinities_too);
+    if (tensor->kind != TENSOR_DENSE || !dtype_in(tensor->dtype, FLOATS))
+        return found;
+    for (int64_t done = 0; done < count && !found; done += PIECE) {
+        int64_t size = MIN(count - done, PIECE);
+        convert_elements(DTYPE_F64, piece, tensor->dtype,
+                         (char *)tensor->data + (size_t)done * dtype_size(tensor->dtype), size);
+        for (int64_t i = 0; i < size; i++)
+            found |= isnan(piece[i]) || (infinities_too && isinf(piece[i]));
+    }
+    return found;
+}
+
+static void note_first_nan(void *context, const Node *node, const Tensor *tensors) {
+    const Node **first = (const Node **)context;
+    for (size_t i = 0; !*first && i < node->output_count; i++)
+        if (node->outputs[i] && holds(&tensors[node->outputs[i]->id], false))
+            *first = node;
+}
+
+// The inputs on which a node depends. Nodes are in order, so one walk back finds them.
+static const char *inputs_behind(Arena *arena, const Model *model, const Node *node) {
+    bool *is_needed = NEW_ARRAY(arena, bool, model->value_count);
+    const Node *last = node_ancestor_in(node, model->graph);
+    for (const Node *each = last; each; each = each->previous) {
+        bool matters = each == last;
+        for (size_t i = 0; i < each->output_count; i++)
+            matters |= each->outputs[i] && is_needed[each->outputs[i]->id];
+        for (const Node *inner = each; matters && inner && inner != each->next;
+             inner = node_after(inner, model->graph))
+            for (size_t i = 0; i < inner->input_count; i++)
+                if (node_input(inner, i))
+                    is_needed[node_input(inner, i)->id] = true;
+    }
+    Text names = text_new(arena);
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const Value *input = model->graph->inputs.items[i].value;
+        if (is_needed[input->id])
+            text_add(&names, "%s'%s'", names.length ? " and " : ", from input ", input->name);
+    }
+    return names.chars;
+}
+
+static _Noreturn void fail_nan(Arena *arena, const Corpus *corpus, NamedTensors inputs,
+                               const char *output) {
+    for (size_t i = 0; i < inputs.count; i++)
+        if (holds(&inputs.items[i].tensor, true))
+            fail("input '%s' holds NaN or infinity, so output '%s' is NaN in fp32 already",
+                 inputs.items[i].name, output);
+    const Node *first = NULL;
+    specimen_run(arena, &corpus->reference, inputs, &(Watcher){note_first_nan, (void *)&first});
+    if (!first)
+        fail("output '%s' is NaN in fp32 already", output);
+    fail("output '%s' is NaN in fp32 already; the first is made by node '%s' (%s)%s", output,
+         node_label(first), first->op_type,
+         inputs_behind(arena, corpus->reference.prepared, first));
+}
+
+Example corpus_load(Arena *arena, const Corpus *corpus, size_t i, bool with_ranges) {
+    NamedTensors given = read_sample(arena, corpus, i);
+    Subject subject;
+    subject_open_text(&subject, corpus_sample_name(arena, corpus, i));
+    Example example = {checked_inputs(arena, corpus, given)};
+    example.reference = with_ranges ? ranges_run(arena, corpus->ranges, example.inputs)
+                                    : specimen_run(arena, &corpus->reference, example.inputs, NULL);
+    const Graph *graph = corpus->reference.source->graph;
+    for (size_t output = 0; output < graph->results->input_count; output++)
+        if (holds(&example.reference.outputs[output], false))
+            fail_nan(arena, corpus, example.inputs, graph->outputs[output].value->name);
+    subject_close(&subject);
+    return example;
+}
+
+void corpus_find_ranges(const Corpus *corpus) {
+    Progress progress = corpus->options->progress;
+    progress_begin(&progress, "finding ranges", corpus->count);
+    for (size_t i = 0; i < corpus->count; i++) {
+        Arena *scratch = scratch_arena();
+        corpus_load(scratch, corpus, i, true);
+        arena_free(scratch);
+        progress_advance(&progress, 1);
+    }
+}
+
+static const Tensor *output_named(const Specimen *specimen, const Outcome *outcome,
+                                  const char *name) {
+    const Graph *graph = specimen->source->graph;
+    for (size_t i = 0; outcome->outputs && i < graph->results->input_count; i++)
+        if (same(graph->outputs[i].value->name, name))
+            return &outcome->outputs[i];
+    return NULL;
+}
+
+double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed,
+                     Accuracy *accuracy) {
+    Arena *scratch = scratch_arena();
+    Outcome outcome = specimen_try(scratch, mixed, example->inputs, NULL, &example->reference);
+    const Graph *graph = corpus->reference.source->graph;
+    double worst = 0;
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        const Tensor *result = output_named(mixed, &outcome, graph->outputs[i].value->name);
+        Difference difference = result ? tensor_difference(result, &example->reference.outputs[i])
+                                       : (Difference){.shapes_differ = true};
+        worst = fmax(worst, difference_error(&difference));
+        if (accuracy)
+            output_accuracy_add(&accuracy->outputs[i], &difference);
+    }
+    arena_free(scratch);
+    return worst;
+}
+
+Accuracy accuracy_new(Arena *arena, const Corpus *corpus) {
+    size_t outputs = corpus->reference.source->graph->results->input_count;
+    return (Accuracy){.outputs = NEW_ARRAY(arena, OutputAccuracy, outputs)};
+}
+
+void corpus_measure(const Corpus *corpus, const Specimen *mixed, bool with_ranges,
+                    AccuracyFor *part, void *context) {
+    Progress progress = corpus->options->progress;
+    progress_begin(&progress, "verifying", corpus->count);
+    for (size_t i = 0; i < corpus->count; i++) {
+        Arena *scratch = scratch_arena();
+        Example example = corpus_load(scratch, corpus, i, with_ranges);
+        Accuracy *accuracy = part(context, i);
+        double error = example_error(corpus, &example, mixed, accuracy);
+        if (accuracy->samples++ == 0 || error > accuracy->error) {
+            accuracy->error = error;
+            accuracy->worst_sample = i;
+        }
+        arena_free(scratch);
+        progress_advance(&progress, 1);
+    }
+}

@@ -1,0 +1,131 @@
+// Measures each candidate's share of the output error, by running the model with only a group of
+// them in half. The group with the largest share is halved until all are small or the trials are
+// spent: a lone culprit among n is found in about log n, and a diffuse error is mapped coarsely.
+#include <math.h>
+
+#include "api/measure/search.h"
+
+// An error counts up to this many times the aim, so that an infinite one can be ranked.
+static const double LARGEST_MISS = 1e3;
+// A group is left whole if it has under this part of the squared error that is allowed.
+static const double FINEST = 0.125;
+// Weights are left alone if together they have under this part of it.
+static const double HARMLESS = 0.6;
+
+typedef struct {
+    size_t begin, end;
+    double share;
+} Group;
+
+// Either the weights or the arithmetic.
+typedef struct {
+    Search *search;
+    Arena *arena;
+    double aim;
+    VEC(Candidate *) members;
+    const bool *always_half; // by slot id
+    Example baseline;        // with the results of that
+} Survey;
+
+static void mark(bool *is_half, const Candidate *candidate) {
+    for (size_t i = 0; i < candidate->promotion->slots.count; i++)
+        is_half[candidate->promotion->slots.items[i]] = true;
+}
+
+static double share_of(const Survey *survey, size_t begin, size_t end) {
+    Search *search = survey->search;
+    Arena *scratch = scratch_arena();
+    bool *is_half =
+        arena_copy(scratch, survey->always_half, search->base->slots.count, sizeof *is_half);
+    for (size_t i = begin; i < end; i++)
+        mark(is_half, survey->members.items[i]);
+    double error = search_isolated_error(search, &survey->baseline, is_half);
+    arena_free(scratch);
+    progress_advance(&search->progress, 1);
+    return pow(fmin(error, LARGEST_MISS * survey->aim), 2);
+}
+
+// What the first half leaves is the second's, unless that is so little that noise would drown it.
+static Group split(const Survey *survey, Group *group) {
+    Group second = {(group->begin + group->end) / 2, group->end};
+    double first = share_of(survey, group->begin, second.begin);
+    second.share = first <= 0.6 * group->share ? group->share - first
+                                               : share_of(survey, second.begin, second.end);
+    *group = (Group){group->begin, second.begin, first};
+    return second;
+}
+
+static Group *largest_divisible(Group *groups, size_t count) {
+    Group *largest = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (groups[i].end - groups[i].begin > 1 && (!largest || groups[i].share > largest->share))
+            largest = &groups[i];
+    return largest;
+}
+
+static void apportion(const Survey *survey, double total) {
+    Search *search = survey->search;
+    Group *groups = NEW_ARRAY(survey->arena, Group, survey->members.count + 1);
+    size_t count = 0, last_trial = search->trials + affordable_trials(search);
+    groups[count++] = (Group){0, survey->members.count, total};
+    while (search->trials < last_trial) {
+        Group *largest = largest_divisible(groups, count);
+        if (!largest || largest->share < FINEST * survey->aim * survey->aim)
+            break;
+        groups[count++] = split(survey, largest);
+    }
+    for (const Group *group = groups; group < groups + count; group++)
+        for (size_t i = group->begin; i < group->end; i++)
+            survey->members.items[i]->share = group->share / (double)(group->end - group->begin);
+}
+
+static Survey survey_new(Arena *arena, Search *search, double aim, bool of_weights) {
+    Survey survey = {search, arena, aim, .baseline = *search->example};
+    survey.always_half = NEW_ARRAY(arena, bool, search->base->slots.count);
+    for (size_t i = 0; i < search->count; i++) {
+        Candidate *candidate = &search->candidates[i];
+        if (!candidate->is_taken && candidate->promotion->is_weights == of_weights) {
+            candidate->share = 0;
+            PUSH(arena, survey.members, candidate);
+        }
+    }
+    return survey;
+}
+
+// A half node rounds its weights too. To leave that out of its share, the arithmetic is measured
+// against a model whose weights are rounded already.
+static void round_weights(Survey *arithmetic, const Survey *weights) {
+    Search *search = arithmetic->search;
+    bool *is_half = NEW_ARRAY(arithmetic->arena, bool, search->base->slots.count);
+    for (size_t i = 0; i < weights->members.count; i++)
+        mark(is_half, weights->members.items[i]);
+    Arena *scratch = scratch_arena();
+    Plan *plan = plan_copy(scratch, search->base);
+    plan_isolate(plan, is_half);
+    Specimen rounded = specimen_of_plan(scratch, search, plan);
+    const Example *example = search->example;
+    Outcome outcome = specimen_try(scratch, &rounded, example->inputs, NULL, &example->reference);
+    if (outcome.outputs) {
+        size_t count = plan->model->graph->results->input_count;
+        arithmetic->always_half = is_half;
+        arithmetic->baseline.reference.outputs =
+            tensors_copy(arithmetic->arena, outcome.outputs, count);
+    }
+    arena_free(scratch);
+}
+
+void measure_shares(Search *search, double aim) {
+    Arena *scratch = scratch_arena();
+    progress_begin(&search->progress, "ranking nodes", 2 * affordable_trials(search));
+    Survey weights = survey_new(scratch, search, aim, true);
+    Survey arithmetic = survey_new(scratch, search, aim, false);
+    if (weights.members.count) {
+        double total = share_of(&weights, 0, weights.members.count);
+        if (total > HARMLESS * aim * aim)
+            apportion(&weights, total);
+        round_weights(&arithmetic, &weights);
+    }
+    if (arithmetic.members.count)
+        apportion(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count));
+    arena_free(scratch);
+}
