@@ -79,13 +79,26 @@ subdir('src/cli')
 ampc = executable(
   'ampc',
   cli_sources,
+  c_args: cli_arguments,
   include_directories: public_includes,
   link_with: internals,
-  dependencies: dependencies,
+  dependencies: [dependencies, cc.find_library('dl', required: false)],
   build_rpath: private_build_dir, # so that a copy of it runs too
   install: true,
   install_rpath: command_rpath,
 )
+
+mpi = dependency('mpi-c', 'ompi-c', 'mpich', required: get_option('mpi').disable_auto_if(get_option('wheel')))
+if mpi.found()
+  shared_module(
+    'ampc-mpi',
+    'src/cli/transport_mpi.c',
+    name_prefix: '',
+    dependencies: mpi,
+    install: true,
+    install_dir: module_folder,
+  )
+endif
 
 if get_option('wheel')
   subdir('python')

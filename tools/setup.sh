@@ -63,8 +63,18 @@ need_build_packages() {
     need libjansson-dev pkg-config --exists jansson
 }
 
+has_mpi() {
+    pkg-config --exists mpi-c || pkg-config --exists ompi-c || pkg-config --exists mpich
+}
+
+need_mpi_packages() {
+    need libopenmpi-dev has_mpi
+    need openmpi-bin has mpirun
+}
+
 need_test_packages() {
     need_build_packages
+    need_mpi_packages
     need libcriterion-dev pkg-config --exists criterion
     need g++ has c++
     need man-db has man
@@ -133,8 +143,19 @@ configure() {
     quietly meson setup "$build" "$root" -Dwerror=false
 }
 
-configure_with_tests() {
+has_target() {
+    grep -q "^build $1:" "$build/build.ninja"
+}
+
+# MPI may have come after the build folder.
+configure_with_mpi() {
     configure
+    has_target ampc-mpi.so || ! has_mpi 2>/dev/null ||
+        quietly meson setup --reconfigure "$build" "$root" -Dmpi=enabled
+}
+
+configure_with_tests() {
+    configure_with_mpi
     # Criterion may have come after the build folder.
     grep -q 'tests/unit/unit_tests' "$build/build.ninja" ||
         quietly meson setup --reconfigure "$build" "$root" -Dunit_tests=enabled
@@ -150,11 +171,20 @@ compile() {
     fi
 }
 
+# Only --distributed needs MPI. So it is tried once, and the build goes on without it.
 prepare_command() {
+    if [[ ! -e $build/build.ninja ]]; then
+        (need_build_packages && need_mpi_packages && install_packages) ||
+            say "trying without MPI, which only 'train --distributed' needs"
+    fi
     need_build_packages
     install_packages
-    configure
-    compile ampc
+    configure_with_mpi
+    if has_target ampc-mpi.so; then
+        compile ampc ampc-mpi.so
+    else
+        compile ampc
+    fi
 }
 
 prepare_tests() {

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "api/measure/options.h"
+#include "api/train/options.h"
 #include "base/progress.h"
 #include "passes/precision/precision.h"
 
@@ -23,6 +24,7 @@ struct ampc_options {
     atomic_bool *is_cancelled; // in the arena, so that a copy sees it; may be null
     Poll poll;
     MeasureOptions measure;
+    TrainingOptions training;
     Progress progress;
     ampc_note_fn *note;
     void *note_user;
@@ -45,6 +47,8 @@ ampc_model *model_handle_new(const char *path);
 // Detaches the handle once its `ir` is whole.
 ampc_model *model_for_caller(ampc_model *model);
 ampc_port *describe_ports(Arena *arena, const Declaration *declarations, size_t count);
+// Hands the caller's reference to the arena.
+void model_adopt(Arena *arena, ampc_model *model);
 // Takes a reference that ends with the arena.
 void model_hold(Arena *arena, const ampc_model *model);
 // A typed copy for passes to change, with its functions inlined.

@@ -1,5 +1,7 @@
 #include "api/json.h"
 
+#include <math.h>
+
 #include "base/text.h"
 
 static void release(void *document) {
@@ -34,6 +36,10 @@ void put_integer(json_t *parent, const char *key, int64_t number) {
     put_json(parent, key, json_integer(number));
 }
 
+void put_real(json_t *parent, const char *key, double number) {
+    put_json(parent, key, isfinite(number) ? json_real(number) : json_null());
+}
+
 const char *utf8_text(Arena *arena, const char *text) {
     json_t *valid = json_string(text);
     if (valid) {
@@ -56,6 +62,14 @@ static void add_json(Text *text, const json_t *value) {
     char *chars = text_extend(text, size);
     if (size == 0 || json_dumpb(value, chars, size, JSON_ENCODE_ANY) != size)
         fail_no_memory();
+}
+
+const char *json_line(Arena *arena, const json_t *value, size_t flags) {
+    size_t size = json_dumpb(value, NULL, 0, flags);
+    char *chars = NEW_ARRAY(arena, char, size + 1);
+    if (size == 0 || json_dumpb(value, chars, size, flags) != size)
+        fail_no_memory();
+    return chars;
 }
 
 const char *json_lines(Arena *arena, json_t *object) {

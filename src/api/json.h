@@ -14,10 +14,13 @@ json_t *put_object(json_t *parent, const char *key);
 json_t *put_array(json_t *parent, const char *key);
 void put_text(json_t *parent, const char *key, const char *text);
 void put_integer(json_t *parent, const char *key, int64_t number);
+void put_real(json_t *parent, const char *key, double number); // as null unless it is finite
 void put_json(json_t *parent, const char *key, json_t *value); // takes the value
 
 // The text itself if it is UTF-8, as JSON must be; else a copy with its high bytes as \xNN.
 const char *utf8_text(Arena *arena, const char *text);
 
+// On one line, by Jansson's flags.
+const char *json_line(Arena *arena, const json_t *value, size_t flags);
 // An object with one line for each member and each item of its arrays, so that it diffs well.
 const char *json_lines(Arena *arena, json_t *object);

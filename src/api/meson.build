@@ -22,3 +22,4 @@ sources += files(
 )
 subdir('measure')
 subdir('page')
+subdir('train')

@@ -71,10 +71,14 @@ static void release_model(void *model) {
     ampc_model_free(model);
 }
 
+void model_adopt(Arena *arena, ampc_model *model) {
+    arena_defer(arena, release_model, model);
+}
+
 void model_hold(Arena *arena, const ampc_model *model) {
     ampc_model *held = (ampc_model *)model;
     atomic_fetch_add(&held->holders, 1);
-    arena_defer(arena, release_model, held);
+    model_adopt(arena, held);
 }
 
 Model *model_working_copy(Arena *arena, const ampc_model *model) {

@@ -111,7 +111,8 @@ static bool set_limit(ampc_options *options, const char *key, const char *value)
 
 static void set_option(ampc_options *options, const char *key, const char *value) {
     if (set_limit(options, key, value) ||
-        measure_option_set(options->arena, &options->measure, key, value))
+        measure_option_set(options->arena, &options->measure, key, value) ||
+        training_option_add(options, key, value))
         return;
     if (set_precision(options, key, value))
         options->has_policy = true;

@@ -7,10 +7,6 @@
 #include "passes/passes.h"
 #include "runtime/backend.h"
 
-static void release_model(void *model) {
-    ampc_model_free(model);
-}
-
 // The model to run, held until the arena ends.
 static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
                                      const ampc_options *options) {
@@ -22,7 +18,7 @@ static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
     ampc_error error;
     if (ampc_model_convert(model, options, &mixed, &error))
         fail_as((Status)error.status, "%s", error.message);
-    arena_defer(arena, release_model, mixed);
+    model_adopt(arena, mixed);
     return mixed;
 }
 

@@ -150,6 +150,12 @@ void output_file_flush(OutputFile *file) {
     }
 }
 
+void output_file_sync(OutputFile *file) {
+    output_file_flush(file);
+    if (!file->is_direct && fdatasync(file->descriptor) != 0 && errno != EINVAL)
+        fail_errno("cannot write %s", file->path);
+}
+
 void output_file_commit(OutputFile *file) {
     output_file_flush(file);
     if (!file->is_direct && !file->hidden_path)

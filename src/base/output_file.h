@@ -21,5 +21,7 @@ uint64_t output_file_size(const OutputFile *file);
 
 // Fails if anything could not be written. Of files that belong together, flush all, then commit.
 void output_file_flush(OutputFile *file);
+// Flushes, and waits for the disk, so that a power cut after the commit leaves the file whole.
+void output_file_sync(OutputFile *file);
 // Flushes, and puts the file in the place of whatever was at its path.
 void output_file_commit(OutputFile *file);

@@ -73,12 +73,13 @@ typedef struct {
 // The command's flags in turn, the common ones last. Null past the end.
 const Flag *command_flag(const Command *command, size_t i);
 
-extern const Command CONVERT, EXPLAIN, INSPECT, RUN, CHECK, BENCH;
+extern const Command CONVERT, EXPLAIN, INSPECT, RUN, CHECK, BENCH, TRAIN;
 
 // Fills in `arguments`, whose options exist already. Returns EXIT_DONE, or reports bad usage.
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments);
 void print_help(const Command *command);
 
+int exit_status(const ampc_error *error);
 // Each prints one line on stderr and returns the exit status.
 int report_error(const ampc_error *error);
 int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -95,6 +96,8 @@ double seconds_now(void);
 
 // Loads the model and prepares it with the options.
 ampc_status open_session(const Arguments *arguments, ampc_session **session, ampc_error *error);
+// Whether both paths lead to the same plain file.
+bool are_one_file(const char *a, const char *b);
 // A list of each tensor's name, type and shape.
 json_t *describe_tensors(const ampc_tensors *tensors);
 

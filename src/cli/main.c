@@ -7,7 +7,7 @@ static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN, &C
 
 static void print_overview(void) {
     printf("usage: ampc COMMAND MODEL [FLAGS]\n\n"
-           "Convert ONNX models to mixed precision, and run them.\n\n");
+           "Convert ONNX models to mixed precision, run them and train them.\n\n");
     Table table = {"ll"};
     for (const Command *const *command = COMMANDS; *command; command++)
         TABLE_ROW(&table, (*command)->name, (*command)->summary);

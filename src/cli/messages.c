@@ -66,11 +66,15 @@ void show_progress(ampc_options *options) {
         ampc_options_on_progress(options, draw_progress, NULL);
 }
 
-int report_error(const ampc_error *error) {
-    print_line("ampc: ", error->message);
+int exit_status(const ampc_error *error) {
     if (error->status == AMPC_INACCURATE)
         return EXIT_INACCURATE;
     return error->status == AMPC_USAGE ? EXIT_USAGE : EXIT_FAILED;
+}
+
+int report_error(const ampc_error *error) {
+    print_line("ampc: ", error->message);
+    return exit_status(error);
 }
 
 int report_usage(const char *format, ...) {

@@ -62,7 +62,7 @@ static void output_path(const char *out, const char *member, char *path, size_t 
     snprintf(path, size, "%s/%.*s%s", out, stem, name, name[stem] ? ".npz" : "");
 }
 
-static bool are_one_file(const char *a, const char *b) {
+bool are_one_file(const char *a, const char *b) {
     struct stat first, second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino && S_ISREG(first.st_mode);

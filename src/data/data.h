@@ -7,6 +7,7 @@
 typedef struct {
     const char *name;
     Tensor tensor;
+    const InputFile *file; // set if the elements lie in it
 } NamedTensor;
 typedef VEC(NamedTensor) NamedTensors;
 

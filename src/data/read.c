@@ -119,6 +119,12 @@ static NamedTensor read_pb(Arena *arena, const InputFile *file, size_t position,
     return (NamedTensor){input->value->name, value_file_read(arena, file, input->type)};
 }
 
+static NamedTensor read_npy(Arena *arena, const InputFile *file, const char *name) {
+    Tensor tensor = npy_decode(arena, file->bytes);
+    bool is_in_place = (uintptr_t)tensor.data - (uintptr_t)file->bytes.data < file->bytes.size;
+    return (NamedTensor){name, tensor, is_in_place ? file : NULL};
+}
+
 static NamedTensors read_folder(Arena *arena, const char *path, const Graph *graph) {
     Names names = folder_list(arena, path);
     if (!has_tensor_files(names) && required_input_count(graph) > 0)
@@ -134,7 +140,7 @@ static NamedTensors read_folder(Arena *arena, const char *path, const Graph *gra
         const InputFile *file = open_data(arena, path_join(arena, path, name));
         PUSH(arena, tensors,
              holds_pb ? read_pb(arena, file, (size_t)pb_position(name), graph)
-                      : (NamedTensor){without_npy(arena, name), npy_decode(arena, file->bytes)});
+                      : read_npy(arena, file, without_npy(arena, name)));
         subject_close(&subject);
     }
     return tensors;
@@ -150,8 +156,8 @@ static NamedTensors read_file(Arena *arena, const char *path, const Graph *graph
             !input_named(graph, "arr_0"))
             tensors.items[0].name = only_input_name(graph);
     } else if (is_npy(file->bytes)) {
-        Tensor tensor = npy_decode(arena, file->bytes);
-        PUSH(arena, tensors, (NamedTensor){only_input_name(graph), tensor});
+        PUSH(arena, tensors, read_npy(arena, file, NULL));
+        tensors.items[0].name = only_input_name(graph);
     } else if (path_has_suffix(path, ".pb")) {
         long position = pb_position(path_basename(path));
         PUSH(arena, tensors, read_pb(arena, file, (size_t)MAX(position, 0), graph));

@@ -23,6 +23,7 @@ unit_sources = files(
   'test_session.c',
   'test_sort.c',
   'test_text.c',
+  'test_train_parts.c',
   'test_verify.c',
   'test_widen.c',
 )

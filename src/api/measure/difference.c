@@ -92,10 +92,6 @@ void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference)
     accuracy->reshaped_samples += difference->shapes_differ;
 }
 
-void put_real(json_t *parent, const char *key, double number) {
-    put_json(parent, key, isfinite(number) ? json_real(number) : json_null());
-}
-
 static void put_output(json_t *entry, const OutputAccuracy *accuracy) {
     put_real(entry, "error", accuracy->error);
     put_real(entry, "largest_error", accuracy->largest);

@@ -53,7 +53,5 @@ typedef struct {
     OutputAccuracy *outputs;
 } Accuracy;
 
-// JSON has no infinity, so what is not finite becomes null.
-void put_real(json_t *parent, const char *key, double number);
 // Adds "samples", "error" and "outputs".
 void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph);

@@ -1,0 +1,146 @@
+#include "job.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// The module is beside the command in a build folder, and in a folder of its own once installed.
+static const Transport *load_transport(ampc_error *error) {
+    *error =
+        (ampc_error){AMPC_UNSUPPORTED, "this ampc has no MPI, which --distributed needs: "
+                                       "install Open MPI or MPICH, and build with -Dmpi=enabled"};
+    static const char *const FOLDERS[] = {".", AMPC_MODULE_FOLDER, NULL};
+    char command[PATH_MAX] = {0}, path[2 * PATH_MAX];
+    if (readlink("/proc/self/exe", command, sizeof command - 1) < 0)
+        return NULL;
+    const char *home = dirname(command);
+    for (const char *const *folder = FOLDERS; *folder; folder++) {
+        snprintf(path, sizeof path, "%s/%s/ampc-mpi.so", **folder == '/' ? "" : home, *folder);
+        if (access(path, F_OK) != 0)
+            continue;
+        void *module = dlopen(path, RTLD_NOW | RTLD_GLOBAL); // MPI's own modules need its symbols
+        const Transport *transport = module ? dlsym(module, "AMPC_TRANSPORT") : NULL;
+        if (!transport)
+            snprintf(error->message, sizeof error->message, "cannot load MPI: %s", dlerror());
+        return transport;
+    }
+    return NULL;
+}
+
+static ampc_tensors *cast(const void *data, size_t count, ampc_dtype from, ampc_dtype to) {
+    int64_t size = (int64_t)count;
+    ampc_tensors *result = NULL;
+    ampc_tensors_cast(&(ampc_tensor){"", from, 1, &size, data}, 1, to, &result, NULL);
+    return result;
+}
+
+// The sum of the slices, as the type that they have. Null without memory.
+static ampc_tensors *add_slices(const void *slices, size_t count, size_t size, ampc_dtype dtype) {
+    ampc_tensors *wide = cast(slices, count * size, dtype, AMPC_FP32), *result = NULL;
+    float *sums = wide ? calloc(size, sizeof *sums) : NULL;
+    for (size_t slice = 0; sums && slice < count; slice++) {
+        const float *terms = (const float *)ampc_tensors_items(wide)->data + slice * size;
+        for (size_t i = 0; i < size; i++)
+            sums[i] += terms[i];
+    }
+    if (sums)
+        result = cast(sums, size, AMPC_FP32, dtype);
+    free(sums);
+    ampc_tensors_free(wide);
+    return result;
+}
+
+// MPI has no half types. So each rank adds up one slice in fp32 and shares it, which also rounds
+// only once, however many ranks there are.
+static bool sum_halves(const Job *job, uint16_t *halves, size_t count, ampc_dtype dtype) {
+    size_t ranks = (size_t)job->membership.ranks, size = (count + ranks - 1) / ranks;
+    uint16_t *padded = calloc(2 * ranks * size, sizeof *padded);
+    if (!padded)
+        return false;
+    uint16_t *received = padded + ranks * size;
+    memcpy(padded, halves, count * sizeof *halves);
+    job->transport->exchange(padded, received, size * sizeof *halves);
+    ampc_tensors *sum = add_slices(received, ranks, size, dtype);
+    bool is_done = sum != NULL;
+    if (is_done) {
+        job->transport->gather(ampc_tensors_items(sum)->data, padded, size * sizeof *halves);
+        memcpy(halves, padded, count * sizeof *halves);
+    }
+    ampc_tensors_free(sum);
+    free(padded);
+    return is_done;
+}
+
+static int sum_over_ranks(void *user, void *elements, size_t count, ampc_dtype dtype) {
+    const Job *job = user;
+    if (dtype == AMPC_FP32)
+        job->transport->sum_floats(elements, count);
+    else if (dtype == AMPC_FP64)
+        job->transport->sum_doubles(elements, count);
+    else if (!sum_halves(job, elements, count, dtype))
+        return AMPC_NO_MEMORY;
+    return 0;
+}
+
+static ampc_status share_cores(const Job *job, const Arguments *arguments, ampc_error *error) {
+    if (flag(arguments, "threads") || getenv("OMP_NUM_THREADS"))
+        return AMPC_OK;
+    // The launcher may have bound this rank to fewer cores than its share.
+    long share = sysconf(_SC_NPROCESSORS_ONLN) / job->membership.local_ranks;
+    long own = omp_get_num_procs();
+    char threads[32];
+    snprintf(threads, sizeof threads, "%ld", share < 1 ? 1 : share < own ? share : own);
+    return ampc_options_set(arguments->options, "threads", threads, error);
+}
+
+static bool has_siblings(void) {
+    const char *size = getenv("OMPI_COMM_WORLD_SIZE");
+    size = size ? size : getenv("PMI_SIZE");
+    return size && strtol(size, NULL, 10) > 1;
+}
+
+int job_join(Job *job, const Arguments *arguments) {
+    *job = (Job){.membership = {0, 1, 1}};
+    if (!flag(arguments, "distributed")) {
+        if (has_siblings())
+            report_warning("without --distributed, each rank trains on its own");
+        return flag(arguments, "reduce-dtype") ? report_usage("--reduce-dtype needs --distributed")
+                                               : EXIT_DONE;
+    }
+    ampc_error error;
+    job->transport = load_transport(&error);
+    if (!job->transport)
+        return report_error(&error);
+    job->membership = job->transport->join();
+    if (!job_leads(job)) {
+        ampc_options_on_note(arguments->options, NULL, NULL);
+        ampc_options_on_progress(arguments->options, NULL, NULL);
+    }
+    if (share_cores(job, arguments, &error) ||
+        ampc_options_on_reduce(arguments->options, job->membership.rank, job->membership.ranks,
+                               sum_over_ranks, job, &error))
+        return job_leave(job, &error);
+    return EXIT_DONE;
+}
+
+// An error that all ranks have is told once. With any other, the rest would wait for ever.
+int job_leave(const Job *job, const ampc_error *error) {
+    static const double PATIENCE_SECONDS = 2;
+    if (!job->transport)
+        return error ? report_error(error) : EXIT_DONE;
+    if (!error || job->transport->all_say(error->message, PATIENCE_SECONDS)) {
+        int status = !error ? EXIT_DONE : job_leads(job) ? report_error(error) : exit_status(error);
+        fflush(stdout);
+        job->transport->leave();
+        return status;
+    }
+    ampc_error own = {error->status};
+    snprintf(own.message, sizeof own.message, "rank %d: %s", job->membership.rank, error->message);
+    int status = report_error(&own);
+    job->transport->end_all(status);
+    return status;
+}

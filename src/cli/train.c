@@ -1,0 +1,253 @@
+// ampc train: fine-tune a model on data, and write it with the trained weights.
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "job.h"
+#include "train.h"
+
+typedef struct {
+    const Arguments *arguments;
+    Job job;
+    bool is_quiet;
+    ampc_trainer *trainer;
+    ampc_dataset *data, *validation;
+    bool was_stopped;
+} TrainRun;
+
+static volatile sig_atomic_t caught_signal;
+
+static void catch_signal(int number) {
+    if (caught_signal == SIGINT && number == SIGINT) { // a second Ctrl-C does not wait
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    caught_signal = number;
+}
+
+static void handle_signals(void (*handler)(int)) {
+    static const int NUMBERS[] = {SIGINT, SIGTERM};
+    for (size_t i = 0; i < sizeof NUMBERS / sizeof *NUMBERS; i++)
+        sigaction(NUMBERS[i], &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART},
+                  NULL);
+}
+
+static int on_step(void *user, const ampc_step *step) {
+    TrainRun *run = user;
+    if (!run->is_quiet)
+        print_step(step);
+    run->was_stopped = step->step < step->steps; // unless another step follows
+    return caught_signal != 0;
+}
+
+// Each file that is written must be neither read nor written under another flag.
+static int check_paths(const Arguments *arguments) {
+    static const char *const WRITTEN[] = {"output", "log", "checkpoint", NULL};
+    static const char *const ALL[] = {"output", "log",  "checkpoint", "resume",
+                                      "data",   "plan", "validate",   NULL};
+    for (const char *const *name = WRITTEN; *name; name++) {
+        const char *path = flag(arguments, *name);
+        for (const char *const *other = ALL; path && *other; other++) {
+            const char *taken = flag(arguments, *other);
+            bool may_share = strcmp(*name, *other) == 0 ||
+                             (strcmp(*name, "checkpoint") == 0 && strcmp(*other, "resume") == 0);
+            if (taken && !may_share &&
+                (are_one_file(path, taken) ||
+                 (strcmp(path, taken) == 0 && access(path, F_OK) != 0)))
+                return report_usage("--%s and --%s name the same file", *name, *other);
+        }
+        if (path && name != WRITTEN && are_one_file(path, arguments->model_path))
+            return report_usage("--%s would replace the model", *name);
+    }
+    return EXIT_DONE;
+}
+
+// A result that cannot be written should show now, and not after hours.
+static ampc_status check_writable(const char *path, ampc_error *error) {
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && S_ISDIR(status.st_mode))
+        errno = EISDIR;
+    else if (exists && !S_ISREG(status.st_mode) ? access(path, W_OK) == 0
+                                                : access(dirname(copy), W_OK | X_OK) == 0)
+        return AMPC_OK;
+    snprintf(error->message, sizeof error->message, "cannot write %s: %s", path, strerror(errno));
+    return error->status = AMPC_IO;
+}
+
+static ampc_status prepare(TrainRun *run, ampc_error *error) {
+    const Arguments *arguments = run->arguments;
+    ampc_model *model = NULL;
+    ampc_status status =
+        job_leads(&run->job) ? check_writable(flag(arguments, "output"), error) : AMPC_OK;
+    ampc_options_on_step(arguments->options, on_step, run);
+    if (!status)
+        status = ampc_model_load(arguments->model_path, &model, error);
+    if (!status)
+        status = ampc_trainer_new(model, arguments->options, &run->trainer, error);
+    ampc_model_free(model);
+    if (!status)
+        status = ampc_dataset_open(flag(arguments, "data"), run->trainer, &run->data, error);
+    if (!status && flag(arguments, "validate"))
+        status =
+            ampc_dataset_open(flag(arguments, "validate"), run->trainer, &run->validation, error);
+    return status;
+}
+
+// Null after an error.
+static json_t *trainer_report(const ampc_trainer *trainer, ampc_error *error) {
+    char *text = NULL;
+    if (ampc_trainer_report(trainer, &text, error))
+        return NULL;
+    json_t *report = json_loads(text, 0, NULL);
+    ampc_text_free(text);
+    if (!report)
+        *error = (ampc_error){AMPC_NO_MEMORY, "out of memory"};
+    return report;
+}
+
+static ampc_status fit(TrainRun *run, ampc_error *error) {
+    if (!run->is_quiet) {
+        json_t *report = trainer_report(run->trainer, error);
+        if (!report)
+            return error->status;
+        print_intent(report);
+        json_decref(report);
+    }
+    if (flag(run->arguments, "checkpoint"))
+        handle_signals(catch_signal);
+    ampc_status status = ampc_trainer_fit(run->trainer, run->data, run->validation, error);
+    if (flag(run->arguments, "checkpoint"))
+        handle_signals(SIG_DFL);
+    clear_progress();
+    return status;
+}
+
+static ampc_status write_result(const TrainRun *run, ampc_error *error) {
+    const Arguments *arguments = run->arguments;
+    ampc_model *model = NULL;
+    json_t *report = trainer_report(run->trainer, error);
+    bool is_written =
+        report && !ampc_trainer_model(run->trainer, &model, error) &&
+        !ampc_model_save(model, flag(arguments, "output"), arguments->options, NULL, error);
+    ampc_model_free(model);
+    clear_progress();
+    if (is_written && integer_at(report, "skipped") == integer_at(report, "steps"))
+        report_warning("every step overflowed and was skipped, so the weights are unchanged");
+    if (is_written && flag(arguments, "json"))
+        print_json(report);
+    else if (is_written && !run->is_quiet)
+        print_outcome(flag(arguments, "output"), report);
+    json_decref(report);
+    return is_written ? AMPC_OK : error->status;
+}
+
+static ampc_status train_and_write(TrainRun *run, ampc_error *error) {
+    ampc_status status = prepare(run, error);
+    if (!status)
+        status = fit(run, error);
+    if (status || !job_leads(&run->job))
+        return status;
+    if (!run->was_stopped)
+        return write_result(run, error);
+    report_warning("interrupted; to go on, add --resume %s", flag(run->arguments, "checkpoint"));
+    return AMPC_OK;
+}
+
+static int train(const Arguments *arguments) {
+    TrainRun run = {arguments};
+    int status = check_paths(arguments);
+    if (status || (status = job_join(&run.job, arguments)))
+        return status;
+    run.is_quiet = flag(arguments, "quiet") || !job_leads(&run.job);
+    ampc_error error;
+    status = job_leave(&run.job, train_and_write(&run, &error) ? &error : NULL);
+    ampc_dataset_free(run.validation);
+    ampc_dataset_free(run.data);
+    ampc_trainer_free(run.trainer);
+    if (status || !run.was_stopped)
+        return status;
+    if (caught_signal) // so that a shell or a scheduler sees why the run ended
+        raise(caught_signal);
+    return EXIT_FAILED;
+}
+
+static const FlagGroup DATA_FLAGS = {
+    "Data",
+    FLAGS({"target", "NAME", "the array of labels (default: target)", IS_OPTION},
+          {"validate", "DATA", "evaluate on this after each epoch and at the end"},
+          {"epochs", "N", "how many passes over the data (default: 1)", IS_OPTION},
+          {"steps", "N", "how many steps, in place of --epochs", IS_OPTION},
+          {"batch-size", "N", "rows in a batch, over all ranks (default: 32)", IS_OPTION},
+          {"accumulate", "N", "batches in a step (default: 1)", IS_OPTION},
+          {"no-shuffle", NULL, "take the rows in their order", IS_OPTION},
+          {"seed", "N", "for shuffling and dropout (default: 0)", IS_OPTION}),
+};
+
+static const FlagGroup UPDATE_FLAGS = {
+    "Updates",
+    FLAGS({"freeze", "GLOB", "leave these weights as they are; node:GLOB names those of nodes",
+           IS_OPTION},
+          {"train", "GLOB", "train these too", IS_OPTION},
+          {"optimizer", "NAME", "sgd, adam or adamw (default: adamw)", IS_OPTION},
+          {"lr", "X", "the learning rate (default: 0.001)", IS_OPTION},
+          {"momentum", "X", "of sgd (default: 0)", IS_OPTION},
+          {"weight-decay", "X", "(default: 0.01 for adamw, else 0)", IS_OPTION},
+          {"beta1", "X", "of adam and adamw (default: 0.9)", IS_OPTION},
+          {"beta2", "X", "of adam and adamw (default: 0.999)", IS_OPTION},
+          {"epsilon", "X", "of adam and adamw (default: 1e-8)", IS_OPTION},
+          {"clip-norm", "X", "limit the L2 norm of all the unscaled gradients", IS_OPTION},
+          {"warmup", "N", "raise the learning rate linearly over the first N steps", IS_OPTION},
+          {"schedule", "NAME", "after that: constant or cosine (default: constant)", IS_OPTION}),
+};
+
+static const FlagGroup SCALE_FLAGS = {
+    "Loss scaling",
+    FLAGS({"loss-scale", "X", "dynamic, none or a number (default: dynamic for fp16, else none)",
+           IS_OPTION},
+          {"initial-scale", "X", "where a dynamic scale starts (default: 65536)", IS_OPTION},
+          {"scale-factor", "X", "by which it grows and shrinks (default: 2)", IS_OPTION},
+          {"scale-period", "N", "finite steps in a row before it grows (default: 2000)", IS_OPTION},
+          {"min-scale", "X", "(default: 1)", IS_OPTION},
+          {"max-scale", "X", "(default: 16777216)", IS_OPTION}),
+};
+
+static const FlagGroup RECORD_FLAGS = {
+    "Logs and checkpoints",
+    FLAGS({"log", "FILE", "write a line of JSON for each step", IS_OPTION},
+          {"checkpoint", "FILE", "save the run regularly, on Ctrl-C or SIGTERM, and at the end",
+           IS_OPTION},
+          {"checkpoint-every", "N", "steps between checkpoints (default: 1000)", IS_OPTION},
+          {"resume", "FILE", "go on from this checkpoint", IS_OPTION}),
+};
+
+static const FlagGroup RANK_FLAGS = {
+    "Several processes",
+    FLAGS({"distributed", NULL, "share each batch among the ranks that mpirun starts"},
+          {"reduce-dtype", "TYPE", "in which gradients travel: fp32, fp16 or bf16 (default: fp32)",
+           IS_OPTION}),
+};
+
+const Command TRAIN = {
+    .name = "train",
+    .synopsis = "MODEL --data DATA -o OUT --loss NAME [FLAGS]",
+    .summary = "Train a model in mixed precision, over fp32 weights",
+    .groups =
+        GROUPS(GROUP(NULL,
+                     {"data", "DATA",
+                      "the inputs and labels: an .npz, a folder of NAME.npy, or a folder of those",
+                      IS_REQUIRED},
+                     {"loss", "NAME", "mse, cross-entropy, bce, or model for the model's own",
+                      IS_OPTION | IS_REQUIRED},
+                     OUTPUT_FLAG("where to write the trained model"), EXTERNAL_DATA_FLAG),
+               &DATA_FLAGS, &UPDATE_FLAGS, &POLICY_FLAGS, &SCALE_FLAGS, &RECORD_FLAGS, &RANK_FLAGS),
+    .run = train,
+};
