@@ -30,6 +30,11 @@ bool entry_has_key(const CacheEntry *entry, const CacheKey *key) {
             memcmp(entry->key.items, key->items, key->count * sizeof *key->items) == 0);
 }
 
+CacheEntry *entry_hold(CacheEntry *entry) {
+    atomic_fetch_add(&entry->holders, 1);
+    return entry;
+}
+
 void entry_release(void *entry) {
     CacheEntry *held = entry;
     if (held && atomic_fetch_sub(&held->holders, 1) == 1)
@@ -55,8 +60,7 @@ Cache *cache_new(Arena *arena, size_t shelf_count, size_t shelf_capacity) {
 
 static void put_first(CacheEntry **shelf, CacheEntry *entry) {
     entry->older = *shelf;
-    *shelf = entry;
-    atomic_fetch_add(&entry->holders, 1); // for the caller
+    *shelf = entry_hold(entry); // for the caller
 }
 
 CacheEntry *cache_find(Cache *cache, size_t shelf, const CacheKey *key) {

@@ -30,4 +30,5 @@ CacheEntry *cache_add(Cache *cache, size_t shelf, const CacheKey *key, Arena *ar
                       const void *item);
 
 bool entry_has_key(const CacheEntry *entry, const CacheKey *key); // false for null
+CacheEntry *entry_hold(CacheEntry *entry);                        // which something holds already
 void entry_release(void *entry);                                  // accepts null

@@ -42,17 +42,20 @@ const Tensor *frame_read(Frame *frame, const Value *value) {
 
 void frame_load(Frame *frame, const OpCall *call, InputSet inputs) {
     for (size_t i = 0; i < call->input_count; i++)
-        if (call->in[i] && input_in(i, inputs))
+        if (call->in[i] && !call->in[i]->data && input_in(i, inputs))
             frame_read(frame, node_input(call->node, i));
 }
 
 void frame_load_portable(Frame *frame, const OpCall *call) {
-    const Node *node = call->node;
-    for (size_t i = 0; i < call->input_count && !op_has(node, OP_SHAPE_ONLY); i++) {
-        const Value *value = node_input(node, i);
-        if (value && dtype_in(value->type.dtype, HALVES) && !op_takes_half(node))
+    for (size_t i = 0; i < call->input_count; i++) {
+        const Tensor *input = call->in[i];
+        if (!input || (input->data && !dtype_in(input->dtype, HALVES)) ||
+            op_has(call->node, OP_SHAPE_ONLY))
+            continue;
+        const Value *value = node_input(call->node, i);
+        if (dtype_in(value->type.dtype, HALVES) && !op_takes_half(call->node))
             call_set_input(call, i, constant_as(frame->constants, value, DTYPE_F32));
-        else if (value)
+        else
             frame_read(frame, value);
     }
 }

@@ -61,23 +61,28 @@ static CacheEntry *ask_backend(Kernels *kernels, const OpCall *call, const Cache
     return answer;
 }
 
-const Kernel *kernel_for(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder) {
+Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder) {
     if (op_has(call->node, OP_VIEW))
-        return &VIEW;
+        return (Choice){&VIEW};
     if (!call->node->def->shape)
-        return &PORTABLE;
+        return (Choice){&PORTABLE};
     if (call_output_count(call) == 0)
-        return &EMPTY;
+        return (Choice){&EMPTY};
     make_key(frame, call);
     CacheEntry *answer = cache_find(kernels->answers, call->node->id, &frame->key);
     if (!answer)
         answer = ask_backend(kernels, call, &frame->key);
-    const Kernel *kernel = answer->item;
-    if (kernel)
-        arena_defer(holder, entry_release, answer);
-    else
+    if (!answer->item) {
         entry_release(answer);
-    return kernel ? kernel : &PORTABLE;
+        return (Choice){&PORTABLE};
+    }
+    arena_defer(holder, entry_release, answer);
+    return (Choice){answer->item, answer};
+}
+
+void choice_hold(Arena *holder, Choice choice) {
+    if (choice.answer)
+        arena_defer(holder, entry_release, entry_hold(choice.answer));
 }
 
 void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call) {

@@ -9,8 +9,14 @@ typedef struct Kernels Kernels;
 
 Kernels *kernels_new(Arena *arena, const Model *model);
 
+typedef struct {
+    const Kernel *kernel;
+    CacheEntry *answer; // keeps one of the backend's alive; null for any other
+} Choice;
+
 // For a call that has passed the shape rule. The kernel lasts at least as long as `holder`.
-const Kernel *kernel_for(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder);
+Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder);
+void choice_hold(Arena *holder, Choice choice);
 
 // Makes sure that the call's inputs are as the kernel needs them.
 void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call);

@@ -28,14 +28,15 @@ static void find_plan(Lane *lane, Stage *stage, const Routine *routine) {
     if (entry_has_key(stage->plan, key))
         return;
     stage->is_laid_out = false;
+    CacheEntry *entry = cache_find(shared->plans, routine->graph->id, key);
+    if (!entry) {
+        Arena *arena = scratch_arena();
+        const RunPlan *plan = run_plan_new(arena, &shared->program, routine->graph, &lane->frame,
+                                           shared->kernels, stage->plan ? stage->plan->item : NULL);
+        entry = cache_add(shared->plans, routine->graph->id, key, arena, plan);
+    }
     entry_release(stage->plan);
-    stage->plan = cache_find(shared->plans, routine->graph->id, key);
-    if (stage->plan)
-        return;
-    Arena *arena = scratch_arena();
-    const RunPlan *plan =
-        run_plan_new(arena, &shared->program, routine->graph, &lane->frame, shared->kernels);
-    stage->plan = cache_add(shared->plans, routine->graph->id, key, arena, plan);
+    stage->plan = entry;
 }
 
 // Shrinks it too, so that one huge request does not hold its memory for ever.
@@ -52,20 +53,22 @@ static void fit_workspace(Lane *lane, Stage *stage, size_t size) {
     workspace->size = size_class(size);
 }
 
-static void lay_out_step(Frame *frame, const Node *node, const PlannedStep *step, char *workspace) {
-    const OpCall *call = step->kernel ? frame_call(frame, node) : &frame->calls[node->id];
-    for (size_t i = 0; i < call->output_count; i++) {
-        if (!call->out[i])
-            continue;
-        *call->out[i] = step->outputs[i].tensor;
-        if (step->outputs[i].block)
-            call->out[i]->data = workspace + step->outputs[i].block->offset;
+static void lay_out_step(Frame *frame, const Step *step, const PlannedStep *planned,
+                         char *workspace) {
+    if (planned->choice.answer) // the portable kernel may have had the weights widened
+        frame_call(frame, step->node);
+    for (size_t i = 0; i < step->writes.count; i++) {
+        Tensor *tensor = &frame->tensors[step->writes.items[i]];
+        *tensor = planned->outputs[i].tensor;
+        if (planned->outputs[i].block)
+            tensor->data = workspace + planned->outputs[i].block->offset;
     }
-    Subject subject;
-    subject_open_node(&subject, node);
-    if (step->kernel)
-        kernel_load_inputs(step->kernel, frame, call);
-    subject_close(&subject);
+    if (planned->kind == STEP_SHAPED) {
+        Subject subject;
+        subject_open_node(&subject, step->node);
+        kernel_load_inputs(planned->choice.kernel, frame, &frame->calls[step->node->id]);
+        subject_close(&subject);
+    }
 }
 
 const RunPlan *lane_enter(Lane *lane, const Graph *graph, size_t *charged) {
@@ -83,7 +86,7 @@ const RunPlan *lane_enter(Lane *lane, const Graph *graph, size_t *charged) {
     budget_exempt(was_exempt);
     for (size_t i = 0; !stage->is_laid_out && i + 1 < routine->steps.count; i++)
         if (plan->steps[i].kind != STEP_DYNAMIC)
-            lay_out_step(&lane->frame, routine->steps.items[i].node, &plan->steps[i],
+            lay_out_step(&lane->frame, &routine->steps.items[i], &plan->steps[i],
                          stage->workspace.data);
     stage->is_laid_out = true;
     return plan;

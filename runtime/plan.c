@@ -1,10 +1,16 @@
 #include "runtime/plan.h"
 
 #include "base/budget.h"
+#include "base/parallel.h"
 #include "ops/evaluate.h"
 
 // Results up to this many elements are computed while planning, if their inputs are known.
 enum { LARGEST_KNOWN = 1024 };
+
+typedef struct {
+    unsigned char kind; // the StepKind that tells what is known of the value
+    bool has_changed;   // since the earlier plan
+} Knowledge;
 
 typedef struct {
     Arena *arena;
@@ -12,17 +18,19 @@ typedef struct {
     const Program *program;
     Frame *frame;
     Kernels *kernels;
-    unsigned char *knowledge; // by value id: the StepKind that tells what is known of it
+    Knowledge *knowledge; // by value id
     Block *blocks;
     size_t block_count, kernel_scratch;
 } Planner;
+
+// ---- Planning a step anew.
 
 static StepKind least_known(const Planner *planner, const Node *node, InputSet inputs) {
     StepKind least = STEP_KNOWN;
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *value = node_input(node, i);
         if (value && input_in(i, inputs) && !value_is_constant(value))
-            least = MIN(least, (StepKind)planner->knowledge[value->id]);
+            least = MIN(least, (StepKind)planner->knowledge[value->id].kind);
     }
     return least;
 }
@@ -48,77 +56,121 @@ static StepKind shape_step(Planner *planner, const OpCall *call) {
     return is_known && call_output_count(call) <= LARGEST_KNOWN ? STEP_KNOWN : STEP_SHAPED;
 }
 
-// What leaves the graph is not put in the workspace, since it would have to be copied out.
-static const Block *reserve(Planner *planner, const Value *value, size_t step) {
-    const Lifetime *lifetime = &planner->program->lifetimes[value->id];
-    if (lifetime->escapes)
-        return NULL;
-    Block *block = &planner->blocks[planner->block_count++];
-    *block = (Block){tensor_size(&planner->frame->tensors[value->id]), step, lifetime->last_step};
-    return block;
-}
-
-static void record_outputs(Planner *planner, const OpCall *call, PlannedStep *step,
-                           size_t position) {
-    step->outputs = NEW_ARRAY(planner->arena, PlannedOutput, call->output_count);
-    for (size_t i = 0; i < call->output_count; i++) {
-        const Value *value = call->node->outputs[i];
-        if (!value)
-            continue;
-        planner->knowledge[value->id] = (unsigned char)step->kind;
-        call->out[i]->buffer = NULL; // whoever keeps it must make a copy: the plan may end first
-        step->outputs[i].tensor = *call->out[i];
-        if (step->kind == STEP_SHAPED && !op_has(call->node, OP_VIEW)) {
-            step->outputs[i].block = reserve(planner, value, position);
-            step->allocates |= !step->outputs[i].block;
-        }
-    }
-}
-
-static PlannedStep plan_step(Planner *planner, const Node *node, size_t position) {
+// Leaves the step's results in the frame.
+static PlannedStep settle(Planner *planner, const Node *node) {
+    Subject subject;
+    subject_open_node(&subject, node);
+    budget_check();
     OpCall *call = frame_call(planner->frame, node);
     call->heap = planner->heap;
-    PlannedStep step = {shape_step(planner, call)};
-    if (step.kind == STEP_KNOWN) {
+    PlannedStep planned = {shape_step(planner, call)};
+    if (planned.kind == STEP_KNOWN) {
         frame_load_portable(planner->frame, call);
         call_run(call);
-    } else if (step.kind == STEP_SHAPED) {
-        step.kernel = kernel_for(planner->kernels, planner->frame, call, planner->arena);
-        planner->kernel_scratch = MAX(planner->kernel_scratch, step.kernel->scratch_size);
+    } else if (planned.kind == STEP_SHAPED) {
+        planned.choice = choose_kernel(planner->kernels, planner->frame, call, planner->arena);
     }
-    if (step.kind != STEP_DYNAMIC)
-        record_outputs(planner, call, &step, position);
     arena_reset(call->scratch);
-    return step;
+    subject_close(&subject);
+    return planned;
+}
+
+// ---- Taking a step from an earlier plan. A decoder meets new shapes at every token, in few steps.
+
+static bool reads_a_change(const Planner *planner, const Step *step) {
+    for (size_t i = 0; i < step->reads.count; i++)
+        if (planner->knowledge[step->reads.items[i]].has_changed)
+            return true;
+    return false;
+}
+
+static PlannedStep repeat(Planner *planner, const Step *step, const PlannedStep *earlier) {
+    for (size_t i = 0; earlier->kind != STEP_DYNAMIC && i < step->writes.count; i++) {
+        Tensor *tensor = &planner->frame->tensors[step->writes.items[i]];
+        *tensor = earlier->outputs[i].tensor;
+        if (earlier->kind == STEP_KNOWN)
+            tensor->data = arena_copy(planner->arena, tensor->data, tensor_size(tensor), 1);
+    }
+    choice_hold(planner->arena, earlier->choice);
+    return (PlannedStep){earlier->kind, .choice = earlier->choice};
+}
+
+static bool differs(const PlannedStep *planned, const PlannedStep *earlier, size_t output) {
+    if (!earlier || earlier->kind != planned->kind)
+        return true;
+    if (planned->kind == STEP_DYNAMIC)
+        return false;
+    const Tensor *now = &planned->outputs[output].tensor, *then = &earlier->outputs[output].tensor;
+    return !shape_equal(&now->shape, &then->shape) ||
+           (planned->kind == STEP_KNOWN && tensor_size(now) > 0 &&
+            memcmp(now->data, then->data, tensor_size(now)) != 0);
+}
+
+// ---- The plan.
+
+// What leaves the graph is not put in the workspace, since it would have to be copied out.
+static void place(Planner *planner, PlannedStep *planned, size_t output, uint32_t id,
+                  size_t position) {
+    const Lifetime *lifetime = &planner->program->lifetimes[id];
+    if (lifetime->escapes) {
+        planned->allocates = true;
+        return;
+    }
+    Block *block = &planner->blocks[planner->block_count++];
+    *block = (Block){tensor_size(&planner->frame->tensors[id]), position, lifetime->last_step};
+    planned->outputs[output].block = block;
+}
+
+static PlannedStep plan_step(Planner *planner, const Step *step, size_t position,
+                             const PlannedStep *earlier) {
+    bool is_new = !earlier || reads_a_change(planner, step);
+    PlannedStep planned = is_new ? settle(planner, step->node) : repeat(planner, step, earlier);
+    planned.outputs = NEW_ARRAY(planner->arena, PlannedOutput, step->writes.count);
+    for (size_t i = 0; i < step->writes.count; i++) {
+        uint32_t id = step->writes.items[i];
+        Tensor *tensor = &planner->frame->tensors[id];
+        tensor->buffer = NULL; // whoever keeps it must make a copy: the plan may end first
+        planned.outputs[i].tensor = *tensor;
+        if (planned.kind == STEP_SHAPED && !step->is_view)
+            place(planner, &planned, i, id, position);
+        planner->knowledge[id] =
+            (Knowledge){(unsigned char)planned.kind, is_new && differs(&planned, earlier, i)};
+    }
+    if (planned.choice.kernel)
+        planner->kernel_scratch = MAX(planner->kernel_scratch, planned.choice.kernel->scratch_size);
+    return planned;
+}
+
+static void take_arguments(Planner *planner, const Routine *routine, RunPlan *plan,
+                           const RunPlan *earlier) {
+    plan->arguments = NEW_ARRAY(planner->arena, Tensor, routine->arguments.count);
+    for (size_t i = 0; i < routine->arguments.count; i++) {
+        uint32_t id = routine->arguments.items[i]->id;
+        const Tensor *tensor = &planner->frame->tensors[id];
+        plan->arguments[i] = (Tensor){tensor->kind, .shape = tensor->shape};
+        planner->knowledge[id] =
+            (Knowledge){tensor->kind == TENSOR_DENSE ? STEP_SHAPED : STEP_DYNAMIC,
+                        !earlier || earlier->arguments[i].kind != tensor->kind ||
+                            !shape_equal(&earlier->arguments[i].shape, &tensor->shape)};
+    }
 }
 
 const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
-                            Kernels *kernels) {
+                            Kernels *kernels, const RunPlan *earlier) {
     const Routine *routine = &program->routines[graph->id];
     Arena *scratch = scratch_arena();
-    size_t output_count = 0;
-    FOR_NODES(node, graph)
-        output_count += node->output_count;
     Planner planner = {arena, heap_new(arena), program, frame, kernels};
-    planner.knowledge = NEW_ARRAY(scratch, unsigned char, program->model->value_count);
-    planner.blocks = NEW_ARRAY(arena, Block, output_count);
-    for (size_t i = 0; i < routine->arguments.count; i++) {
-        uint32_t id = routine->arguments.items[i]->id;
-        planner.knowledge[id] =
-            frame->tensors[id].kind == TENSOR_DENSE ? STEP_SHAPED : STEP_DYNAMIC;
-    }
-
+    planner.knowledge = NEW_ARRAY(scratch, Knowledge, program->model->value_count);
+    planner.blocks = NEW_ARRAY(arena, Block, routine->write_count);
     RunPlan *plan = NEW(arena, RunPlan);
+    plan->threads = parallel_threads();
+    if (earlier && earlier->threads != plan->threads)
+        earlier = NULL;
+    take_arguments(&planner, routine, plan, earlier);
     plan->steps = NEW_ARRAY(arena, PlannedStep, routine->steps.count);
-    size_t position = 0;
-    FOR_NODES(node, graph) {
-        Subject subject;
-        subject_open_node(&subject, node);
-        budget_check();
-        plan->steps[position] = plan_step(&planner, node, position);
-        position++;
-        subject_close(&subject);
-    }
+    for (size_t i = 0; i + 1 < routine->steps.count; i++)
+        plan->steps[i] =
+            plan_step(&planner, &routine->steps.items[i], i, earlier ? &earlier->steps[i] : NULL);
     plan->kernel_scratch_at = memory_plan(planner.blocks, planner.block_count);
     plan->workspace_size = plan->kernel_scratch_at + planner.kernel_scratch;
     arena_free(scratch);

@@ -18,17 +18,20 @@ typedef struct {
 
 typedef struct {
     StepKind kind;
-    bool allocates;       // some output has no place in the workspace
-    const Kernel *kernel; // of a shaped step
-    PlannedOutput *outputs;
+    bool allocates;         // some output has no place in the workspace
+    Choice choice;          // of a shaped step
+    PlannedOutput *outputs; // one for each of the step's `writes`
 } PlannedStep;
 
 typedef struct {
+    int threads;
+    Tensor *arguments;  // their kinds and shapes
     PlannedStep *steps; // one for each node
     // The workspace holds the tensors, and then scratch for one kernel at a time.
     size_t kernel_scratch_at, workspace_size;
 } RunPlan;
 
 // Plans for the arguments that the frame holds, and overwrites the graph's other values there.
+// It takes what it can from an earlier plan of the graph, which may be null.
 const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *graph, Frame *frame,
-                            Kernels *kernels);
+                            Kernels *kernels, const RunPlan *earlier);

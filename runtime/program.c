@@ -48,7 +48,15 @@ static void trace_lifetime(Builder *builder, const Value *value) {
 
 static void add_step(Builder *builder, Routine *routine, const Node *node) {
     builder->positions[node->id] = routine->steps.count;
-    PUSH(builder->arena, routine->steps, (Step){node});
+    Step step = {node, op_has(node, OP_VIEW)};
+    for (size_t i = 0; i < node->input_count; i++)
+        if (node_input(node, i) && !value_is_constant(node_input(node, i)))
+            PUSH(builder->arena, step.reads, node_input(node, i)->id);
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            PUSH(builder->arena, step.writes, node->outputs[i]->id);
+    routine->write_count += step.writes.count;
+    PUSH(builder->arena, routine->steps, step);
     add_captures(builder, routine, node);
 }
 
@@ -69,7 +77,7 @@ static void build_routine(Builder *builder, const Graph *graph) {
             const Value *value = node->outputs[i];
             const Lifetime *lifetime = value ? &builder->program.lifetimes[value->id] : NULL;
             if (lifetime && lifetime->owner == value)
-                PUSH(builder->arena, routine->steps.items[lifetime->last_step].dying, value);
+                PUSH(builder->arena, routine->steps.items[lifetime->last_step].dying, value->id);
         }
 }
 

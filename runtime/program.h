@@ -5,17 +5,22 @@
 #include "ir/ir.h"
 
 typedef VEC(const Value *) Values;
+typedef VEC(uint32_t) ValueIds;
 
+// It repeats what a plan needs of its node, which is seldom in the cache after a run.
 typedef struct {
     const Node *node;
-    Values dying; // owners of memory that no later step reads
+    bool is_view;
+    ValueIds reads, writes; // without constants, or what is omitted
+    ValueIds dying;         // owners of memory that no later step reads
 } Step;
 
 // One graph.
 typedef struct {
     const Graph *graph;
-    VEC(Step) steps;  // one for each node, and a last one for the graph's results
-    Values arguments; // its inputs, and the outer values that its own nodes read, constants aside
+    VEC(Step) steps;    // one for each node, and a last one for the graph's results
+    Values arguments;   // its inputs, and the outer values that its own nodes read, constants aside
+    size_t write_count; // of all its steps
 } Routine;
 
 typedef struct {

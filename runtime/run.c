@@ -40,8 +40,8 @@ static void *destination_of(const Pass *pass, const Value *value, const Tensor *
 
 // Finds memory for the outputs that are not in the workspace. `planned` may be null.
 static void allocate_outputs(const Pass *pass, const OpCall *call, const PlannedOutput *planned) {
-    for (size_t i = 0; i < call->output_count; i++) {
-        if (!call->out[i] || (planned && planned[i].block))
+    for (size_t i = 0, written = 0; i < call->output_count; i++) {
+        if (!call->out[i] || (planned && planned[written++].block))
             continue;
         call->out[i]->data = destination_of(pass, call->node->outputs[i], call->out[i]);
         if (!call->out[i]->data)
@@ -56,7 +56,8 @@ static const Kernel *run_dynamic(const Pass *pass, const OpCall *call) {
     check_kinds(call);
     frame_load(frame, call, def->shape_inputs);
     call_shape(call);
-    const Kernel *kernel = kernel_for(pass->lane->shared->kernels, frame, call, call->scratch);
+    const Kernel *kernel =
+        choose_kernel(pass->lane->shared->kernels, frame, call, call->scratch).kernel;
     kernel_load_inputs(kernel, frame, call);
     if (def->shape && !op_has(call->node, OP_VIEW))
         allocate_outputs(pass, call, NULL);
@@ -78,8 +79,9 @@ static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedSte
         return run_dynamic(pass, call);
     if (step->allocates)
         allocate_outputs(pass, call, step->outputs);
-    step->kernel->run(step->kernel, call, pass->kernel_scratch);
-    return step->kernel;
+    const Kernel *kernel = step->choice.kernel;
+    kernel->run(kernel, call, pass->kernel_scratch);
+    return kernel;
 }
 
 static void run_observed(const Pass *pass, OpCall *call, const PlannedStep *step) {
@@ -102,8 +104,8 @@ static void run_observed(const Pass *pass, OpCall *call, const PlannedStep *step
 // What is in the workspace, or known, stays where it is for the next run.
 static void release_dying(Frame *frame, const Step *step) {
     for (size_t i = 0; i < step->dying.count; i++)
-        if (frame->tensors[step->dying.items[i]->id].buffer)
-            tensor_release(&frame->tensors[step->dying.items[i]->id]);
+        if (frame->tensors[step->dying.items[i]].buffer)
+            tensor_release(&frame->tensors[step->dying.items[i]]);
 }
 
 static void run_steps(const Pass *pass, const Routine *routine, const RunPlan *plan) {

@@ -1,8 +1,8 @@
 #include "ops/temporal/recurrent.h"
-#include "base/budget.h"
 
 #include <math.h>
 
+#include "base/budget.h"
 #include "base/parallel.h"
 #include "base/vectorize.h"
 #include "ops/layers/expect.h"
