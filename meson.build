@@ -28,6 +28,7 @@ fs = import('fs')
 python = [find_program('python3'), '-B']
 bundle_sources = files('package/bundle.py', 'package/notices.py')
 bundle = [python, bundle_sources[0]]
+subdir('package/prerequisites')
 subdir('package/onednn')
 
 jansson = dependency('jansson')
@@ -100,12 +101,13 @@ if mpi.found()
   )
 endif
 
-if get_option('wheel')
+if not meson.is_subproject()
   subdir('python')
-  subdir_done()
 endif
-subdir('package')
-if meson.is_subproject()
+if not get_option('wheel')
+  subdir('package')
+endif
+if meson.is_subproject() or get_option('wheel')
   subdir_done()
 endif
 

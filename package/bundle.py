@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
 """Make private copies of shared libraries, which no other copy in a process can stand in for.
 
-bundle.py onednn LIBDNNL OUT      oneDNN, with what it needs from its own folder
-bundle.py wheel OUT NOTICES FILE...   the files, with every library that a user may lack
+bundle.py onednn LIBDNNL OUT
+    oneDNN, with what it needs from its own folder.
+bundle.py wheel EXTENSION COMMAND NOTICES OUT
+    The Python package's binaries, with every library that a user may lack. NOTICES is the folder
+    of licences that the first form made, if it ran.
 """
 
 from __future__ import annotations
@@ -66,13 +69,12 @@ def copy(source: Path, target: Path, carried: dict[str, Path], run_path: str) ->
     shutil.copyfile(source, target)
     target.chmod(0o755)
     # One kind of change a call, since older versions of patchelf drop some when given several.
-    if target.name.startswith(PRIVATE):
+    if target.name.startswith(PRIVATE) and not source.name.startswith(PRIVATE):
         unshare_symbols(target)
         output_of("patchelf", "--set-soname", target.name, target)
     for name in output_of("patchelf", "--print-needed", target).split():
         if name in carried and name != private_name(name):
             output_of("patchelf", "--replace-needed", name, private_name(name), target)
-    output_of("patchelf", "--remove-rpath", target)
     output_of("patchelf", "--set-rpath", run_path, target)
 
 
@@ -96,21 +98,20 @@ def bundle_onednn(library: Path, out: Path) -> None:
     notices.collect([library, *carried.values()], out / "licenses")
 
 
-def bundle_wheel(out: Path, known_notices: Path, files: list[Path]) -> None:
+def bundle_wheel(extension: Path, command: Path, known_notices: Path, out: Path) -> None:
     # Python itself needs zlib, and NumPy the system's libstdc++.
     carried = {
         name: path
-        for file in files
-        for name, path in libraries_of(file).items()
+        for name, path in (libraries_of(extension) | libraries_of(command)).items()
         if not name.startswith(("libz.", "libstdc++."))
     }
-    fill(out, carried)
-    for file in files:
-        copy(file, out / re.sub(r"\.so\..*", ".so", file.name), carried, "$ORIGIN")
+    fill(out / "lib", carried)
+    copy(command, out / "lib" / "ampc", carried, "$ORIGIN")
+    copy(extension, out / "_native.abi3.so", carried, "$ORIGIN/lib")
     if known_notices.is_dir():
-        shutil.copytree(known_notices, out / "licenses")
-    new = [path for name, path in carried.items() if not name.startswith(PRIVATE)]
-    notices.collect(new, out / "licenses")
+        shutil.copytree(known_notices, out / "lib" / "licenses")
+    new = [path for name, path in carried.items() if not name.startswith("libampc")]
+    notices.collect(new, out / "lib" / "licenses")
 
 
 if __name__ == "__main__":
@@ -118,6 +119,6 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["onednn"]:
         bundle_onednn(*paths)
     elif sys.argv[1:2] == ["wheel"]:
-        bundle_wheel(paths[0], paths[1], paths[2:])
+        bundle_wheel(*paths)
     else:
         sys.exit(__doc__)

@@ -78,6 +78,7 @@ need_test_packages() {
     need libcriterion-dev pkg-config --exists criterion
     need g++ has c++
     need man-db has man
+    need python3-dev test -e "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))')/Python.h"
     # libzip.pc names these for static linking, though its package does not depend on them.
     need libbz2-dev has_header "${CC:-cc}" bzlib.h
     need libssl-dev pkg-config --exists libssl

@@ -6,7 +6,11 @@ import os
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import importlib
+import sys
 import zlib
+from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -18,3 +22,20 @@ pytest.register_assert_rewrite("support")
 def rng(request: pytest.FixtureRequest) -> np.random.Generator:
     """Random numbers that depend on the test's name alone."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder that holds the Python package."""
+    from installation import assemble_package
+
+    folder = tmp_path_factory.mktemp("site")
+    assemble_package(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def package(site: Path) -> ModuleType:
+    """The Python package, imported."""
+    sys.path.insert(0, str(site))
+    return importlib.import_module("ampc")

@@ -1,0 +1,55 @@
+"""Convert ONNX models to mixed precision, check them, run them and train them.
+
+    mixed = ampc.convert("model.onnx", "half.onnx")
+    print(ampc.check("model.onnx", mixed).passed)
+    outputs = ampc.run(mixed, {"image": image})
+
+Options are the command's flags, with underscores for dashes.
+"""
+
+from ._check import Check, check
+from ._convert import convert
+from ._errors import (
+    Error,
+    FileError,
+    HalfOverflowError,
+    InaccurateError,
+    InternalError,
+    InvalidError,
+    OutOfMemoryError,
+    TimedOutError,
+    UnsupportedError,
+    UsageError,
+)
+from ._model import Model, Port
+from ._native import VERSION as __version__
+from ._session import Session, run
+from ._train import Evaluation, Step, Trainer, train
+from .float16 import convert_float_to_float16, convert_float_to_float16_model_path
+
+__all__ = [
+    "Check",
+    "Error",
+    "Evaluation",
+    "FileError",
+    "HalfOverflowError",
+    "InaccurateError",
+    "InternalError",
+    "InvalidError",
+    "Model",
+    "OutOfMemoryError",
+    "Port",
+    "Session",
+    "Step",
+    "TimedOutError",
+    "Trainer",
+    "UnsupportedError",
+    "UsageError",
+    "__version__",
+    "check",
+    "convert",
+    "convert_float_to_float16",
+    "convert_float_to_float16_model_path",
+    "run",
+    "train",
+]

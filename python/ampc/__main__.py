@@ -1,0 +1,3 @@
+from _ampc_command import main
+
+main()

@@ -1,0 +1,140 @@
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, give, take_all
+from ._model import Model, Source
+from ._options import Options, Path, TrainOptions
+
+Loss: TypeAlias = Literal["mse", "cross-entropy", "bce", "model"]
+# The model's inputs and the labels, by name.
+Rows: TypeAlias = Mapping[str, ArrayLike]
+
+
+class Step(NamedTuple):
+    """What became of a training step."""
+
+    step: int  # counted from 1
+    steps: int  # all that are planned, or 0 if that is unknown
+    loss: float  # unscaled, and before the update
+    scale: float  # the one that the step used
+    learning_rate: float
+    gradient_norm: float  # unscaled, and before clipping
+    skipped: bool
+    overflow: str | None  # where a skipped step first overflowed, if that is known
+    validation_loss: float  # NaN unless it was measured after this step
+    validation_accuracy: float
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float  # NaN unless the loss is cross-entropy or bce
+
+
+def read_step(fields: tuple[Any, ...]) -> Step:
+    step = Step(*fields)
+    overflow = fields[Step._fields.index("overflow")]
+    return step._replace(
+        skipped=bool(step.skipped), overflow=overflow and overflow.decode(errors="replace")
+    )
+
+
+class Trainer:
+    """A model in training: its fp32 weights, the optimizer, the scaler and the place in the data.
+
+    Threads take turns. After any exception, Ctrl-C too, it is as after its last whole step.
+    `on_step` is called after each step of `fit`, which ends early if it returns True.
+    """
+
+    def __init__(
+        self,
+        model: Source,
+        *,
+        loss: Loss,
+        on_step: Callable[[Step], object] | None = None,
+        **options: Unpack[TrainOptions],
+    ) -> None:
+        relay = (lambda fields: on_step(read_step(fields)) is True) if on_step else None
+        self._options = Options({"loss": loss, **options}, relay)
+        self._handle = _native.trainer_new(Model(model)._handle, self._options.handle)
+        self._checkpoint = options.get("checkpoint")
+        self._turn = threading.RLock()
+
+    def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        with self._turn:
+            return function(self._handle, *arguments)
+
+    def _dataset(self, data: Path | Rows | None) -> tuple["_native.Dataset | None", object]:
+        """A dataset, and the arrays that it borrows."""
+        if data is None:
+            return None, None
+        if isinstance(data, str | os.PathLike):
+            return self._call(_native.dataset_open, os.fsencode(data)), None
+        arrays = give_rows(data)
+        return self._call(_native.dataset_new, arrays), arrays
+
+    def fit(self, data: Path | Rows, validate: Path | Rows | None = None) -> None:
+        """Take steps until `steps` or `epochs` are done, as `ampc train` does."""
+        training, validation = self._dataset(data), self._dataset(validate)
+        try:
+            self._call(_native.trainer_fit, training[0], validation[0])
+        except KeyboardInterrupt:  # which may have come within a step, where the library saves none
+            if self._checkpoint is not None:
+                self.save_checkpoint(self._checkpoint)
+            raise
+
+    def step(self, batch: Rows) -> Step:
+        """Take one step on a batch."""
+        return read_step(self._call(_native.trainer_step, give_rows(batch)))
+
+    def evaluate(self, data: Path | Rows) -> Evaluation:
+        dataset = self._dataset(data)
+        return Evaluation(*self._call(_native.trainer_evaluate, dataset[0]))
+
+    def set_learning_rate(self, rate: float) -> None:
+        self._call(_native.trainer_set_learning_rate, rate)
+
+    def weights(self) -> dict[str, Array]:
+        """A copy of the trained weights and the running statistics."""
+        return take_all(*self._call(_native.trainer_weights))
+
+    def model(self) -> Model:
+        """The original model with a copy of the trained fp32 weights."""
+        return Model._of(self._call(_native.trainer_model))
+
+    def report(self) -> dict[str, Any]:
+        """What is trained, the settings, and the results so far."""
+        return dict(json.loads(self._call(_native.trainer_report)))
+
+    def save_checkpoint(self, path: Path) -> None:
+        self._call(_native.trainer_save, os.fsencode(path))
+
+
+def give_rows(rows: Rows) -> list["_native.Given"]:
+    if not isinstance(rows, Mapping):
+        raise TypeError(f"data is a dict of the inputs and the labels, not {type(rows).__name__}")
+    return [give(name, value) for name, value in rows.items()]
+
+
+def train(
+    model: Source,
+    data: Path | Rows,
+    output: Path | None = None,
+    *,
+    loss: Loss,
+    validate: Path | Rows | None = None,
+    on_step: Callable[[Step], object] | None = None,
+    **options: Unpack[TrainOptions],
+) -> Model:
+    """Return the model with trained fp32 weights, and write it to `output` if that is given."""
+    trainer = Trainer(model, loss=loss, on_step=on_step, **options)
+    trainer.fit(data, validate)
+    trained = trainer.model()
+    if output is not None:
+        trained.save(output)
+    return trained
