@@ -119,4 +119,5 @@ executable(
   dependencies: dependencies,
 )
 
+subdir('examples')
 subdir('tests')

@@ -77,6 +77,7 @@ need_test_packages() {
     need_mpi_packages
     need libcriterion-dev pkg-config --exists criterion
     need g++ has c++
+    need libmicrohttpd-dev pkg-config --exists libmicrohttpd
     need man-db has man
     need python3-dev test -e "$(python3 -c 'import sysconfig as s; print(s.get_path("include"))')/Python.h"
     # libzip.pc names these for static linking, though its package does not depend on them.

@@ -1,0 +1,19 @@
+// The service's answers, in JSON. Nothing here knows of connections.
+#pragma once
+
+#include <ampc/ampc.h>
+#include <jansson.h>
+
+typedef struct {
+    unsigned status; // of HTTP
+    json_t *body;    // owned; null if memory ran out
+} Answer;
+
+Answer answer_error(unsigned status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// {"inputs": [{"name": "x", "type": "fp32", "shape": ["batch", 4]}], "outputs": [...]}
+Answer answer_ports(const ampc_session *session);
+
+// The request and the answer both are {"NAME": {"shape": [2, 1], "data": [0.5, 1]}, ...}.
+Answer answer_inference(ampc_session *session, const ampc_options *options, const char *request,
+                        size_t size);
