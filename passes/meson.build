@@ -7,5 +7,6 @@ sources += files(
   'stale_shapes.c',
   'widen.c',
 )
+subdir('autodiff')
 subdir('precision')
 subdir('raise_opset')

@@ -1,16 +1,13 @@
 // From an inference model to the graphs that train and evaluate it.
 //
 // Needs: a typed model without function calls, as model_working_copy() gives.
-// Leaves: that model with the same results, and new models that are ready for executor_new().
+// Leaves: that model with the same results, and new models that are ready for executor_new(). What
+// their random operators draw depends on the seed of the run alone.
 #pragma once
 
+#include "ops/backward/objective.h"
 #include "passes/passes.h"
 #include "passes/precision/policy.h"
-
-typedef enum { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BCE, LOSS_MODEL } LossKind;
-
-// The label that cross-entropy ignores.
-enum { IGNORED_LABEL = -100 };
 
 // One pattern of --freeze or --train: a glob for a weight's name, or "node:GLOB" for the weights
 // of nodes. An exact name beats a glob, which beats "*". Among equals the last wins.
@@ -45,12 +42,12 @@ typedef struct {
     // Labels are int64 for cross-entropy, else fp32; their shape is checked when the graph runs.
     size_t data_count;
     size_t scale_input;     // an fp32 scalar that multiplies the gradients
-    size_t seed_input;      // an int64 scalar, which alone decides what random operators draw
     size_t parameter_input; // one for each parameter
     size_t statistic_input; // one for each statistic
 
-    size_t loss_output;   // an fp32 scalar: the batch's mean, not scaled; 0 if its weight is
-    size_t weight_output; // an fp32 scalar: the number of terms in that mean
+    size_t loss_output;    // an fp32 scalar: the batch's mean, not scaled; 0 if its weight is
+    size_t weight_output;  // an fp32 scalar: the number of terms in that mean
+    size_t correct_output; // an fp32 scalar: how many of them were predicted right; 0 for mse
     size_t model_output, model_output_count; // 0 of them unless they were asked for
     // The evaluation graph has none of these.
     size_t gradient_output;  // fp32, one for each parameter, times the scale and maybe not finite
@@ -68,6 +65,8 @@ typedef struct Training {
     size_t frozen_count;     // weights that a rule took out of the default set
     int64_t frozen_values;   // and their elements
     int64_t fixed_batch;     // the size that the inputs declare for axis 0; 0 if it is free
+    size_t loss_source;      // the output of the model that the loss judges
+    ClassHint class_hint;    // for class_axis()
     VEC(const char *) notes; // for the user
     TrainingGraph step;
     // With running statistics and without dropout. It takes the same inputs as the step.

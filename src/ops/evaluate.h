@@ -5,7 +5,8 @@
 
 // Whether the kernel takes half tensors as they are.
 static inline bool op_takes_half(const Node *node) {
-    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY);
+    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY) ||
+           (!node->schema && op_has(node, OP_ANY_FLOATS));
 }
 
 // What is missing to run the node, such as "Resize with mode 'cubic'"; null if nothing is. A half

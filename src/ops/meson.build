@@ -3,11 +3,14 @@ sources += files(
   'constant.c',
   'convert.c',
   'evaluate.c',
+  'floats.c',
+  'gradient.c',
   'heap.c',
   'registry.c', 'result_type.c',
   'tensor.c',
 )
 
+subdir('backward')
 subdir('control')
 subdir('elementwise')
 subdir('layers')

@@ -38,6 +38,9 @@ enum {
     OP_TAKES_HALF = 1 << 10,
     // The result is input 0 as another type.
     OP_CONVERTS = 1 << 11,
+    // The kernel converts as it reads and writes. On a node that no schema binds, each float tensor
+    // may therefore have a type of its own.
+    OP_ANY_FLOATS = 1 << 12,
 };
 
 typedef uint32_t InputSet;
@@ -85,6 +88,8 @@ struct OpCall {
 };
 enum { OP_PORTS = 12 };
 
+struct Backward; // see gradient.h
+
 typedef struct OpDef {
     const char *name;
     unsigned traits;
@@ -110,6 +115,10 @@ typedef struct OpDef {
     DTypeSet types;
     // Says what the kernel lacks for this node, such as "mode 'cubic'", or returns null.
     const char *(*lacks)(const Node *node);
+
+    // Adds the nodes that compute the inputs' gradients; null if the operator cannot be trained.
+    void (*gradient)(struct Backward *backward);
+    InputSet fixed_inputs; // floats that no gradient reaches: settings, or what is only rounded
 } OpDef;
 
 // Null for an operator outside the standard domain, or unknown.

@@ -1,7 +1,7 @@
 // Activation functions. The smooth ones keep NaN, and take their limits at the infinities.
 #include <tgmath.h>
 
-#include "ops/elementwise/formula.h"
+#include "ops/elementwise/derivative.h"
 #include "ops/elementwise/vector_math.h"
 
 static double sigmoid(double x) {
@@ -28,7 +28,10 @@ static void run_relu(const OpCall *call) {
     apply(call, (Formula){relu_f32, relu_f64, relu_i64});
 }
 
-const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .run = run_relu};
+GRADIENT_IN_KEPT_Y(Relu, y <= 0 ? 0 : dy)
+
+const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .run = run_relu,
+                       .gradient = gradient_of_Relu};
 
 FLOAT_UNARY(leaky_relu, x < 0 ? alpha * x : x)
 
@@ -37,7 +40,10 @@ static void run_leaky_relu(const OpCall *call) {
                           .alpha = attr_float(call->node, "alpha", 0.01f)});
 }
 
-const OpDef op_LeakyRelu = {"LeakyRelu", UNARY_OP(CLASS_FOLLOW), .run = run_leaky_relu};
+GRADIENT_IN_X(LeakyRelu, x > 0 ? dy : alpha * dy, .alpha = attr_float(node, "alpha", 0.01f))
+
+const OpDef op_LeakyRelu = {"LeakyRelu", UNARY_OP(CLASS_FOLLOW), .run = run_leaky_relu,
+                            .gradient = gradient_of_LeakyRelu};
 
 static void shape_prelu(const OpCall *call) {
     int64_t strides[MAX_RANK];
@@ -53,8 +59,20 @@ static void run_prelu(const OpCall *call) {
     apply(call, (Formula){prelu_f32, prelu_f64, prelu_i64, prelu_u64});
 }
 
-const OpDef op_PRelu = {"PRelu", .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW,
-                        .shape = shape_prelu, .run = run_prelu};
+PARTIAL(PReluGrad, a > 0 ? dy : dy * b)
+PARTIAL(PReluSlopeGrad, a > 0 ? 0 : dy * b)
+
+static void prelu_gradient(Backward *b) {
+    give(b, 0, EMIT_OP(b, &op_PReluGrad, b->dy, b->x[0], b->x[1]));
+    give_broadcast(b, 1, EMIT_OP(b, &op_PReluSlopeGrad, b->dy, b->x[0], b->x[0]));
+}
+
+const OpDef op_PRelu = {"PRelu",
+                        .traits = OP_ELEMENTWISE | OP_ANY_FLOATS,
+                        .precision = CLASS_FOLLOW,
+                        .shape = shape_prelu,
+                        .run = run_prelu,
+                        .gradient = prelu_gradient};
 
 FLOAT_UNARY(thresholded_relu, x > alpha ? x : 0)
 
@@ -63,8 +81,11 @@ static void run_thresholded_relu(const OpCall *call) {
                           .alpha = attr_float(call->node, "alpha", 1)});
 }
 
+GRADIENT_IN_X(ThresholdedRelu, x > alpha ? dy : 0, .alpha = attr_float(node, "alpha", 1))
+
 const OpDef op_ThresholdedRelu = {"ThresholdedRelu", UNARY_OP(CLASS_FOLLOW),
-                                  .run = run_thresholded_relu};
+                                  .run = run_thresholded_relu,
+                                  .gradient = gradient_of_ThresholdedRelu};
 
 FLOAT_UNARY(shrink, x < -alpha ? x + beta : (x > alpha ? x - beta : 0))
 
@@ -73,7 +94,10 @@ static void run_shrink(const OpCall *call) {
                           .beta = attr_float(call->node, "bias", 0)});
 }
 
-const OpDef op_Shrink = {"Shrink", UNARY_OP(CLASS_FOLLOW), .run = run_shrink};
+GRADIENT_IN_X(Shrink, fabs(x) > alpha ? dy : 0, .alpha = attr_float(node, "lambd", 0.5f))
+
+const OpDef op_Shrink = {"Shrink", UNARY_OP(CLASS_FOLLOW), .run = run_shrink,
+                         .gradient = gradient_of_Shrink};
 
 FLOAT_UNARY(elu, x < 0 ? alpha * EXPM1(x) : x)
 
@@ -82,7 +106,10 @@ static void run_elu(const OpCall *call) {
                           .alpha = attr_float(call->node, "alpha", 1)});
 }
 
-const OpDef op_Elu = {"Elu", UNARY_OP(CLASS_FOLLOW), .run = run_elu};
+GRADIENT_IN_X(Elu, x > 0 ? dy : dy * alpha * vector_exp(x), .cost = COST_POLYNOMIAL,
+              .alpha = attr_float(node, "alpha", 1))
+
+const OpDef op_Elu = {"Elu", UNARY_OP(CLASS_FOLLOW), .run = run_elu, .gradient = gradient_of_Elu};
 
 FLOAT_UNARY(selu, (x < 0 ? alpha * EXPM1(x) : x) * beta)
 
@@ -92,7 +119,12 @@ static void run_selu(const OpCall *call) {
                           .beta = attr_float(call->node, "gamma", 1.05070102f)});
 }
 
-const OpDef op_Selu = {"Selu", UNARY_OP(CLASS_FOLLOW), .run = run_selu};
+GRADIENT_IN_X(Selu, (x > 0 ? 1 : alpha * vector_exp(x)) * beta * dy, .cost = COST_POLYNOMIAL,
+              .alpha = attr_float(node, "alpha", 1.67326319f),
+              .beta = attr_float(node, "gamma", 1.05070102f))
+
+const OpDef op_Selu = {"Selu", UNARY_OP(CLASS_FOLLOW), .run = run_selu,
+                       .gradient = gradient_of_Selu};
 
 FLOAT_UNARY(celu, x < 0 ? alpha * EXPM1(x / alpha) : x)
 
@@ -103,7 +135,11 @@ static void run_celu(const OpCall *call) {
     apply(call, (Formula){celu_f32, celu_f64, .cost = COST_POLYNOMIAL, .alpha = alpha});
 }
 
-const OpDef op_Celu = {"Celu", UNARY_OP(CLASS_FOLLOW), .run = run_celu};
+GRADIENT_IN_X(Celu, x > 0 ? dy : dy * vector_exp(x / alpha), .cost = COST_POLYNOMIAL,
+              .alpha = attr_float(node, "alpha", 1))
+
+const OpDef op_Celu = {"Celu", UNARY_OP(CLASS_FOLLOW), .run = run_celu,
+                       .gradient = gradient_of_Celu};
 
 FLOAT_UNARY(sigmoid, SIGMOID(x))
 
@@ -111,7 +147,10 @@ static void run_sigmoid(const OpCall *call) {
     apply(call, (Formula){sigmoid_f32, sigmoid_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .run = run_sigmoid};
+GRADIENT_IN_Y(Sigmoid, (1 - y) * y * dy)
+
+const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .run = run_sigmoid,
+                          .gradient = gradient_of_Sigmoid};
 
 FLOAT_UNARY(hard_sigmoid, UNIT_CLAMP(beta + alpha * x))
 
@@ -121,7 +160,11 @@ static void run_hard_sigmoid(const OpCall *call) {
                           .beta = attr_float(call->node, "beta", 0.5f)});
 }
 
-const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .run = run_hard_sigmoid};
+GRADIENT_IN_X(HardSigmoid, fabs(beta + alpha * x - 0.5f) < 0.5f ? alpha * dy : 0,
+              .alpha = attr_float(node, "alpha", 0.2f), .beta = attr_float(node, "beta", 0.5f))
+
+const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .run = run_hard_sigmoid,
+                              .gradient = gradient_of_HardSigmoid};
 
 FLOAT_UNARY(swish, GATED(SIGMOID((alpha * x))))
 
@@ -130,7 +173,17 @@ static void run_swish(const OpCall *call) {
                           .alpha = attr_float(call->node, "alpha", 1)});
 }
 
-const OpDef op_Swish = {"Swish", UNARY_OP(CLASS_FOLLOW), .run = run_swish};
+// The derivative of x * sigmoid(u), given that of u.
+LANEWISE float gated_slope(float x, float u, float du) {
+    float gate = vector_sigmoid(u), spread = gate * (1 - gate);
+    return spread == 0 ? gate : gate + x * spread * du;
+}
+
+GRADIENT_IN_X(Swish, gated_slope(x, alpha *x, alpha) * dy, .cost = COST_POLYNOMIAL,
+              .alpha = attr_float(node, "alpha", 1))
+
+const OpDef op_Swish = {"Swish", UNARY_OP(CLASS_FOLLOW), .run = run_swish,
+                        .gradient = gradient_of_Swish};
 
 FLOAT_UNARY(hard_swish, GATED(UNIT_CLAMP((x + 3) * (Number)(1.0 / 6))))
 
@@ -138,7 +191,10 @@ static void run_hard_swish(const OpCall *call) {
     apply(call, (Formula){hard_swish_f32, hard_swish_f64});
 }
 
-const OpDef op_HardSwish = {"HardSwish", UNARY_OP(CLASS_FOLLOW), .run = run_hard_swish};
+GRADIENT_IN_X(HardSwish, x <= -3 ? 0 : (x >= 3 ? dy : dy * (x / 3 + 0.5f)))
+
+const OpDef op_HardSwish = {"HardSwish", UNARY_OP(CLASS_FOLLOW), .run = run_hard_swish,
+                            .gradient = gradient_of_HardSwish};
 
 FLOAT_UNARY(softplus, SOFTPLUS(x))
 
@@ -146,7 +202,10 @@ static void run_softplus(const OpCall *call) {
     apply(call, (Formula){softplus_f32, softplus_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .run = run_softplus};
+GRADIENT_IN_X(Softplus, vector_sigmoid(x) * dy, .cost = COST_POLYNOMIAL)
+
+const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .run = run_softplus,
+                           .gradient = gradient_of_Softplus};
 
 FLOAT_UNARY(softsign, fabs(x) == INFINITY ? copysign((Number)1, x) : x / (1 + fabs(x)))
 
@@ -154,7 +213,10 @@ static void run_softsign(const OpCall *call) {
     apply(call, (Formula){softsign_f32, softsign_f64});
 }
 
-const OpDef op_Softsign = {"Softsign", UNARY_OP(CLASS_FOLLOW), .run = run_softsign};
+GRADIENT_IN_X(Softsign, dy / ((1 + fabs(x)) * (1 + fabs(x))))
+
+const OpDef op_Softsign = {"Softsign", UNARY_OP(CLASS_FOLLOW), .run = run_softsign,
+                           .gradient = gradient_of_Softsign};
 
 FLOAT_UNARY(mish, GATED(TANH(SOFTPLUS(x))))
 
@@ -162,7 +224,15 @@ static void run_mish(const OpCall *call) {
     apply(call, (Formula){mish_f32, mish_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), .run = run_mish};
+LANEWISE float mish_slope(float x) {
+    float gate = vector_tanh(vector_softplus(x));
+    return gate + x * (1 - gate * gate) * vector_sigmoid(x);
+}
+
+GRADIENT_IN_X(Mish, mish_slope(x) * dy, .cost = COST_POLYNOMIAL)
+
+const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), .run = run_mish,
+                       .gradient = gradient_of_Mish};
 
 UNARY(gelu_f32, float, vector_gelu(x))
 UNARY(gelu_f64, double, GATED(erfc(-x / M_SQRT2) / 2))
@@ -179,4 +249,24 @@ static void run_gelu(const OpCall *call) {
                               .beta = 0.044715 * slope});
 }
 
-const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), .run = run_gelu};
+// The normal distribution function, plus x times its density. The first is from formula 7.1.26 of
+// Abramowitz and Stegun, which is within 1e-7 and shares the exponential.
+LANEWISE float gelu_slope(float x) {
+    float bell = vector_exp(-0.5f * x * x), t = 1 / (1 + 0.231641888f * fabsf(x));
+    float tail =
+        0.5f * bell * t *
+        POLYNOMIAL(t, 1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f);
+    return (x < 0 ? tail : 1 - tail) + 0.398942280f * x * bell;
+}
+
+GRADIENT_IN_X(Gelu, gelu_slope(x) * dy, .cost = COST_POLYNOMIAL)
+GRADIENT_IN_X(TanhGelu, gated_slope(x, (alpha + beta * x * x) * x, alpha + 3 * beta * x * x) * dy,
+              .cost = COST_POLYNOMIAL, .alpha = 2 * sqrt(2 / M_PI),
+              .beta = 0.044715 * 2 * sqrt(2 / M_PI))
+
+static void gelu_gradient(Backward *b) {
+    bool is_exact = same(attr_string(b->node, "approximate", "none"), "none");
+    (is_exact ? gradient_of_Gelu : gradient_of_TanhGelu)(b);
+}
+
+const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), .run = run_gelu, .gradient = gelu_gradient};

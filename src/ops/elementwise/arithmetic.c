@@ -2,7 +2,7 @@
 // because unsigned arithmetic wraps.
 #include <tgmath.h>
 
-#include "ops/elementwise/formula.h"
+#include "ops/elementwise/derivative.h"
 
 FLOAT_BINARY(add, a + b)
 BINARY(add_integers, uint64_t, a + b)
@@ -12,8 +12,13 @@ static void run_add(const OpCall *call) {
     apply(call, addition);
 }
 
+static void sum_gradient(Backward *b) {
+    for (size_t i = 0; i < b->node->input_count; i++)
+        give_broadcast(b, i, b->dy);
+}
+
 const OpDef op_Add = {"Add", BROADCAST_OP(CLASS_FOLLOW), .bias_inputs = INPUT(0) | INPUT(1),
-                      .run = run_add};
+                      .run = run_add, .gradient = sum_gradient};
 
 FLOAT_BINARY(sub, a - b)
 BINARY(sub_integers, uint64_t, a - b)
@@ -22,7 +27,12 @@ static void run_sub(const OpCall *call) {
     apply(call, (Formula){sub_f32, sub_f64, sub_integers, sub_integers});
 }
 
-const OpDef op_Sub = {"Sub", BROADCAST_OP(CLASS_FOLLOW), .run = run_sub};
+static void sub_gradient(Backward *b) {
+    give_broadcast(b, 0, b->dy);
+    give(b, 1, EMIT(b, "Neg", emit_sum_to(b, b->dy, b->x[1])));
+}
+
+const OpDef op_Sub = {"Sub", BROADCAST_OP(CLASS_FOLLOW), .run = run_sub, .gradient = sub_gradient};
 
 FLOAT_BINARY(mul, (a * b))
 BINARY(mul_integers, uint64_t, (a * b))
@@ -31,7 +41,12 @@ static void run_mul(const OpCall *call) {
     apply(call, (Formula){mul_f32, mul_f64, mul_integers, mul_integers});
 }
 
-const OpDef op_Mul = {"Mul", BROADCAST_OP(CLASS_FOLLOW), .run = run_mul};
+static void mul_gradient(Backward *b) {
+    give_broadcast(b, 0, EMIT(b, "Mul", b->dy, b->x[1]));
+    give_broadcast(b, 1, EMIT(b, "Mul", b->dy, b->x[0]));
+}
+
+const OpDef op_Mul = {"Mul", BROADCAST_OP(CLASS_FOLLOW), .run = run_mul, .gradient = mul_gradient};
 
 static uint64_t nonzero(uint64_t divisor) {
     if (divisor == 0)
@@ -61,8 +76,15 @@ static void run_div(const OpCall *call) {
     apply(call, (Formula){div_f32, div_f64, div_i64, div_u64});
 }
 
-const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1),
-                      .run = run_div};
+PARTIAL(DivisorGrad, -dy *(a / b) / b)
+
+static void div_gradient(Backward *b) {
+    give_broadcast(b, 0, EMIT(b, "Div", b->dy, b->x[1]));
+    give_broadcast(b, 1, EMIT_OP(b, &op_DivisorGrad, b->dy, b->x[0], b->x[1]));
+}
+
+const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1), .run = run_div,
+                      .gradient = div_gradient};
 
 FLOAT_BINARY(fmod, fmod(a, b))
 BINARY(fmod_i64, int64_t, truncated_remainder(a, b))
@@ -77,11 +99,19 @@ static void run_mod(const OpCall *call) {
                           .cost = COST_CALL});
 }
 
-const OpDef op_Mod = {"Mod", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1),
-                      .run = run_mod};
+PARTIAL(ModulusGrad, -dy *trunc(a / b))
+
+static void mod_gradient(Backward *b) {
+    give_broadcast(b, 0, b->dy);
+    give_broadcast(b, 1, EMIT_OP(b, &op_ModulusGrad, b->dy, b->x[0], b->x[1]));
+}
+
+const OpDef op_Mod = {"Mod", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1), .run = run_mod,
+                      .gradient = mod_gradient};
 
 static void copy_input(const OpCall *call) {
-    memcpy(call->out[0]->data, call->in[0]->data, tensor_size(call->out[0]));
+    const Tensor *in = call->in[0], *out = call->out[0];
+    convert_elements(out->dtype, out->data, in->dtype, in->data, tensor_count(out));
 }
 
 // Combines any number of inputs, from the left.
@@ -97,7 +127,10 @@ static void run_sum(const OpCall *call) {
     apply_in_turn(call, addition);
 }
 
-const OpDef op_Sum = {"Sum", BROADCAST_OP(CLASS_FOLLOW), .run = run_sum};
+// Partial sums lie in the result, so that must not be half.
+#define SUMMING_OP .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW, .shape = shape_by_broadcast
+
+const OpDef op_Sum = {"Sum", SUMMING_OP, .run = run_sum, .gradient = sum_gradient};
 
 FLOAT_UNARY(share, x / alpha)
 
@@ -107,7 +140,12 @@ static void run_mean(const OpCall *call) {
     apply_to(sum, &sum, 1, (Formula){share_f32, share_f64, .alpha = (double)call->input_count});
 }
 
-const OpDef op_Mean = {"Mean", BROADCAST_OP(CLASS_FOLLOW), .run = run_mean};
+static void mean_gradient(Backward *b) {
+    b->dy = emit_times(b, b->dy, 1 / (float)b->node->input_count);
+    sum_gradient(b);
+}
+
+const OpDef op_Mean = {"Mean", SUMMING_OP, .run = run_mean, .gradient = mean_gradient};
 
 FLOAT_BINARY(max, a > b || isnan(a) ? a : b)
 BINARY(max_i64, int64_t, MAX(a, b))
@@ -118,7 +156,18 @@ static void run_max(const OpCall *call) {
     apply_in_turn(call, maximum);
 }
 
-const OpDef op_Max = {"Max", BROADCAST_OP(CLASS_FOLLOW), .run = run_max};
+// Inputs that tie share the gradient.
+static void extreme_gradient(Backward *b) {
+    Value *one = emit_scalar(b, 1), *ties = emit_scalar(b, 0);
+    for (size_t i = 0; i < b->node->input_count; i++)
+        ties = EMIT(b, "Add", ties, emit_where_equal(b, one, b->x[i], b->y));
+    Value *share = EMIT(b, "Div", b->dy, ties);
+    for (size_t i = 0; i < b->node->input_count; i++)
+        give_broadcast(b, i, emit_where_equal(b, share, b->x[i], b->y));
+}
+
+const OpDef op_Max = {"Max", BROADCAST_OP(CLASS_FOLLOW), .run = run_max,
+                      .gradient = extreme_gradient};
 
 FLOAT_BINARY(min, a < b || isnan(a) ? a : b)
 BINARY(min_i64, int64_t, MIN(a, b))
@@ -129,7 +178,8 @@ static void run_min(const OpCall *call) {
     apply_in_turn(call, minimum);
 }
 
-const OpDef op_Min = {"Min", BROADCAST_OP(CLASS_FOLLOW), .run = run_min};
+const OpDef op_Min = {"Min", BROADCAST_OP(CLASS_FOLLOW), .run = run_min,
+                      .gradient = extreme_gradient};
 
 static void shape_clip(const OpCall *call) {
     for (int k = 1; k <= 2; k++)
@@ -163,5 +213,18 @@ static void run_clip(const OpCall *call) {
         copy_input(call);
 }
 
-const OpDef op_Clip = {"Clip", .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW,
-                       .shape = shape_clip, .run = run_clip};
+PARTIAL(WhereLess, a < b ? dy : 0)
+
+static void clip_gradient(Backward *b) {
+    Value *x = b->x[0], *clipped = EMIT(b, "Clip", x, b->x[1], b->x[2]); // cheaper than keeping y
+    give(b, 0, emit_where_equal(b, b->dy, x, clipped));
+    give_broadcast(b, 1, EMIT_OP(b, &op_WhereLess, b->dy, x, clipped));
+    give_broadcast(b, 2, EMIT_OP(b, &op_WhereLess, b->dy, clipped, x));
+}
+
+const OpDef op_Clip = {"Clip",
+                       .traits = OP_ELEMENTWISE | OP_ANY_FLOATS,
+                       .precision = CLASS_FOLLOW,
+                       .shape = shape_clip,
+                       .run = run_clip,
+                       .gradient = clip_gradient};

@@ -1,5 +1,5 @@
 // Changes of element type.
-#include "ops/op.h"
+#include "ops/gradient.h"
 
 static void run_cast(const OpCall *call) {
     const Tensor *in = call->in[0], *out = call->out[0];
@@ -11,10 +11,16 @@ const OpDef op_Cast = {"Cast",
                        .precision = CLASS_FOLLOW,
                        .result = {.attribute = "to"},
                        .shape = shape_like_input,
-                       .run = run_cast};
+                       .run = run_cast,
+                       .gradient = identity_gradient};
 
-const OpDef op_CastLike = {"CastLike", .traits = OP_CONVERTS | OP_TAKES_HALF,
-                           .precision = CLASS_FOLLOW, .shape = shape_like_input, .run = run_cast};
+const OpDef op_CastLike = {"CastLike",
+                           .traits = OP_CONVERTS | OP_TAKES_HALF,
+                           .precision = CLASS_FOLLOW,
+                           .shape = shape_like_input,
+                           .run = run_cast,
+                           .gradient = identity_gradient,
+                           .fixed_inputs = INPUT(1)};
 
 static void shape_bit_cast(const OpCall *call) {
     DType from = call->in[0]->dtype, to = call->out[0]->dtype;
@@ -33,4 +39,5 @@ const OpDef op_BitCast = {"BitCast",
                           .precision = CLASS_DENY,
                           .result = {.attribute = "to", .is_fixed = true},
                           .shape = shape_bit_cast,
-                          .run = run_bit_cast};
+                          .run = run_bit_cast,
+                          .fixed_inputs = ALL_INPUTS};

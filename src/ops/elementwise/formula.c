@@ -6,7 +6,7 @@ typedef struct {
 } Variant;
 
 static Variant variant_for(const Formula *formula, DType dtype) {
-    if (dtype == DTYPE_F32 && formula->f32)
+    if (dtype_in(dtype, ONLY(DTYPE_F32) | HALVES) && formula->f32)
         return (Variant){formula->f32, DTYPE_F32};
     if (dtype == DTYPE_BOOL && formula->boolean)
         return (Variant){formula->boolean, DTYPE_BOOL};

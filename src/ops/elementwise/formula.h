@@ -31,8 +31,10 @@ void shape_by_broadcast(const OpCall *call);
     BINARY(name##_f32, float, formula) BINARY(name##_f64, double, formula)
 
 // The fields that most definitions share.
-#define UNARY_OP(class) .traits = OP_ELEMENTWISE, .precision = (class), .shape = shape_like_input
+#define UNARY_OP(class)                                                                            \
+    .traits = OP_ELEMENTWISE | OP_ANY_FLOATS, .precision = (class), .shape = shape_like_input
 #define BROADCAST_OP(class)                                                                        \
-    .traits = OP_ELEMENTWISE, .precision = (class), .shape = shape_by_broadcast
+    .traits = OP_ELEMENTWISE | OP_ANY_FLOATS, .precision = (class), .shape = shape_by_broadcast
 #define SATURATING_OP                                                                              \
-    .traits = OP_ELEMENTWISE | OP_SATURATES, .precision = CLASS_FOLLOW, .shape = shape_by_broadcast
+    .traits = OP_ELEMENTWISE | OP_ANY_FLOATS | OP_SATURATES, .precision = CLASS_FOLLOW,            \
+    .shape = shape_by_broadcast

@@ -1,5 +1,6 @@
 // Logic on booleans and on bits. Any byte but zero is true.
 #include "ops/elementwise/formula.h"
+#include "ops/gradient.h"
 
 BINARY(and_booleans, uint8_t, (a != 0) & (b != 0))
 
@@ -95,5 +96,15 @@ static void run_where(const OpCall *call) {
                                           .takes = {DTYPE_BOOL, dtype, dtype}, .gives = dtype});
 }
 
-const OpDef op_Where = {"Where", .traits = OP_ELEMENTWISE | OP_MOVES, .precision = CLASS_FOLLOW,
-                        .shape = shape_by_broadcast, .run = run_where};
+static void where_gradient(Backward *b) {
+    Value *zero = emit_cast(b, emit_scalar(b, 0), b->dy->type.dtype);
+    give_broadcast(b, 1, EMIT(b, "Where", b->x[0], b->dy, zero));
+    give_broadcast(b, 2, EMIT(b, "Where", b->x[0], zero, b->dy));
+}
+
+const OpDef op_Where = {"Where",
+                        .traits = OP_ELEMENTWISE | OP_MOVES,
+                        .precision = CLASS_FOLLOW,
+                        .shape = shape_by_broadcast,
+                        .run = run_where,
+                        .gradient = where_gradient};

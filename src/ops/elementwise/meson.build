@@ -3,6 +3,7 @@ sources += files(
   'arithmetic.c',
   'cast.c',
   'comparison.c',
+  'derivative.c',
   'formula.c',
   'logic.c',
   'map.c',

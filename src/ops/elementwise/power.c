@@ -1,7 +1,7 @@
 // Powers and roots.
 #include <tgmath.h>
 
-#include "ops/elementwise/formula.h"
+#include "ops/elementwise/derivative.h"
 
 FLOAT_UNARY(sqrt, sqrt(x))
 
@@ -9,7 +9,10 @@ static void run_sqrt(const OpCall *call) {
     apply(call, (Formula){sqrt_f32, sqrt_f64});
 }
 
-const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .run = run_sqrt};
+GRADIENT_IN_Y(Sqrt, dy / (2 * y))
+
+const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .run = run_sqrt,
+                       .gradient = gradient_of_Sqrt};
 
 FLOAT_UNARY(reciprocal, 1 / x)
 
@@ -17,8 +20,10 @@ static void run_reciprocal(const OpCall *call) {
     apply(call, (Formula){reciprocal_f32, reciprocal_f64});
 }
 
+GRADIENT_IN_Y(Reciprocal, -dy *y *y)
+
 const OpDef op_Reciprocal = {"Reciprocal", UNARY_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(0),
-                             .run = run_reciprocal};
+                             .run = run_reciprocal, .gradient = gradient_of_Reciprocal};
 
 static uint64_t wrapping_power(uint64_t base, uint64_t exponent) {
     uint64_t power = 1;
@@ -74,7 +79,7 @@ static RowFunction *fixed_power(double exponent) {
 
 static void run_pow(const OpCall *call) {
     const Tensor *base = call->in[0], *exponent = call->in[1];
-    if (base->dtype == DTYPE_F32 && tensor_count(exponent) == 1) {
+    if (dtype_in(base->dtype, ONLY(DTYPE_F32) | HALVES) && tensor_count(exponent) == 1) {
         Formula fixed = {.alpha = tensor_real(exponent, 0)};
         fixed.f32 = fixed_power(fixed.alpha);
         if (fixed.f32) {
@@ -84,11 +89,21 @@ static void run_pow(const OpCall *call) {
     }
     // The base's type is used only where it also holds the exponent; else fp64 is.
     Formula general = {.f64 = pow_f64, .cost = COST_CALL};
-    if (exponent->dtype == DTYPE_F32)
+    if (dtype_in(exponent->dtype, ONLY(DTYPE_F32) | HALVES))
         general.f32 = pow_f32;
     else if (dtype_in(exponent->dtype, INTEGERS))
         general.i64 = exponent->dtype == DTYPE_U64 ? pow_u64 : pow_i64;
     apply(call, general);
 }
 
-const OpDef op_Pow = {"Pow", BROADCAST_OP(CLASS_DENY), .run = run_pow};
+PARTIAL(BaseGrad, a == 0 ? 0 : dy * a * b)
+PARTIAL(ExponentGrad, a == 0 ? 0 : dy * log(a) * b, .cost = COST_CALL)
+
+static void pow_gradient(Backward *b) {
+    Value *base = b->x[0], *exponent = emit_cast(b, b->x[1], DTYPE_F32);
+    Value *lower_power = EMIT(b, "Pow", base, EMIT(b, "Sub", exponent, emit_scalar(b, 1)));
+    give_broadcast(b, 0, EMIT_OP(b, &op_BaseGrad, b->dy, exponent, lower_power));
+    give_broadcast(b, 1, EMIT_OP(b, &op_ExponentGrad, b->dy, base, b->y));
+}
+
+const OpDef op_Pow = {"Pow", BROADCAST_OP(CLASS_DENY), .run = run_pow, .gradient = pow_gradient};

@@ -1,7 +1,7 @@
 // Sign and rounding.
 #include <tgmath.h>
 
-#include "ops/elementwise/formula.h"
+#include "ops/elementwise/derivative.h"
 
 FLOAT_UNARY(neg, -x)
 UNARY(neg_integers, uint64_t, -x)
@@ -10,7 +10,11 @@ static void run_neg(const OpCall *call) {
     apply(call, (Formula){neg_f32, neg_f64, neg_integers});
 }
 
-const OpDef op_Neg = {"Neg", UNARY_OP(CLASS_FOLLOW), .run = run_neg};
+static void neg_gradient(Backward *b) {
+    give(b, 0, EMIT(b, "Neg", b->dy));
+}
+
+const OpDef op_Neg = {"Neg", UNARY_OP(CLASS_FOLLOW), .run = run_neg, .gradient = neg_gradient};
 
 FLOAT_UNARY(abs, fabs(x))
 UNARY(abs_i64, int64_t, x < 0 ? -(uint64_t)x : (uint64_t)x)
@@ -20,7 +24,9 @@ static void run_abs(const OpCall *call) {
     apply(call, (Formula){abs_f32, abs_f64, abs_i64, abs_u64});
 }
 
-const OpDef op_Abs = {"Abs", UNARY_OP(CLASS_FOLLOW), .run = run_abs};
+GRADIENT_IN_X(Abs, x == 0 ? 0 : (x < 0 ? -dy : dy))
+
+const OpDef op_Abs = {"Abs", UNARY_OP(CLASS_FOLLOW), .run = run_abs, .gradient = gradient_of_Abs};
 
 FLOAT_UNARY(sign, isnan(x) ? x : (Number)((x > 0) - (x < 0)))
 
@@ -28,7 +34,7 @@ static void run_sign(const OpCall *call) {
     apply(call, (Formula){sign_f32, sign_f64});
 }
 
-const OpDef op_Sign = {"Sign", SATURATING_OP, .run = run_sign};
+const OpDef op_Sign = {"Sign", SATURATING_OP, .run = run_sign, .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(floor, floor(x))
 
@@ -36,7 +42,8 @@ static void run_floor(const OpCall *call) {
     apply(call, (Formula){floor_f32, floor_f64});
 }
 
-const OpDef op_Floor = {"Floor", UNARY_OP(CLASS_FOLLOW), .run = run_floor};
+const OpDef op_Floor = {"Floor", UNARY_OP(CLASS_FOLLOW), .run = run_floor,
+                        .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(ceil, ceil(x))
 
@@ -44,7 +51,7 @@ static void run_ceil(const OpCall *call) {
     apply(call, (Formula){ceil_f32, ceil_f64});
 }
 
-const OpDef op_Ceil = {"Ceil", UNARY_OP(CLASS_FOLLOW), .run = run_ceil};
+const OpDef op_Ceil = {"Ceil", UNARY_OP(CLASS_FOLLOW), .run = run_ceil, .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(round, rint(x))
 
@@ -52,4 +59,5 @@ static void run_round(const OpCall *call) {
     apply(call, (Formula){round_f32, round_f64});
 }
 
-const OpDef op_Round = {"Round", UNARY_OP(CLASS_FOLLOW), .run = run_round};
+const OpDef op_Round = {"Round", UNARY_OP(CLASS_FOLLOW), .run = run_round,
+                        .fixed_inputs = ALL_INPUTS};

@@ -1,7 +1,7 @@
 // Exponentials, logarithms, and the circular and hyperbolic functions.
 #include <tgmath.h>
 
-#include "ops/elementwise/formula.h"
+#include "ops/elementwise/derivative.h"
 #include "ops/elementwise/vector_math.h"
 
 UNARY(exp_f32, float, vector_exp(x))
@@ -11,7 +11,9 @@ static void run_exp(const OpCall *call) {
     apply(call, (Formula){exp_f32, exp_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Exp = {"Exp", UNARY_OP(CLASS_DENY), .run = run_exp};
+GRADIENT_IN_Y(Exp, (dy * y))
+
+const OpDef op_Exp = {"Exp", UNARY_OP(CLASS_DENY), .run = run_exp, .gradient = gradient_of_Exp};
 
 UNARY(log_f32, float, vector_log(x))
 UNARY(log_f64, double, log(x))
@@ -20,7 +22,9 @@ static void run_log(const OpCall *call) {
     apply(call, (Formula){log_f32, log_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Log = {"Log", UNARY_OP(CLASS_DENY), .run = run_log};
+GRADIENT_IN_X(Log, dy / x)
+
+const OpDef op_Log = {"Log", UNARY_OP(CLASS_DENY), .run = run_log, .gradient = gradient_of_Log};
 
 UNARY(erf_f32, float, vector_erf(x))
 UNARY(erf_f64, double, erf(x))
@@ -29,7 +33,9 @@ static void run_erf(const OpCall *call) {
     apply(call, (Formula){erf_f32, erf_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Erf = {"Erf", UNARY_OP(CLASS_FOLLOW), .run = run_erf};
+GRADIENT_IN_X(Erf, (float)M_2_SQRTPI *vector_exp(-x *x) * dy, .cost = COST_POLYNOMIAL)
+
+const OpDef op_Erf = {"Erf", UNARY_OP(CLASS_FOLLOW), .run = run_erf, .gradient = gradient_of_Erf};
 
 UNARY(tanh_f32, float, vector_tanh(x))
 UNARY(tanh_f64, double, tanh(x))
@@ -38,7 +44,9 @@ static void run_tanh(const OpCall *call) {
     apply(call, (Formula){tanh_f32, tanh_f64, .cost = COST_POLYNOMIAL});
 }
 
-const OpDef op_Tanh = {"Tanh", SATURATING_OP, .run = run_tanh};
+GRADIENT_IN_Y(Tanh, (1 - y * y) * dy)
+
+const OpDef op_Tanh = {"Tanh", SATURATING_OP, .run = run_tanh, .gradient = gradient_of_Tanh};
 
 // The rest are rare in large tensors, and are the C library's.
 #define FROM_LIBRARY(function)                                                                     \
@@ -48,34 +56,65 @@ const OpDef op_Tanh = {"Tanh", SATURATING_OP, .run = run_tanh};
     }
 
 FROM_LIBRARY(sin)
-const OpDef op_Sin = {"Sin", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_sin};
+GRADIENT_IN_X(Sin, cos(x) * dy, .cost = COST_CALL)
+
+const OpDef op_Sin = {"Sin", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_sin,
+                      .gradient = gradient_of_Sin};
 
 FROM_LIBRARY(cos)
-const OpDef op_Cos = {"Cos", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_cos};
+GRADIENT_IN_X(Cos, -sin(x) * dy, .cost = COST_CALL)
+
+const OpDef op_Cos = {"Cos", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_cos,
+                      .gradient = gradient_of_Cos};
 
 FROM_LIBRARY(tan)
-const OpDef op_Tan = {"Tan", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_tan};
+GRADIENT_IN_Y(Tan, (1 + y * y) * dy)
+
+const OpDef op_Tan = {"Tan", UNARY_OP(CLASS_DENY), .exact_inputs = INPUT(0), .run = run_tan,
+                      .gradient = gradient_of_Tan};
 
 FROM_LIBRARY(sinh)
-const OpDef op_Sinh = {"Sinh", UNARY_OP(CLASS_DENY), .run = run_sinh};
+GRADIENT_IN_X(Sinh, cosh(x) * dy, .cost = COST_CALL)
+
+const OpDef op_Sinh = {"Sinh", UNARY_OP(CLASS_DENY), .run = run_sinh, .gradient = gradient_of_Sinh};
 
 FROM_LIBRARY(cosh)
-const OpDef op_Cosh = {"Cosh", UNARY_OP(CLASS_DENY), .run = run_cosh};
+GRADIENT_IN_X(Cosh, sinh(x) * dy, .cost = COST_CALL)
+
+const OpDef op_Cosh = {"Cosh", UNARY_OP(CLASS_DENY), .run = run_cosh, .gradient = gradient_of_Cosh};
 
 FROM_LIBRARY(asin)
-const OpDef op_Asin = {"Asin", UNARY_OP(CLASS_FOLLOW), .run = run_asin};
+GRADIENT_IN_X(Asin, dy / sqrt(1 - x * x))
+
+const OpDef op_Asin = {"Asin", UNARY_OP(CLASS_FOLLOW), .run = run_asin,
+                       .gradient = gradient_of_Asin};
 
 FROM_LIBRARY(acos)
-const OpDef op_Acos = {"Acos", UNARY_OP(CLASS_FOLLOW), .run = run_acos};
+GRADIENT_IN_X(Acos, -dy / sqrt(1 - x * x))
+
+const OpDef op_Acos = {"Acos", UNARY_OP(CLASS_FOLLOW), .run = run_acos,
+                       .gradient = gradient_of_Acos};
 
 FROM_LIBRARY(atan)
-const OpDef op_Atan = {"Atan", UNARY_OP(CLASS_FOLLOW), .run = run_atan};
+GRADIENT_IN_X(Atan, dy / (1 + x * x))
+
+const OpDef op_Atan = {"Atan", UNARY_OP(CLASS_FOLLOW), .run = run_atan,
+                       .gradient = gradient_of_Atan};
 
 FROM_LIBRARY(asinh)
-const OpDef op_Asinh = {"Asinh", UNARY_OP(CLASS_FOLLOW), .run = run_asinh};
+GRADIENT_IN_X(Asinh, dy / sqrt(x * x + 1))
+
+const OpDef op_Asinh = {"Asinh", UNARY_OP(CLASS_FOLLOW), .run = run_asinh,
+                        .gradient = gradient_of_Asinh};
 
 FROM_LIBRARY(acosh)
-const OpDef op_Acosh = {"Acosh", UNARY_OP(CLASS_FOLLOW), .run = run_acosh};
+GRADIENT_IN_X(Acosh, dy / sqrt(x * x - 1))
+
+const OpDef op_Acosh = {"Acosh", UNARY_OP(CLASS_FOLLOW), .run = run_acosh,
+                        .gradient = gradient_of_Acosh};
 
 FROM_LIBRARY(atanh)
-const OpDef op_Atanh = {"Atanh", UNARY_OP(CLASS_FOLLOW), .run = run_atanh};
+GRADIENT_IN_X(Atanh, dy / (1 - x * x))
+
+const OpDef op_Atanh = {"Atanh", UNARY_OP(CLASS_FOLLOW), .run = run_atanh,
+                        .gradient = gradient_of_Atanh};

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/reals.h"
 
@@ -125,8 +126,9 @@ static void run_batch_norm(const OpCall *call) {
         parallel_for(norm.batch * norm.channels, grain_for(norm.plane_size), rescale_planes, &norm);
 }
 
-const OpDef op_BatchNormalization = {"BatchNormalization", .precision = CLASS_DENY,
-                                     .shape = shape_batch_norm, .run = run_batch_norm};
+const OpDef op_BatchNormalization = {
+    "BatchNormalization",  .precision = CLASS_DENY,           .shape = shape_batch_norm,
+    .run = run_batch_norm, .gradient = channel_norm_gradient, .fixed_inputs = INPUT(3) | INPUT(4)};
 
 static void normalize_groups(void *context, int64_t begin, int64_t end) {
     const ChannelNorm *norm = context;
@@ -160,7 +162,8 @@ static void run_instance_norm(const OpCall *call) {
 }
 
 const OpDef op_InstanceNormalization = {"InstanceNormalization", .precision = CLASS_DENY,
-                                        .shape = shape_instance_norm, .run = run_instance_norm};
+                                        .shape = shape_instance_norm, .run = run_instance_norm,
+                                        .gradient = channel_norm_gradient};
 
 static void shape_group_norm(const OpCall *call) {
     shape_instance_norm(call);
@@ -175,4 +178,5 @@ static void run_group_norm(const OpCall *call) {
 }
 
 const OpDef op_GroupNormalization = {"GroupNormalization", .precision = CLASS_DENY,
-                                     .shape = shape_group_norm, .run = run_group_norm};
+                                     .shape = shape_group_norm, .run = run_group_norm,
+                                     .gradient = channel_norm_gradient};

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/reals.h"
 
@@ -44,9 +45,9 @@ static void run_global_average_pool(const OpCall *call) {
     run_global_pool(call, plane_mean);
 }
 
-const OpDef op_GlobalAveragePool = {"GlobalAveragePool", .traits = OP_REDUCES,
-                                    .precision = CLASS_DENY, .shape = shape_global_pool,
-                                    .run = run_global_average_pool};
+const OpDef op_GlobalAveragePool = {
+    "GlobalAveragePool",        .traits = OP_REDUCES,           .precision = CLASS_DENY,
+    .shape = shape_global_pool, .run = run_global_average_pool, .gradient = reduce_mean_gradient};
 
 VECTORIZED static double plane_max(const GlobalPool *pool, Reals plane) {
     double largest = -INFINITY, nans = 0;
@@ -64,7 +65,8 @@ static void run_global_max_pool(const OpCall *call) {
 }
 
 const OpDef op_GlobalMaxPool = {"GlobalMaxPool", .precision = CLASS_FOLLOW,
-                                .shape = shape_global_pool, .run = run_global_max_pool};
+                                .shape = shape_global_pool, .run = run_global_max_pool,
+                                .gradient = reduce_extreme_gradient};
 
 static double plane_norm(const GlobalPool *pool, Reals plane) {
     return reals_norm(plane, pool->plane_size, pool->p);
@@ -74,5 +76,9 @@ static void run_global_lp_pool(const OpCall *call) {
     run_global_pool(call, plane_norm);
 }
 
-const OpDef op_GlobalLpPool = {"GlobalLpPool", .traits = OP_REDUCES, .precision = CLASS_DENY,
-                               .shape = shape_global_pool, .run = run_global_lp_pool};
+const OpDef op_GlobalLpPool = {"GlobalLpPool",
+                               .traits = OP_REDUCES,
+                               .precision = CLASS_DENY,
+                               .shape = shape_global_pool,
+                               .run = run_global_lp_pool,
+                               .gradient = global_lp_gradient};

@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/offsets.h"
 #include "ops/layers/reals.h"
@@ -111,13 +112,17 @@ static void run_layer_norm(const OpCall *call) {
 }
 
 const OpDef op_LayerNormalization = {
-    "LayerNormalization", .precision = CLASS_DENY,
+    "LayerNormalization",
+    .precision = CLASS_DENY,
     .result = {.attribute = "stash_type", .fallback = DTYPE_F32, .is_fixed = true},
-    .shape = shape_layer_norm, .run = run_layer_norm};
+    .shape = shape_layer_norm,
+    .run = run_layer_norm,
+    .gradient = layer_norm_gradient};
 
 static void run_rms_norm(const OpCall *call) {
     run_over_rows(call, false);
 }
 
 const OpDef op_RMSNormalization = {"RMSNormalization", .precision = CLASS_DENY,
-                                   .shape = shape_layer_norm, .run = run_rms_norm};
+                                   .shape = shape_layer_norm, .run = run_rms_norm,
+                                   .gradient = rms_norm_gradient};

@@ -1,4 +1,5 @@
 // Classification losses, over scores of shape [batch, classes, ...] and labels of [batch, ...].
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/lines.h"
 #include "ops/layers/reals.h"
@@ -59,9 +60,9 @@ static void run_negative_log_likelihood(const OpCall *call) {
     negative_log_likelihood(call, reals_of(call->in[0]));
 }
 
-const OpDef op_NegativeLogLikelihoodLoss = {"NegativeLogLikelihoodLoss", .precision = CLASS_DENY,
-                                            .shape = shape_loss,
-                                            .run = run_negative_log_likelihood};
+const OpDef op_NegativeLogLikelihoodLoss = {
+    "NegativeLogLikelihoodLoss",        .precision = CLASS_DENY,         .shape = shape_loss,
+    .run = run_negative_log_likelihood, .gradient = likelihood_gradient, .fixed_inputs = INPUT(2)};
 
 static void run_cross_entropy(const OpCall *call) {
     const Tensor *scores = call->in[0];
@@ -72,5 +73,9 @@ static void run_cross_entropy(const OpCall *call) {
     negative_log_likelihood(call, log_probabilities);
 }
 
-const OpDef op_SoftmaxCrossEntropyLoss = {"SoftmaxCrossEntropyLoss", .precision = CLASS_DENY,
-                                          .shape = shape_loss, .run = run_cross_entropy};
+const OpDef op_SoftmaxCrossEntropyLoss = {"SoftmaxCrossEntropyLoss",
+                                          .precision = CLASS_DENY,
+                                          .shape = shape_loss,
+                                          .run = run_cross_entropy,
+                                          .gradient = cross_entropy_gradient,
+                                          .fixed_inputs = INPUT(2)};

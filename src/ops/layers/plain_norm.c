@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/lines.h"
 #include "ops/layers/offsets.h"
@@ -61,7 +62,8 @@ static void run_lp_norm(const OpCall *call) {
 }
 
 const OpDef op_LpNormalization = {"LpNormalization", .precision = CLASS_DENY,
-                                  .shape = shape_like_input, .run = run_lp_norm};
+                                  .shape = shape_like_input, .run = run_lp_norm,
+                                  .gradient = lp_norm_gradient};
 
 // ---- LRN
 
@@ -118,7 +120,8 @@ static void run_lrn(const OpCall *call) {
     parallel_for_tiles(norm.lines, local_normalize_tiles, &norm);
 }
 
-const OpDef op_LRN = {"LRN", .precision = CLASS_DENY, .shape = shape_lrn, .run = run_lrn};
+const OpDef op_LRN = {"LRN", .precision = CLASS_DENY, .shape = shape_lrn, .run = run_lrn,
+                      .gradient = lrn_gradient};
 
 // ---- MeanVarianceNormalization
 
@@ -179,6 +182,7 @@ static void run_mean_variance_norm(const OpCall *call) {
     parallel_for(shape_count(&groups), grain_for(norm.runs * run_size), standardize_groups, &norm);
 }
 
-const OpDef op_MeanVarianceNormalization = {"MeanVarianceNormalization", .traits = OP_KEEPS_TYPES,
-                                            .precision = CLASS_DENY, .shape = shape_like_input,
-                                            .run = run_mean_variance_norm};
+const OpDef op_MeanVarianceNormalization = {
+    "MeanVarianceNormalization",   .traits = OP_KEEPS_TYPES,
+    .precision = CLASS_DENY,       .shape = shape_like_input,
+    .run = run_mean_variance_norm, .gradient = mean_variance_norm_gradient};

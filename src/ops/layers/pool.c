@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/offsets.h"
 #include "ops/layers/window.h"
@@ -218,38 +219,17 @@ static void run_max_pool(const OpCall *call) {
 }
 
 const OpDef op_MaxPool = {"MaxPool", .precision = CLASS_FOLLOW, .shape = shape_pool,
-                          .run = run_max_pool};
-
-// A window's count is the product of its counts along the axes. An empty window averages to 0.
-static const double *reciprocal_counts(Arena *arena, const Pool *pool, bool counts_padding) {
-    double *table = arena_buffer(arena, (size_t)pool->output_size, sizeof *table);
-    table[0] = 1;
-    int64_t inner = 1;
-    for (int i = pool->window.rank - 1; i >= 0; i--) {
-        WindowAxis axis = pool->window.axes[i];
-        if (counts_padding) {
-            axis.input += axis.pad_begin + axis.pad_end;
-            axis.pad_begin = 0;
-        }
-        for (int64_t position = axis.output - 1; position >= 0; position--) {
-            WindowRange taps = window_taps_inside(&axis, position);
-            for (int64_t j = 0; j < inner; j++)
-                table[position * inner + j] = table[j] / (double)MAX(taps.end - taps.begin, 1);
-        }
-        inner *= axis.output;
-    }
-    return table;
-}
+                          .run = run_max_pool, .gradient = max_pool_gradient};
 
 static void run_average_pool(const OpCall *call) {
     Pool pool = pool_of(call, POOL_AVERAGE);
-    pool.reciprocal_count =
-        reciprocal_counts(call->scratch, &pool, attr_int(call->node, "count_include_pad", 0) != 0);
+    pool.reciprocal_count = window_shares(call->scratch, &pool.window,
+                                          attr_int(call->node, "count_include_pad", 0) != 0);
     run_pool(&pool);
 }
 
 const OpDef op_AveragePool = {"AveragePool", .precision = CLASS_FOLLOW, .shape = shape_pool,
-                              .run = run_average_pool};
+                              .run = run_average_pool, .gradient = average_pool_gradient};
 
 static void run_lp_pool(const OpCall *call) {
     Pool pool = pool_of(call, POOL_LP);
@@ -257,5 +237,5 @@ static void run_lp_pool(const OpCall *call) {
     run_pool(&pool);
 }
 
-const OpDef op_LpPool = {"LpPool", .precision = CLASS_DENY, .shape = shape_pool,
-                         .run = run_lp_pool};
+const OpDef op_LpPool = {"LpPool", .precision = CLASS_DENY, .shape = shape_pool, .run = run_lp_pool,
+                         .gradient = lp_pool_gradient};

@@ -1,6 +1,7 @@
 #include "ops/layers/softmax.h"
 
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/elementwise/vector_math.h"
 #include "ops/layers/lines.h"
 #include "ops/op.h"
@@ -112,7 +113,7 @@ static void softmax_doubles(void *context, int64_t begin, int64_t end) {
     }
 }
 
-static void softmax_along(void *y, const Tensor *x, int axis, bool takes_log) {
+void softmax_along(void *y, const Tensor *x, int axis, bool takes_log) {
     if (tensor_count(x) == 0)
         return;
     Softmax softmax = {x->data, y, lines_along(&x->shape, axis), takes_log};
@@ -138,11 +139,11 @@ static void run_softmax(const OpCall *call) {
 }
 
 const OpDef op_Softmax = {"Softmax", .precision = CLASS_DENY, .shape = shape_softmax,
-                          .run = run_softmax};
+                          .run = run_softmax, .gradient = softmax_gradient};
 
 static void run_log_softmax(const OpCall *call) {
     log_softmax_along(call->out[0]->data, call->in[0], softmax_axis(call));
 }
 
 const OpDef op_LogSoftmax = {"LogSoftmax", .precision = CLASS_DENY, .shape = shape_softmax,
-                             .run = run_log_softmax};
+                             .run = run_log_softmax, .gradient = log_softmax_gradient};

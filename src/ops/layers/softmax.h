@@ -10,4 +10,5 @@ double row_exponentials(float *y, const float *x, int64_t count, float shift);
 void row_scale(float *y, int64_t count, float factor);
 
 // `y` has the shape and the type of `x`: fp32 or fp64. Threaded.
+void softmax_along(void *y, const Tensor *x, int axis, bool takes_log);
 void log_softmax_along(void *y, const Tensor *x, int axis);

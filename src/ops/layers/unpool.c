@@ -1,5 +1,6 @@
 // MaxUnpool. The indices count elements of the output, whether or not output_shape gives its
 // shape, since only then does it undo a MaxPool that dropped a border.
+#include "ops/gradient.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/reals.h"
 #include "ops/layers/window.h"
@@ -33,5 +34,13 @@ static void run_max_unpool(const OpCall *call) {
     }
 }
 
-const OpDef op_MaxUnpool = {"MaxUnpool", .precision = CLASS_FOLLOW, .shape = shape_max_unpool,
-                            .shape_inputs = INPUT(2), .run = run_max_unpool};
+static void max_unpool_gradient(Backward *b) {
+    give(b, 0, EMIT(b, "Gather", EMIT(b, "Reshape", b->dy, EMIT_INTS(b, -1)), b->x[1]));
+}
+
+const OpDef op_MaxUnpool = {"MaxUnpool",
+                            .precision = CLASS_FOLLOW,
+                            .shape = shape_max_unpool,
+                            .shape_inputs = INPUT(2),
+                            .run = run_max_unpool,
+                            .gradient = max_unpool_gradient};

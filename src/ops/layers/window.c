@@ -147,3 +147,50 @@ Shape window_output_shape(const Window *window, int64_t batch, int64_t channels)
         shape_push(&shape, window->axes[i].output);
     return shape;
 }
+
+// A window's count is the product of its counts along the axes.
+const double *window_shares(Arena *arena, const Window *window, bool counts_padding) {
+    Shape positions = window_output_shape(window, 1, 1);
+    double *table = arena_buffer(arena, (size_t)MAX(shape_count(&positions), 1), sizeof *table);
+    table[0] = 1;
+    int64_t inner = 1;
+    for (int i = window->rank - 1; i >= 0 && shape_count(&positions) > 0; i--) {
+        WindowAxis axis = window->axes[i];
+        if (counts_padding) {
+            axis.input += axis.pad_begin + axis.pad_end;
+            axis.pad_begin = 0;
+        }
+        for (int64_t position = axis.output - 1; position >= 0; position--) {
+            WindowRange taps = window_taps_inside(&axis, position);
+            for (int64_t j = 0; j < inner; j++)
+                table[position * inner + j] = table[j] / (double)MAX(taps.end - taps.begin, 1);
+        }
+        inner *= axis.output;
+    }
+    return table;
+}
+
+// Each axis in turn multiplies the taps and the positions that the table has so far.
+WindowTable window_table(Arena *arena, const Window *window) {
+    static const int64_t ORIGIN = 0;
+    WindowTable table = {1, 1, 1, &ORIGIN};
+    for (const WindowAxis *axis = window->axes; axis < window->axes + window->rank; axis++) {
+        WindowTable outer = table;
+        table.elements *= axis->input;
+        table.positions *= axis->output;
+        table.taps = dims_count((int64_t[]){outer.taps, axis->kernel}, 2);
+        int64_t *entry =
+            arena_buffer(arena, (size_t)table.taps, (size_t)table.positions * sizeof *entry);
+        table.entries = entry;
+        for (int64_t tap = 0; tap < table.taps; tap++)
+            for (int64_t line = 0; line < outer.positions; line++) {
+                int64_t start = outer.entries[tap / axis->kernel * outer.positions + line];
+                for (int64_t position = 0; position < axis->output; position++) {
+                    int64_t element = window_element(axis, position, tap % axis->kernel);
+                    bool is_inside = start >= 0 && element >= 0 && element < axis->input;
+                    *entry++ = is_inside ? start * axis->input + element : -1;
+                }
+            }
+    }
+    return table;
+}

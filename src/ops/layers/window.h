@@ -36,6 +36,18 @@ Window window_transposed_of(const Node *node, Shape input, const Shape *kernel);
 // [batch, channels, the output sizes...]
 Shape window_output_shape(const Window *window, int64_t batch, int64_t channels);
 
+// Of a window that is not transposed, by position: one over the number of taps that an average
+// counts. An empty window averages to 0.
+const double *window_shares(Arena *arena, const Window *window, bool counts_padding);
+
+// Where each tap of such a window lies, with all the axes taken together.
+typedef struct {
+    int64_t elements, positions, taps;
+    const int64_t *entries; // [tap][position]: an element, or -1 in the padding
+} WindowTable;
+
+WindowTable window_table(Arena *arena, const Window *window);
+
 // The elements from a window's first tap to its last.
 static inline int64_t window_extent(const WindowAxis *axis) {
     return (axis->kernel - 1) * axis->dilation + 1;

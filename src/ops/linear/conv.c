@@ -7,6 +7,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/linear/matrix.h"
 
 enum { CONV_TYPES = ONLY(DTYPE_F32) | ONLY(DTYPE_F64) };
@@ -223,8 +224,8 @@ static void conv_run(const OpCall *call) {
 }
 
 const OpDef op_Conv = {
-    "Conv",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2), .shape = conv_shape,
-    .run = conv_run, .types = CONV_TYPES};
+    "Conv",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2),  .shape = conv_shape,
+    .run = conv_run, .types = CONV_TYPES,      .gradient = conv_gradient};
 
 // ---- ConvTranspose
 
@@ -269,4 +270,5 @@ static void conv_transpose_run(const OpCall *call) {
 
 const OpDef op_ConvTranspose = {"ConvTranspose",           .precision = CLASS_ALLOW,
                                 .bias_inputs = INPUT(2),   .shape = conv_shape,
-                                .run = conv_transpose_run, .types = CONV_TYPES};
+                                .run = conv_transpose_run, .types = CONV_TYPES,
+                                .gradient = conv_gradient};

@@ -1,6 +1,7 @@
 // Einsum takes its operands two at a time, each pair as a stack of matrix products. Diagonals and
 // transposes are only strides, and a sum over one operand is a product with ones.
 #include "base/parallel.h"
+#include "ops/backward/rules.h"
 #include "ops/linear/equation.h"
 #include "ops/linear/matrix.h"
 
@@ -266,5 +267,9 @@ static PrecisionClass einsum_classify(const Node *node) {
     return operands > 1 ? CLASS_ALLOW : operands == 1 ? CLASS_DENY : CLASS_FOLLOW;
 }
 
-const OpDef op_Einsum = {"Einsum", .precision = CLASS_ALLOW, .classify = einsum_classify,
-                         .shape = einsum_shape, .run = einsum_run};
+const OpDef op_Einsum = {"Einsum",
+                         .precision = CLASS_ALLOW,
+                         .classify = einsum_classify,
+                         .shape = einsum_shape,
+                         .run = einsum_run,
+                         .gradient = einsum_gradient};

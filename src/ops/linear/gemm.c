@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 
 static Matrix gemm_operand(const Tensor *tensor, bool transposed) {
     int64_t stride = tensor->shape.dims[1];
@@ -115,5 +116,5 @@ static void gemm_run(const OpCall *call) {
 }
 
 const OpDef op_Gemm = {
-    "Gemm",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2), .shape = gemm_shape,
-    .run = gemm_run, .types = PRODUCT_TYPES};
+    "Gemm",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2),  .shape = gemm_shape,
+    .run = gemm_run, .types = PRODUCT_TYPES,   .gradient = gemm_gradient};

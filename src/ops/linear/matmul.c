@@ -1,3 +1,4 @@
+#include "ops/backward/rules.h"
 #include "ops/linear/matrix.h"
 #include "ops/op.h"
 
@@ -57,5 +58,5 @@ static void matmul_run(const OpCall *call) {
     matmul_dense(&layout, a->dtype, a->data, b->data, call->out[0]->data);
 }
 
-const OpDef op_MatMul = {"MatMul", .precision = CLASS_ALLOW, .shape = matmul_shape,
-                         .run = matmul_run, .types = PRODUCT_TYPES};
+const OpDef op_MatMul = {"MatMul",          .precision = CLASS_ALLOW, .shape = matmul_shape,
+                         .run = matmul_run, .types = PRODUCT_TYPES,   .gradient = matmul_gradient};

@@ -1,6 +1,7 @@
 // Operators that pick elements by index or by condition.
 #include <inttypes.h>
 
+#include "ops/backward/rules.h"
 #include "ops/constant.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/indexing.h"
@@ -40,7 +41,8 @@ const OpDef op_Gather = {"Gather",
                          .precision = CLASS_FOLLOW,
                          .classify = gather_classify,
                          .shape = gather_shape,
-                         .run = gather_run};
+                         .run = gather_run,
+                         .gradient = gather_gradient};
 
 static void gather_elements_shape(const OpCall *call) {
     check_element_indices(&call->in[0]->shape, &call->in[1]->shape, data_axis(call));
@@ -53,8 +55,9 @@ static void gather_elements_run(const OpCall *call) {
     take_runs(call->out[0]->data, data, runs);
 }
 
-const OpDef op_GatherElements = {"GatherElements", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                                 .shape = gather_elements_shape, .run = gather_elements_run};
+const OpDef op_GatherElements = {"GatherElements",           .traits = OP_MOVES,
+                                 .precision = CLASS_FOLLOW,  .shape = gather_elements_shape,
+                                 .run = gather_elements_run, .gradient = moved_gradient};
 
 static void gather_nd_shape(const OpCall *call) {
     int64_t batch_rank = attr_int(call->node, "batch_dims", 0);
@@ -68,8 +71,12 @@ static void gather_nd_run(const OpCall *call) {
     take_runs(call->out[0]->data, data, runs);
 }
 
-const OpDef op_GatherND = {"GatherND", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                           .shape = gather_nd_shape, .run = gather_nd_run};
+const OpDef op_GatherND = {"GatherND",
+                           .traits = OP_MOVES,
+                           .precision = CLASS_FOLLOW,
+                           .shape = gather_nd_shape,
+                           .run = gather_nd_run,
+                           .gradient = moved_gradient};
 
 static void compress_run(const OpCall *call) {
     const Tensor *condition = call->in[1];
@@ -97,4 +104,4 @@ static void compress_run(const OpCall *call) {
 }
 
 const OpDef op_Compress = {"Compress", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                           .run = compress_run};
+                           .run = compress_run, .gradient = moved_gradient};

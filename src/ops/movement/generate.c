@@ -121,7 +121,8 @@ const OpDef op_Range = {"Range",
                         .exact_inputs = ALL_INPUTS,
                         .shape = range_shape,
                         .shape_inputs = ALL_INPUTS,
-                        .run = range_run};
+                        .run = range_run,
+                        .fixed_inputs = ALL_INPUTS};
 
 static int one_hot_axis(const OpCall *call) {
     return axis_of(attr_int(call->node, "axis", -1), call->in[0]->shape.rank + 1);
@@ -165,4 +166,5 @@ const OpDef op_OneHot = {"OneHot",
                          .exact_inputs = INPUT(0) | INPUT(1),
                          .shape = one_hot_shape,
                          .shape_inputs = INPUT(1),
-                         .run = one_hot_run};
+                         .run = one_hot_run,
+                         .fixed_inputs = ALL_INPUTS};

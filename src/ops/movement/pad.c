@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "base/parallel.h"
+#include "ops/gradient.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/strided.h"
 #include "ops/op.h"
@@ -134,12 +135,23 @@ static void pad_run(const OpCall *call) {
                   call->in[2] ? call->in[2]->data : (const void *)ZERO_ELEMENT);
 }
 
+static void pad_gradient(Backward *b) {
+    if (attr_choice(b->node, "mode", PAD_MODES) != PAD_CONSTANT) {
+        moved_gradient(b);
+        return;
+    }
+    Value *crops = with_type(EMIT(b, "Neg", b->x[1]), DTYPE_I64);
+    give(b, 0, EMIT(b, "Pad", b->dy, crops, NULL, b->x[3]));
+}
+
 const OpDef op_Pad = {"Pad",
                       .traits = OP_MOVES,
                       .precision = CLASS_FOLLOW,
                       .shape = pad_shape,
                       .shape_inputs = INPUT(1) | INPUT(3),
-                      .run = pad_run};
+                      .run = pad_run,
+                      .gradient = pad_gradient,
+                      .fixed_inputs = INPUT(2)};
 
 static Padding centred_padding(const OpCall *call) {
     Padding padding = {call->in[0]->shape, call->in[0]->shape};
@@ -164,7 +176,8 @@ static void center_crop_pad_run(const OpCall *call) {
 
 const OpDef op_CenterCropPad = {"CenterCropPad",           .traits = OP_MOVES,
                                 .precision = CLASS_FOLLOW, .shape = center_crop_pad_shape,
-                                .shape_inputs = INPUT(1),  .run = center_crop_pad_run};
+                                .shape_inputs = INPUT(1),  .run = center_crop_pad_run,
+                                .gradient = moved_gradient};
 
 static void trilu_shape(const OpCall *call) {
     require_least_rank(call->in[0], "input", 2);
@@ -202,5 +215,10 @@ static void trilu_run(const OpCall *call) {
     parallel_for(shape_count(shape) / columns, grain_for(columns), trilu_rows, (void *)call);
 }
 
-const OpDef op_Trilu = {"Trilu", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                        .shape = trilu_shape, .run = trilu_run};
+static void trilu_gradient(Backward *b) {
+    give(b, 0, with_attributes(b, EMIT(b, "Trilu", b->dy, b->x[1])));
+}
+
+const OpDef op_Trilu = {
+    "Trilu",          .traits = OP_MOVES,        .precision = CLASS_FOLLOW, .shape = trilu_shape,
+    .run = trilu_run, .gradient = trilu_gradient};

@@ -1,6 +1,7 @@
 // Operators that reorder or repeat all the elements of one tensor.
 #include <inttypes.h>
 
+#include "ops/gradient.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/strided.h"
 #include "ops/op.h"
@@ -32,8 +33,21 @@ static void transpose_run(const OpCall *call) {
     transpose_elements(dtype_size(x->dtype), call->out[0]->data, x->data, &x->shape, order.items);
 }
 
-const OpDef op_Transpose = {"Transpose", .traits = REARRANGING, .precision = CLASS_FOLLOW,
-                            .shape = transpose_shape, .run = transpose_run};
+// Without a permutation the axes are reversed, which undoes itself.
+static void transpose_gradient(Backward *b) {
+    Ints order = attr_ints(b->node, "perm");
+    Shape inverse = shape_from(order.items, order.count);
+    for (int axis = 0; axis < inverse.rank; axis++)
+        inverse.dims[axis_of(order.items[axis], inverse.rank)] = axis;
+    give(b, 0, with_ints(EMIT(b, "Transpose", b->dy), "perm", (Ints){inverse.dims, order.count}));
+}
+
+const OpDef op_Transpose = {"Transpose",
+                            .traits = REARRANGING,
+                            .precision = CLASS_FOLLOW,
+                            .shape = transpose_shape,
+                            .run = transpose_run,
+                            .gradient = transpose_gradient};
 
 static void expand_shape(const OpCall *call) {
     Shape target = sizes_from_input(call->in[1], "shape");
@@ -47,12 +61,17 @@ static void expand_run(const OpCall *call) {
     strided_read(dtype_size(x->dtype), y->data, &y->shape, x->data, strides);
 }
 
+static void expand_gradient(Backward *b) {
+    give_broadcast(b, 0, b->dy);
+}
+
 const OpDef op_Expand = {"Expand",
                          .traits = REARRANGING,
                          .precision = CLASS_FOLLOW,
                          .shape = expand_shape,
                          .shape_inputs = INPUT(1),
-                         .run = expand_run};
+                         .run = expand_run,
+                         .gradient = expand_gradient};
 
 static void tile_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
@@ -83,7 +102,8 @@ const OpDef op_Tile = {"Tile",
                        .precision = CLASS_FOLLOW,
                        .shape = tile_shape,
                        .shape_inputs = INPUT(1),
-                       .run = tile_run};
+                       .run = tile_run,
+                       .gradient = moved_gradient};
 
 static int64_t block_size(const OpCall *call) {
     require_rank(call->in[0], "input", 4);
@@ -120,8 +140,12 @@ static void depth_to_space_run(const OpCall *call) {
                      (const int[]){0, 1, 4, 2, 5, 3});
 }
 
-const OpDef op_DepthToSpace = {"DepthToSpace", .traits = REARRANGING, .precision = CLASS_FOLLOW,
-                               .shape = depth_to_space_shape, .run = depth_to_space_run};
+const OpDef op_DepthToSpace = {"DepthToSpace",
+                               .traits = REARRANGING,
+                               .precision = CLASS_FOLLOW,
+                               .shape = depth_to_space_shape,
+                               .run = depth_to_space_run,
+                               .gradient = moved_gradient};
 
 static void space_to_depth_shape(const OpCall *call) {
     const int64_t *dims = call->in[0]->shape.dims;
@@ -140,8 +164,12 @@ static void space_to_depth_run(const OpCall *call) {
                  (const int[]){0, 3, 5, 1, 2, 4});
 }
 
-const OpDef op_SpaceToDepth = {"SpaceToDepth", .traits = REARRANGING, .precision = CLASS_FOLLOW,
-                               .shape = space_to_depth_shape, .run = space_to_depth_run};
+const OpDef op_SpaceToDepth = {"SpaceToDepth",
+                               .traits = REARRANGING,
+                               .precision = CLASS_FOLLOW,
+                               .shape = space_to_depth_shape,
+                               .run = space_to_depth_run,
+                               .gradient = moved_gradient};
 
 static int time_axis(const Node *node) {
     int64_t time = attr_int(node, "time_axis", 0), batch = attr_int(node, "batch_axis", 1);
@@ -178,6 +206,6 @@ static void reverse_sequence_run(const OpCall *call) {
     }
 }
 
-const OpDef op_ReverseSequence = {"ReverseSequence", .traits = REARRANGING,
-                                  .precision = CLASS_FOLLOW, .shape = reverse_sequence_shape,
-                                  .run = reverse_sequence_run};
+const OpDef op_ReverseSequence = {"ReverseSequence",           .traits = REARRANGING,
+                                  .precision = CLASS_FOLLOW,   .shape = reverse_sequence_shape,
+                                  .run = reverse_sequence_run, .gradient = moved_gradient};

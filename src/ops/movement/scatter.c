@@ -4,6 +4,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/elementwise/derivative.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/indexing.h"
 #include "ops/movement/strided.h"
@@ -118,9 +119,39 @@ static void scatter_elements_run(const OpCall *call) {
             runs_of_elements(call->scratch, &call->in[0]->shape, call->in[1], elements_axis(call)));
 }
 
-const OpDef op_ScatterElements = {"ScatterElements", .precision = CLASS_FOLLOW,
-                                  .classify = scatter_classify, .shape = scatter_elements_shape,
-                                  .run = scatter_elements_run};
+// `gather` is the operator that reads the places which the node updates.
+static void scatter_gradient(Backward *b, const OpDef *gather) {
+    Reduction reduction = (Reduction)attr_choice(b->node, "reduction", REDUCTIONS);
+    Value *data = b->x[0], *indices = b->x[1], *updates = b->x[2];
+    if (reduction == REPLACE) {
+        moved_gradient(b);
+    } else if (reduction == ADD) {
+        give(b, 0, b->dy);
+        give(b, 2, with_attributes(b, EMIT_OP(b, gather, b->dy, indices)));
+    } else if (reduction == MULTIPLY) {
+        fail_as(STATUS_UNSUPPORTED, "there is no gradient rule for reduction 'mul'");
+    } else { // the winners share the gradient
+        Value *one = emit_scalar(b, 1), *kept = emit_where_equal(b, one, data, b->y);
+        Value *best = with_attributes(b, EMIT_OP(b, gather, b->y, indices));
+        Value *won = emit_where_equal(b, one, updates, best);
+        Value *ties = with_attributes(b, EMIT_OP(b, b->node->def, kept, indices, won));
+        attr_set_string(ties->producer, "reduction", REDUCTIONS[ADD]);
+        Value *share = EMIT(b, "Div", b->dy, ties);
+        give(b, 0, EMIT(b, "Mul", share, kept));
+        give(b, 2, EMIT(b, "Mul", with_attributes(b, EMIT_OP(b, gather, share, indices)), won));
+    }
+}
+
+static void scatter_elements_gradient(Backward *b) {
+    scatter_gradient(b, op_find("", "GatherElements"));
+}
+
+const OpDef op_ScatterElements = {"ScatterElements",
+                                  .precision = CLASS_FOLLOW,
+                                  .classify = scatter_classify,
+                                  .shape = scatter_elements_shape,
+                                  .run = scatter_elements_run,
+                                  .gradient = scatter_elements_gradient};
 
 static void scatter_nd_shape(const OpCall *call) {
     require_shape(call->in[2], "updates",
@@ -132,8 +163,16 @@ static void scatter_nd_run(const OpCall *call) {
     scatter(call, runs_of_tuples(call->scratch, &call->in[0]->shape, call->in[1], 0));
 }
 
-const OpDef op_ScatterND = {"ScatterND", .precision = CLASS_FOLLOW, .classify = scatter_classify,
-                            .shape = scatter_nd_shape, .run = scatter_nd_run};
+static void scatter_nd_gradient(Backward *b) {
+    scatter_gradient(b, op_find("", "GatherND"));
+}
+
+const OpDef op_ScatterND = {"ScatterND",
+                            .precision = CLASS_FOLLOW,
+                            .classify = scatter_classify,
+                            .shape = scatter_nd_shape,
+                            .run = scatter_nd_run,
+                            .gradient = scatter_nd_gradient};
 
 static int sequence_axis(const OpCall *call) {
     int axis = axis_of(attr_int(call->node, "axis", -2), call->in[0]->shape.rank);
@@ -184,5 +223,6 @@ static void tensor_scatter_run(const OpCall *call) {
     }
 }
 
-const OpDef op_TensorScatter = {"TensorScatter", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                                .shape = tensor_scatter_shape, .run = tensor_scatter_run};
+const OpDef op_TensorScatter = {"TensorScatter",           .traits = OP_MOVES,
+                                .precision = CLASS_FOLLOW, .shape = tensor_scatter_shape,
+                                .run = tensor_scatter_run, .gradient = moved_gradient};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/parallel.h"
+#include "ops/backward/rules.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/indexing.h"
 #include "ops/movement/ranking.h"
@@ -84,7 +85,8 @@ const OpDef op_TopK = {"TopK",
                        .exact_inputs = INPUT(0),
                        .shape = top_k_shape,
                        .shape_inputs = INPUT(1),
-                       .run = top_k_run};
+                       .run = top_k_run,
+                       .gradient = top_k_gradient};
 
 static void non_zero_run(const OpCall *call) {
     const Shape *shape = &call->in[0]->shape;

@@ -1,6 +1,7 @@
 // Cutting tensors into pieces, and joining pieces.
 #include <inttypes.h>
 
+#include "ops/gradient.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/strided.h"
 #include "ops/op.h"
@@ -49,8 +50,21 @@ static void concat_run(const OpCall *call) {
     }
 }
 
-const OpDef op_Concat = {"Concat", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                         .shape = concat_shape, .run = concat_run};
+static void concat_gradient(Backward *b) {
+    size_t count = b->node->input_count;
+    Value *axis = EMIT_INTS(b, attr_int(b->node, "axis", 0));
+    Value **sizes = NEW_ARRAY(scratch_arena(), Value *, count);
+    for (size_t i = 0; i < count; i++)
+        sizes[i] = EMIT(b, "Gather", emit_shape(b, b->x[i]), axis);
+    Value *all_sizes = with_int(emit(b, b->node->def, sizes, count), "axis", 0);
+    Node *split = emit_like(b, op_find("", "Split"), VALUES(b->dy, all_sizes));
+    for (size_t i = 0; i < count; i++)
+        give(b, i, add_output(split, i, b->dy->type.dtype));
+}
+
+const OpDef op_Concat = {
+    "Concat",          .traits = OP_MOVES,         .precision = CLASS_FOLLOW, .shape = concat_shape,
+    .run = concat_run, .gradient = concat_gradient};
 
 static int split_axis(const OpCall *call) {
     return axis_of(attr_int(call->node, "axis", 0), call->in[0]->shape.rank);
@@ -98,12 +112,21 @@ static void split_run(const OpCall *call) {
     }
 }
 
+static void split_gradient(Backward *b) {
+    size_t count = b->node->output_count;
+    Value **pieces = NEW_ARRAY(scratch_arena(), Value *, count);
+    for (size_t i = 0; i < count; i++)
+        pieces[i] = i == 0 ? b->dy : take_gradient(b, i);
+    give(b, 0, with_int(emit(b, &op_Concat, pieces, count), "axis", attr_int(b->node, "axis", 0)));
+}
+
 const OpDef op_Split = {"Split",
                         .traits = OP_MOVES,
                         .precision = CLASS_FOLLOW,
                         .shape = split_shape,
                         .shape_inputs = INPUT(1),
-                        .run = split_run};
+                        .run = split_run,
+                        .gradient = split_gradient};
 
 typedef struct {
     Shape shape;
@@ -162,9 +185,31 @@ static void slice_run(const OpCall *call) {
                  slice.strides);
 }
 
+static void unslice_run(const OpCall *call) {
+    OpCall forward = adjoint_as_forward(call);
+    Slice slice = slice_of(&forward);
+    const Tensor *dy = call->in[ADJOINT_DY], *dx = call->out[0];
+    size_t size = dtype_size(dx->dtype);
+    StridedAxis axes[MAX_RANK];
+    for (int axis = 0; axis < slice.shape.rank; axis++)
+        axes[axis] = (StridedAxis){slice.shape.dims[axis], slice.strides[axis],
+                                   shape_span(&slice.shape, axis + 1, slice.shape.rank)};
+    fill_elements(size, dx->data, ZERO_ELEMENT, tensor_count(dx));
+    if (tensor_count(dy) > 0)
+        strided_copy(size, element_at(dx, slice.first), dy->data, axes, slice.shape.rank);
+}
+
+static const OpDef op_SliceGrad = {"SliceGrad", .traits = OP_MOVES, .shape = shape_from_input_0,
+                                   .shape_inputs = INPUT(0), .run = unslice_run};
+
+static void slice_gradient(Backward *b) {
+    give(b, 0, emit_adjoint(b, &op_SliceGrad, b->dy));
+}
+
 const OpDef op_Slice = {"Slice",
                         .traits = OP_MOVES,
                         .precision = CLASS_FOLLOW,
                         .shape = slice_shape,
                         .shape_inputs = INPUT(1) | INPUT(2) | INPUT(3) | INPUT(4),
-                        .run = slice_run};
+                        .run = slice_run,
+                        .gradient = slice_gradient};

@@ -1,11 +1,12 @@
 // Operators that change or report a shape, and touch no element.
+#include "ops/gradient.h"
 #include "ops/movement/arguments.h"
 #include "ops/op.h"
 
 enum { VIEW_TRAITS = OP_MOVES | OP_VIEW | OP_REARRANGES };
 
 const OpDef op_Identity = {"Identity", .traits = VIEW_TRAITS, .precision = CLASS_FOLLOW,
-                           .shape = shape_like_input};
+                           .shape = shape_like_input, .gradient = identity_gradient};
 
 static void reshape_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
@@ -34,8 +35,12 @@ static void reshape_shape(const OpCall *call) {
     call->out[0]->shape = shape;
 }
 
-const OpDef op_Reshape = {"Reshape", .traits = VIEW_TRAITS, .precision = CLASS_FOLLOW,
-                          .shape = reshape_shape, .shape_inputs = INPUT(1)};
+const OpDef op_Reshape = {"Reshape",
+                          .traits = VIEW_TRAITS,
+                          .precision = CLASS_FOLLOW,
+                          .shape = reshape_shape,
+                          .shape_inputs = INPUT(1),
+                          .gradient = reshape_gradient};
 
 static void flatten_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
@@ -45,7 +50,7 @@ static void flatten_shape(const OpCall *call) {
 }
 
 const OpDef op_Flatten = {"Flatten", .traits = VIEW_TRAITS, .precision = CLASS_FOLLOW,
-                          .shape = flatten_shape};
+                          .shape = flatten_shape, .gradient = reshape_gradient};
 
 static void squeeze_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
@@ -62,8 +67,12 @@ static void squeeze_shape(const OpCall *call) {
     call->out[0]->shape = shape;
 }
 
-const OpDef op_Squeeze = {"Squeeze", .traits = VIEW_TRAITS, .precision = CLASS_FOLLOW,
-                          .shape = squeeze_shape, .shape_inputs = INPUT(1)};
+const OpDef op_Squeeze = {"Squeeze",
+                          .traits = VIEW_TRAITS,
+                          .precision = CLASS_FOLLOW,
+                          .shape = squeeze_shape,
+                          .shape_inputs = INPUT(1),
+                          .gradient = reshape_gradient};
 
 static void unsqueeze_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
@@ -76,8 +85,12 @@ static void unsqueeze_shape(const OpCall *call) {
     call->out[0]->shape = shape;
 }
 
-const OpDef op_Unsqueeze = {"Unsqueeze", .traits = VIEW_TRAITS, .precision = CLASS_FOLLOW,
-                            .shape = unsqueeze_shape, .shape_inputs = INPUT(1)};
+const OpDef op_Unsqueeze = {"Unsqueeze",
+                            .traits = VIEW_TRAITS,
+                            .precision = CLASS_FOLLOW,
+                            .shape = unsqueeze_shape,
+                            .shape_inputs = INPUT(1),
+                            .gradient = reshape_gradient};
 
 // As in a Python slice, a bound beyond either end means that end.
 static int64_t axis_bound(int64_t bound, int rank) {

@@ -163,9 +163,10 @@ static void run_dequantize(const OpCall *call) {
 }
 
 const OpDef op_DequantizeLinear = {
-    "DequantizeLinear",      .traits = OP_TAKES_HALF,
-    .precision = CLASS_DENY, .result = {.attribute = "output_dtype", .like = INPUT(1)},
-    .shape = shape_linear,   .run = run_dequantize};
+    "DequantizeLinear",        .traits = OP_TAKES_HALF,
+    .precision = CLASS_DENY,   .result = {.attribute = "output_dtype", .like = INPUT(1)},
+    .shape = shape_linear,     .run = run_dequantize,
+    .fixed_inputs = ALL_INPUTS};
 
 // ---- DynamicQuantizeLinear
 
@@ -199,4 +200,5 @@ static void run_dynamic(const OpCall *call) {
 }
 
 const OpDef op_DynamicQuantizeLinear = {"DynamicQuantizeLinear", .precision = CLASS_DENY,
-                                        .shape = shape_dynamic, .run = run_dynamic};
+                                        .shape = shape_dynamic, .run = run_dynamic,
+                                        .fixed_inputs = ALL_INPUTS};

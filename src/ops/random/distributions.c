@@ -62,7 +62,8 @@ const OpDef op_RandomUniform = {"RandomUniform",
 const OpDef op_RandomUniformLike = {
     "RandomUniformLike",       .traits = OP_RANDOM | OP_TAKES_HALF,
     .precision = CLASS_DENY,   .result = {.attribute = "dtype", .like = INPUT(0)},
-    .shape = shape_like_input, .run = uniform_run};
+    .shape = shape_like_input, .run = uniform_run,
+    .fixed_inputs = ALL_INPUTS};
 
 // ---- RandomNormal
 
@@ -96,7 +97,8 @@ const OpDef op_RandomNormal = {"RandomNormal",
 const OpDef op_RandomNormalLike = {
     "RandomNormalLike",        .traits = OP_RANDOM | OP_TAKES_HALF,
     .precision = CLASS_DENY,   .result = {.attribute = "dtype", .like = INPUT(0)},
-    .shape = shape_like_input, .run = normal_run};
+    .shape = shape_like_input, .run = normal_run,
+    .fixed_inputs = ALL_INPUTS};
 
 // ---- Bernoulli
 
@@ -120,7 +122,8 @@ const OpDef op_Bernoulli = {"Bernoulli",
                             .precision = CLASS_DENY,
                             .result = {.attribute = "dtype", .like = INPUT(0)},
                             .shape = shape_like_input,
-                            .run = bernoulli_run};
+                            .run = bernoulli_run,
+                            .fixed_inputs = ALL_INPUTS};
 
 // ---- Multinomial
 

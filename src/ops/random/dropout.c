@@ -1,3 +1,4 @@
+#include "ops/elementwise/derivative.h"
 #include "ops/random/generator.h"
 
 static void check_single(const Tensor *tensor, const char *name) {
@@ -48,9 +49,21 @@ static void dropout_run(const OpCall *call) {
         memset(dropout.mask, true, (size_t)tensor_count(dropout.data));
 }
 
+PARTIAL(DropoutGrad, a != 0 ? dy / (1 - b) : 0)
+
+static void dropout_gradient(Backward *b) {
+    Value *mask =
+        node_output(b->node, 1) ? b->node->outputs[1] : add_output(b->node, 1, DTYPE_BOOL);
+    Value *is_on = b->x[2] ? emit_cast(b, b->x[2], DTYPE_F32) : emit_scalar(b, 0);
+    Value *ratio = EMIT(b, "Mul", is_on, b->x[1] ? b->x[1] : emit_scalar(b, 0.5f));
+    give(b, 0, EMIT_OP(b, &op_DropoutGrad, b->dy, mask, ratio));
+}
+
 const OpDef op_Dropout = {"Dropout",
                           .traits = OP_RANDOM | OP_TAKES_HALF,
                           .precision = CLASS_FOLLOW,
                           .exact_inputs = INPUT(1),
                           .shape = dropout_shape,
-                          .run = dropout_run};
+                          .run = dropout_run,
+                          .gradient = dropout_gradient,
+                          .fixed_inputs = INPUT(1)};

@@ -1,5 +1,6 @@
 // Running sums and products. The running total of fp32 elements is kept in fp64.
 #include "base/vectorize.h"
+#include "ops/gradient.h"
 #include "ops/op.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/panel.h"
@@ -75,8 +76,14 @@ static void run_cum_sum(const OpCall *call) {
     scan(call, sums_f32, sums_f64, sums_integers);
 }
 
-const OpDef op_CumSum = {"CumSum", .precision = CLASS_DENY, .shape = shape_scan,
-                         .shape_inputs = INPUT(1), .run = run_cum_sum};
+static void cum_sum_gradient(Backward *b) {
+    Value *sums = with_attributes(b, EMIT(b, "CumSum", b->dy, b->x[1]));
+    give(b, 0, with_int(sums, "reverse", !attr_int(b->node, "reverse", 0)));
+}
+
+const OpDef op_CumSum = {
+    "CumSum",           .precision = CLASS_DENY,     .shape = shape_scan, .shape_inputs = INPUT(1),
+    .run = run_cum_sum, .gradient = cum_sum_gradient};
 
 DEFINE_SCAN(products_f32, float, double, *, 1)
 DEFINE_SCAN(products_f64, double, double, *, 1)

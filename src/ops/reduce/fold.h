@@ -1,7 +1,7 @@
 // Folding a tensor along any axes. The result does not depend on the number of threads.
 #pragma once
 
-#include "ops/tensor.h"
+#include "ops/op.h"
 
 // Minimum and maximum keep NaN.
 typedef enum {
@@ -15,6 +15,9 @@ typedef enum {
 
 typedef uint32_t AxisSet;
 #define AXIS(axis) ((AxisSet)1 << (axis))
+
+// The axes that a Reduce operator's call names, for an operand of that rank.
+AxisSet reduced_axes(const OpCall *call, int rank);
 
 // The type in which totals are kept: fp64, or a 64-bit integer that wraps.
 static inline DType total_type(DType dtype) {

@@ -1,13 +1,13 @@
 // The Reduce operators: a fold, then a formula on its totals.
 #include <math.h>
 
+#include "ops/backward/rules.h"
 #include "ops/elementwise/formula.h"
 #include "ops/elementwise/vector_math.h"
 #include "ops/reduce/fold.h"
 
-static AxisSet reduced_axes(const OpCall *call) {
+AxisSet reduced_axes(const OpCall *call, int rank) {
     const Tensor *axes = call->in[1];
-    int rank = call->in[0]->shape.rank;
     if (axes && axes->shape.rank > 1)
         fail("'axes' must be a vector, but has shape %s", shape_text(&axes->shape).chars);
     if (!axes || tensor_count(axes) == 0)
@@ -21,14 +21,15 @@ static AxisSet reduced_axes(const OpCall *call) {
 
 static void shape_reduce(const OpCall *call) {
     bool keep = attr_int(call->node, "keepdims", 1);
-    call->out[0]->shape = shape_folded(&call->in[0]->shape, reduced_axes(call), keep);
+    call->out[0]->shape =
+        shape_folded(&call->in[0]->shape, reduced_axes(call, call->in[0]->shape.rank), keep);
 }
 
 #define REDUCE_OP                                                                                  \
     .traits = OP_REDUCES, .precision = CLASS_DENY, .shape = shape_reduce, .shape_inputs = INPUT(1)
 
 static Tensor totals_of(const OpCall *call, const Tensor *tensor, Fold fold) {
-    return fold_axes(call->scratch, tensor, reduced_axes(call), fold);
+    return fold_axes(call->scratch, tensor, reduced_axes(call, tensor->shape.rank), fold);
 }
 
 // For a formula whose totals must not wrap.
@@ -54,37 +55,42 @@ static void run_sum(const OpCall *call) {
     reduce(call, FOLD_SUM);
 }
 
-const OpDef op_ReduceSum = {"ReduceSum", REDUCE_OP, .run = run_sum};
+const OpDef op_ReduceSum = {"ReduceSum", REDUCE_OP, .run = run_sum,
+                            .gradient = reduce_sum_gradient};
 
 static void run_l1(const OpCall *call) {
     reduce(call, FOLD_MAGNITUDES);
 }
 
-const OpDef op_ReduceL1 = {"ReduceL1", REDUCE_OP, .run = run_l1};
+const OpDef op_ReduceL1 = {"ReduceL1", REDUCE_OP, .run = run_l1, .gradient = reduce_l1_gradient};
 
 static void run_sum_square(const OpCall *call) {
     reduce(call, FOLD_SQUARES);
 }
 
-const OpDef op_ReduceSumSquare = {"ReduceSumSquare", REDUCE_OP, .run = run_sum_square};
+const OpDef op_ReduceSumSquare = {"ReduceSumSquare", REDUCE_OP, .run = run_sum_square,
+                                  .gradient = reduce_sum_square_gradient};
 
 static void run_prod(const OpCall *call) {
     reduce(call, FOLD_PRODUCT);
 }
 
-const OpDef op_ReduceProd = {"ReduceProd", REDUCE_OP, .run = run_prod};
+const OpDef op_ReduceProd = {"ReduceProd", REDUCE_OP, .run = run_prod,
+                             .gradient = reduce_prod_gradient};
 
 static void run_max(const OpCall *call) {
     reduce(call, FOLD_MAXIMUM);
 }
 
-const OpDef op_ReduceMax = {"ReduceMax", REDUCE_OP, .run = run_max};
+const OpDef op_ReduceMax = {"ReduceMax", REDUCE_OP, .run = run_max,
+                            .gradient = reduce_extreme_gradient};
 
 static void run_min(const OpCall *call) {
     reduce(call, FOLD_MINIMUM);
 }
 
-const OpDef op_ReduceMin = {"ReduceMin", REDUCE_OP, .run = run_min};
+const OpDef op_ReduceMin = {"ReduceMin", REDUCE_OP, .run = run_min,
+                            .gradient = reduce_extreme_gradient};
 
 BINARY(mean_f64, double, a / b)
 BINARY(mean_i64, int64_t, a / b)
@@ -98,7 +104,8 @@ static void run_mean(const OpCall *call) {
            (Formula){NULL, mean_f64, mean_i64, mean_u64});
 }
 
-const OpDef op_ReduceMean = {"ReduceMean", REDUCE_OP, .run = run_mean};
+const OpDef op_ReduceMean = {"ReduceMean", REDUCE_OP, .run = run_mean,
+                             .gradient = reduce_mean_gradient};
 
 UNARY(root, double, sqrt(x))
 
@@ -107,7 +114,7 @@ static void run_l2(const OpCall *call) {
     finish(call, totals_of(call, &x, FOLD_SQUARES), NULL, (Formula){.f64 = root});
 }
 
-const OpDef op_ReduceL2 = {"ReduceL2", REDUCE_OP, .run = run_l2};
+const OpDef op_ReduceL2 = {"ReduceL2", REDUCE_OP, .run = run_l2, .gradient = reduce_l2_gradient};
 
 UNARY(logarithm, double, log(x))
 
@@ -117,7 +124,8 @@ static void run_log_sum(const OpCall *call) {
            (Formula){.f64 = logarithm, .cost = COST_CALL});
 }
 
-const OpDef op_ReduceLogSum = {"ReduceLogSum", REDUCE_OP, .run = run_log_sum};
+const OpDef op_ReduceLogSum = {"ReduceLogSum", REDUCE_OP, .run = run_log_sum,
+                               .gradient = reduce_log_sum_gradient};
 
 // b is the largest element. Taking it out keeps the sum in range; if infinite, it is the result.
 BINARY(shifted_exp_f32, float, vector_exp(a - b))
@@ -134,4 +142,5 @@ static void run_log_sum_exp(const OpCall *call) {
            (Formula){.f64 = shifted_log, .cost = COST_CALL});
 }
 
-const OpDef op_ReduceLogSumExp = {"ReduceLogSumExp", REDUCE_OP, .run = run_log_sum_exp};
+const OpDef op_ReduceLogSumExp = {"ReduceLogSumExp", REDUCE_OP, .run = run_log_sum_exp,
+                                  .gradient = reduce_log_sum_exp_gradient};

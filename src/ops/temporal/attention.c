@@ -3,6 +3,7 @@
 // are skipped. A query that may see no key at all, as padding often is, gives zeros.
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/elementwise/vector_math.h"
 #include "ops/layers/softmax.h"
 #include "ops/linear/matrix.h"
@@ -300,4 +301,5 @@ const OpDef op_Attention = {"Attention",
                             .classify = classify_attention,
                             .shape = shape_attention,
                             .run = run_attention,
-                            .types = ONLY(DTYPE_F32) | INTEGERS | ONLY(DTYPE_BOOL)};
+                            .types = ONLY(DTYPE_F32) | INTEGERS | ONLY(DTYPE_BOOL),
+                            .gradient = attention_gradient};

@@ -1,6 +1,7 @@
 // RotaryEmbedding: turns pairs of features by angles that depend on the token's position.
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/gradient.h"
 #include "ops/temporal/heads.h"
 
 enum { IN_X, IN_COS, IN_SIN, IN_POSITIONS };
@@ -91,6 +92,16 @@ static void run_rotary(const OpCall *call) {
                  grain_for(rotation.x.heads * rotation.x.size), rotate_tokens, &rotation);
 }
 
-const OpDef op_RotaryEmbedding = {"RotaryEmbedding", .precision = CLASS_FOLLOW,
-                                  .shape = shape_rotary, .run = run_rotary,
-                                  .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64)};
+static void rotary_gradient(Backward *b) {
+    Value *back = EMIT(b, "Neg", b->x[IN_SIN]);
+    Value *turned = EMIT(b, "RotaryEmbedding", b->dy, b->x[IN_COS], back, b->x[IN_POSITIONS]);
+    give(b, IN_X, with_attributes(b, turned));
+}
+
+const OpDef op_RotaryEmbedding = {"RotaryEmbedding",
+                                  .precision = CLASS_FOLLOW,
+                                  .shape = shape_rotary,
+                                  .run = run_rotary,
+                                  .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64),
+                                  .gradient = rotary_gradient,
+                                  .fixed_inputs = INPUT(IN_COS) | INPUT(IN_SIN)};

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/window.h"
 #include "ops/movement/arguments.h"
 #include "ops/op.h"
@@ -99,4 +100,5 @@ const OpDef op_Col2Im = {"Col2Im",
                          .shape_inputs = INPUT(1) | INPUT(2),
                          .run = col2im_run,
                          .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64),
-                         .lacks = col2im_lacks};
+                         .lacks = col2im_lacks,
+                         .gradient = col2im_gradient};

@@ -1,10 +1,11 @@
 // Sampling grids. Their coordinates run from -1 to 1, and are listed innermost axis first.
+#include "ops/vision/grid.h"
+
 #include "base/parallel.h"
+#include "ops/backward/rules.h"
 #include "ops/layers/window.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/strided.h"
-#include "ops/op.h"
-#include "ops/vision/sampling.h"
 
 static void grid_sample_shape(const OpCall *call) {
     const Shape *x = &call->in[0]->shape, *grid = &call->in[1]->shape;
@@ -21,27 +22,21 @@ static void grid_sample_shape(const OpCall *call) {
     call->out[0]->shape = shape;
 }
 
-typedef struct {
-    const float *x, *grid;
-    float *y;
-    Shape plane;
-    SampleMode mode;
-    Outside outside;
-    bool aligns_corners;
-    int64_t channels, points; // per image
-} GridSample;
+void grid_coordinates(const GridSample *job, int64_t point, float *coordinates) {
+    int rank = job->plane.rank;
+    const float *given = job->grid + point * rank;
+    for (int axis = 0; axis < rank; axis++) {
+        float shifted = given[rank - 1 - axis] + 1, size = (float)job->plane.dims[axis];
+        coordinates[axis] =
+            job->aligns_corners ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
+    }
+}
 
 static void place_grid_points(const GridSample *job, const Sampler *sampler, int64_t first,
                               int64_t count) {
-    int rank = job->plane.rank;
     for (int64_t point = 0; point < count; point++) {
-        const float *given = job->grid + (first + point) * rank;
         float coordinates[MAX_RANK];
-        for (int axis = 0; axis < rank; axis++) {
-            float shifted = given[rank - 1 - axis] + 1, size = (float)job->plane.dims[axis];
-            coordinates[axis] =
-                job->aligns_corners ? shifted / 2 * (size - 1) : (shifted * size - 1) / 2;
-        }
+        grid_coordinates(job, first + point, coordinates);
         sampler_place(sampler, point, coordinates, 1);
     }
 }
@@ -65,13 +60,11 @@ static void grid_sample_points(void *context, int64_t begin, int64_t end) {
     arena_free(arena);
 }
 
-static void grid_sample_run(const OpCall *call) {
+GridSample grid_sample_of(const OpCall *call, const Shape *shape) {
     static const char *const MODES[] = {"linear", "nearest", "cubic", NULL};
     static const char *const PADDINGS[] = {"zeros", "border", "reflection", NULL};
-    const Shape *shape = &call->out[0]->shape;
     GridSample job = {.x = call->in[0]->data,
                       .grid = call->in[1]->data,
-                      .y = call->out[0]->data,
                       .plane = spatial_shape(&call->in[0]->shape),
                       .mode = (SampleMode)attr_choice(call->node, "mode", MODES),
                       .outside = (Outside)attr_choice(call->node, "padding_mode", PADDINGS),
@@ -80,6 +73,13 @@ static void grid_sample_run(const OpCall *call) {
                       .points = shape_span(shape, 2, shape->rank)};
     if (job.outside == OUTSIDE_MIRRORED && job.aligns_corners)
         job.outside = OUTSIDE_MIRRORED_IN_CENTRE;
+    return job;
+}
+
+static void grid_sample_run(const OpCall *call) {
+    const Shape *shape = &call->out[0]->shape;
+    GridSample job = grid_sample_of(call, shape);
+    job.y = call->out[0]->data;
     parallel_for(shape->dims[0] * job.points, grain_for(4 * job.channels + 32), grid_sample_points,
                  &job);
 }
@@ -89,7 +89,8 @@ const OpDef op_GridSample = {"GridSample",
                              .exact_inputs = INPUT(1),
                              .shape = grid_sample_shape,
                              .run = grid_sample_run,
-                             .types = ONLY(DTYPE_F32)};
+                             .types = ONLY(DTYPE_F32),
+                             .gradient = grid_sample_gradient};
 
 enum { MAX_GRID_RANK = 3 };
 
@@ -162,4 +163,5 @@ const OpDef op_AffineGrid = {"AffineGrid",
                              .exact_inputs = INPUT(0),
                              .shape = affine_grid_shape,
                              .shape_inputs = INPUT(1),
-                             .run = affine_grid_run};
+                             .run = affine_grid_run,
+                             .gradient = affine_grid_gradient};

@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/movement/arguments.h"
 #include "ops/movement/indexing.h"
 #include "ops/movement/strided.h"
@@ -71,7 +72,7 @@ static void apply_crop(ResizeAxis *axes, const AxisList *listed, const Tensor *r
     }
 }
 
-static void read_axes(const OpCall *call, ResizeAxis *axes) {
+void resize_axes(const OpCall *call, ResizeAxis *axes) {
     const Shape *shape = &call->in[0]->shape;
     for (int i = 0; i < shape->rank; i++)
         axes[i] = (ResizeAxis){shape->dims[i], shape->dims[i], .scale = 1,
@@ -90,7 +91,7 @@ static void read_axes(const OpCall *call, ResizeAxis *axes) {
 
 static void resize_shape(const OpCall *call) {
     ResizeAxis axes[MAX_RANK];
-    read_axes(call, axes);
+    resize_axes(call, axes);
     shape_like_input(call);
     for (int i = 0; i < call->in[0]->shape.rank; i++)
         call->out[0]->shape.dims[i] = axes[i].output;
@@ -244,7 +245,7 @@ static void resize_run(const OpCall *call) {
     int rank = x->shape.rank;
     ResizeMethod method = resize_method(call->node);
     ResizeAxis axes[MAX_RANK];
-    read_axes(call, axes);
+    resize_axes(call, axes);
     Resize job = {x, y, method.mode, working_type(method.mode, x->dtype), .first_axis = rank};
     for (int axis = rank - 1; axis >= 0; axis--) {
         job.filters[axis] = resize_filter(call->scratch, &method, &axes[axis]);
@@ -279,7 +280,10 @@ const OpDef op_Resize = {"Resize",
                          .shape = resize_shape,
                          .shape_inputs =
                              INPUT(INPUT_ROI) | INPUT(INPUT_SCALES) | INPUT(INPUT_SIZES),
-                         .run = resize_run};
+                         .run = resize_run,
+                         .gradient = resize_gradient,
+                         .fixed_inputs = INPUT(INPUT_ROI) | INPUT(INPUT_SCALES)};
 
 // Opset raising replaces it with Resize.
-const OpDef op_Upsample = {"Upsample", .precision = CLASS_FOLLOW, .exact_inputs = INPUT(1)};
+const OpDef op_Upsample = {"Upsample", .precision = CLASS_FOLLOW, .exact_inputs = INPUT(1),
+                           .fixed_inputs = INPUT(1)};

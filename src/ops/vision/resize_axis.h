@@ -1,7 +1,7 @@
 // Resize along one axis: which input elements make each output element, and with what weights.
 #pragma once
 
-#include "ir/attribute.h"
+#include "ops/op.h"
 
 typedef enum { RESIZE_NEAREST, RESIZE_LINEAR, RESIZE_CUBIC } ResizeMode;
 typedef enum { ROUND_HALF_DOWN, ROUND_HALF_UP, ROUND_DOWN, ROUND_UP } Rounding;
@@ -31,6 +31,9 @@ typedef struct {
     float exact_output; // before it was rounded down
     float crop_start, crop_end;
 } ResizeAxis;
+
+// One for each axis of input 0.
+void resize_axes(const OpCall *call, ResizeAxis *axes);
 
 // Output i is the sum of counts[i] elements from firsts[i] on, times weights[i * width...].
 typedef struct {

@@ -172,7 +172,8 @@ const OpDef op_RoiAlign = {"RoiAlign",
                            .exact_inputs = INPUT(1),
                            .shape = roi_align_shape,
                            .run = roi_align_run,
-                           .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64)};
+                           .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64),
+                           .fixed_inputs = INPUT(1)};
 
 // The pixels of a bin in one direction, which end at the image's edges.
 typedef struct {
@@ -239,4 +240,5 @@ const OpDef op_MaxRoiPool = {"MaxRoiPool",
                              .exact_inputs = INPUT(1),
                              .shape = max_roi_pool_shape,
                              .run = max_roi_pool_run,
-                             .types = ONLY(DTYPE_F32)};
+                             .types = ONLY(DTYPE_F32),
+                             .fixed_inputs = INPUT(1)};

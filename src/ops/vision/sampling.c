@@ -50,7 +50,20 @@ typedef struct {
     float weights[WIDEST];
 } AxisTaps;
 
-static AxisTaps axis_taps(const Sampler *sampler, double x, int64_t size) {
+static double tap_weight(SampleMode mode, double distance) {
+    return mode == SAMPLE_CUBIC ? cubic_weight(distance, CUBIC_SLOPE) : linear_weight(distance);
+}
+
+static double tap_slope(SampleMode mode, double distance) {
+    double d = fabs(distance), sign = distance < 0 ? -1 : 1, a = CUBIC_SLOPE;
+    if (mode != SAMPLE_CUBIC)
+        return mode == SAMPLE_LINEAR ? -sign : 0;
+    return sign * (d <= 1 ? (3 * (a + 2) * d - 2 * (a + 3)) * d : a * (d - 2) * (3 * d - 4));
+}
+
+static AxisTaps axis_taps(const Sampler *sampler, double x, int axis) {
+    int64_t size = sampler->plane.dims[axis];
+    bool takes_slope = sampler->slope_axes >> axis & 1;
     x = brought_near(x, sampler->outside, size);
     if (isnan(x))
         return (AxisTaps){.weights = {NAN}};
@@ -64,9 +77,7 @@ static AxisTaps axis_taps(const Sampler *sampler, double x, int64_t size) {
         if (element < 0)
             continue;
         taps.elements[tap] = element;
-        taps.weights[tap] =
-            (float)(sampler->mode == SAMPLE_CUBIC ? cubic_weight(distance, CUBIC_SLOPE)
-                                                  : linear_weight(distance));
+        taps.weights[tap] = (float)(takes_slope ? tap_slope : tap_weight)(sampler->mode, distance);
     }
     return taps;
 }
@@ -79,7 +90,7 @@ void sampler_place(const Sampler *sampler, int64_t point, const float *coordinat
     weights[0] = factor;
     for (int axis = 0; axis < sampler->plane.rank; axis++, count *= width) {
         int64_t size = sampler->plane.dims[axis];
-        AxisTaps taps = axis_taps(sampler, coordinates[axis], size);
+        AxisTaps taps = axis_taps(sampler, coordinates[axis], axis);
         // Each tap so far becomes `width` taps. Going backward lets that happen in place.
         for (int64_t old = count - 1; old >= 0; old--) {
             for (int tap = width - 1; tap >= 0; tap--) {

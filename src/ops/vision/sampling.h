@@ -35,6 +35,7 @@ typedef struct {
     int64_t taps;     // per point
     int64_t *offsets; // [point][tap]
     float *weights;
+    unsigned slope_axes; // along these, a bit each, the derivative is sampled
 } Sampler;
 
 // How many elements one point reads.

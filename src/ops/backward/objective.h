@@ -1,0 +1,27 @@
+// What training minimises. The conventions are PyTorch's: a mean over all terms.
+#pragma once
+
+#include "ops/op.h"
+
+typedef enum { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BCE, LOSS_MODEL } LossKind;
+
+// The label that cross-entropy ignores.
+enum { IGNORED_LABEL = -100 };
+
+// Where the classes lie, as far as the graph tells.
+typedef struct {
+    int64_t axis;
+    bool is_certain; // else it only decides between axis 1 and the last, if the labels fit both
+} ClassHint;
+
+// The axis of the scores that the labels lack. Fails if there is none.
+int class_axis(const Shape *scores, const Shape *labels, ClassHint hint);
+
+enum { OBJECTIVE_PREDICTION, OBJECTIVE_TARGET, OBJECTIVE_SCALE };
+enum { OBJECTIVE_LOSS, OBJECTIVE_WEIGHT, OBJECTIVE_CORRECT, OBJECTIVE_GRADIENT };
+
+// Gives the loss, the number of its terms, how many of those were predicted right, and optionally
+// the prediction's gradient times the scale. Cross-entropy and bce take logits. For LOSS_MODEL the
+// prediction is the loss, and the target is the shape of a batch. Attributes: `kind`, `labels`
+// (their name), and the ClassHint's `axis` and `is_certain`.
+extern const OpDef op_Objective;

@@ -1,0 +1,193 @@
+// Layer and RMS normalisation in a training graph. The forward pass saves the normalised rows
+// rather than its input: they are small numbers whatever that was, so half holds them safely.
+#include <math.h>
+
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/backward/rules.h"
+#include "ops/floats.h"
+#include "ops/layers/expect.h"
+
+enum { OUT_NORMAL = 1, OUT_FACTOR };
+enum { IN_DY, IN_SCALE, IN_NORMAL, IN_FACTOR };
+
+typedef struct {
+    const OpCall *call;
+    int64_t rows, width;
+    bool is_centered;
+    float epsilon;
+    const float *scale, *bias; // as long as a row
+    // The gradients of those, from each block of rows. Fixed blocks keep threads out of the sums.
+    int64_t block_rows;
+    float *block_sums;
+} Job;
+
+static int row_axis(const OpCall *call) {
+    return axis_of(attr_int(call->node, "axis", -1), call->in[0]->shape.rank);
+}
+
+// A vector, repeated to fill a row.
+static const float *as_row(Arena *arena, const Tensor *vector, int64_t width, float fallback) {
+    float *row = floats_new(arena, width);
+    int64_t period = vector ? tensor_count(vector) : 1;
+    const float *values = vector ? floats_of(arena, vector) : &fallback;
+    for (int64_t i = 0; i < width; i++)
+        row[i] = i < period ? values[i] : row[i - period];
+    return row;
+}
+
+static Job job_of(const OpCall *call) {
+    const Shape *shape = &call->in[0]->shape;
+    int64_t width = shape_span(shape, row_axis(call), shape->rank);
+    return (Job){call,
+                 shape_span(shape, 0, row_axis(call)),
+                 width,
+                 attr_int(call->node, "centered", 0),
+                 attr_float(call->node, "epsilon", 1e-5f),
+                 as_row(call->scratch, call->in[IN_SCALE], width, 1)};
+}
+
+VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end) {
+    const Job job = *(const Job *)context;
+    Tensor *const *out = job.call->out;
+    int64_t width = job.width;
+    Arena *arena = scratch_arena();
+    float *buffers = floats_new(arena, 3 * width);
+    for (int64_t row = begin; row < end; row++) {
+        const float *x = floats_read(job.call->in[0], row * width, width, buffers);
+        float *restrict normal = floats_target(out[OUT_NORMAL], row * width, buffers + width);
+        float *restrict y = floats_target(out[0], row * width, buffers + 2 * width);
+        Moments moments = floats_moments(x, width, job.is_centered);
+        float mean = (float)moments.mean,
+              factor = (float)(1 / sqrt(moments.variance + job.epsilon));
+        for (int64_t i = 0; i < width; i++) {
+            normal[i] = (x[i] - mean) * factor;
+            y[i] = normal[i] * job.scale[i] + job.bias[i];
+        }
+        floats_write(out[0], row * width, width, y);
+        floats_write(out[OUT_NORMAL], row * width, width, normal);
+        ((float *)out[OUT_FACTOR]->data)[row] = factor;
+    }
+    arena_free(arena);
+}
+
+static void row_norm_shape(const OpCall *call) {
+    const Shape *shape = &call->in[0]->shape;
+    int64_t strides[MAX_RANK];
+    for (size_t i = 1; i <= 2; i++)
+        if (call->in[i])
+            shape_strides_as(&call->in[i]->shape, shape, strides);
+    call->out[0]->shape = call->out[OUT_NORMAL]->shape = *shape;
+    call->out[OUT_FACTOR]->shape = SHAPE(shape_span(shape, 0, row_axis(call)));
+}
+
+static void row_norm_run(const OpCall *call) {
+    Job job = job_of(call);
+    job.bias = as_row(call->scratch, call->in[2], job.width, 0);
+    parallel_for(job.rows, grain_for(job.width), normalize_rows, &job);
+}
+
+// From x, and optional vectors to scale and shift by.
+static const OpDef op_RowNorm = {"RowNorm", .traits = OP_ANY_FLOATS, .shape = row_norm_shape,
+                                 .run = row_norm_run};
+
+VECTORIZED static void differentiate_row(const Job *job, int64_t row, float *buffers,
+                                         float *restrict dscale, float *restrict dbias) {
+    const OpCall *call = job->call;
+    int64_t width = job->width;
+    const float *dy = floats_read(call->in[IN_DY], row * width, width, buffers);
+    const float *normal = floats_read(call->in[IN_NORMAL], row * width, width, buffers + width);
+    const float *scale = job->scale;
+    float shift = 0, stretch = 0;
+#pragma omp simd reduction(+ : shift, stretch)
+    for (int64_t i = 0; i < width; i++) {
+        dbias[i] += dy[i];
+        dscale[i] += dy[i] * normal[i];
+        shift += dy[i] * scale[i];
+        stretch += dy[i] * scale[i] * normal[i];
+    }
+    if (!call->out[0])
+        return;
+    shift = job->is_centered ? shift / (float)width : 0;
+    stretch /= (float)width;
+    float factor = ((const float *)call->in[IN_FACTOR]->data)[row];
+    float *restrict dx = floats_target(call->out[0], row * width, buffers + 2 * width);
+    for (int64_t i = 0; i < width; i++)
+        dx[i] = (dy[i] * scale[i] - shift - normal[i] * stretch) * factor;
+    floats_write(call->out[0], row * width, width, dx);
+}
+
+static void differentiate_blocks(void *context, int64_t begin, int64_t end) {
+    const Job *job = context;
+    Arena *arena = scratch_arena();
+    float *buffers = floats_new(arena, 3 * job->width);
+    for (int64_t row = begin * job->block_rows; row < MIN(end * job->block_rows, job->rows);
+         row++) {
+        float *sums = job->block_sums + row / job->block_rows * 2 * job->width;
+        differentiate_row(job, row, buffers, sums, sums + job->width);
+    }
+    arena_free(arena);
+}
+
+static void row_norm_grad_run(const OpCall *call) {
+    enum { MOST_BLOCKS = 32 };
+    Job job = job_of(call);
+    job.block_rows = job.rows / MOST_BLOCKS + 1;
+    int64_t blocks = (job.rows + job.block_rows - 1) / job.block_rows;
+    job.block_sums = floats_zeroed(call->scratch, blocks * 2 * job.width);
+    parallel_for(blocks, grain_for(job.block_rows * job.width), differentiate_blocks, &job);
+    Tensor sums = {
+        .dtype = DTYPE_F32, SHAPE(2, job.width), floats_new(call->scratch, 2 * job.width)};
+    sum_to(call->scratch, &sums,
+           &(Tensor){.dtype = DTYPE_F32, SHAPE(blocks, 2, job.width), job.block_sums});
+    for (int64_t k = 0; k < 2; k++)
+        if (call->out[k + 1])
+            floats_write(call->out[k + 1], 0, job.width, (float *)sums.data + k * job.width);
+}
+
+static void row_norm_grad_shape(const OpCall *call) {
+    const Shape *shape = &call->in[IN_DY]->shape;
+    int axis = row_axis(call);
+    set_output_shape(call, 0, *shape);
+    for (size_t k = 1; k <= 2; k++)
+        set_output_shape(call, k, shape_from(shape->dims + axis, (size_t)(shape->rank - axis)));
+}
+
+// To dx, and the gradients of a scale and a bias that are as large as a row.
+static const OpDef op_RowNormGrad = {"RowNormGrad", .traits = OP_ANY_FLOATS,
+                                     .shape = row_norm_grad_shape, .run = row_norm_grad_run};
+
+static bool is_vector_or_absent(const Backward *b, size_t input) {
+    return !b->x[input] || (b->operands[input].shape && b->operands[input].shape->rank <= 1);
+}
+
+static void fused_gradient(Backward *b) {
+    Node *norm = compute_with(b, &op_RowNorm);
+    Value *normal = add_output(norm, OUT_NORMAL, b->kept_y->type.dtype);
+    Value *factor = add_output(norm, OUT_FACTOR, DTYPE_F32);
+    Node *grad = emit_like(b, &op_RowNormGrad, VALUES(b->dy, b->x[1], normal, factor));
+    give_output(b, 0, grad, 0);
+    for (size_t i = 1; i <= 2; i++)
+        give_broadcast(b, i, add_output(grad, i, DTYPE_F32));
+}
+
+// For a scale or a bias that may differ from row to row.
+static void general_gradient(Backward *b) {
+    Node *norm = emit_like(b, &op_RowNorm, VALUES(b->x[0]));
+    add_output(norm, 0, DTYPE_F32);
+    Value *normal = add_output(norm, OUT_NORMAL, DTYPE_F32);
+    Value *factor = add_output(norm, OUT_FACTOR, DTYPE_F32);
+    Value *dnormal = EMIT(b, "Mul", b->dy, b->x[1]);
+    give(b, 0, with_attributes(b, EMIT_OP(b, &op_RowNormGrad, dnormal, NULL, normal, factor)));
+    give_broadcast(b, 1, EMIT(b, "Mul", b->dy, normal));
+    give_broadcast(b, 2, b->dy);
+}
+
+void rms_norm_gradient(Backward *b) {
+    (is_vector_or_absent(b, 1) && is_vector_or_absent(b, 2) ? fused_gradient : general_gradient)(b);
+}
+
+void layer_norm_gradient(Backward *b) {
+    attr_set_int(b->node, "centered", 1);
+    rms_norm_gradient(b);
+}

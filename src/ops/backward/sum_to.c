@@ -1,0 +1,113 @@
+// SumTo, the adjoint of broadcasting. The result does not depend on the number of threads.
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/floats.h"
+#include "ops/gradient.h"
+#include "ops/reduce/fold.h"
+
+enum { COLUMNS = 1024, FEWEST_COLUMNS = 64, FP32_TERMS = 64 };
+
+// [rows, kept, inner], summed along the first and the last.
+typedef struct {
+    const Tensor *from;
+    int64_t rows, kept, inner;
+    double *totals;
+} Sum;
+
+// Adds up as many rows as fp32 does accurately.
+VECTORIZED static void add_rows(const Sum *sum, int64_t row, int64_t first, int64_t width,
+                                float *restrict part) {
+    float buffer[COLUMNS];
+    memset(part, 0, (size_t)width * sizeof *part);
+    for (int64_t end = MIN(row + FP32_TERMS, sum->rows); row < end; row++) {
+        const float *x =
+            floats_read(sum->from, row * sum->kept * sum->inner + first, width, buffer);
+        for (int64_t j = 0; j < width; j++)
+            part[j] += x[j];
+    }
+}
+
+VECTORIZED static void add_to_totals(const Sum *sum, int64_t first, int64_t width,
+                                     const float *part) {
+    if (sum->inner == 1) {
+        for (int64_t j = 0; j < width; j++)
+            sum->totals[first + j] += part[j];
+        return;
+    }
+    for (int64_t j = 0, length; j < width; j += length) {
+        length = MIN(width - j, sum->inner - (first + j) % sum->inner);
+        double total = 0;
+#pragma omp simd reduction(+ : total)
+        for (int64_t i = j; i < j + length; i++)
+            total += part[i];
+        sum->totals[(first + j) / sum->inner] += total;
+    }
+}
+
+// A task is a fixed group of totals, so that threads do not move the points where sums are split.
+static int64_t totals_per_task(const Sum *sum) {
+    return MAX(FEWEST_COLUMNS / sum->inner, 1);
+}
+
+static void sum_columns(void *context, int64_t begin, int64_t end) {
+    const Sum *sum = context;
+    float part[COLUMNS];
+    int64_t task = totals_per_task(sum) * sum->inner,
+            last = MIN(end * task, sum->kept * sum->inner);
+    int64_t most = task < COLUMNS ? COLUMNS / task * task : COLUMNS;
+    for (int64_t row = 0; row < sum->rows; row += FP32_TERMS)
+        for (int64_t first = begin * task, width; first < last; first += width) {
+            width = MIN(MIN(most, last - first), MAX(task, most) - first % task);
+            add_rows(sum, row, first, width, part);
+            add_to_totals(sum, first, width, part);
+        }
+}
+
+// Finds the summed axes, and returns whether the others lie together.
+static bool measure(Sum *sum, const Shape *to, const Shape *from, AxisSet *summed) {
+    int64_t strides[MAX_RANK];
+    shape_strides_as(to, from, strides);
+    bool is_simple = true;
+    for (int axis = 0; axis < from->rank; axis++) {
+        if (from->dims[axis] == 1)
+            continue;
+        if (strides[axis] == 0) {
+            *summed |= AXIS(axis);
+            *(sum->kept > 1 || shape_count(to) == 1 ? &sum->inner : &sum->rows) *= from->dims[axis];
+        } else {
+            is_simple &= sum->inner == 1;
+            sum->kept *= from->dims[axis];
+        }
+    }
+    return is_simple;
+}
+
+void sum_to(Arena *scratch, const Tensor *to, const Tensor *from) {
+    int64_t count = tensor_count(to);
+    if (count == tensor_count(from)) {
+        convert_elements(to->dtype, to->data, from->dtype, from->data, count);
+        return;
+    }
+    Sum sum = {from, 1, 1, 1, NEW_ARRAY(scratch, double, count)};
+    AxisSet summed = 0;
+    if (tensor_count(from) > 0 && measure(&sum, &to->shape, &from->shape, &summed)) {
+        int64_t group = totals_per_task(&sum);
+        parallel_for((count + group - 1) / group, grain_for(sum.rows * group * sum.inner),
+                     sum_columns, &sum);
+    } else if (tensor_count(from) > 0) {
+        Tensor floats = tensor_as(scratch, from, DTYPE_F32);
+        sum.totals = fold_axes(scratch, &floats, summed, FOLD_SUM).data;
+    }
+    convert_elements(to->dtype, to->data, DTYPE_F64, sum.totals, count);
+}
+
+static void sum_to_shape(const OpCall *call) {
+    call->out[0]->shape = tensor_as_shape(call->in[1]);
+}
+
+static void sum_to_run(const OpCall *call) {
+    sum_to(call->scratch, call->out[0], call->in[0]);
+}
+
+const OpDef op_SumTo = {"SumTo", .traits = OP_ANY_FLOATS, .shape = sum_to_shape,
+                        .shape_inputs = INPUT(1), .run = sum_to_run};
