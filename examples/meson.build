@@ -1,4 +1,5 @@
 executable('infer', 'infer.c', dependencies: ampc_dep)
+executable('sine', 'sine.c', dependencies: [ampc_dep, cc.find_library('m')])
 
 microhttpd = dependency('libmicrohttpd', version: '>=0.9.74', required: false)
 if microhttpd.found()

@@ -3,7 +3,8 @@
 
 #include "cli.h"
 
-static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN, &CHECK, &BENCH, NULL};
+static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN,
+                                          &CHECK,   &BENCH,   &TRAIN,   NULL};
 
 static void print_overview(void) {
     printf("usage: ampc COMMAND MODEL [FLAGS]\n\n"

@@ -5,10 +5,13 @@ cli_sources = files(
   'convert.c',
   'explain.c',
   'inspect.c',
+  'job.c',
   'main.c',
   'messages.c',
   'print.c',
   'run.c',
+  'train.c',
+  'train_print.c',
 )
 
 # Where the command finds its MPI module once installed, from its own folder.

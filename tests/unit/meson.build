@@ -24,6 +24,7 @@ unit_sources = files(
   'test_sort.c',
   'test_text.c',
   'test_train_parts.c',
+  'test_trainer.c',
   'test_verify.c',
   'test_widen.c',
 )

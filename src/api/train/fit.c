@@ -4,6 +4,7 @@
 
 #include "api/train/dataset.h"
 #include "api/train/log.h"
+#include "api/train/step.h"
 #include "base/output_file.h"
 #include "runtime/train/fingerprint.h"
 

@@ -1,1 +1,18 @@
-sources += files('safetensors.c', 'scaler.c', 'settings.c')
+sources += files(
+  'agreement.c',
+  'bank.c',
+  'batch.c',
+  'checkpoint.c',
+  'dataset.c',
+  'fit.c',
+  'log.c',
+  'own_loop.c',
+  'ranks.c',
+  'results.c',
+  'safetensors.c',
+  'scaler.c',
+  'scan.c',
+  'settings.c',
+  'step.c',
+  'trainer.c',
+)

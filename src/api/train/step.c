@@ -1,11 +1,10 @@
-// A step: gradients from some batches, their sum over the ranks, and an update if all is finite.
+#include "api/train/step.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-#include "api/train/dataset.h"
 #include "base/budget.h"
-#include "runtime/backend.h"
 #include "runtime/train/overflow.h"
 #include "runtime/train/vectors.h"
 
@@ -13,14 +12,12 @@ static void copy_vector(float *to, const float *from, const Bank *bank) {
     memcpy(to, from, (size_t)bank->count * sizeof *to);
 }
 
-static void begin_step(ampc_trainer *trainer) {
+void begin_step(ampc_trainer *trainer) {
     trainer->tally = (Tally){0};
     copy_vector(trainer->pending_statistics, trainer->statistics.values, &trainer->statistics);
 }
 
-// Runs a batch and counts it in the tally, all but its gradients.
-static Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run,
-                           double *terms) {
+Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, double *terms) {
     Tensor *outputs = run_batch(arena, trainer, run);
     *terms = batch_terms(trainer, run, outputs);
     Tally *tally = &trainer->tally;
@@ -81,8 +78,7 @@ static void describe_overflow(ampc_trainer *trainer, Overflow overflow) {
     arena_free(scratch);
 }
 
-// Runs the batches again, watched, so that good steps pay nothing. It spoils the gradients.
-static void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number) {
+void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number) {
     Overflow first = {0};
     Watcher watcher = overflow_watcher(&first);
     BatchRun run = {&trainer->stepper, work->rows, .number = first_number,
@@ -126,8 +122,7 @@ static void keep_text(char *to, Arena *arena, Ranks *ranks, const char *ours) {
     snprintf(to, MESSAGE_SIZE, "%s", text ? text : "");
 }
 
-// The work, which may be null, is where to look for an overflow.
-static void conclude(ampc_trainer *trainer, const Work *work) {
+void conclude_step(ampc_trainer *trainer, const Work *work) {
     Place *place = &trainer->place;
     Bank *statistics = &trainer->statistics;
     double rate = schedule_rate(&trainer->schedule, place->steps, trainer->planned_steps), loss = 0;
@@ -164,7 +159,7 @@ static void conclude(ampc_trainer *trainer, const Work *work) {
     begin_step(trainer);
 }
 
-static void require_schedule(const ampc_trainer *trainer) {
+void require_schedule(const ampc_trainer *trainer) {
     if (trainer->schedule.is_cosine && trainer->place.steps >= trainer->planned_steps)
         fail_as(STATUS_USAGE,
                 "the cosine schedule has no step %" PRId64
@@ -178,7 +173,7 @@ void take_step(ampc_trainer *trainer, const Work *work) {
     Ranks before = trainer->ranks;
     begin_step(trainer);
     accumulate(trainer, work);
-    conclude(trainer, work);
+    conclude_step(trainer, work);
     trainer->spent.steps++;
     trainer->spent.seconds += clock_seconds() - start;
     trainer->spent.reduce_seconds += trainer->ranks.seconds - before.seconds;
@@ -195,129 +190,4 @@ void require_progress(const ampc_trainer *trainer) {
          scaler->scale, *trainer->overflow ? trainer->overflow : "the gradients are not finite",
          *trainer->remedy ? trainer->remedy : "try a lower --lr, or --clip-norm",
          scaler->scale > 1 ? ", or allow a lower scale" : "");
-}
-
-static Work callers_work(const ampc_trainer *trainer, const Rows *rows, int64_t parts) {
-    int64_t unit = MAX(trainer->training->fixed_batch, 1), units = rows->count / unit;
-    return (Work){rows, {NULL, 0, rows->count}, MAX((units + parts - 1) / parts, 1) * unit};
-}
-
-ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
-                              const ampc_step **step, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
-    REQUIRE(trainer);
-    const ampc_dataset *data = batch_from_caller(scratch_arena(), trainer, batch, count);
-    if (!trainer->has_agreed)
-        require_agreement(trainer, NULL, NULL);
-    Work work = callers_work(trainer, &data->rows, trainer->settings.accumulate);
-    take_step(trainer, &work);
-    require_progress(trainer);
-    if (step)
-        *step = &trainer->last_step;
-    return succeeded(&entry);
-}
-
-static Runner *full_stepper(ampc_trainer *trainer) {
-    if (!trainer->full_stepper.graph) {
-        Arena *arena = scratch_arena();
-        TrainingRequest request = trainer->request;
-        request.wants_outputs = true;
-        trainer->full_stepper = runner_new(
-            arena, &training_new(arena, trainer->model, &request, backend_half_weights)->step);
-        arena_move(arena, trainer->arena);
-    }
-    return &trainer->full_stepper;
-}
-
-static ampc_tensors *model_outputs(Arena *arena, const ampc_trainer *trainer, Tensor *outputs) {
-    const TrainingGraph *graph = trainer->full_stepper.graph;
-    NamedTensors named = {0};
-    for (size_t i = 0; i < graph->model_output_count; i++)
-        PUSH(arena, named,
-             (NamedTensor){trainer->model->graph->outputs[i].value->name,
-                           outputs[graph->model_output + i]});
-    return tensors_for_caller(arena, named);
-}
-
-static void release_tensors(void *holder) {
-    ampc_tensors_free(*(ampc_tensors **)holder);
-}
-
-static void differentiate(ampc_trainer *trainer, const Rows *rows, double *loss,
-                          ampc_tensors **gradients, ampc_tensors **outputs) {
-    int64_t fixed = trainer->training->fixed_batch;
-    if (rows->count == 0 || (fixed && rows->count != fixed))
-        fail("the batch has %" PRId64 " rows, but the model takes %s%" PRId64, rows->count,
-             fixed ? "" : "at least ", MAX(fixed, 1));
-    if (trainer->tally.gradient_terms > 0 || trainer->tally.batches == 0)
-        begin_step(trainer); // what is there is left from a step that failed
-    const Bank *bank = &trainer->parameters;
-    Arena *output_arena = scratch_arena(), *arena = scratch_arena(), *undo = scratch_arena();
-    Work work = callers_work(trainer, rows, 1);
-    BatchRun run = {outputs ? full_stepper(trainer) : &trainer->stepper, rows, work.selection,
-                    trainer->tally.batches, bank_vector(arena, bank)};
-    double terms = 0;
-    Tensor *results = tally_batch(output_arena, trainer, &run, &terms);
-    vector_scale(run.gradients, bank->count, 1 / trainer->scaler.scaler.scale);
-    double value = tensor_real(&results[run.runner->graph->loss_output], 0);
-    if (!isfinite(value + vector_norm(run.gradients, bank->count, 1)) && !*trainer->tally.overflow)
-        find_overflow(trainer, &work, run.number);
-
-    NamedTensors list = {0};
-    bank_list(arena, bank, run.gradients, "", &list);
-    ampc_tensors **made = NEW(undo, ampc_tensors *);
-    arena_defer(undo, release_tensors, (void *)made);
-    *made = gradients ? tensors_for_caller(arena, list) : NULL;
-    if (outputs)
-        *outputs = model_outputs(output_arena, trainer, results);
-    if (gradients)
-        *gradients = *made;
-    *made = NULL;
-    if (loss)
-        *loss = value;
-}
-
-ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
-                                   double *loss, ampc_tensors **gradients, ampc_tensors **outputs,
-                                   ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
-    REQUIRE(trainer);
-    differentiate(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows, loss,
-                  gradients, outputs);
-    return succeeded(&entry);
-}
-
-static void update(ampc_trainer *trainer, NamedTensors gradients) {
-    require_schedule(trainer);
-    const Bank *bank = &trainer->parameters;
-    bank_fill(bank, trainer->gradients, gradients, "", FLOATS);
-    if (gradients.count != bank->weights.count)
-        fail("there are %zu gradients for %zu trained weights", gradients.count,
-             bank->weights.count);
-    if (!trainer->has_agreed)
-        require_agreement(trainer, NULL, NULL);
-    Tally *tally = &trainer->tally;
-    if (tally->gradient_terms > 0 || tally->batches == 0) { // they were computed elsewhere
-        begin_step(trainer);
-        tally->terms = 1;
-    }
-    tally->gradient_terms = tally->terms * trainer->scaler.scaler.scale;
-    conclude(trainer, NULL);
-    require_progress(trainer);
-}
-
-ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tensor *gradients, size_t count,
-                                const ampc_step **step, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
-    REQUIRE(trainer);
-    update(trainer, named_from_caller(scratch_arena(), gradients, count));
-    if (step)
-        *step = &trainer->last_step;
-    return succeeded(&entry);
 }

@@ -124,10 +124,6 @@ typedef struct {
 } WorkCursor;
 bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor, Selection *batch);
 
-// Leaves its outcome in the trainer's last_step.
-void take_step(ampc_trainer *trainer, const Work *work);
-// Fails, saying what to deny, if the last step shows that the overflow will not pass.
-void require_progress(const ampc_trainer *trainer);
 Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data);
 
 // Fails on every rank, saying what differs, unless all have the same model, settings and state, and

@@ -1,0 +1,133 @@
+// Steps and their halves, on batches that the caller brings.
+#include <inttypes.h>
+#include <math.h>
+
+#include "api/train/dataset.h"
+#include "api/train/step.h"
+#include "runtime/backend.h"
+#include "runtime/train/vectors.h"
+
+static Work callers_work(const ampc_trainer *trainer, const Rows *rows, int64_t parts) {
+    int64_t unit = MAX(trainer->training->fixed_batch, 1), units = rows->count / unit;
+    return (Work){rows, {NULL, 0, rows->count}, MAX((units + parts - 1) / parts, 1) * unit};
+}
+
+ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
+                              const ampc_step **step, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, trainer_options(trainer))))
+        return failed(&entry, error);
+    REQUIRE(trainer);
+    const ampc_dataset *data = batch_from_caller(scratch_arena(), trainer, batch, count);
+    if (!trainer->has_agreed)
+        require_agreement(trainer, NULL, NULL);
+    Work work = callers_work(trainer, &data->rows, trainer->settings.accumulate);
+    take_step(trainer, &work);
+    require_progress(trainer);
+    if (step)
+        *step = &trainer->last_step;
+    return succeeded(&entry);
+}
+
+static Runner *full_stepper(ampc_trainer *trainer) {
+    if (!trainer->full_stepper.graph) {
+        Arena *arena = scratch_arena();
+        TrainingRequest request = trainer->request;
+        request.wants_outputs = true;
+        trainer->full_stepper = runner_new(
+            arena, &training_new(arena, trainer->model, &request, backend_half_weights)->step);
+        arena_move(arena, trainer->arena);
+    }
+    return &trainer->full_stepper;
+}
+
+static ampc_tensors *model_outputs(Arena *arena, const ampc_trainer *trainer, Tensor *outputs) {
+    const TrainingGraph *graph = trainer->full_stepper.graph;
+    NamedTensors named = {0};
+    for (size_t i = 0; i < graph->model_output_count; i++)
+        PUSH(arena, named,
+             (NamedTensor){trainer->model->graph->outputs[i].value->name,
+                           outputs[graph->model_output + i]});
+    return tensors_for_caller(arena, named);
+}
+
+static void release_tensors(void *holder) {
+    ampc_tensors_free(*(ampc_tensors **)holder);
+}
+
+static void differentiate(ampc_trainer *trainer, const Rows *rows, double *loss,
+                          ampc_tensors **gradients, ampc_tensors **outputs) {
+    int64_t fixed = trainer->training->fixed_batch;
+    if (rows->count == 0 || (fixed && rows->count != fixed))
+        fail("the batch has %" PRId64 " rows, but the model takes %s%" PRId64, rows->count,
+             fixed ? "" : "at least ", MAX(fixed, 1));
+    if (trainer->tally.gradient_terms > 0 || trainer->tally.batches == 0)
+        begin_step(trainer); // what is there is left from a step that failed
+    const Bank *bank = &trainer->parameters;
+    Arena *output_arena = scratch_arena(), *arena = scratch_arena(), *undo = scratch_arena();
+    Work work = callers_work(trainer, rows, 1);
+    BatchRun run = {outputs ? full_stepper(trainer) : &trainer->stepper, rows, work.selection,
+                    trainer->tally.batches, bank_vector(arena, bank)};
+    double terms = 0;
+    Tensor *results = tally_batch(output_arena, trainer, &run, &terms);
+    vector_scale(run.gradients, bank->count, 1 / trainer->scaler.scaler.scale);
+    double value = tensor_real(&results[run.runner->graph->loss_output], 0);
+    if (!isfinite(value + vector_norm(run.gradients, bank->count, 1)) && !*trainer->tally.overflow)
+        find_overflow(trainer, &work, run.number);
+
+    NamedTensors list = {0};
+    bank_list(arena, bank, run.gradients, "", &list);
+    ampc_tensors **made = NEW(undo, ampc_tensors *);
+    arena_defer(undo, release_tensors, (void *)made);
+    *made = gradients ? tensors_for_caller(arena, list) : NULL;
+    if (outputs)
+        *outputs = model_outputs(output_arena, trainer, results);
+    if (gradients)
+        *gradients = *made;
+    *made = NULL;
+    if (loss)
+        *loss = value;
+}
+
+ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
+                                   double *loss, ampc_tensors **gradients, ampc_tensors **outputs,
+                                   ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, trainer_options(trainer))))
+        return failed(&entry, error);
+    REQUIRE(trainer);
+    differentiate(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows, loss,
+                  gradients, outputs);
+    return succeeded(&entry);
+}
+
+static void update(ampc_trainer *trainer, NamedTensors gradients) {
+    require_schedule(trainer);
+    const Bank *bank = &trainer->parameters;
+    bank_fill(bank, trainer->gradients, gradients, "", FLOATS);
+    if (gradients.count != bank->weights.count)
+        fail("there are %zu gradients for %zu trained weights", gradients.count,
+             bank->weights.count);
+    if (!trainer->has_agreed)
+        require_agreement(trainer, NULL, NULL);
+    Tally *tally = &trainer->tally;
+    if (tally->gradient_terms > 0 || tally->batches == 0) { // they were computed elsewhere
+        begin_step(trainer);
+        tally->terms = 1;
+    }
+    tally->gradient_terms = tally->terms * trainer->scaler.scaler.scale;
+    conclude_step(trainer, NULL);
+    require_progress(trainer);
+}
+
+ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tensor *gradients, size_t count,
+                                const ampc_step **step, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, trainer_options(trainer))))
+        return failed(&entry, error);
+    REQUIRE(trainer);
+    update(trainer, named_from_caller(scratch_arena(), gradients, count));
+    if (step)
+        *step = &trainer->last_step;
+    return succeeded(&entry);
+}

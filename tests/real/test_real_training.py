@@ -1,0 +1,78 @@
+"""Fine-tuning pretrained models beside PyTorch, which needs models/requirements.txt."""
+
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+import timm
+import torch
+import transformers
+from onnx import numpy_helper
+
+from support import ROOT
+from training_runs import read_log
+from support import ampc
+
+REAL = ROOT / "models" / "real"
+STEPS = 50
+
+
+def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, logits_of):
+    np.savez(folder / "data.npz", **data)
+    expected = []
+    for step in range(STEPS):
+        first = step * batch_size % len(data["target"])
+        batch = {key: torch.from_numpy(rows[first : first + batch_size]) for key, rows in data.items()}
+        target = batch.pop("target")
+        loss = torch.nn.functional.cross_entropy(logits_of(batch), target)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        expected.append(loss.item())
+    assert np.mean(expected[-10:]) < 0.9 * np.mean(expected[:10])
+
+    flags = [*flags, "--steps", STEPS, "--batch-size", batch_size, "--no-shuffle"]
+    flags += ["--data", folder / "data.npz", "--loss", "cross-entropy", "--log", folder / "log"]
+    for policy in ("f32", "c=f16"):
+        # A skipped step would put the curve a step behind PyTorch's.
+        precision = ["--policy", policy, "--loss-scale", 1024]
+        ampc("train", REAL / name / "model.onnx", *flags, *precision, "-o", folder / "out.onnx", timeout=3000)
+        losses = np.array([step["loss"] for step in read_log(folder / "log")])
+        worst = np.abs(losses / expected - 1).max()
+        print(f"{name}, {policy}: {losses[0]:.3f} to {losses[-1]:.3f}, at most {worst:.3%} from PyTorch")
+        assert worst < 0.02
+
+
+def test_resnet18(tmp_path):
+    rng = np.random.default_rng(0)
+    sample = onnx.load_tensor(REAL / "resnet18" / "test_data_set_0" / "input_0.pb")
+    photographs = numpy_helper.to_array(sample)
+    images = [np.roll(photographs[i % 2], rng.integers(0, 224, 2), (1, 2)) for i in range(20)]
+    data = {"pixel_values": np.stack(images), "target": np.arange(20) % 4}
+    model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).train()
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    flags = ["--optimizer", "sgd", "--lr", 1e-3, "--momentum", 0.9]
+    assert_follows_pytorch("resnet18", tmp_path, data, 4, flags, optimizer, lambda batch: model(batch["pixel_values"]))
+
+
+def test_minilm(tmp_path):
+    """Each token's 384 features are taken for the scores of as many classes."""
+    rng = np.random.default_rng(0)
+    ids = rng.integers(2000, 2200, (80, 24))
+    mask = (np.arange(24) < rng.integers(8, 25, (80, 1))).astype(np.int64)
+    data = {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": 0 * ids}
+    data["target"] = np.where(mask, ids % 16, -100)
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
+    assert_follows_pytorch("minilm", tmp_path, data, 8, ["--lr", 5e-5], optimizer, lambda batch: model(**batch).last_hidden_state.transpose(1, 2))
+
+
+def test_fashion_mnist():
+    accuracies = []
+    for policy in ("c=f16", "f32"):
+        command = [ROOT / "tools" / "fashion-mnist", "--policy", policy, "--json"]
+        accuracies.append(json.loads(subprocess.check_output(command))["validation_accuracy"])
+    print(f"Fashion-MNIST: {accuracies[0]:.2%} in fp16, {accuracies[1]:.2%} in fp32")
+    assert accuracies[0] >= 0.9 and accuracies[0] == pytest.approx(accuracies[1], abs=0.005)
