@@ -10,14 +10,11 @@
 #include "ops/evaluate.h"
 #include "passes/passes.h"
 
-// A result may have this many more elements than its inputs. Beyond that, storing it costs more
-// than computing it.
-enum { LARGEST_GROWTH = 1 << 18 };
-
 typedef struct {
     Model *model;
     Heap *heap;
-    Tensor *tensors; // by value id. The buffer, if any, holds the bytes of the value's literal
+    Tensor *tensors;   // by value id. The buffer, if any, holds the bytes of the value's literal
+    int64_t most_held; // bytes in the heap
 } Folder;
 
 static const Literal *input_literal(const Node *node, size_t i) {
@@ -76,11 +73,13 @@ static void load_inputs(const Folder *folder, const OpCall *call, InputSet input
     }
 }
 
-static bool grows_too_much(const OpCall *call) {
-    int64_t room = LARGEST_GROWTH;
+static bool grows_too_much(const Folder *folder, const OpCall *call) {
+    int64_t held = (int64_t)heap_size(folder->heap), room = MAX_FOLD_GROWTH;
+    for (size_t i = 0; i < call->output_count; i++)
+        held += call->out[i] ? (int64_t)tensor_size(call->out[i]) : 0;
     for (size_t i = 0; i < call->input_count && !op_has(call->node, OP_SHAPE_ONLY); i++)
         room += call->in[i] ? MIN(tensor_count(call->in[i]), INT32_MAX) : 0;
-    return call_output_count(call) > room;
+    return call_output_count(call) > room || held > folder->most_held;
 }
 
 static void define_outputs(const Folder *folder, const OpCall *call) {
@@ -114,7 +113,7 @@ static bool evaluate(Folder *folder, const Node *node) {
         define_as_input_0(folder, node, view);
         return true;
     }
-    if (grows_too_much(&call))
+    if (grows_too_much(folder, &call))
         return false;
     if (moves_held_halves(node))
         call.out[0]->dtype = input_literal(node, 0)->held_as;
@@ -166,10 +165,18 @@ static void make_plain_cast(Node *node) {
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
 }
 
+static int64_t room_for_results(const Model *model) {
+    size_t stored = model->file ? model->file->bytes.size : 0;
+    for (size_t i = 0; i < model->data_files.count; i++)
+        stored += model->data_files.items[i]->bytes.size;
+    return MIB(MAX_FOLDED_MIB) + MAX_FOLDED_RATIO * (int64_t)stored - model->folded_size;
+}
+
 static void fold(Model *model, bool weights_only) {
     pass_remove_dead_code(model);
     Arena *scratch = scratch_arena();
-    Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count)};
+    Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count),
+                     room_for_results(model)};
     FOR_ALL_NODES(node, model->graph) {
         budget_check();
         if (node_is(node, "CastLike") && node->outputs[0]->type.dtype)
@@ -182,6 +189,7 @@ static void fold(Model *model, bool weights_only) {
             retire(&folder, node);
         }
     }
+    model->folded_size += (int64_t)heap_size(folder.heap);
     arena_free(scratch);
     pass_remove_dead_code(model);
 }

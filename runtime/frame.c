@@ -13,7 +13,9 @@ static void add_graph(Frame *frame, const Graph *graph) {
         frame->tensors[value->id] = tensor_for_literal(value->initializer);
         subject_close(&subject);
     }
-    Arena *scratch = arena_reusable(frame->arena, KEPT_SCRATCH);
+    enum { FEW_GRAPHS = 64 }; // thousands could not each keep memory
+    size_t kept = graph->model->graph_count <= FEW_GRAPHS ? KEPT_SCRATCH : 0;
+    Arena *scratch = arena_reusable(frame->arena, kept);
     FOR_NODES(node, graph) {
         frame->calls[node->id] = call_new(frame->arena, NULL, node, frame->tensors);
         frame->calls[node->id].scratch = scratch;

@@ -2,6 +2,7 @@
 
 #include "base/budget.h"
 #include "base/parallel.h"
+#include "base/sanitizer.h"
 #include "ops/evaluate.h"
 
 // Results up to this many elements are computed while planning, if their inputs are known.
@@ -108,11 +109,12 @@ static bool differs(const PlannedStep *planned, const PlannedStep *earlier, size
 
 // ---- The plan.
 
-// What leaves the graph is not put in the workspace, since it would have to be copied out.
+// What leaves the graph is not put in the workspace, since it would have to be copied out. Nor is
+// anything under AddressSanitizer, which could not tell one tensor there from the next.
 static void place(Planner *planner, PlannedStep *planned, size_t output, uint32_t id,
                   size_t position) {
     const Lifetime *lifetime = &planner->program->lifetimes[id];
-    if (lifetime->escapes) {
+    if (lifetime->escapes || IS_SANITIZED) {
         planned->allocates = true;
         return;
     }

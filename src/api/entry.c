@@ -42,6 +42,7 @@ void send_note(const ampc_options *options, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(note, sizeof note, format, arguments);
     va_end(arguments);
+    make_printable(note);
     options->note(options->note_user, note);
 }
 

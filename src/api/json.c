@@ -57,11 +57,29 @@ void put_text(json_t *parent, const char *key, const char *text) {
     put_json(parent, key, string ? string : json_string(utf8_text(scratch_arena(), text)));
 }
 
+// Jansson escapes ASCII's control codes alone, but JSON gets printed to terminals too.
+static void escape_commands(Text *text, size_t from) {
+    const char *at = text->chars + from;
+    uint32_t character = 0;
+    while (*at && (unsigned char)*at < 0x7f)
+        at++;
+    if (!*at)
+        return;
+    const char *rest = arena_format(text->arena, "%s", at);
+    text->length = (size_t)(at - text->chars);
+    for (size_t length; *rest && (length = utf8_decode(rest, &character)); rest += length)
+        if (character_is_command(character))
+            text_add(text, "\\u%04x", (unsigned)character);
+        else
+            memcpy(text_extend(text, length), rest, length);
+}
+
 static void add_json(Text *text, const json_t *value) {
     size_t size = json_dumpb(value, NULL, 0, JSON_ENCODE_ANY);
     char *chars = text_extend(text, size);
     if (size == 0 || json_dumpb(value, chars, size, JSON_ENCODE_ANY) != size)
         fail_no_memory();
+    escape_commands(text, text->length - size);
 }
 
 const char *json_line(Arena *arena, const json_t *value, size_t flags) {

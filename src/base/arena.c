@@ -31,10 +31,12 @@ struct Arena {
     char *cursor;
     size_t left, next_block_size;
     size_t kept_size; // of the memory that follows this header
+    size_t blocks_size;
 };
 
 static void rewind_arena(Arena *arena) {
     arena->blocks = NULL;
+    arena->blocks_size = 0;
     arena->cleanups = NULL;
     arena->cursor = (char *)(arena + 1);
     arena->left = arena->kept_size;
@@ -93,6 +95,10 @@ void arena_free(Arena *arena) {
     free(arena);
 }
 
+size_t arena_size(const Arena *arena) {
+    return arena->kept_size + arena->blocks_size;
+}
+
 static size_t padding(const char *address, size_t alignment) {
     return -(uintptr_t)address & (alignment - 1);
 }
@@ -104,6 +110,7 @@ static char *add_block(Arena *arena, size_t size) {
         return NULL;
     *block = (Block){arena->blocks, charged};
     arena->blocks = block;
+    arena->blocks_size += size;
     return (char *)(block + 1);
 }
 

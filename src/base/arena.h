@@ -24,6 +24,7 @@ Arena *arena_reusable(Arena *parent, size_t size);
 void arena_reset(Arena *arena);
 // Moves the arena under another parent, or under none so that it outlives its trap.
 void arena_move(Arena *arena, Arena *parent);
+size_t arena_size(const Arena *arena); // in bytes, without its children
 // Registers a cleanup. If that fails, the cleanup runs at once.
 void arena_defer(Arena *arena, void (*cleanup)(void *), void *resource);
 

@@ -7,6 +7,7 @@
 
 #include "base/arena.h"
 #include "base/budget.h"
+#include "base/text.h"
 
 // The library's only state outside its objects. It is null between calls.
 static _Thread_local Trap *innermost;
@@ -74,10 +75,7 @@ static _Noreturn void spring(Status status, const char *cause) {
     char *message = trap->failure.message;
     size_t length = write_subjects(trap->subject, message);
     snprintf(message + length, MESSAGE_SIZE - length, "%s", cause);
-    // Names come from the model: keep the message one harmless line.
-    for (char *c = message; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == '\x7f')
-            *c = '?';
+    make_printable(message); // names come from the model
     trap->failure.status = status;
     trap_disarm(trap);
     longjmp(trap->jump, 1);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/sanitizer.h"
+#include "base/text.h"
 
 static void close_descriptor(void *descriptor) {
     close(*(int *)descriptor);
@@ -58,6 +59,10 @@ const InputFile *input_file_open(Arena *arena, const char *path) {
     struct stat status;
     if (fstat(*descriptor, &status) != 0)
         fail_errno("cannot read");
+    // A download may hold a link to /dev/zero, which never ends.
+    if ((S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) &&
+        !paths_are_one_file(path, "/dev/null"))
+        fail("it is a device, not a file or a pipe");
 
     if (S_ISREG(status.st_mode) && status.st_size > 0) {
         void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, *descriptor, 0);
@@ -103,4 +108,9 @@ bool paths_are_one_file(const char *a, const char *b) {
     struct stat first, second;
     return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+bool path_names_a_descriptor(const char *path) {
+    return same(path, "/dev/stdin") || same(path, "/dev/stdout") || same(path, "/dev/stderr") ||
+           glob_matches("/dev/fd/[0-9]*", path) || glob_matches("/proc/*/fd/[0-9]*", path);
 }

@@ -30,3 +30,5 @@ const char *path_basename(const char *path);
 bool path_has_suffix(const char *path, const char *suffix);
 // Whether both exist and are one file.
 bool paths_are_one_file(const char *a, const char *b);
+// Whether it is such as /dev/stdin or /dev/fd/3, whose folder has nothing to do with the file.
+bool path_names_a_descriptor(const char *path);

@@ -6,7 +6,7 @@
 
 typedef struct {
     struct MapEntry *entries;
-    size_t count, capacity;
+    size_t count, capacity, seed;
 } Map; // zeroed means empty
 
 void *map_get(const Map *map, const char *key); // null if absent

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "base/input_file.h"
-#include "base/text.h"
 
 enum { BUFFER_SIZE = 1 << 16, NAME_ATTEMPTS = 1000 };
 
@@ -61,15 +60,10 @@ static void take_hidden_name(OutputFile *file) {
     fail_errno("cannot write %s", file->path);
 }
 
-// Such a path is a link that must not be replaced, even when it leads to a plain file.
-static bool names_a_descriptor(const char *path) {
-    return same(path, "/dev/stdout") || same(path, "/dev/stderr") ||
-           glob_matches("/dev/fd/[0-9]*", path) || glob_matches("/proc/*/fd/[0-9]*", path);
-}
-
+// A descriptor's path is a link that must not be replaced, even when it leads to a plain file.
 bool output_path_is_direct(const char *path) {
     struct stat status;
-    return (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) || names_a_descriptor(path);
+    return (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) || path_names_a_descriptor(path);
 }
 
 OutputFile *output_file_open(Arena *arena, const char *path) {

@@ -61,3 +61,42 @@ void nearest_offer(Nearest *nearest, const char *candidate) {
 bool glob_matches(const char *pattern, const char *name) {
     return same(pattern, name) || fnmatch(pattern, name, 0) == 0;
 }
+
+size_t utf8_decode(const char *text, uint32_t *character) {
+    static const uint32_t SMALLEST[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)text;
+    *character = bytes[0];
+    if (bytes[0] < 0x80)
+        return 1;
+    size_t length = bytes[0] >= 0xf0 ? 4 : 2 + (bytes[0] >= 0xe0);
+    if (bytes[0] < 0xc0 || bytes[0] >= 0xf8)
+        return 0;
+    *character &= 0x7f >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *character = *character << 6 | (bytes[i] & 0x3f);
+    }
+    bool is_surrogate = *character >= 0xd800 && *character < 0xe000;
+    return *character < SMALLEST[length] || *character > 0x10ffff || is_surrogate ? 0 : length;
+}
+
+bool character_is_command(uint32_t character) {
+    return character < ' ' || (character >= 0x7f && character < 0xa0) ||
+           (character >= 0x2028 && character <= 0x202e) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
+void make_printable(char *text) {
+    char *to = text;
+    while (*text) {
+        uint32_t character = 0;
+        size_t length = utf8_decode(text, &character);
+        if (length == 0 || character_is_command(character))
+            *to++ = '?';
+        else
+            to = (char *)memmove(to, text, length) + length;
+        text += MAX(length, 1);
+    }
+    *to = '\0';
+}

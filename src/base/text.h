@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 
 #include "base/arena.h"
@@ -31,3 +32,10 @@ void nearest_offer(Nearest *nearest, const char *candidate);
 
 // Whether the name is the pattern itself or matches it as a shell glob. Names may hold brackets.
 bool glob_matches(const char *pattern, const char *name);
+
+// The length of the UTF-8 character that the text starts with, or 0 if it is malformed.
+size_t utf8_decode(const char *text, uint32_t *character);
+// Whether a terminal would act on it: a control code, or one that reorders or breaks the line.
+bool character_is_command(uint32_t character);
+// Puts '?' for those and for malformed bytes, so that the text is one line of valid UTF-8.
+void make_printable(char *text);

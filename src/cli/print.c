@@ -26,15 +26,26 @@ int print_report(const ampc_model *model, ampc_report report) {
 }
 
 void print_json(const json_t *json) {
-    json_dumpf(json, stdout, JSON_INDENT(2));
+    json_dumpf(json, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
     putchar('\n');
 }
 
+// The length of a leading character that a terminal would act on: a control code, or one of U+2028
+// to U+202E and U+2066 to U+2069, which break or reorder the line. Otherwise 0.
+static int command_length(const unsigned char *c) {
+    if (c[0] == 0xe2 && ((c[1] == 0x80 && c[2] >= 0xa8 && c[2] <= 0xae) ||
+                         (c[1] == 0x81 && c[2] >= 0xa6 && c[2] <= 0xa9)))
+        return 3;
+    if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
+        return 2;
+    return c[0] < ' ' || c[0] == 0x7f;
+}
+
 void print_text(FILE *stream, const char *text) {
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        bool is_c1_control = c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0;
-        fputc(*c < ' ' || *c == 0x7f || is_c1_control ? '?' : *c, stream);
-        c += is_c1_control;
+    for (const unsigned char *c = (const unsigned char *)text; *c;) {
+        int length = command_length(c);
+        fputc(length ? '?' : *c, stream);
+        c += length ? length : 1;
     }
 }
 

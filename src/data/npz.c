@@ -3,9 +3,10 @@
 #include <inttypes.h>
 #include <zip.h>
 
+#include "base/limits.h"
 #include "data/npy.h"
 
-enum { LARGEST_UNPACKED_GIB = 32, PIECE_SIZE = 1 << 20 };
+enum { PIECE_SIZE = 1 << 20 };
 
 // Everything of libzip's that is open, for the arena to close.
 typedef struct {
@@ -57,13 +58,13 @@ static zip_stat_t describe_member(const Archive *archive, zip_uint64_t index) {
 }
 
 static void check_members(const Archive *archive, zip_uint64_t count) {
-    uint64_t allowance = (uint64_t)LARGEST_UNPACKED_GIB << 30;
+    uint64_t allowance = GIB(MAX_UNPACKED_GIB);
     for (zip_uint64_t i = 0; i < count; i++) {
         zip_stat_t member = describe_member(archive, i);
         if (path_has_suffix(member.name, "data.pkl"))
             fail("it is a pickle from torch.save; save the tensors with numpy.savez");
         if (member.size > allowance)
-            fail_as(STATUS_UNSUPPORTED, "it unpacks to more than %d GiB", LARGEST_UNPACKED_GIB);
+            fail_as(STATUS_UNSUPPORTED, "it unpacks to more than %d GiB", MAX_UNPACKED_GIB);
         allowance -= member.size;
     }
 }

@@ -119,6 +119,7 @@ Model *model_clone(Arena *arena, const Model *original) {
         }
         PUSH(arena, model->functions, function);
     }
+    model_index_functions(model);
     arena_free(scratch);
     return model;
 }

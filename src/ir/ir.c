@@ -2,7 +2,9 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "base/limits.h"
 #include "ir/attribute.h"
 
 Graph *node_subgraph_after(const Node *node, const Graph *previous) {
@@ -112,12 +114,36 @@ int64_t opset_version(const Opsets *opsets, const char *domain) {
     return 0;
 }
 
+void opsets_add(Arena *arena, Opsets *opsets, Opset opset) {
+    if (opsets->count >= MAX_DOMAINS)
+        fail_as(STATUS_UNSUPPORTED, "it imports more than %d domains", MAX_DOMAINS);
+    PUSH(arena, *opsets, opset);
+}
+
+static int compare_functions(const void *first, const void *second) {
+    const Function *a = *(const Function *const *)first, *b = *(const Function *const *)second;
+    int order = strcmp(a->name, b->name);
+    order = order ? order : strcmp(a->domain, b->domain);
+    return order ? order : strcmp(a->overload, b->overload);
+}
+
+void model_index_functions(Model *model) {
+    size_t count = model->functions.count;
+    const Function **sorted = NEW_ARRAY(model->arena, const Function *, count);
+    for (size_t i = 0; i < count; i++)
+        sorted[i] = &model->functions.items[i];
+    qsort(sorted, count, sizeof *sorted, compare_functions);
+    for (size_t i = 1; i < count; i++)
+        if (compare_functions(&sorted[i - 1], &sorted[i]) == 0)
+            fail("function '%s' is defined twice", sorted[i]->name);
+    model->sorted_functions = sorted;
+}
+
 const Function *model_function_for(const Model *model, const Node *node) {
-    for (size_t i = 0; i < model->functions.count; i++) {
-        const Function *function = &model->functions.items[i];
-        if (same(function->name, node->op_type) && same(function->domain, node->domain) &&
-            same(function->overload, node->overload))
-            return function;
-    }
-    return NULL;
+    if (model->functions.count == 0)
+        return NULL;
+    const Function *wanted = &(Function){node->domain, node->op_type, node->overload};
+    const Function **found = bsearch(&wanted, model->sorted_functions, model->functions.count,
+                                     sizeof wanted, compare_functions);
+    return found ? *found : NULL;
 }

@@ -135,8 +135,10 @@ struct Model {
     Opsets opsets;
     Graph *graph;
     VEC(Function) functions;
+    const Function **sorted_functions;             // for look-up: see model_index_functions
     uint32_t node_count, value_count, graph_count; // ever made, removed ones too
     Map names;                                     // every value name, in any scope
+    int64_t folded_size;                           // the bytes that constant folding has added
     // Where the model was read from.
     const InputFile *file;
     VEC(const InputFile *) data_files;
@@ -192,5 +194,9 @@ void subject_open_node(Subject *subject, const Node *node);
 _Noreturn void fail_at(const Node *node, const char *format, ...) PRINTF_LIKE(2, 3);
 
 int64_t opset_version(const Opsets *opsets, const char *domain); // 0 if it is not imported
+void opsets_add(Arena *arena, Opsets *opsets, Opset opset);
+
+// Call it whenever the list of functions has changed. Fails if one is defined twice.
+void model_index_functions(Model *model);
 // The local function that the node calls, or null.
 const Function *model_function_for(const Model *model, const Node *node);

@@ -2,12 +2,13 @@
 
 #include <inttypes.h>
 
+#include "base/limits.h"
+
 // Large reads go piece by piece, so that little of a mapped file is resident at a time.
 enum { PIECE = 1 << 20, EVICT_FROM = 1 << 16 };
 
 int64_t dims_count(const int64_t *dims, size_t rank) {
-    // Small enough that a count in bits of the widest type cannot overflow.
-    const int64_t largest = (int64_t)1 << 55;
+    const int64_t largest = (int64_t)1 << MAX_ELEMENTS_LOG2;
     int64_t product = 1;
     bool empty = false;
     for (size_t i = 0; i < rank; i++) {
@@ -15,7 +16,7 @@ int64_t dims_count(const int64_t *dims, size_t rank) {
             fail("a dimension is negative (%" PRId64 ")", dims[i]);
         empty |= dims[i] == 0;
         if (__builtin_mul_overflow(product, MAX(dims[i], 1), &product) || product > largest)
-            fail("the dimensions make a tensor too large to address");
+            fail("the dimensions make a tensor too large: over 2^%d elements", MAX_ELEMENTS_LOG2);
     }
     return empty ? 0 : product;
 }
@@ -105,6 +106,9 @@ static const void *dense_elements(Arena *arena, const Literal *literal) {
     if (indices->dtype != DTYPE_I64 || indices->count != values->count * per_value)
         fail("a sparse tensor's indices do not match its values");
     size_t size = dtype_size(literal->dtype);
+    if ((int64_t)literal_size(literal) > GIB(MAX_DENSIFIED_GIB))
+        fail_as(STATUS_UNSUPPORTED, "a sparse tensor would take more than %d GiB as a dense one",
+                MAX_DENSIFIED_GIB);
     uint8_t *dense = arena_array(arena, (size_t)literal->count, size);
     const int64_t *where = literal_elements(arena, indices);
     const uint8_t *stored = literal_elements(arena, values);

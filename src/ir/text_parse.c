@@ -476,6 +476,7 @@ Model *model_from_text(Arena *arena, const char *source) {
     parse_body(&parser, model->graph);
     while (scan_accept(&in, "function"))
         PUSH(arena, model->functions, parse_function(&parser));
+    model_index_functions(model);
     if (scan_peek(&in))
         fail_expecting(&in, "'function' or the end");
     if (!states_version)

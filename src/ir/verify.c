@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include "base/budget.h"
+#include "base/limits.h"
 #include "ir/attribute.h"
 #include "ir/schema.h"
 
@@ -54,6 +55,21 @@ void node_check_types(const Node *node) {
         check_type(node->schema, node->schema->inputs, i, node_input(node, i), bound);
     for (size_t i = 0; i < node->output_count; i++)
         check_type(node->schema, node->schema->outputs, i, node_output(node, i), bound);
+}
+
+void check_graph_depth(int depth) {
+    if (depth > MAX_GRAPH_NESTING)
+        fail_as(STATUS_UNSUPPORTED, "its graphs are nested too deeply (over %d)",
+                MAX_GRAPH_NESTING);
+}
+
+void check_subgraph_count(const Node *node) {
+    size_t count = 0;
+    for (size_t i = 0; i < node->attributes.count; i++)
+        if (attribute_holds_graphs(&node->attributes.items[i]))
+            count += node->attributes.items[i].count;
+    if (count > MAX_SUBGRAPHS)
+        fail_as(STATUS_UNSUPPORTED, "it has more than %d subgraphs", MAX_SUBGRAPHS);
 }
 
 #define EXPECT(condition, ...)                                                                     \

@@ -10,3 +10,7 @@ void model_verify(const Model *model, const char *after_pass);
 void node_check_form(const Node *node);
 // Fails if a known type is illegal, or two differ that share a type variable.
 void node_check_types(const Node *node);
+
+// The limits on subgraphs, which reading and inlining both enforce. The main graph has depth 0.
+void check_graph_depth(int depth);
+void check_subgraph_count(const Node *node);

@@ -9,6 +9,7 @@
 #endif
 
 typedef Ampc__AttributeProto AttributeProto;
+typedef Ampc__NodeDeviceConfigurationProto DevicesProto;
 typedef Ampc__FunctionProto FunctionProto;
 typedef Ampc__GraphProto GraphProto;
 typedef Ampc__ModelProto ModelProto;
@@ -16,6 +17,7 @@ typedef Ampc__NodeProto NodeProto;
 typedef Ampc__OperatorSetIdProto OpsetProto;
 typedef Ampc__OptionalProto OptionalProto;
 typedef Ampc__SequenceProto SequenceProto;
+typedef Ampc__ShardingSpecProto ShardingProto;
 typedef Ampc__SparseTensorProto SparseTensorProto;
 typedef Ampc__StringStringEntryProto EntryProto;
 typedef Ampc__TensorProto TensorProto;

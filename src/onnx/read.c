@@ -5,12 +5,13 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/limits.h"
 #include "ir/edit.h"
 #include "ir/schema.h"
 #include "onnx/foreign.h"
 #include "onnx/onnx.h"
 
-enum { OLDEST_IR_VERSION = 3, MAX_OPSETS = 4096 };
+enum { OLDEST_IR_VERSION = 3 };
 
 static void describe_named(const void *thing, char *text, size_t size) {
     const Named *named = thing;
@@ -34,10 +35,10 @@ static void check_opset(Opset opset) {
                 opset.version, OLDEST_OPSET);
 }
 
-// Of several imports of one domain the last counts, as in ONNX's checker.
+// Of several imports of one domain the last counts, as in ONNX's checker and onnxruntime.
 static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count) {
-    if (count > MAX_OPSETS)
-        fail_as(STATUS_UNSUPPORTED, "it imports more than %d opsets", MAX_OPSETS);
+    if (count > MAX_OPSET_IMPORTS)
+        fail_as(STATUS_UNSUPPORTED, "it imports more than %d opsets", MAX_OPSET_IMPORTS);
     Opsets opsets = {0};
     for (size_t i = 0; i < count; i++) {
         Opset opset = {canonical_domain(protos[i]->domain), protos[i]->version};
@@ -45,7 +46,7 @@ static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count)
         while (at < opsets.count && !same(opsets.items[at].domain, opset.domain))
             at++;
         if (at == opsets.count)
-            PUSH(arena, opsets, opset);
+            opsets_add(arena, &opsets, opset);
         else
             opsets.items[at] = opset;
     }
@@ -61,7 +62,7 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
     subject_open_named(&subject, &(Named){"function", function.name});
     function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
     function.body = graph_new(model, function.name);
-    read_function_body(&(Scope){source, function.body}, proto);
+    read_function_body(&(Scope){source, function.body, .is_in_function = true}, proto);
     const Scope no_names = {source, function.body};
     for (size_t i = 0; i < proto->n_attribute_proto; i++)
         PUSH(model->arena, function.defaults, read_attribute(&no_names, proto->attribute_proto[i]));
@@ -70,18 +71,9 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
 }
 
 static void read_functions(Source *source, Model *model, const ModelProto *proto) {
-    Arena *scratch = scratch_arena();
-    Map seen = {0};
-    for (size_t i = 0; i < proto->n_functions; i++) {
-        Function function = read_function(source, model, proto->functions[i]);
-        const char *key =
-            arena_format(scratch, "%s\n%s\n%s", function.domain, function.name, function.overload);
-        if (map_get(&seen, key))
-            fail("function '%s' is defined twice", function.name);
-        map_put(scratch, &seen, key, model);
-        PUSH(model->arena, model->functions, function);
-    }
-    arena_free(scratch);
+    for (size_t i = 0; i < proto->n_functions; i++)
+        PUSH(model->arena, model->functions, read_function(source, model, proto->functions[i]));
+    model_index_functions(model);
 }
 
 static const InputFile *open_model_file(Arena *arena, const char *path) {

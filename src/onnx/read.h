@@ -28,6 +28,8 @@ typedef struct Scope {
     Graph *graph;
     const struct Scope *outer;
     Map values;
+    int depth;
+    bool is_in_function;
 } Scope;
 
 // Each fills `scope->graph`, and sorts it.

@@ -1,6 +1,7 @@
 // Attributes, with the tensors and subgraphs in them.
 #include "ir/attribute.h"
 #include "ir/edit.h"
+#include "ir/verify.h"
 #include "onnx/read.h"
 
 static bool has_value_of_kind(const AttributeProto *proto, AttrKind kind) {
@@ -65,10 +66,13 @@ static void read_tensors(Source *source, Attribute *attribute, TensorProto *cons
 
 static void read_graphs(const Scope *outer, Attribute *attribute, GraphProto *const *protos,
                         size_t count) {
+    check_graph_depth(outer->depth + 1);
     Graph **graphs = NEW_ARRAY(outer->source->arena, Graph *, count);
     for (size_t i = 0; i < count; i++) {
         graphs[i] = graph_new(outer->graph->model, "");
-        read_graph(&(Scope){outer->source, graphs[i], outer}, protos[i]);
+        Scope scope = {outer->source, graphs[i],        outer,
+                       {0},           outer->depth + 1, outer->is_in_function};
+        read_graph(&scope, protos[i]);
     }
     attribute->graphs = graphs;
     attribute->count = count;
@@ -137,6 +141,8 @@ Attribute read_attribute(const Scope *scope, const AttributeProto *proto) {
     Attribute attribute = {proto->name, read_attribute_kind(proto), .origin = proto};
     if (*or_empty(proto->ref_attr_name))
         attribute.reference = proto->ref_attr_name;
+    if (attribute.reference && !scope->is_in_function)
+        fail("it refers to '%s' outside any function's body", attribute.reference);
     refuse_stray_values(&attribute, proto);
     if (!attribute.reference)
         read_value(scope, &attribute, proto);

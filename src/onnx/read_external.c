@@ -46,7 +46,7 @@ static bool is_blob_beside_model(Arena *arena, const char *real_data, const char
 }
 
 static const char *resolve_location(const Source *source, const char *location) {
-    if (!source->file->is_mapped)
+    if (!source->file->is_mapped || path_names_a_descriptor(source->file->path))
         fail("a model from a pipe or from memory has no folder to find it in; give the model's "
              "path");
     if (location[0] == '/')

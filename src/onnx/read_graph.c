@@ -1,10 +1,9 @@
 // Graphs: every name is defined first and resolved after, so nodes may come in any order.
+#include "base/limits.h"
 #include "ir/attribute.h"
 #include "ir/edit.h"
+#include "ir/verify.h"
 #include "onnx/read.h"
-
-// Attributes are found by searching a list.
-enum { MAX_ATTRIBUTES = 1024 };
 
 static Value *define(Scope *scope, const char *name, const char *role) {
     if (!*or_empty(name))
@@ -86,6 +85,7 @@ static void connect_node(const Scope *scope, Node *node) {
             fail("attribute '%s' is given twice", attribute.name);
         attr_set(node, attribute);
     }
+    check_subgraph_count(node);
     subject_close(&subject);
 }
 

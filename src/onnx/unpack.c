@@ -2,11 +2,11 @@
 // skeleton: a checked copy of the file with a Payload struct in the place of each tensor's data.
 #include "onnx/unpack.h"
 
+#include "base/limits.h"
 #include "onnx/wire.h"
 
 enum {
-    MAX_NESTING = 200, // of messages; a subgraph takes three
-    LENGTH_SIZE = 5,   // lengths are padded to this, so that they can be filled in afterwards
+    LENGTH_SIZE = 5, // lengths are padded to this, so that they can be filled in afterwards
     EVICT_EVERY = 4 << 20,
 };
 
@@ -29,6 +29,7 @@ typedef struct {
     const InputFile *file;
     const char *what;
     ByteList skeleton;
+    size_t messages;
     const uint8_t *resident_from;
 } Scanner;
 
@@ -140,9 +141,11 @@ static void evict_behind(Scanner *scanner, const uint8_t *position) {
 }
 
 static void scan(Scanner *scanner, Bytes rest, const ProtobufCMessageDescriptor *type, int depth) {
-    if (depth > MAX_NESTING)
+    if (++scanner->messages > MAX_MESSAGES)
+        fail_as(STATUS_UNSUPPORTED, "it has more than %d protobuf messages", MAX_MESSAGES);
+    if (depth > MAX_MESSAGE_NESTING)
         fail_as(STATUS_UNSUPPORTED, "its graphs or types are nested too deeply (over %d messages)",
-                MAX_NESTING);
+                MAX_MESSAGE_NESTING);
     bool is_tensor = type == &ampc__tensor_proto__descriptor;
     Pieces pieces[COUNT_OF(PAYLOAD_FIELDS)] = {0};
     uint64_t seen = 0; // a bit for each declared field

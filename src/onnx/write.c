@@ -1,6 +1,7 @@
 // Writing a model's files: where the weights go, and how the old files are replaced.
 #include "onnx/write.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -8,7 +9,7 @@
 
 #include "onnx/onnx.h"
 
-enum { DATA_ALIGNMENT = 64 };
+enum { DATA_ALIGNMENT = 4096 }; // as ONNX advises, so that a runtime can map each tensor
 
 static void check_data_name(const char *path, const char *data_name) {
     if (!*data_name || strchr(data_name, '/') || strchr(data_name, '\\') || same(data_name, ".") ||
@@ -82,36 +83,40 @@ static void write_weights(Writer *writer, OutputFile *file) {
 }
 
 typedef struct {
-    const char *path, *aside;
-    bool is_aside;
+    const char *path, *aside; // `aside` is null if there was no file
+    bool must_return;
 } OldFile;
 
 static void put_back(void *resource) {
     const OldFile *old = resource;
-    if (old->is_aside)
+    if (old->must_return && old->aside)
         (void)rename(old->aside, old->path);
+    else if (old->must_return)
+        unlink(old->path);
 }
 
-// The file returns when the arena is freed, unless it is dropped before.
+// The path is as it was again when the arena is freed, unless the old file is dropped before.
 static OldFile *set_aside(Arena *arena, const char *path, const char *role) {
     OldFile *old = NEW(arena, OldFile);
     old->path = path;
-    struct stat status;
-    if (lstat(path, &status) != 0)
-        return old;
-    old->aside = arena_format(arena, "%sampc-%ju.old-%s", path_folder(arena, path),
-                              (uintmax_t)status.st_ino, role);
     arena_defer(arena, put_back, old);
-    if (rename(path, old->aside) != 0)
+    struct stat status;
+    if (lstat(path, &status) == 0) {
+        old->aside = arena_format(arena, "%sampc-%ju.old-%s", path_folder(arena, path),
+                                  (uintmax_t)status.st_ino, role);
+        if (rename(path, old->aside) != 0)
+            fail_errno("cannot replace %s", path);
+    } else if (errno != ENOENT) {
         fail_errno("cannot replace %s", path);
-    old->is_aside = true;
+    }
+    old->must_return = true;
     return old;
 }
 
 static void drop(OldFile *old) {
-    if (old->is_aside)
+    if (old->aside)
         unlink(old->aside);
-    old->is_aside = false;
+    old->must_return = false;
 }
 
 // Two files cannot be replaced in one step. The old model leaves first and the new one comes

@@ -26,6 +26,30 @@ static AttributeProto **write_attributes(Writer *writer, const Attribute *attrib
     return protos;
 }
 
+// What is now at the port where the node had this name when it was read.
+static char *name_now(const NodeProto *now, const NodeProto *then, char *name) {
+    for (size_t i = 0; name && i < MIN(now->n_input, then->n_input); i++)
+        if (same(then->input[i], name))
+            return now->input[i];
+    for (size_t i = 0; name && i < MIN(now->n_output, then->n_output); i++)
+        if (same(then->output[i], name))
+            return now->output[i];
+    return name;
+}
+
+// A sharding annotation must name one of its node's ports, where a cast may have stepped in.
+static DevicesProto *write_devices(Arena *arena, const NodeProto *now, const NodeProto *then,
+                                   const DevicesProto *origin) {
+    DevicesProto *proto = message_from(arena, origin->base.descriptor, origin);
+    proto->sharding_spec = NEW_ARRAY(arena, ShardingProto *, proto->n_sharding_spec);
+    for (size_t i = 0; i < proto->n_sharding_spec; i++) {
+        const ShardingProto *old = origin->sharding_spec[i];
+        proto->sharding_spec[i] = message_from(arena, old->base.descriptor, old);
+        proto->sharding_spec[i]->tensor_name = name_now(now, then, old->tensor_name);
+    }
+    return proto;
+}
+
 static NodeProto *write_node(Writer *writer, const Node *node) {
     NodeProto *proto = message_from(writer->arena, &ampc__node_proto__descriptor, node->origin);
     proto->name = updated_string(proto->name, node->name);
@@ -41,6 +65,12 @@ static NodeProto *write_node(Writer *writer, const Node *node) {
     proto->n_attribute = node->attributes.count;
     proto->attribute = write_attributes(writer, node->attributes.items, node->attributes.count,
                                         node_is(node, "Constant"));
+    const NodeProto *origin = node->origin;
+    size_t count = origin ? origin->n_device_configurations : 0;
+    proto->device_configurations = count ? NEW_ARRAY(writer->arena, DevicesProto *, count) : NULL;
+    for (size_t i = 0; i < count; i++)
+        proto->device_configurations[i] =
+            write_devices(writer->arena, proto, origin, origin->device_configurations[i]);
     return proto;
 }
 

@@ -7,6 +7,7 @@
 // Heads its block, and the data follows.
 typedef struct Buffer {
     struct Buffer *next, **link;
+    Heap *heap;
     Recycler *recycler;
     size_t size, charged, holders;
 } Buffer;
@@ -15,12 +16,14 @@ struct Heap {
     Arena *arena;
     Recycler *recycler;
     Buffer *buffers;
+    size_t size;
 };
 
 static void buffer_free(Buffer *buffer) {
     *buffer->link = buffer->next;
     if (buffer->next)
         buffer->next->link = buffer->link;
+    buffer->heap->size -= buffer->size;
     budget_refund(buffer->charged);
     recycler_give(buffer->recycler, buffer, buffer->size);
 }
@@ -47,12 +50,17 @@ void heap_use_recycler(Heap *heap, Recycler *recycler) {
     }
 }
 
+size_t heap_size(const Heap *heap) {
+    return heap->size;
+}
+
 static Buffer *buffer_new(Heap *heap, size_t data_size) {
     size_t size = sizeof(Buffer) + BUFFER_ALIGNMENT + data_size, charged = 0;
     Buffer *buffer = budget_charge(size, &charged) ? recycler_take(heap->recycler, size) : NULL;
     if (!buffer)
         fail_no_memory();
-    *buffer = (Buffer){heap->buffers, &heap->buffers, heap->recycler, size, charged, 1};
+    *buffer = (Buffer){heap->buffers, &heap->buffers, heap, heap->recycler, size, charged, 1};
+    heap->size += size;
     if (buffer->next)
         buffer->next->link = &buffer->next;
     heap->buffers = buffer;

@@ -1,9 +1,8 @@
 // Values at run time: dense row-major tensors, sequences of them, and the empty optional.
 #pragma once
 
+#include "base/limits.h"
 #include "ir/type.h"
-
-enum { MAX_RANK = 12 };
 
 typedef struct {
     int rank;

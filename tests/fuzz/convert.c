@@ -10,14 +10,18 @@ static const char *const POLICIES[][7] = {
     {"opset", "26"},
 };
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+static void try_model(const uint8_t *data, size_t size) {
     ampc_error error;
     ampc_model *model = NULL;
     if (!accepted(ampc_model_load(input_file(data, size), &model, &error), &error))
-        return 0;
+        return;
     ampc_options *options = options_with(POLICIES[size % COUNT_OF(POLICIES)]);
     try_conversion(model, options);
     ampc_options_free(options);
     ampc_model_free(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    within_budget(try_model, data, size);
     return 0;
 }

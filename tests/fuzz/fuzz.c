@@ -7,9 +7,22 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/budget.h"
+#include "base/error.h"
+
 static _Noreturn void found(const char *finding, const char *detail) {
     fprintf(stderr, "finding: %s: %s\n", finding, detail);
     abort();
+}
+
+void within_budget(void (*work)(const uint8_t *, size_t), const uint8_t *data, size_t size) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap)))
+        found("a failure escaped from a public function", trap.failure.message);
+    Budget budget;
+    budget_open(&budget, (Allowance){.seconds = 0.25, .memory = 4 << 20}, NULL, (Poll){0});
+    work(data, size);
+    trap_disarm(&trap);
 }
 
 const char *input_file(const uint8_t *data, size_t size) {
@@ -25,14 +38,15 @@ bool accepted(ampc_status status, const ampc_error *error) {
         return true;
     if (status == AMPC_INTERNAL || strstr(error->message, "internal error after"))
         found("an internal error", error->message);
-    for (const char *c = error->message; *c; c++)
-        if ((unsigned char)*c < ' ')
-            found("a message holds a control character", error->message);
+    json_t *text = json_string(error->message);
+    if (!text || strpbrk(error->message, "\n\r\033"))
+        found("a message is not one line of text", error->message);
+    json_decref(text);
     return false;
 }
 
 void must(ampc_status status, const ampc_error *error) {
-    if (status != AMPC_OK)
+    if (status != AMPC_OK && status != AMPC_TIMEOUT && status != AMPC_NO_MEMORY)
         found("a call that had to succeed failed", error->message);
 }
 

@@ -8,15 +8,18 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
+// Bounds the work's time and memory: a small model may well ask for an endless loop.
+void within_budget(void (*work)(const uint8_t *, size_t), const uint8_t *data, size_t size);
+
 // Writes the input to a file, and returns its path.
 const char *input_file(const uint8_t *data, size_t size);
 
 // Whether the call succeeded. Aborts if it failed in a way that no input excuses.
 bool accepted(ampc_status status, const ampc_error *error);
-// Aborts unless the call succeeded.
+// Aborts unless the call succeeded or ran out of its budget.
 void must(ampc_status status, const ampc_error *error);
 
-// One thread, and whatever keeps a run short; then these keys and values, up to a null.
+// One thread, and these keys and values, up to a null.
 ampc_options *options_with(const char *const *settings);
 // The folder's model.onnx, loaded once.
 const ampc_model *fixed_model(void);

@@ -20,11 +20,11 @@ static void run(ampc_session *session) {
     ampc_tensors_free(inputs);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+static void try_model(const uint8_t *data, size_t size) {
     ampc_error error;
     ampc_model *model = NULL;
     if (!accepted(ampc_model_load(input_file(data, size), &model, &error), &error))
-        return 0;
+        return;
     ampc_options *options = options_with(POLICIES[size % COUNT_OF(POLICIES)]);
     ampc_session *session = NULL;
     if (accepted(ampc_session_new(model, options, &session, &error), &error))
@@ -32,5 +32,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     ampc_session_free(session);
     ampc_options_free(options);
     ampc_model_free(model);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    within_budget(try_model, data, size);
     return 0;
 }

@@ -61,4 +61,6 @@ def launch(command: Path, *arguments: object, **options) -> subprocess.Completed
         launcher = launcher_for(command)
         if launcher and launcher.surroundings == surroundings():
             return launcher.run(words)
-    return subprocess.run(words, **{"capture_output": True, "text": True, "timeout": 300, **options})
+    return subprocess.run(
+        words, **{"capture_output": True, "text": True, "timeout": 300, **options}
+    )

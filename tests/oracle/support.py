@@ -32,6 +32,7 @@ from launcher import launch
 
 ROOT = Path(__file__).resolve().parents[2]
 AMPC = Path(os.environ.get("AMPC", ROOT / "build" / "ampc")).resolve()
+IS_SANITIZED = AMPC.parent.name == "build-sanitized"
 NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 OPSET = 26
 # (rtol, atol) by type: a few roundings for the half types, a short sum's error for the others.

@@ -79,10 +79,10 @@ def test_external_in_gives_external_out(case, tmp_path, one_file):
     out = tmp_path / "out.onnx"
     ampc("convert", path, "-o", out, *UNCHANGED)
     assert onnx.load(out) == onnx.load(path)
-    assert (tmp_path / "out.onnx.data").stat().st_size == 4 * 1216 + 4 * SIZE
+    assert (tmp_path / "out.onnx.data").stat().st_size == 4 * 4096 + 4 * SIZE
     large, small = onnx.load(out, load_external_data=False).graph.initializer
     entries = {entry.key: entry.value for entry in large.external_data}
-    assert entries["location"] == "out.onnx.data" and int(entries["offset"]) % 64 == 0
+    assert entries["location"] == "out.onnx.data" and int(entries["offset"]) % 4096 == 0
     assert small.data_location == TensorProto.DEFAULT and small.raw_data
 
 
@@ -197,7 +197,9 @@ def test_bad_data_files(pair):
 
 def test_a_model_on_a_pipe_has_no_folder(pair):
     done = ampc("inspect", "/dev/stdin", input=pair.read_bytes(), text=False, status=1)
-    assert b"on a pipe" in done.stderr
+    assert b"has no folder" in done.stderr
+    with pair.open() as file:  # a plain file this time, but /dev is not its folder
+        assert "has no folder" in ampc("inspect", "/dev/stdin", stdin=file, status=1).stderr
 
 
 def test_data_stays_within_the_folder(pair, tmp_path):

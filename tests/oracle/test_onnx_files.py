@@ -13,51 +13,20 @@ from google.protobuf.descriptor import FieldDescriptor
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from launcher import launch
+from raw_models import (
+    FLOAT,
+    branch,
+    custom,
+    declared,
+    delimited,
+    model_of,
+    relu,
+    varint,
+    with_graph_fields,
+)
 from support import AMPC, NODE_TESTS, ROOT, ampc, ampc_fails, f32, i64
 
-FLOAT = TensorProto.FLOAT
 UNCHANGED = ("--policy", "f32", "--quiet")
-
-
-def declared(name, element=FLOAT, shape=(2,)):
-    return helper.make_tensor_value_info(name, element, shape)
-
-
-def relu(x, y):
-    return helper.make_node("Relu", [x], [y])
-
-
-def model_of(*nodes, opset=17, **graph_fields):
-    """A model from x to y, which may use the domain "custom"."""
-    nodes = nodes or [relu("x", "y")]
-    graph = helper.make_graph(nodes, "g", [declared("x")], [declared("y")], **graph_fields)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("custom", 1)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-
-def custom(*inputs, **attributes):
-    return helper.make_node("Mystery", ["x", *inputs], ["y"], domain="custom", **attributes)
-
-
-def branch(*nodes, **graph_fields):
-    return helper.make_graph(nodes, "branch", [], [declared(nodes[-1].output[0])], **graph_fields)
-
-
-def varint(number):
-    low = bytes([number & 0x7F | (0x80 if number > 0x7F else 0)])
-    return low + varint(number >> 7) if number > 0x7F else low
-
-
-def delimited(number, content):
-    return varint(number << 3 | 2) + varint(len(content)) + content
-
-
-def with_graph_fields(encoded):
-    """The plain model, with bytes that no protobuf library would write added to its graph."""
-    model = model_of()
-    graph = model.graph.SerializeToString() + encoded
-    model.ClearField("graph")
-    return model.SerializeToString() + delimited(7, graph)
 
 
 @pytest.fixture
@@ -237,6 +206,18 @@ def test_nodes_are_sorted_by_what_subgraphs_capture_too(rewritten):
     assert rewritten(model_of(*reversed(nodes))) == model_of(*nodes)
 
 
+def test_a_sharding_annotation_follows_its_port(save, tmp_path):
+    product = helper.make_node("MatMul", ["x", "x"], ["y"])
+    specs = product.device_configurations.add(configuration_id="two").sharding_spec
+    specs.add(tensor_name="x", device=[0, 1])
+    specs.add(tensor_name="y")
+    ampc("convert", save(model_of(product)), "-o", tmp_path / "out.onnx")
+    _, half, _ = onnx.load(tmp_path / "out.onnx").graph.node
+    assert half.input[0] != "x" and half.output[0] != "y"
+    specs[0].tensor_name, specs[1].tensor_name = half.input[0], half.output[0]
+    assert half.device_configurations == product.device_configurations
+
+
 def test_a_long_chain_in_reverse_needs_no_deep_stack(rewritten):
     names = ["x", *map(str, range(30_000)), "y"]
     nodes = list(map(relu, names, names[1:]))
@@ -301,6 +282,11 @@ def test_other_files_are_named(save, words):
 def test_a_missing_file_and_a_folder(tmp_path):
     ampc_fails("No such file", "inspect", tmp_path / "absent.onnx")
     ampc_fails("is a folder", "inspect", tmp_path)
+
+
+def test_a_link_to_an_endless_device(tmp_path):
+    (tmp_path / "model.onnx").symlink_to("/dev/zero")
+    ampc_fails("is a device", "inspect", tmp_path / "model.onnx")
 
 
 def test_truncation_anywhere_is_refused(save):
@@ -375,11 +361,11 @@ BAD_MODELS = {
         data_type=FLOAT, dims=[2], raw_data=b"1234"
     ),
     "its data is 8 bytes": with_weight(data_type=FLOAT, float_data=[1, 2]),
-    "its data is 1 numbers": with_weight(data_type=TensorProto.INT64, dims=[2**50], int64_data=[1]),
+    "its data is 1 numbers": with_weight(data_type=TensorProto.INT64, dims=[2**40], int64_data=[1]),
     "its data is 2 numbers": with_weight(data_type=TensorProto.INT4, dims=[2], int32_data=[1, 2]),
     "its data is 0 strings": with_weight(data_type=TensorProto.STRING, dims=[1]),
     "dimension is negative": with_weight(data_type=FLOAT, dims=[-1]),
-    "too large to address": with_weight(data_type=FLOAT, dims=[2**32, 2**32]),
+    "too large: over 2^40": with_weight(data_type=FLOAT, dims=[2**32, 2**32]),
     "no element type": with_weight(),
     "element type 99": with_weight(data_type=99),
     "an initializer has no name": with_weight("", data_type=FLOAT, dims=[0]),
@@ -389,6 +375,9 @@ BAD_MODELS = {
     ),
     "attribute 'a' is given twice": with_attributes(*[helper.make_attribute("a", 1)] * 2),
     "attribute 'a': it has no value": with_attributes(AttributeProto(name="a", type="TENSOR")),
+    "outside any function": with_attributes(
+        AttributeProto(name="a", type="INT", ref_attr_name="b")
+    ),
     "does not call for": with_attributes(AttributeProto(name="a", type="INT", t=WEIGHT)),
 }
 
