@@ -4,3 +4,4 @@ if criterion.found()
 endif
 subdir('fuzz')
 subdir('oracle')
+subdir('embedding')

@@ -1,21 +1,5 @@
 // The runtime's public functions.
-#include "api/api.h"
-#include "passes/passes.h"
-#include "support.h"
-
-// The model is freed at once, since the session keeps it alive.
-static ampc_session *session_for(const char *source) {
-    ampc_model *model = model_handle_new("test.onnx");
-    Model *ir = parse(model->arena, source);
-    pass_infer(ir);
-    model->ir = ir;
-    model_for_caller(model);
-    ampc_session *session = NULL;
-    ampc_error error;
-    cr_assert_eq(ampc_session_new(model, NULL, &session, &error), AMPC_OK, "%s", error.message);
-    ampc_model_free(model);
-    return session;
-}
+#include "handles.h"
 
 static const char LOOKUP[] = "opset 26 graph (i: int64[N], scale: fp32[]) { scale: fp32[] = {2}"
                              "  table: fp32[3] = {10, 20, 30}  rows = Gather(table, i) @look"
@@ -28,18 +12,18 @@ static ampc_status look_up(ampc_session *session, const void *indices, int64_t c
 }
 
 TEST(session, describes_its_ports) {
-    ampc_session *session = session_for(LOOKUP);
+    ampc_session *session = session_for(arena, LOOKUP, NULL);
     const ampc_port *input = ampc_session_input(session, 0);
     cr_assert(same(input->name, "i") && input->dtype == AMPC_INT64 && !input->may_omit);
     cr_assert(input->rank == 1 && input->dims[0] < 0 && same(input->symbols[0], "N"));
     cr_assert(ampc_session_input(session, 1)->may_omit);
     cr_assert_str_eq(ampc_session_output(session, 0)->name, "y");
     cr_assert(!ampc_session_input(session, 2) && !ampc_session_output(session, 1));
-    ampc_session_free(session);
 }
 
 TEST(session, survives_a_failure_and_its_outputs_outlive_it) {
-    ampc_session *session = session_for(LOOKUP);
+    Arena *brief = arena_new(arena);
+    ampc_session *session = session_for(brief, LOOKUP, NULL);
     ampc_tensors *first = NULL, *second = NULL;
     ampc_error error;
     cr_assert_eq(look_up(session, (int64_t[]){2, 0}, 2, &first, &error), AMPC_OK);
@@ -48,7 +32,7 @@ TEST(session, survives_a_failure_and_its_outputs_outlive_it) {
     int64_t storage[3] = {0};
     memcpy((char *)storage + 1, (int64_t[]){1, 1}, 2 * sizeof(int64_t));
     cr_assert_eq(look_up(session, (char *)storage + 1, 2, &second, &error), AMPC_OK);
-    ampc_session_free(session);
+    arena_free(brief);
     const ampc_tensor *y = ampc_tensors_items(first);
     cr_assert(ampc_tensors_count(first) == 1 && same(y->name, "y") && y->dims[0] == 2);
     cr_assert_arr_eq(y->data, ((float[]){60, 20}), 2 * sizeof(float));
@@ -58,7 +42,7 @@ TEST(session, survives_a_failure_and_its_outputs_outlive_it) {
 }
 
 TEST(session, refuses_unsound_arguments) {
-    ampc_session *session = session_for(LOOKUP);
+    ampc_session *session = session_for(arena, LOOKUP, NULL);
     int64_t one = 1, negative = -1;
     const struct {
         ampc_tensor input;
@@ -80,12 +64,13 @@ TEST(session, refuses_unsound_arguments) {
     cr_assert_eq(look_up(session, &one, 1, NULL, NULL), AMPC_USAGE);
     char *text = NULL;
     cr_assert_eq(ampc_session_profile(session, &text, NULL), AMPC_USAGE);
-    ampc_session_free(session);
 }
 
 TEST(session, takes_its_own_sequence_back) {
-    ampc_session *session = session_for("opset 26 graph (s: seq(fp32)) { w: fp32[1] = {7}"
-                                        "  t = SequenceInsert(s, w)  return t }");
+    ampc_session *session = session_for(arena,
+                                        "opset 26 graph (s: seq(fp32)) { w: fp32[1] = {7}"
+                                        "  t = SequenceInsert(s, w)  return t }",
+                                        NULL);
     ampc_tensor input = {"s", AMPC_FP32, 1, (int64_t[]){0}, NULL, AMPC_SEQUENCE};
     ampc_tensors *previous = NULL;
     for (int64_t length = 1; length <= 3; length++) {
@@ -99,5 +84,4 @@ TEST(session, takes_its_own_sequence_back) {
         cr_assert_eq(*(const float *)((const ampc_tensor *)input.data)[0].data, 7);
     }
     ampc_tensors_free(previous);
-    ampc_session_free(session);
 }
