@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "cli.h"
@@ -23,8 +24,13 @@ typedef struct {
 
 static volatile sig_atomic_t caught_signal;
 
+// A second Ctrl-C does not wait for the checkpoint. But wrappers such as timeout(1) send one signal
+// twice.
 static void catch_signal(int number) {
-    if (caught_signal == SIGINT && number == SIGINT) { // a second Ctrl-C does not wait
+    static time_t first;
+    if (!caught_signal)
+        first = time(NULL);
+    if (number == SIGINT && time(NULL) > first + 1) {
         signal(number, SIG_DFL);
         raise(number);
     }

@@ -166,10 +166,23 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer) {
     return dataset;
 }
 
+// A folder's .npy files are samples of their own only if one array is all that training takes.
+static Samples find_samples(const ampc_dataset *dataset, const Graph *graph) {
+    Samples samples = data_samples(dataset->arena, dataset->name, graph);
+    const char *const *names = dataset->column_names;
+    size_t count = dataset->rows.column_count;
+    if (count > 1 && !same(names[0], names[count - 1]) &&
+        path_has_suffix(samples.items[0].path, ".npy")) {
+        samples.items[0].path = dataset->name;
+        samples.count = 1;
+    }
+    return samples;
+}
+
 static ampc_dataset *open_path(const char *path, ampc_trainer *trainer) {
     ampc_dataset *dataset = dataset_new(scratch_arena(), trainer, path);
     const Graph *graph = trainer->source->ir->graph;
-    Samples samples = data_samples(dataset->arena, dataset->name, graph);
+    Samples samples = find_samples(dataset, graph);
     for (size_t i = 0; i < samples.count; i++) {
         NamedTensors arrays = data_read(dataset->arena, samples.items[i].path, graph);
         Subject subject;
