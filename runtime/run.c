@@ -74,7 +74,8 @@ static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedSte
     call->heap = pass->heap;
     call->run_graph = run_subgraph;
     call->executor = pass->lane;
-    call->seed = pass->lane->options.seed += 0x9E3779B97F4A7C15u;
+    if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
+        call->seed = pass->lane->options.seed += 0x9E3779B97F4A7C15u;
     if (step->kind == STEP_DYNAMIC)
         return run_dynamic(pass, call);
     if (step->allocates)

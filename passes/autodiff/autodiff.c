@@ -123,9 +123,9 @@ static Backward backward_new(const Driver *driver, Node *node) {
     return b;
 }
 
-static void collect(const Driver *driver, Backward *b) {
+static void collect(const Driver *driver, Backward *b, size_t outputs) {
     const Node *node = b->node;
-    for (size_t k = 0; k < node->output_count; k++)
+    for (size_t k = 0; k < outputs; k++)
         if (b->output_gradients[k])
             fail_as(STATUS_UNSUPPORTED, "there is no gradient rule for output '%s'",
                     node->outputs[k]->name);
@@ -149,8 +149,9 @@ static void differentiate_node(const Driver *driver, Node *node) {
     const Node *last = node->graph->last;
     uint32_t first_id = node->graph->model->node_count;
     Backward b = backward_new(driver, node);
+    size_t outputs = node->output_count; // the rule may add some
     node->def->gradient(&b);
-    collect(driver, &b);
+    collect(driver, &b, outputs);
     inherit_after(driver->draft, node, first_id, *descent_of(driver->draft, node));
     inherit_after(driver->draft, last, first_id, *descent_of(driver->draft, node));
     subject_close(&subject);

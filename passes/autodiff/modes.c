@@ -1,6 +1,7 @@
 // The operators that act differently in training.
 #include "ir/edit.h"
 #include "ops/backward/rules.h"
+#include "ops/build.h"
 #include "ops/constant.h"
 #include "passes/autodiff/steps.h"
 
@@ -63,9 +64,7 @@ static size_t statistic_at(const Draft *draft, const Node *node, size_t input) {
 
 // A statistic that several nodes share passes from one to the next.
 static void use_batch_statistics(Draft *draft, Node *node, const size_t *statistics) {
-    node->def = &op_ChannelNorm;
-    node->op_type = op_ChannelNorm.name;
-    node->schema = NULL;
+    redefine_node(node, &op_ChannelNorm);
     attr_set_int(node, "training_mode", 1);
     for (size_t k = 0; k < 2; k++) {
         Value **latest = &draft->new_statistics[statistics[k]];

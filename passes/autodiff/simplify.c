@@ -1,5 +1,138 @@
+// Rewrites the forward pass so that it and its gradient take fewer passes over memory.
+//
+// Needs: a folded graph whose precisions are settled, and whose parameters are inputs.
+// Leaves: the same results, up to where a bias is rounded. What a rule or a protection put in fp32
+// stays there.
+#include "ir/edit.h"
+#include "ops/backward/rules.h"
+#include "ops/build.h"
 #include "passes/autodiff/steps.h"
 
-void simplify_for_training(Draft *draft) {
+static Node *producer_if(const Value *value, bool (*test)(const Node *)) {
+    return value && value->producer && test(value->producer) ? value->producer : NULL;
+}
+
+static void bypass(Node *node, Value *replacement) {
+    value_replace_uses(node->outputs[0], replacement);
+    node_remove(node);
+}
+
+static void drop_copy(Draft *draft, Node *node) {
     (void)draft;
+    bool is_idle = node_is(node, "Dropout") && is_dropout_off(node) && !node_output(node, 1);
+    if (is_idle || node_is(node, "Identity"))
+        bypass(node, node_input(node, 0));
+}
+
+// ---- Casts
+
+static bool may_change_type(Draft *draft, const Node *node) {
+    return node && op_has(node, OP_REARRANGES) && !node_is(node, "Expand") &&
+           !node_is(node, "Tile") && !descent_of(draft, node)->is_exact;
+}
+
+// Makes the node read `operand`, and casts its result to what it was.
+static void cast_after(Draft *draft, Node *node, Value *operand) {
+    Value *result = node->outputs[0];
+    Descent descent = *descent_of(
+        draft, is_widening(node_input(node, 0)->producer) ? node_input(node, 0)->producer : node);
+    node_set_input(node, 0, operand);
+    node_set_output(
+        node, 0,
+        value_derived(node->graph, result, dtype_name(operand->type.dtype), operand->type));
+    Node *cast = cast_new(node->graph, node, node->outputs[0], result->type.dtype);
+    node_set_output(cast, 0, result);
+    *descent_of(draft, cast) = descent;
+}
+
+// Elements are rearranged as halves. But rows are picked from a table before they are rounded.
+static void postpone_cast(Draft *draft, Node *node) {
+    Value *input = node_input(node, 0);
+    if ((may_change_type(draft, node) && producer_if(input, is_widening)) ||
+        (node_is(node, "Gather") && producer_if(input, is_narrowing) && known_shape(draft, input)))
+        cast_after(draft, node, node_input(input->producer, 0));
+}
+
+static void hasten_cast(Draft *draft, Node *cast) {
+    while (is_narrowing(cast)) {
+        Value *wide = node_input(cast, 0), *half = cast->outputs[0];
+        Node *mover = wide->producer;
+        if (!may_change_type(draft, mover) || !is_read_only_by(wide, cast))
+            return;
+        Descent descent = *descent_of(draft, cast);
+        node_remove(cast);
+        cast = cast_new(mover->graph, mover->previous, node_input(mover, 0), half->type.dtype);
+        *descent_of(draft, cast) = descent;
+        node_set_input(mover, 0, cast->outputs[0]);
+        node_set_output(mover, 0, half);
+        value_replace_uses(wide, half);
+    }
+}
+
+// ---- Products
+
+static bool is_linear(const Node *node) {
+    return node->def == &op_Linear;
+}
+
+static bool turns_matrix(const Draft *draft, const Node *node) {
+    const Shape *shape =
+        node && node_is(node, "Transpose") ? known_shape(draft, node_input(node, 0)) : NULL;
+    if (!shape || shape->rank != 2)
+        return false;
+    Ints order = attr_ints(node, "perm");
+    return order.count == 0 || (order.count == 2 && order.items[0] == 1 && order.items[1] == 0);
+}
+
+// Whether the value is a vector with an element for each of the product's columns.
+static bool fits_as_bias(const Draft *draft, const Node *product, const Value *value) {
+    const Shape *weights = known_shape(draft, node_input(product, 1)),
+                *bias = known_shape(draft, value);
+    return weights && bias && weights->rank == 2 &&
+           shape_equal(bias, &SHAPE(weights->dims[!attr_int(product, "transB", 0)]));
+}
+
+static void make_linear(Draft *draft, Node *node) {
+    bool is_gemm = node_is(node, "Gemm");
+    if ((!is_gemm && !node_is(node, "MatMul")) ||
+        !dtype_in(node->outputs[0]->type.dtype, ONLY(DTYPE_F32) | HALVES))
+        return;
+    Value *bias = node_input(node, 2);
+    if (!is_gemm)
+        node->attributes.count = 0;
+    if (attr_float(node, "alpha", 1) != 1 || attr_float(node, "beta", 1) != 1 ||
+        (bias && !fits_as_bias(draft, node, bias)))
+        return;
+    redefine_node(node, &op_Linear);
+    if (bias)
+        node_set_input(node, 2, behind_copies(bias));
+    const Node *transpose = node_input(node, 1)->producer;
+    if (turns_matrix(draft, transpose)) {
+        node_set_input(node, 1, node_input(transpose, 0));
+        attr_set_int(node, "transB", !attr_int(node, "transB", 0));
+    }
+}
+
+static void absorb_bias(Draft *draft, Node *add) {
+    for (size_t i = 0; i < 2 && node_is(add, "Add") && !descent_of(draft, add)->is_exact; i++) {
+        Value *sums = node_input(add, i), *bias = node_input(add, 1 - i);
+        Node *cast = producer_if(sums, is_widening);
+        Node *product = producer_if(cast ? node_input(cast, 0) : sums, is_linear);
+        if (!product || node_input(product, 2) || !fits_as_bias(draft, product, bias) ||
+            !is_read_only_by(sums, add) || (cast && !is_read_only_by(product->outputs[0], cast)))
+            continue;
+        node_set_input(product, 2, behind_copies(bias));
+        bypass(add, sums);
+        return;
+    }
+}
+
+void simplify_for_training(Draft *draft) {
+    static void (*const STEPS[])(Draft *, Node *) = {drop_copy, hasten_cast, make_linear,
+                                                     absorb_bias, postpone_cast};
+    for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
+        FOR_NODES(node, draft->model->graph)
+            STEPS[i](draft, node);
+        pass_remove_dead_code(draft->model);
+    }
 }

@@ -59,6 +59,11 @@ void settle_storage(Draft *draft, HalfWeights *half_weights);
 
 // ---- Shared by several steps.
 
+// Whether the node casts a half type to fp32, or the other way.
+bool is_widening(const Node *node);
+bool is_narrowing(const Node *node);
+// Whether no other node reads more of the value than its shape.
+bool is_read_only_by(const Value *value, const Node *node);
 bool is_dropout_off(const Node *dropout);
 // By value id: whether a gradient flows back to it from `goal`.
 bool *values_behind(Arena *arena, const Model *model, const Value *goal);

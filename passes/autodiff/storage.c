@@ -11,12 +11,12 @@ static bool is_half(const Value *value) {
     return dtype_in(value->type.dtype, HALVES);
 }
 
-static bool is_widening(const Node *node) {
+bool is_widening(const Node *node) {
     return node_is(node, "Cast") && is_half(node_input(node, 0)) &&
            node->outputs[0]->type.dtype == DTYPE_F32;
 }
 
-static bool is_narrowing(const Node *node) {
+bool is_narrowing(const Node *node) {
     return node_is(node, "Cast") && node_input(node, 0)->type.dtype == DTYPE_F32 &&
            is_half(node->outputs[0]);
 }
@@ -33,7 +33,7 @@ static void widen_at_each_use(Node *cast) {
     }
 }
 
-static bool is_read_only_by(const Value *value, const Node *node) {
+bool is_read_only_by(const Value *value, const Node *node) {
     FOR_USES(use, value)
         if (use->node != node && !op_has(use->node, OP_SHAPE_ONLY))
             return false;

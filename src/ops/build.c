@@ -19,6 +19,12 @@ Node *private_node_new(Graph *graph, Node *previous, const OpDef *def, size_t in
     return node;
 }
 
+void redefine_node(Node *node, const OpDef *def) {
+    node->op_type = def->name;
+    node->def = def;
+    node->schema = NULL;
+}
+
 Node *cast_new(Graph *graph, Node *previous, Value *value, DType dtype) {
     Node *cast = op_node_new(graph, previous, "Cast", 1, 1);
     attr_set_int(cast, "to", dtype);

@@ -1,6 +1,7 @@
 unit_sources = files(
   'handles.c',
   'support.c',
+  'training_support.c',
   'test_arena.c',
   'test_backend.c',
   'test_budget.c',
@@ -14,6 +15,7 @@ unit_sources = files(
   'test_executor.c',
   'test_files.c',
   'test_fold.c',
+  'test_gradients.c',
   'test_half.c',
   'test_infer.c',
   'test_ir_text.c',

@@ -155,7 +155,7 @@ static void linear_run(const OpCall *call) {
 }
 
 const OpDef op_Linear = {"Linear", .traits = OP_ANY_FLOATS, .shape = linear_shape,
-                         .run = linear_run, .gradient = gemm_gradient};
+                         .run = linear_run, .gradient = product_gradient};
 
 // From the shape of operand `side`, the other operand, and dy.
 static void linear_grad_run(const OpCall *call) {
@@ -189,7 +189,7 @@ static void linear_grad_run(const OpCall *call) {
 
 static const OpDef op_LinearGrad = {"LinearGrad", ADJOINT_OP, .run = linear_grad_run};
 
-void gemm_gradient(Backward *b) {
+void product_gradient(Backward *b) {
     float alpha = attr_float(b->node, "alpha", 1), beta = attr_float(b->node, "beta", 1);
     for (size_t side = 0; side < 2; side++) {
         Value *dx = EMIT_OP(b, &op_LinearGrad, emit_shape(b, b->x[side]), b->x[!side], b->dy);
@@ -198,9 +198,4 @@ void gemm_gradient(Backward *b) {
     }
     if (b->x[2])
         give(b, 2, emit_times(b, emit_sum_to(b, b->dy, b->x[2]), beta));
-}
-
-void matmul_gradient(Backward *b) {
-    compute_with(b, &op_Linear);
-    gemm_gradient(b);
 }

@@ -6,7 +6,7 @@
 
 typedef void GradientRule(Backward *b);
 
-GradientRule matmul_gradient, gemm_gradient, einsum_gradient;
+GradientRule product_gradient, einsum_gradient;
 GradientRule conv_gradient;
 GradientRule max_pool_gradient, average_pool_gradient, lp_pool_gradient, col2im_gradient;
 GradientRule layer_norm_gradient, rms_norm_gradient, channel_norm_gradient;

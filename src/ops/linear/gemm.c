@@ -116,5 +116,5 @@ static void gemm_run(const OpCall *call) {
 }
 
 const OpDef op_Gemm = {
-    "Gemm",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2),  .shape = gemm_shape,
-    .run = gemm_run, .types = PRODUCT_TYPES,   .gradient = gemm_gradient};
+    "Gemm",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2),     .shape = gemm_shape,
+    .run = gemm_run, .types = PRODUCT_TYPES,   .gradient = product_gradient};

@@ -59,4 +59,4 @@ static void matmul_run(const OpCall *call) {
 }
 
 const OpDef op_MatMul = {"MatMul",          .precision = CLASS_ALLOW, .shape = matmul_shape,
-                         .run = matmul_run, .types = PRODUCT_TYPES,   .gradient = matmul_gradient};
+                         .run = matmul_run, .types = PRODUCT_TYPES,   .gradient = product_gradient};

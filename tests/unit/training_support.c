@@ -1,0 +1,42 @@
+#include "training_support.h"
+
+#include "ops/constant.h"
+#include "runtime/backend.h"
+
+const Training *training_from(Arena *arena, const char *source, TrainingRequest request) {
+    Model *model = parse(arena, source);
+    pass_infer(model);
+    return training_new(arena, model, &request, backend_half_weights);
+}
+
+Tensor tensor_of(Arena *arena, DType dtype, Shape shape, const void *elements) {
+    Tensor tensor = {.dtype = dtype, shape};
+    tensor.data = arena_array(arena, 1, tensor_size(&tensor));
+    if (elements)
+        memcpy(tensor.data, elements, tensor_size(&tensor));
+    return tensor;
+}
+
+static void load_weights(Arena *arena, Tensor *inputs, const Weights *weights) {
+    for (size_t i = 0; i < weights->count; i++) {
+        const Literal *literal = value_literal(weights->items[i].source);
+        inputs[i] = tensor_of(arena, DTYPE_F32, weights->items[i].shape, NULL);
+        literal_read_floats(literal, 0, literal->count, inputs[i].data);
+    }
+}
+
+Runner runner_new(Arena *arena, const Training *training, const TrainingGraph *graph) {
+    Runner runner = {arena, graph, executor_new(arena, graph->model),
+                     NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count)};
+    runner.inputs[graph->scale_input] = FLOATS_OF((Shape){0}, 1);
+    load_weights(arena, runner.inputs + graph->parameter_input, &training->parameters);
+    load_weights(arena, runner.inputs + graph->statistic_input, &training->statistics);
+    return runner;
+}
+
+void runner_run(Runner *runner, uint64_t seed) {
+    size_t count = runner->graph->model->graph->results->input_count;
+    runner->outputs = NEW_ARRAY(runner->arena, Tensor, count);
+    executor_run(runner->executor, heap_new(runner->arena), runner->inputs, runner->outputs,
+                 &(RunOptions){.seed = seed});
+}
