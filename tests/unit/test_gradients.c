@@ -51,43 +51,42 @@ static void fill(const Tensor *tensor, double low, double high, uint64_t *random
     }
 }
 
-static Runner runner_for(Arena *arena, const Case *c, TrainingRequest request) {
+static Rig rig_for(Arena *arena, const Case *c, TrainingRequest request) {
     PUSH(arena, request.weight_rules, (WeightRule){false, "*"});
     const char *source = source_of(arena, c, &request.weight_rules);
     if (strstr(c->nodes, "BatchNormalization(x, S"))
         PUSH(arena, request.weight_rules, (WeightRule){true, "[mv]"});
     request.wants_outputs = true;
     const Training *training = training_from(arena, source, request);
-    Runner runner = runner_new(arena, training, &training->step);
-    runner.inputs[0] = FLOATS_OF((Shape){0}, 1);
+    Rig rig = rig_new(arena, training, &training->step);
+    rig.inputs[0] = FLOATS_OF((Shape){0}, 1);
     uint64_t random = 1;
     for (size_t i = 0; i < training->parameters.count; i++)
-        fill(&runner.inputs[runner.graph->parameter_input + i], c->low, c->high, &random);
-    return runner;
+        fill(&rig.inputs[rig.graph->parameter_input + i], c->low, c->high, &random);
+    return rig;
 }
 
 // The loss is the squared error against random targets. The scale undoes its mean.
-static Runner with_targets(Arena *arena, const Case *c, Policy policy, Shape shape) {
-    Runner runner = runner_for(arena, c, (TrainingRequest){policy, LOSS_MSE});
-    runner.inputs[1] = tensor_of(arena, DTYPE_F32, shape, NULL);
-    fill(&runner.inputs[1], -3, 3, &(uint64_t){2});
-    runner.inputs[runner.graph->scale_input] = FLOATS_OF((Shape){0}, (float)shape_count(&shape));
-    runner_run(&runner, 1);
-    return runner;
+static Rig with_targets(Arena *arena, const Case *c, Policy policy, Shape shape) {
+    Rig rig = rig_for(arena, c, (TrainingRequest){policy, LOSS_MSE});
+    rig.inputs[1] = tensor_of(arena, DTYPE_F32, shape, NULL);
+    fill(&rig.inputs[1], -3, 3, &(uint64_t){2});
+    rig.inputs[rig.graph->scale_input] = FLOATS_OF((Shape){0}, (float)shape_count(&shape));
+    rig_run(&rig, 1);
+    return rig;
 }
 
-static double squared_error_with(Runner runner, float *element, float value) {
+static double squared_error_with(Rig rig, float *element, float value) {
     float original = *element;
     *element = value;
-    runner.arena = scratch_arena();
-    runner_run(&runner, 1);
+    rig.arena = scratch_arena();
+    rig_run(&rig, 1);
     *element = original;
-    const float *y = runner.outputs[runner.graph->model_output].data,
-                *target = runner.inputs[1].data;
+    const float *y = rig.outputs[rig.graph->model_output].data, *target = rig.inputs[1].data;
     double sum = 0;
-    for (int64_t i = 0, count = tensor_count(&runner.inputs[1]); i < count; i++)
+    for (int64_t i = 0, count = tensor_count(&rig.inputs[1]); i < count; i++)
         sum += ((double)y[i] - target[i]) * ((double)y[i] - target[i]);
-    arena_free(runner.arena);
+    arena_free(rig.arena);
     return sum;
 }
 
@@ -107,16 +106,16 @@ static void expect_close(Comparison comparison, double bound, const Case *c, siz
               sqrt(comparison.errors), sqrt(comparison.sizes), what);
 }
 
-static size_t parameter_count(const Runner *runner) {
-    return runner->graph->statistic_input - runner->graph->parameter_input;
+static size_t parameter_count(const Rig *rig) {
+    return rig->graph->statistic_input - rig->graph->parameter_input;
 }
 
-static void check_differences(const Case *c, const Runner *runner) {
+static void check_differences(const Case *c, const Rig *rig) {
     enum { MOST_PROBES = 48 };
     const float step = 1.0F / 256;
-    for (size_t i = 0; i < parameter_count(runner); i++) {
-        const Tensor *weight = &runner->inputs[runner->graph->parameter_input + i];
-        const Tensor *gradient = &runner->outputs[runner->graph->gradient_output + i];
+    for (size_t i = 0; i < parameter_count(rig); i++) {
+        const Tensor *weight = &rig->inputs[rig->graph->parameter_input + i];
+        const Tensor *gradient = &rig->outputs[rig->graph->gradient_output + i];
         cr_assert(gradient->dtype == DTYPE_F32 && shape_equal(&gradient->shape, &weight->shape),
                   "%s", c->nodes);
         Comparison comparison = {0};
@@ -126,18 +125,18 @@ static void check_differences(const Case *c, const Runner *runner) {
             int64_t at = probes == count ? probe : next_random(&random) % count;
             float *element = (float *)weight->data + at, above = *element + step,
                   below = *element - step;
-            double rise = squared_error_with(*runner, element, above) -
-                          squared_error_with(*runner, element, below);
+            double rise =
+                squared_error_with(*rig, element, above) - squared_error_with(*rig, element, below);
             compare(&comparison, tensor_real(gradient, at), rise / (above - below));
         }
         expect_close(comparison, 2e-3, c, i, "finite differences");
     }
 }
 
-static void check_half(Arena *arena, const Case *c, const Runner *exact, DType half, double bound) {
+static void check_half(Arena *arena, const Case *c, const Rig *exact, DType half, double bound) {
     Policy policy = MIXED_POLICY(half);
     policy_add_rules(arena, &policy, CLASS_ALLOW, "node:*");
-    Runner mixed = with_targets(arena, c, policy, exact->inputs[1].shape);
+    Rig mixed = with_targets(arena, c, policy, exact->inputs[1].shape);
     for (size_t i = 0; i < parameter_count(exact); i++) {
         const Tensor *actual = &mixed.outputs[mixed.graph->gradient_output + i];
         const Tensor *expected = &exact->outputs[exact->graph->gradient_output + i];
@@ -154,9 +153,9 @@ TEST(gradients, match_finite_differences) {
         Arena *scratch = arena_new(arena);
         Subject subject;
         subject_open_text(&subject, c->nodes);
-        Runner probe = runner_for(scratch, c, (TrainingRequest){FP32_POLICY, LOSS_MODEL});
-        runner_run(&probe, 1);
-        Runner exact =
+        Rig probe = rig_for(scratch, c, (TrainingRequest){FP32_POLICY, LOSS_MODEL});
+        rig_run(&probe, 1);
+        Rig exact =
             with_targets(scratch, c, FP32_POLICY, probe.outputs[probe.graph->model_output].shape);
         check_differences(c, &exact);
         check_half(scratch, c, &exact, DTYPE_F16, 1e-2);

@@ -25,18 +25,18 @@ static void load_weights(Arena *arena, Tensor *inputs, const Weights *weights) {
     }
 }
 
-Runner runner_new(Arena *arena, const Training *training, const TrainingGraph *graph) {
-    Runner runner = {arena, graph, executor_new(arena, graph->model),
-                     NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count)};
-    runner.inputs[graph->scale_input] = FLOATS_OF((Shape){0}, 1);
-    load_weights(arena, runner.inputs + graph->parameter_input, &training->parameters);
-    load_weights(arena, runner.inputs + graph->statistic_input, &training->statistics);
-    return runner;
+Rig rig_new(Arena *arena, const Training *training, const TrainingGraph *graph) {
+    Rig rig = {arena, graph, executor_new(arena, graph->model),
+               NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count)};
+    rig.inputs[graph->scale_input] = FLOATS_OF((Shape){0}, 1);
+    load_weights(arena, rig.inputs + graph->parameter_input, &training->parameters);
+    load_weights(arena, rig.inputs + graph->statistic_input, &training->statistics);
+    return rig;
 }
 
-void runner_run(Runner *runner, uint64_t seed) {
-    size_t count = runner->graph->model->graph->results->input_count;
-    runner->outputs = NEW_ARRAY(runner->arena, Tensor, count);
-    executor_run(runner->executor, heap_new(runner->arena), runner->inputs, runner->outputs,
+void rig_run(Rig *rig, uint64_t seed) {
+    size_t count = rig->graph->model->graph->results->input_count;
+    rig->outputs = NEW_ARRAY(rig->arena, Tensor, count);
+    executor_run(rig->executor, heap_new(rig->arena), rig->inputs, rig->outputs,
                  &(RunOptions){.seed = seed});
 }

@@ -16,11 +16,11 @@ typedef struct {
     const TrainingGraph *graph;
     Executor *executor;
     Tensor *inputs, *outputs;
-} Runner;
+} Rig;
 
-Runner runner_new(Arena *arena, const Training *training, const TrainingGraph *graph);
+Rig rig_new(Arena *arena, const Training *training, const TrainingGraph *graph);
 // Sets the outputs, which stay valid.
-void runner_run(Runner *runner, uint64_t seed);
+void rig_run(Rig *rig, uint64_t seed);
 
 Tensor tensor_of(Arena *arena, DType dtype, Shape shape, const void *elements); // null for zeros
 #define FLOATS_OF(shape, ...) tensor_of(arena, DTYPE_F32, shape, (float[]){__VA_ARGS__})
