@@ -8,5 +8,6 @@ sources += files(
   'widen.c',
 )
 subdir('autodiff')
+subdir('fuse')
 subdir('precision')
 subdir('raise_opset')

@@ -15,7 +15,7 @@ void pass_raise_opset(Model *model, int64_t opset);
 // Drops the shapes in value_info if they contradict the graph, and returns whether it did.
 bool pass_drop_stale_shapes(Model *model);
 
-// ---- For the runtime, in this order: freeze, raise, fold, widen, fold.
+// ---- For the runtime, in this order: freeze, raise, fold, widen, fold, fuse.
 
 // Makes constants of the inputs that are only weights listed as inputs.
 void pass_freeze_defaults(Model *model);
@@ -29,5 +29,8 @@ void pass_fold_weights(Model *model);
 typedef InputSet HalfWeights(const Node *node);
 // Casts half tensors to fp32 for the kernels that need it. If `strict`, no rounding is skipped.
 void pass_widen(Model *model, bool strict, HalfWeights *half_weights);
+
+// Joins nodes that run faster as one, and packs their weights.
+void pass_fuse(Model *model);
 
 void pass_remove_dead_code(Model *model);

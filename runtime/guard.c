@@ -88,6 +88,8 @@ static void check_output(const Node *node, const Tensor *tensors, const Value *v
 
 static void after_node(void *context, const Node *node, const Tensor *tensors) {
     (void)context;
+    if (op_has(node, OP_UNREAD))
+        return;
     const Value *source = narrows(node) ? node_input(node, 0) : NULL;
     if (source && (!source->producer || source->graph != node->graph))
         check(node, tensors, source, node->outputs[0]);

@@ -26,6 +26,7 @@ static void run_trivial(const Kernel *kernel, const OpCall *call, void *scratch)
 
 static const Kernel PORTABLE = {"portable", .run = run_portable};
 static const Kernel VIEW = {"view", .run = run_trivial}, EMPTY = {"portable", .run = run_trivial};
+static const Kernel UNREAD = {"shape alone", .packed_inputs = ALL_INPUTS, .run = run_portable};
 
 Kernels *kernels_new(Arena *arena, const Model *model) {
     Kernels *kernels = NEW(arena, Kernels);
@@ -64,6 +65,8 @@ static CacheEntry *ask_backend(Kernels *kernels, const OpCall *call, const Cache
 Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder) {
     if (op_has(call->node, OP_VIEW))
         return (Choice){&VIEW};
+    if (op_has(call->node, OP_UNREAD))
+        return (Choice){&UNREAD};
     if (!call->node->def->shape)
         return (Choice){&PORTABLE};
     if (call_output_count(call) == 0)

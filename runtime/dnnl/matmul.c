@@ -143,7 +143,9 @@ static const Kernel *product_kernel(Builder *builder, const Problem *problem) {
         shape_count(&problem->b) < LEAST_PACKED) {
         int64_t work = shape_count(&problem->result) * problem->a.dims[problem->a.rank - 1];
         bool has_halves = call->in[0]->dtype != DTYPE_F32 || call->in[1]->dtype != DTYPE_F32;
-        return work >= LEAST_WORK || has_halves ? whole_kernel(builder, *problem, NULL) : NULL;
+        // A decoder's single row meets a new shape with each token, and so would new code.
+        bool pays = work >= LEAST_WORK && problem->a.dims[problem->a.rank - 2] > 1;
+        return pays || has_halves ? whole_kernel(builder, *problem, NULL) : NULL;
     }
     const Packed *weights = pack_matrix(
         builder, problem->b, matrix_desc(builder, DTYPE_F32, problem->b, problem->turns_b));

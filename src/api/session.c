@@ -29,6 +29,8 @@ static const Model *prepare(Arena *arena, const ampc_model *source, bool strict)
     pass_fold(model);
     pass_widen(model, strict, backend_half_weights);
     pass_fold(model);
+    if (!strict)
+        pass_fuse(model);
     return model;
 }
 

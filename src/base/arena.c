@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "base/budget.h"
 #include "base/sanitizer.h"
@@ -114,10 +115,19 @@ static char *add_block(Arena *arena, size_t size) {
     return (char *)(block + 1);
 }
 
+// Huge pages take fewer faults to fill, and fewer look-ups to read. It is only advice.
+static void prefer_huge_pages(char *block, size_t size) {
+    enum { HUGE_PAGE = 2 << 20 };
+    size_t before = padding(block, HUGE_PAGE);
+    if (size >= before + HUGE_PAGE)
+        madvise(block + before, (size - before) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static void *allocate_alone(Arena *arena, size_t size, size_t alignment) {
     char *block = add_block(arena, size + alignment - 1);
     if (!block)
         return NULL;
+    prefer_huge_pages(block, size);
     size_t before = padding(block, alignment);
     FORBID_MEMORY(block, before);
     FORBID_MEMORY(block + before + size, alignment - 1 - before);

@@ -13,6 +13,7 @@ sources += files(
 subdir('backward')
 subdir('control')
 subdir('elementwise')
+subdir('fused')
 subdir('layers')
 subdir('linear')
 subdir('movement')

@@ -41,6 +41,8 @@ enum {
     // The kernel converts as it reads and writes. On a node that no schema binds, each float tensor
     // may therefore have a type of its own.
     OP_ANY_FLOATS = 1 << 12,
+    // Only the shapes of its results are read, so their elements are left unset.
+    OP_UNREAD = 1 << 13,
 };
 
 typedef uint32_t InputSet;

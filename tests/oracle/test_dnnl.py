@@ -1,4 +1,7 @@
-"""oneDNN's kernels: that they run, on which weights, and that they agree with the oracles."""
+"""oneDNN's kernels: that they run, on which weights, and that they agree with the oracles.
+
+Sessions are strict, so that no fusion takes a node from oneDNN.
+"""
 
 import json
 import os
@@ -28,12 +31,12 @@ def run_profiled(case, isa, folder):
     """The outputs, and the names of the kernels that made them, of which none is a reference."""
     env = {"ONEDNN_MAX_CPU_ISA": isa}
     model, inputs = case.save(folder)
-    flags = ["--input", inputs, "--runs", 1, "--profile", "--json"]
+    flags = ["--input", inputs, "--runs", 1, "--profile", "--json", "--strict"]
     profile = json.loads(ampc("bench", model, *flags, env=os.environ | env).stdout)["profile"]
     kernels = {entry["node"]: entry["kernel"] for entry in profile}
     assert not [name for name in kernels.values() if "ref" in name or ":any" in name]
     producers = {n.output[0]: n.name for n in case.model.graph.node}
-    return case.run(env=env), [kernels[producers[y.name]] for y in case.model.graph.output]
+    return case.run("--strict", env=env), [kernels[producers[y.name]] for y in case.model.graph.output]
 
 
 class Weighted(Graph):
@@ -100,8 +103,7 @@ def test_operands_that_are_not_constant(rng, tmp_path, isa):
     case = g.case(
         g.MatMul(x(2, 3, 17, 16), x(2, 3, 16, 21)),
         g.MatMul(x(4, 1, 17, 16), x(3, 16, 21)),
-        g.MatMul(x(40), x(2, 1, 3, 40, 21)),
-        g.MatMul(x(6, 1, 50), x(6, 50, 30)),
+        g.MatMul(x(2, 1, 3, 40, 210), x(210)),
         g.Gemm(x(30, 20), x(40, 30), x(1, 40), transA=1, transB=1),
         g.Conv(x(2, 19, 8, 8), x(21, 19, 3, 3), x(21)),
         g.ConvTranspose(x(1, 9, 6, 6), x(9, 7, 3, 3), strides=[2, 2], output_padding=[1, 1]),

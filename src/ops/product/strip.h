@@ -32,6 +32,7 @@ typedef void BlockCopy(float *to, int64_t to_stride, Matrix from, int64_t rows, 
 typedef struct {
     const char *name;
     int64_t tile_rows, panel_width; // of the sums that it keeps in registers
+    bool is_fast;                   // else oneDNN has better kernels for this CPU
     bool widens_for_free;           // on other units than those that multiply
     void (*multiply)(const Strip *strip);
     BlockCopy *copy;

@@ -1,0 +1,113 @@
+// A layer takes over the elementwise work on its result, as far as that comes in the order of its
+// epilogue: scales and biases, a residual, a clamp, an activation.
+#include <math.h>
+
+#include "ir/schema.h"
+#include "passes/fuse/fuse.h"
+
+typedef enum { STAGE_AFFINE, STAGE_RESIDUAL, STAGE_CLAMP, STAGE_ACTIVATION } Stage;
+
+static Stage stage_reached(const Node *layer) {
+    if (attr_find(layer, "activation"))
+        return STAGE_ACTIVATION;
+    if (attr_find(layer, "low"))
+        return STAGE_CLAMP;
+    return node_input(layer, LAYER_RESIDUAL) ? STAGE_RESIDUAL : STAGE_AFFINE;
+}
+
+// Multiplies the layer's scale or bias by a vector, or adds one to it. Returns the new value, or
+// null if that is not finite.
+static Value *changed_parameter(const Node *layer, size_t role, const float *change, bool adds) {
+    Arena *scratch = scratch_arena();
+    int64_t count = layer_channels(layer);
+    const float *old = vector_of(scratch, node_input(layer, role), count, 1);
+    float *elements = NEW_ARRAY(scratch, float, count), neutral = role == LAYER_SCALE;
+    bool is_finite = true;
+    for (int64_t i = 0; i < count; i++) {
+        float element = old ? old[i] : neutral;
+        elements[i] = adds ? element + change[i] : element * change[i];
+        is_finite &= isfinite(elements[i]) != 0;
+    }
+    const char *name = role == LAYER_SCALE ? "scale" : "bias";
+    Value *value =
+        is_finite ? vector_constant(layer->outputs[0], layer->graph, name, elements, count) : NULL;
+    arena_free(scratch);
+    return value;
+}
+
+static Node *absorb_affine(const Node *layer, Node *user, const Value *operand) {
+    Arena *scratch = scratch_arena();
+    const float *change =
+        vector_of(scratch, operand, layer_channels(layer), layer_least_rank(layer));
+    bool adds = node_is(user, "Add");
+    Value *bias = change ? changed_parameter(layer, LAYER_BIAS, change, adds) : NULL;
+    Value *scale = bias && !adds ? changed_parameter(layer, LAYER_SCALE, change, false) : NULL;
+    arena_free(scratch);
+    if (!(adds ? bias : scale))
+        return NULL;
+    Node *fused = extension_of(layer, user);
+    node_set_input(fused, LAYER_BIAS, bias);
+    if (scale)
+        node_set_input(fused, LAYER_SCALE, scale);
+    return fused;
+}
+
+static Node *absorb_arithmetic(const Node *layer, Node *user, Value *operand) {
+    Node *fused = absorb_affine(layer, user, operand);
+    if (!fused && node_is(user, "Add")) {
+        fused = extension_of(layer, user);
+        node_set_input(fused, LAYER_RESIDUAL, operand);
+    }
+    return fused;
+}
+
+static bool read_bound(const Node *user, size_t input, float *bound) {
+    return !node_input(user, input) ||
+           (scalar_of(node_input(user, input), bound) && !isnan(*bound));
+}
+
+static Node *absorb_clamp(const Node *layer, Node *user) {
+    float low = node_is(user, "Relu") ? 0 : -INFINITY, high = INFINITY;
+    if (!read_bound(user, 1, &low) || !read_bound(user, 2, &high))
+        return NULL;
+    Node *fused = extension_of(layer, user);
+    attr_set_float(fused, "low", low);
+    attr_set_float(fused, "high", high);
+    return fused;
+}
+
+static Node *absorb_activation(const Node *layer, Node *user) {
+    Node *fused = extension_of(layer, user);
+    copy_attributes(fused, user);
+    attr_set_string(fused, "activation", user->op_type);
+    return fused;
+}
+
+// The layer at input `i` of the user, extended to do the user's work; null if it cannot.
+static Node *absorb(const Node *layer, Node *user, size_t i) {
+    Stage stage = stage_reached(layer);
+    if (node_is(user, "Add") || node_is(user, "Mul"))
+        return stage == STAGE_AFFINE ? absorb_arithmetic(layer, user, node_input(user, 1 - i))
+                                     : NULL;
+    if (node_is(user, "Relu") || node_is(user, "Clip"))
+        return i == 0 && stage < STAGE_CLAMP ? absorb_clamp(layer, user) : NULL;
+    bool is_unary = user->schema && schema_variable(user->schema->inputs, 1) < 0;
+    bool is_activation = is_unary && op_has(user, OP_ELEMENTWISE) &&
+                         !op_has(user, OP_CONVERTS | OP_VIEW | OP_RANDOM);
+    return is_activation && stage < STAGE_ACTIVATION ? absorb_activation(layer, user) : NULL;
+}
+
+void absorb_into_layer(Node *node) {
+    for (size_t i = 0; i < MIN(node->input_count, 2); i++) {
+        const Value *operand = node_input(node, i);
+        Node *layer = operand ? operand->producer : NULL;
+        if (!layer || !is_layer(layer) || !made_only_by(operand, layer->op_type, node))
+            continue;
+        Node *fused = absorb(layer, node, i);
+        if (fused) {
+            take_over(fused, node);
+            retire_if_unread(layer);
+            return;
+        }
+    }
+}

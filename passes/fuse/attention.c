@@ -1,0 +1,133 @@
+// Attention as exporters spell it out, found from its second product:
+//
+//     MatMul(Softmax(MatMul(q, keys) + mask), v)
+//
+// Constant factors may stand on q, the keys and their product, and PyTorch sets weights that are
+// NaN to zero. The Transposes around it become strides.
+#include <math.h>
+
+#include "passes/fuse/fuse.h"
+
+typedef struct {
+    Value *value;
+    Ints perm; // empty for none
+} Operand;
+
+typedef struct {
+    const Node *last;
+    Operand operands[ATTENTION_INPUTS];
+    double scale;
+    bool zeroes_nan;
+} Match;
+
+// The value without its constant factors, which go into the scale.
+static Value *unscaled(Match *match, Value *value) {
+    Factors factors = factors_of(value, match->last);
+    if (factors.count != 1 || !isnormal((float)(match->scale * factors.coefficient)))
+        return value;
+    match->scale *= factors.coefficient;
+    return factors.items[0];
+}
+
+static Operand untransposed(const Match *match, Value *value) {
+    const Node *transpose = made_by(value, "Transpose", match->last);
+    Ints perm = permutation_of(transpose);
+    return (Operand){perm.count ? node_input(transpose, 0) : value, perm};
+}
+
+// MatMul treats a vector in another way, and ranks are not known in general.
+static bool has_two_axes(const Value *value, int depth) {
+    const Node *node = value ? value->producer : NULL;
+    const Graph *graph = value ? value->graph : NULL;
+    for (size_t i = 0; graph && !graph->owner && value->is_input && i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].value == value)
+            return graph->inputs.items[i].rank >= 2;
+    if (!node || depth == 0)
+        return false;
+    if (node_is(node, "Transpose"))
+        return permutation_of(node).count >= 2;
+    if (node_is(node, "RotaryEmbedding"))
+        return true;
+    for (size_t i = 0; i < MIN(node->input_count, 2); i++)
+        if ((op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat")) &&
+            has_two_axes(node_input(node, i), depth - 1))
+            return true;
+    return false;
+}
+
+static bool match_scores(Match *match, Value *scores) {
+    enum { DEPTH = 6 };
+    const Node *product = made_only_by(unscaled(match, scores), "MatMul", match->last);
+    for (size_t i = ATTENTION_Q; product && i <= ATTENTION_KEYS; i++) {
+        Value *factor = node_input(product, i);
+        if (factor->type.dtype != DTYPE_F32 || !has_two_axes(factor, DEPTH))
+            return false;
+        match->operands[i] = untransposed(match, unscaled(match, factor));
+        match->operands[i].value = unscaled(match, match->operands[i].value);
+    }
+    return product != NULL;
+}
+
+static bool match_masked_scores(Match *match, Value *scores) {
+    const Node *add = made_only_by(scores, "Add", match->last);
+    for (size_t i = 0; add && i < 2; i++) {
+        Match masked = *match;
+        masked.operands[ATTENTION_MASK].value = node_input(add, 1 - i);
+        if (match_scores(&masked, node_input(add, i))) {
+            *match = masked;
+            return true;
+        }
+    }
+    return match_scores(match, scores);
+}
+
+// The Softmax that gives these weights, perhaps as Where(IsNaN(w), 0, w); else null.
+static const Node *match_softmax(Match *match, const Value *weights) {
+    const Node *where = made_only_by(weights, "Where", match->last);
+    if (!where)
+        return made_only_by(weights, "Softmax", match->last);
+    const Node *test = node_input(where, 0)->producer;
+    weights = node_input(where, 2);
+    match->zeroes_nan = test && node_is(test, "IsNaN") && node_input(test, 0) == weights &&
+                        is_scalar(node_input(where, 1), 0) && reader_count(weights) == 2;
+    return match->zeroes_nan ? made_by(weights, "Softmax", match->last) : NULL;
+}
+
+static void fuse_products(Node *last) {
+    static const char *const PERMS[] = {"q_perm", "keys_perm", "v_perm"};
+    Match match = {last, .scale = 1};
+    const Node *softmax = match_softmax(&match, node_input(last, 0));
+    if (!softmax || attr_int(softmax, "axis", -1) != -1 ||
+        node_input(last, 1)->type.dtype != DTYPE_F32 ||
+        !match_masked_scores(&match, node_input(softmax, 0)))
+        return;
+    match.operands[ATTENTION_V] = untransposed(&match, node_input(last, 1));
+    Node *attention = node_instead(last, &op_FusedAttention, ATTENTION_INPUTS);
+    for (size_t i = 0; i < ATTENTION_INPUTS; i++) {
+        Operand operand = match.operands[i];
+        node_set_input(attention, i, operand.value);
+        if (i < COUNT_OF(PERMS) && operand.perm.count)
+            attr_set_ints(attention, PERMS[i], operand.perm.items, operand.perm.count);
+    }
+    attr_set_float(attention, "scale", (float)match.scale);
+    attr_set_int(attention, "zeroes_nan", match.zeroes_nan);
+    take_over(attention, last);
+}
+
+static void fuse_transpose(Node *transpose) {
+    const Node *attention =
+        made_only_by(node_input(transpose, 0), op_FusedAttention.name, transpose);
+    Ints perm = permutation_of(transpose);
+    if (!attention || !perm.count || attr_find(attention, "y_perm"))
+        return;
+    Node *fused = extension_of(attention, transpose);
+    attr_set_ints(fused, "y_perm", perm.items, perm.count);
+    take_over(fused, transpose);
+}
+
+void fuse_attention(Node *node) {
+    if (node_is(node, "MatMul"))
+        fuse_products(node);
+    else if (node_is(node, "Transpose"))
+        fuse_transpose(node);
+}

@@ -1,0 +1,283 @@
+// Layers want the channels last. Each node that can work so computes a twin of its result in that
+// order, and a Transpose makes the result of the twin. The next node reads the twin, so between
+// such nodes no Transpose runs.
+#include <math.h>
+
+#include "passes/fuse/fuse.h"
+
+enum { MOST_RANK = 4 };
+
+typedef struct {
+    Value *value;
+    int rank;
+} Twin;
+
+typedef struct {
+    Twin *twins; // by value id, for the values that the step began with
+    uint32_t first_new_value;
+} Layout;
+
+static const int64_t TO_LAST[][MOST_RANK] = {[3] = {0, 2, 1}, [4] = {0, 2, 3, 1}};
+static const int64_t TO_FIRST[][MOST_RANK] = {[3] = {0, 2, 1}, [4] = {0, 3, 1, 2}};
+
+static Twin known_twin(const Layout *layout, const Value *value) {
+    return value && value->id < layout->first_new_value ? layout->twins[value->id] : (Twin){0};
+}
+
+static Node *node_beside(Node *node, Node *previous, const char *op_type, Value *input) {
+    Node *added = op_node_new(node->graph, previous, op_type, 1, 1);
+    added->name = node_label(node);
+    node_set_input(added, 0, input);
+    return added;
+}
+
+static Value *new_result(Node *node, const Value *like) {
+    node_set_output(node, 0, value_derived(node->graph, like, "channels_last", like->type));
+    return node->outputs[0];
+}
+
+static bool is_permutation(const Node *node, const int64_t *wanted, int rank) {
+    Ints perm = permutation_of(node);
+    return perm.count == (size_t)rank && !memcmp(perm.items, wanted, perm.count * sizeof *wanted);
+}
+
+// The twin of the user's first input, which is made if there is none.
+static Value *twin_for(Layout *layout, Node *user, int rank) {
+    Value *value = node_input(user, 0);
+    if (known_twin(layout, value).rank == rank)
+        return known_twin(layout, value).value;
+    if (is_permutation(value->producer, TO_FIRST[rank], rank))
+        return node_input(value->producer, 0);
+    Node *transpose = node_beside(user, user->previous, "Transpose", value);
+    attr_set_ints(transpose, "perm", TO_LAST[rank], (size_t)rank);
+    Value *twin = new_result(transpose, value);
+    if (value->graph == user->graph && value->id < layout->first_new_value)
+        layout->twins[value->id] = (Twin){twin, rank};
+    return twin;
+}
+
+// Makes each of the node's results a twin.
+static void give_twins(Layout *layout, Node *node, int rank) {
+    for (size_t i = 0; i < node->output_count; i++) {
+        Value *result = node->outputs[i];
+        if (!result)
+            continue;
+        Value *twin = value_derived(node->graph, result, "channels_last", result->type);
+        node_set_output(node, i, twin);
+        Node *back = node_beside(node, node, "Transpose", twin);
+        attr_set_ints(back, "perm", TO_FIRST[rank], (size_t)rank);
+        node_set_output(back, 0, result);
+        if (result->id < layout->first_new_value)
+            layout->twins[result->id] = (Twin){twin, rank};
+    }
+}
+
+static Value *axes_constant(const Node *node, const int64_t *axes, int64_t count) {
+    Value *value = value_derived(node->graph, node->outputs[0], "axes", tensor_type(DTYPE_I64));
+    graph_add_initializer(node->graph, value,
+                          literal_new(node->graph->model->arena, DTYPE_I64, 1, &count, axes));
+    return value;
+}
+
+// ---- Each rule gets a node whose first input has a twin. It rewrites the node and returns the one
+// that is to give twins, or returns null.
+
+static Node *move_pool(Node *node, Twin x) {
+    if (attr_ints(node, "kernel_shape").count != (size_t)x.rank - 2 || node_output(node, 1))
+        return NULL;
+    Node *pool =
+        node_instead(node, node_is(node, "MaxPool") ? &op_FusedMaxPool : &op_FusedAveragePool, 1);
+    copy_attributes(pool, node);
+    node_set_input(pool, 0, x.value);
+    take_over(pool, node);
+    return pool;
+}
+
+static bool averages_whole_images(const Node *node, int rank) {
+    Ints axes = mean_axes(node);
+    unsigned seen = 0;
+    for (size_t i = 0; i < axes.count; i++)
+        seen |=
+            axes.items[i] >= -rank && axes.items[i] < rank ? 1U << axis_of(axes.items[i], rank) : 1;
+    return node_is(node, "GlobalAveragePool") ||
+           (axes.count == (size_t)rank - 2 && seen == (1U << rank) - 4);
+}
+
+static Node *move_mean(Node *node, Twin x) {
+    if (!averages_whole_images(node, x.rank))
+        return NULL;
+    bool keeps_dims = attr_int(node, "keepdims", 1);
+    Node *mean = node_beside(node, node, "ReduceMean", x.value);
+    node_set_input(mean, 1, axes_constant(node, (const int64_t[]){1, 2}, x.rank - 2));
+    attr_set_int(mean, "keepdims", keeps_dims);
+    take_over(mean, node);
+    return keeps_dims ? mean : NULL;
+}
+
+// As a Mul and an Add, which the layer before may absorb.
+static Node *move_batch_norm(Node *node, Twin x) {
+    enum { SCALE = 1, BIAS, MEAN, VARIANCE };
+    const Literal *first = constant_of(node_input(node, SCALE));
+    if (!first || first->count < 2 || attr_int(node, "training_mode", 0) || node_output(node, 1) ||
+        node_output(node, 2))
+        return NULL;
+    Arena *scratch = scratch_arena();
+    float *in[VARIANCE + 1], epsilon = attr_float(node, "epsilon", 1e-5f);
+    bool is_usual = true;
+    for (size_t k = SCALE; k <= VARIANCE; k++) {
+        in[k] = vector_of(scratch, node_input(node, k), first->count, 1);
+        is_usual &= in[k] && constant_of(node_input(node, k))->count == first->count;
+    }
+    for (int64_t i = 0; is_usual && i < first->count; i++) {
+        in[SCALE][i] = (float)(in[SCALE][i] / sqrt((double)in[VARIANCE][i] + epsilon));
+        in[BIAS][i] = (float)(in[BIAS][i] - (double)in[MEAN][i] * in[SCALE][i]);
+        is_usual = isfinite(in[BIAS][i]);
+    }
+    Node *add = NULL;
+    if (is_usual) {
+        const Value *result = node->outputs[0];
+        Node *mul = node_beside(node, node, "Mul", x.value);
+        node_set_input(mul, 1,
+                       vector_constant(result, node->graph, "scale", in[SCALE], first->count));
+        add = node_beside(node, mul, "Add", new_result(mul, result));
+        node_set_input(add, 1,
+                       vector_constant(result, node->graph, "bias", in[BIAS], first->count));
+        take_over(add, node);
+    }
+    arena_free(scratch);
+    return add;
+}
+
+static Node *move_axis(Node *node, Twin x) {
+    int64_t axis = attr_int(node, "axis", 0);
+    if (axis < -x.rank || axis >= x.rank)
+        return NULL;
+    attr_set_int(node, "axis", TO_FIRST[x.rank][axis_of(axis, x.rank)]);
+    node_set_input(node, 0, x.value);
+    return node;
+}
+
+// Its other inputs list the axes in the model's order, and `axes` says where those are now.
+static Node *move_listed_axes(Node *node, Twin x) {
+    enum { PAD_AXES = 3 };
+    if (node_is(node, "Pad") ? node_input(node, PAD_AXES) != NULL : attr_find(node, "axes") != NULL)
+        return NULL;
+    if (node_is(node, "Pad"))
+        node_set_input(node, PAD_AXES, axes_constant(node, TO_FIRST[x.rank], x.rank));
+    else
+        attr_set_ints(node, "axes", TO_FIRST[x.rank], (size_t)x.rank);
+    node_set_input(node, 0, x.value);
+    return node;
+}
+
+static Node *move_transpose(Node *node, Twin x) {
+    Ints perm = permutation_of(node);
+    if (perm.count != (size_t)x.rank)
+        return NULL;
+    if (is_permutation(node, TO_LAST[x.rank], x.rank) && !value_is_graph_output(node->outputs[0])) {
+        value_replace_uses(node->outputs[0], x.value);
+        return NULL;
+    }
+    int64_t composed[MOST_RANK];
+    for (int axis = 0; axis < x.rank; axis++)
+        composed[axis] = TO_FIRST[x.rank][perm.items[axis]];
+    attr_set_ints(node, "perm", composed, perm.count);
+    node_set_input(node, 0, x.value);
+    return NULL;
+}
+
+static const struct {
+    const char *op_type;
+    Node *(*move)(Node *node, Twin x);
+} RULES[] = {
+    {"AveragePool", move_pool},       {"BatchNormalization", move_batch_norm},
+    {"GlobalAveragePool", move_mean}, {"MaxPool", move_pool},
+    {"Pad", move_listed_axes},        {"ReduceMean", move_mean},
+    {"Resize", move_listed_axes},     {"Split", move_axis},
+    {"Transpose", move_transpose},
+};
+
+// ---- Nodes whose operands must agree
+
+// Whether it is a constant that varies along the channels at most.
+static bool is_by_channel(const Value *value, int rank) {
+    const Literal *literal = constant_of(value);
+    if (!literal || literal->rank > (size_t)rank)
+        return false;
+    size_t later_axes = (size_t)rank - 2;
+    return literal->count == 1 || (literal->rank > later_axes &&
+                                   literal->dims[literal->rank - 1 - later_axes] == literal->count);
+}
+
+static Value *as_vector(Value *constant) {
+    if (constant->initializer->count == 1)
+        return constant;
+    Graph *graph = constant->graph;
+    Literal *literal = arena_copy(graph->model->arena, constant->initializer, 1, sizeof *literal);
+    literal->rank = 1;
+    literal->dims = &literal->count;
+    Value *vector = value_derived(graph, constant, "channels_last", constant->type);
+    graph_add_initializer(graph, vector, literal);
+    return vector;
+}
+
+// Returns the rank of the twins, or 0 if the node stays as it is.
+static int move_operands(const Layout *layout, Node *node) {
+    int rank = 0;
+    for (size_t i = 0; i < node->input_count; i++)
+        rank = MAX(rank, known_twin(layout, node_input(node, i)).rank);
+    bool is_concat = node_is(node, "Concat");
+    for (size_t i = 0; rank && i < node->input_count; i++) {
+        const Value *operand = node_input(node, i);
+        if (operand && known_twin(layout, operand).rank != rank &&
+            (is_concat || !is_by_channel(operand, rank)))
+            return 0;
+    }
+    Twin first = known_twin(layout, node_input(node, 0));
+    if (!rank || (is_concat && !move_axis(node, first)))
+        return 0;
+    for (size_t i = is_concat; i < node->input_count; i++) {
+        Value *operand = node_input(node, i), *twin = known_twin(layout, operand).value;
+        if (operand)
+            node_set_input(node, i, twin ? twin : as_vector(operand));
+    }
+    return rank;
+}
+
+static void move_conv(Layout *layout, Node *conv) {
+    const OpDef *def = conv_layer_for(conv);
+    if (!def)
+        return;
+    Node *layer = conv_layer_new(conv, def);
+    int rank = layer_least_rank(layer);
+    node_set_input(layer, LAYER_X, twin_for(layout, conv, rank));
+    take_over(layer, conv);
+    give_twins(layout, layer, rank);
+}
+
+static void visit(Layout *layout, Node *node) {
+    Twin x = known_twin(layout, node_input(node, 0));
+    if (node_is(node, "Conv")) {
+        move_conv(layout, node);
+    } else if (op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat")) {
+        int rank = move_operands(layout, node);
+        if (rank)
+            give_twins(layout, node, rank);
+    } else if (x.value && x.value->type.dtype == DTYPE_F32 && node_output(node, 0)) {
+        for (size_t i = 0; i < COUNT_OF(RULES); i++) {
+            Node *moved = node_is(node, RULES[i].op_type) ? RULES[i].move(node, x) : NULL;
+            if (moved)
+                give_twins(layout, moved, x.rank);
+        }
+    }
+}
+
+void put_channels_last(Model *model) {
+    Arena *scratch = scratch_arena();
+    Layout layout = {NEW_ARRAY(scratch, Twin, model->value_count), model->value_count};
+    uint32_t first_new_node = model->node_count;
+    FOR_ALL_NODES(node, model->graph)
+        if (node->id < first_new_node && reads_elements(node))
+            visit(&layout, node);
+    arena_free(scratch);
+}

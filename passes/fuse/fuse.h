@@ -1,0 +1,83 @@
+// What the files of the fuse pass share.
+#pragma once
+
+#include "ir/edit.h"
+#include "ops/build.h"
+#include "ops/fused/fused.h"
+
+// ---- The steps, in order. Each leaves what it has replaced to retire_unread().
+
+// Finds spelled-out GELU, Swish and normalisations.
+void fuse_idiom(Node *node);
+// Finds two products with a Softmax between.
+void fuse_attention(Node *node);
+// Makes layers of the convolutions, and keeps the channels last from one to the next.
+void put_channels_last(Model *model);
+// Makes a layer of a product by constant weights.
+void make_matrix_layer(Node *node);
+// Lets a layer do this node's work too.
+void absorb_into_layer(Node *node);
+// Gives the layers their weights in the form that their kernels read.
+void pack_weights(Model *model);
+
+// ---- layers.c
+
+// The operator of the layer that a Conv can become; null if there is none.
+const OpDef *conv_layer_for(const Node *conv);
+// Makes that layer, but for its x and its result.
+Node *conv_layer_new(Node *conv, const OpDef *def);
+int64_t layer_channels(const Node *layer);
+int layer_least_rank(const Node *layer); // of its sums
+
+// ---- match.c. All accept a null value, and find nothing in it.
+
+// The literal of an initializer that no caller can replace.
+const Literal *constant_of(const Value *value);
+// Whether it is an fp32 constant with one element and at most one axis.
+bool scalar_of(const Value *value, float *scalar);
+bool is_scalar(const Value *value, float wanted);
+// The elements of an fp32 constant that varies along its last axis alone, of which it has 1 or
+// `count`, repeated to that many. Null if it is not one, or has more axes than `rank`.
+float *vector_of(Arena *arena, const Value *value, int64_t count, int rank);
+
+// Whether more than its shape is read by the node, and by how many inputs in all.
+bool reads_elements(const Node *node);
+size_t reader_count(const Value *value);
+// The value's producer, if that is the operator, computes fp32 and is in `user`'s graph.
+Node *made_by(const Value *value, const char *op_type, const Node *user);
+// The same, if also nothing else reads it.
+Node *made_only_by(const Value *value, const char *op_type, const Node *user);
+// The `perm` of a Transpose; empty for another node, or if it is omitted or no permutation.
+Ints permutation_of(const Node *node);
+// The constant axes of a ReduceMean; empty if there are none.
+Ints mean_axes(const Node *node);
+
+// Factors that multiply to a value.
+enum { MOST_FACTORS = 4 };
+typedef struct {
+    double coefficient;
+    size_t count; // above MOST_FACTORS if there are too many
+    Value *items[MOST_FACTORS];
+} Factors;
+// Goes through the Mul, Div and Pow nodes that only `user` needs, and through `user` if it is one.
+Factors factors_of(Value *value, const Node *user);
+
+// ---- replace.c
+
+// A node right after `old`, with its name.
+Node *node_instead(Node *old, const OpDef *def, size_t inputs);
+// A copy of a fused node, right after the user whose work it is to do too. The original may still
+// have to give its shape.
+Node *extension_of(const Node *fused, Node *user);
+// From a model's node, less any stray ones that would mean something to a layer.
+void copy_attributes(Node *to, const Node *from);
+// Makes `replacement` define the first result of `old`, which is retired.
+void take_over(Node *replacement, Node *old);
+// A new fp32 constant, named after a value and its role.
+Value *vector_constant(const Value *like, Graph *graph, const char *role, const float *elements,
+                       int64_t count);
+
+// Removes a node that nothing uses. If only the shapes of its results are used, it stays to give
+// those, and computes nothing.
+void retire_if_unread(Node *node);
+void retire_unread(Graph *graph);

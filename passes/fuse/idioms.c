@@ -1,0 +1,183 @@
+// Activations and normalisations as exporters spell them out. Each is found from its last node.
+// Products are compared as lists of factors, so the order of multiplying does not matter.
+#include <math.h>
+
+#include "passes/fuse/fuse.h"
+
+static bool rounds_to(double wanted, double written) {
+    return fabs(written / wanted - 1) < 1e-5 ||
+           written == half_to_float(HALF_FP16, half_from_double(HALF_FP16, wanted)) ||
+           written == half_to_float(HALF_BF16, half_from_double(HALF_BF16, wanted));
+}
+
+// Whether the factors are a power of x times a constant, which the model may hold in a half type,
+// and may divide by.
+static bool is_monomial(Factors factors, double coefficient, const Value *x, size_t power) {
+    if (factors.count != power)
+        return false;
+    for (size_t i = 0; i < power; i++)
+        if (factors.items[i] != x)
+            return false;
+    return rounds_to(coefficient, factors.coefficient) ||
+           rounds_to(1 / coefficient, (float)(1 / factors.coefficient));
+}
+
+// y, if the value is 1 + y; else null.
+static Value *above_one(const Value *value, const Node *user) {
+    const Node *add = made_only_by(value, "Add", user);
+    for (size_t i = 0; add && i < 2; i++)
+        if (is_scalar(node_input(add, i), 1))
+            return node_input(add, 1 - i);
+    return NULL;
+}
+
+// ---- Activations: x times a gate
+
+// sqrt(2 / pi) * (x + 0.044715 x^3), perhaps with x taken out of the brackets.
+static bool is_gelu_cubic(Value *value, const Value *x, const Node *user) {
+    const double slope = sqrt(2 / M_PI), bend = 0.044715;
+    Factors factors = factors_of(value, user);
+    if (factors.count < 1 || factors.count > 2 || !rounds_to(slope, factors.coefficient))
+        return false;
+    for (size_t i = 0; i < 2; i++) {
+        const Node *add = factors.count == 1 ? made_only_by(factors.items[0], "Add", user) : NULL;
+        if (add && node_input(add, i) == x &&
+            is_monomial(factors_of(node_input(add, 1 - i), user), bend, x, 3))
+            return true;
+        Value *square = factors.count == 2 && factors.items[i] == x
+                            ? above_one(factors.items[1 - i], user)
+                            : NULL;
+        if (square && is_monomial(factors_of(square, user), bend, x, 2))
+            return true;
+    }
+    return false;
+}
+
+static Node *activation_instead(Node *old, const char *op_type, Value *x) {
+    Node *node = op_node_new(old->graph, old, op_type, 1, 1);
+    node->name = node_label(old);
+    node_set_input(node, 0, x);
+    take_over(node, old);
+    return node;
+}
+
+static bool fuse_gelu(Node *last, Value *x, const Value *gate) {
+    const Value *curve = above_one(gate, last);
+    const Node *erf = made_only_by(curve, "Erf", last), *tanh = made_only_by(curve, "Tanh", last);
+    bool is_exact = erf && is_monomial(factors_of(node_input(erf, 0), last), M_SQRT1_2, x, 1);
+    if (!is_exact && !(tanh && is_gelu_cubic(node_input(tanh, 0), x, last)))
+        return false;
+    attr_set_string(activation_instead(last, "Gelu", x), "approximate", is_exact ? "none" : "tanh");
+    return true;
+}
+
+static bool fuse_swish(Node *last, Value *x, const Value *gate) {
+    const Node *hard = made_only_by(gate, "HardSigmoid", last);
+    if (hard && node_input(hard, 0) == x && rounds_to(1.0 / 6, attr_float(hard, "alpha", 0.2f)) &&
+        attr_float(hard, "beta", 0.5f) == 0.5f) {
+        activation_instead(last, "HardSwish", x);
+        return true;
+    }
+    const Node *sigmoid = made_only_by(gate, "Sigmoid", last);
+    Factors argument = sigmoid ? factors_of(node_input(sigmoid, 0), last) : (Factors){0};
+    if (argument.count != 1 || argument.items[0] != x)
+        return false;
+    attr_set_float(activation_instead(last, "Swish", x), "alpha", (float)argument.coefficient);
+    return true;
+}
+
+static bool fuse_gated(Node *last) {
+    Factors factors = factors_of(last->outputs[0], last);
+    for (size_t i = 0; i < 2 && factors.count == 2; i++) {
+        Value *x = factors.items[i], *gate = factors.items[1 - i];
+        if ((factors.coefficient == 0.5 && fuse_gelu(last, x, gate)) ||
+            (factors.coefficient == 1 && fuse_swish(last, x, gate)))
+            return true;
+    }
+    return false;
+}
+
+// ---- Normalisations: x / sqrt(mean(x^2) + epsilon), where x may have its mean taken off
+
+// x, if the value is its mean along the last axis; else null.
+static Value *averaged(const Value *value, const Node *user) {
+    const Node *mean = made_by(value, "ReduceMean", user);
+    Ints axes = mean_axes(mean);
+    return axes.count == 1 && axes.items[0] == -1 && attr_int(mean, "keepdims", 1)
+               ? node_input(mean, 0)
+               : NULL;
+}
+
+// x, if the value is x - mean(x); else null.
+static Value *uncentered(const Value *value, const Node *user) {
+    const Node *sub = made_by(value, "Sub", user);
+    return sub && averaged(node_input(sub, 1), user) == node_input(sub, 0) ? node_input(sub, 0)
+                                                                           : NULL;
+}
+
+static bool is_mean_square(const Value *value, const Value *x, const Node *user) {
+    Value *square = averaged(value, user);
+    Factors factors = square ? factors_of(square, user) : (Factors){0};
+    if (factors.count != 2 || factors.coefficient != 1 || factors.items[0] != factors.items[1])
+        return false;
+    // Some exporters subtract the mean twice over.
+    return factors.items[0] == x ||
+           (uncentered(x, user) && uncentered(x, user) == uncentered(factors.items[0], user));
+}
+
+static bool fuse_quotient(Node *last, Value *x, const Value *divisor) {
+    const Node *root = made_only_by(divisor, "Sqrt", last);
+    const Node *add = root ? made_only_by(node_input(root, 0), "Add", last) : NULL;
+    float epsilon;
+    for (size_t i = 0; add && i < 2; i++)
+        if (scalar_of(node_input(add, i), &epsilon) &&
+            is_mean_square(node_input(add, 1 - i), x, last)) {
+            Value *source = uncentered(x, last);
+            Node *norm = node_instead(last, &op_FusedNorm, 1);
+            node_set_input(norm, 0, source ? source : x);
+            attr_set_int(norm, "centers", source != NULL);
+            attr_set_float(norm, "epsilon", epsilon);
+            take_over(norm, last);
+            return true;
+        }
+    return false;
+}
+
+// y, if the value is 1 / y; else null.
+static Value *inverted(const Value *value, const Node *user) {
+    const Node *reciprocal = made_only_by(value, "Reciprocal", user),
+               *div = made_only_by(value, "Div", user);
+    if (div && is_scalar(node_input(div, 0), 1))
+        return node_input(div, 1);
+    return reciprocal ? node_input(reciprocal, 0) : NULL;
+}
+
+// Takes a Mul or an Add by a vector into the normalisation before it, as its input `role`.
+static bool fuse_parameter(Node *last, const Value *operand, Value *parameter, size_t role) {
+    Node *norm = made_only_by(operand, op_FusedNorm.name, last);
+    const Literal *literal = constant_of(parameter);
+    if (!norm || norm->input_count != role || !literal || literal->rank != 1 || literal->count < 2)
+        return false;
+    Node *fused = extension_of(norm, last);
+    node_set_input(fused, role, parameter);
+    take_over(fused, last);
+    return true;
+}
+
+static bool fuse_operands(Node *last, Value *first, Value *second) {
+    if (node_is(last, "Add"))
+        return fuse_parameter(last, first, second, 2);
+    return fuse_quotient(last, first, inverted(second, last)) ||
+           fuse_parameter(last, first, second, 1);
+}
+
+void fuse_idiom(Node *node) {
+    Value *a = node_input(node, 0), *b = node_input(node, 1);
+    bool is_product = node_is(node, "Mul") || node_is(node, "Div");
+    if (is_product && fuse_gated(node))
+        return;
+    if (node_is(node, "Div"))
+        fuse_quotient(node, a, b);
+    else if ((is_product || node_is(node, "Add")) && !fuse_operands(node, a, b))
+        fuse_operands(node, b, a);
+}

@@ -1,0 +1,11 @@
+sources += files(
+  'absorb.c',
+  'attention.c',
+  'channels_last.c',
+  'fuse.c',
+  'idioms.c',
+  'layers.c',
+  'match.c',
+  'pack.c',
+  'replace.c',
+)

@@ -1,0 +1,38 @@
+// What the kernels of layers (fused.h) share.
+#pragma once
+
+#include "ops/fused/fused.h"
+#include "ops/layers/window.h"
+#include "ops/product/blocked.h"
+
+// ---- epilogue.c
+
+typedef struct {
+    const OpCall *call;
+    float *result;
+    Finish finish;
+    const OpDef *activation; // may be null
+} Layer;
+
+Shape layer_weight_dims(const Node *node);
+// Both take the shape of the sums, which the residual may widen.
+void layer_set_shape(const OpCall *call, Shape sums);
+void layer_run(const OpCall *call, Shape sums, void (*kernel)(const Layer *layer));
+
+// `layer` is a Layer, or a struct that starts with one.
+void layer_activate(const void *layer, float *values, int64_t count);
+// The product by the layer's panels, with its epilogue. The caller says what `a` is.
+BlockedProduct layer_product(const Layer *layer, int64_t rows, int64_t columns, int64_t depth);
+
+// ---- conv.c
+
+// A window over images whose channels are last. A signal is an image of one row.
+typedef struct {
+    int64_t images, channels;
+    WindowAxis down, across;
+    Shape result;
+} ImageWindow;
+
+ImageWindow conv_window(const OpCall *call);
+ImageWindow pool_window(const OpCall *call);
+void shape_conv_layer(const OpCall *call);

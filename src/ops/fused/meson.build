@@ -1,0 +1,1 @@
+sources += files('attention.c', 'conv.c', 'epilogue.c', 'matmul.c', 'norm.c', 'windows.c')

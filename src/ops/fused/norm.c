@@ -1,0 +1,53 @@
+#include <math.h>
+
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/elementwise/formula.h"
+#include "ops/fused/fused.h"
+#include "ops/layers/reals.h"
+#include "ops/product/finish.h"
+
+typedef struct {
+    Reals x;
+    float *y;
+    int64_t size, width; // of a row of x and of y. They differ where a lone element broadcasts
+    bool centers;
+    double epsilon;
+    Finish finish;
+} Norm;
+
+VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end) {
+    const Norm *norm = context;
+    int64_t size = norm->size, width = norm->width, step = size == width;
+    for (int64_t row = begin; row < end; row++) {
+        Reals reals = reals_from(norm->x, row * size);
+        float mean = norm->centers ? (float)(reals_sum(reals, size) / (double)size) : 0;
+        double variance = reals_squared_distance(reals, size, mean) / (double)size;
+        float factor = (float)(1 / sqrt(variance + norm->epsilon));
+        const float *x = reals.data;
+        float *y = norm->y + row * width;
+        for (int64_t i = 0; i < width; i++)
+            y[i] = (x[i * step] - mean) * factor;
+        finish_row(norm->finish, y, width);
+    }
+}
+
+static int64_t last_size(const Tensor *tensor) {
+    return tensor->shape.rank > 0 ? tensor->shape.dims[tensor->shape.rank - 1] : 1;
+}
+
+static void run_norm(const OpCall *call) {
+    const Tensor *const *in = call->in;
+    Norm norm = {
+        reals_of(in[0]),
+        call->out[0]->data,
+        last_size(in[0]),
+        last_size(call->out[0]),
+        attr_int(call->node, "centers", 0) != 0,
+        attr_float(call->node, "epsilon", 0),
+        {in[1] ? in[1]->data : NULL, in[2] ? in[2]->data : NULL, NULL, -INFINITY, INFINITY}};
+    parallel_for(tensor_count(call->out[0]) / norm.width, grain_for(norm.width), normalize_rows,
+                 &norm);
+}
+
+const OpDef op_FusedNorm = {"FusedNorm", .shape = shape_by_broadcast, .run = run_norm};

@@ -1,0 +1,366 @@
+"""Each fusion happens where it should, and gives what the unfused graph gives.
+
+A strict session fuses nothing. These graphs compute in fp32, so that it also rounds nothing.
+"""
+
+import json
+import math
+import platform
+from collections import Counter
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from support import Graph, ampc, assert_close, f32, normal
+
+HAS_LAYERS = platform.machine() == "aarch64" or " avx2" in Path("/proc/cpuinfo").read_text()
+needs_layers = pytest.mark.skipif(not HAS_LAYERS, reason="this CPU leaves layers to oneDNN")
+every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+
+
+@pytest.fixture
+def computed(tmp_path):
+    """Holds a case against its unfused self, and counts the operators that compute."""
+
+    def check(case, atol=2e-5):
+        assert_close(case.run("--threads", 3), case.run("--strict"), atol=atol)
+        model, inputs = case.save(tmp_path)
+        report = ampc("bench", model, "--input", inputs, "--runs", 1, "--profile", "--json").stdout
+        idle = ("planned", "view", "shape alone")
+        return Counter(n["op"] for n in json.loads(report)["profile"] if n["kernel"] not in idle)
+
+    return check
+
+
+class Net(Graph):
+    """Its weights are stored in one type. They are too many to be computed while planning."""
+
+    def __init__(self, rng, dtype=np.float32, opset=23):
+        super().__init__(opset)
+        self.rng, self.dtype = rng, dtype
+
+    def x(self, *shape):
+        return self.input(normal(self.rng, *shape))
+
+    def v(self, *shape):
+        return normal(self.rng, *shape)
+
+    def w(self, *shape):
+        values = (self.v(*shape) / math.sqrt(math.prod(shape) / max(shape))) / 4
+        if self.dtype == np.float32:
+            return f32(values)
+        return self.Cast(values.astype(self.dtype), to=TensorProto.FLOAT)
+
+    def conv(self, x, inputs, outputs, size=3, **attributes):
+        attributes.setdefault("pads", [size // 2] * 4)
+        return self.Conv(x, self.w(outputs, inputs, size, size) , self.v(outputs), **attributes)
+
+    def batch_norm(self, x, channels):
+        return self.BatchNormalization(x, *self.v(3, channels), np.abs(self.v(channels)) + 0.5)
+
+
+# ---- Idioms
+
+
+def gelus(g, x, real=f32):
+    root2, slope, bend = real(2**0.5), real((2 / math.pi) ** 0.5), real(0.044715)
+
+    def exact():
+        return g.Add(g.Erf(g.Div(x, root2)), 1.0)
+
+    def gate(argument):
+        return g.Add(1.0, g.Tanh(argument))
+
+    return [
+        g.Mul(g.Mul(x, exact()), 0.5),
+        g.Mul(g.Mul(0.5, x), exact()),
+        g.Mul(x, g.Mul(g.Add(g.Erf(g.Mul(x, real(0.5**0.5))), 1.0), 0.5)),
+        g.Div(g.Mul(exact(), x), 2.0),
+        g.Mul(g.Mul(x, 0.5), gate(g.Mul(g.Add(x, g.Mul(g.Pow(x, 3.0), bend)), slope))),
+        g.Mul(0.5, g.Mul(x, gate(g.Mul(slope, g.Add(g.Mul(bend, g.Mul(x, g.Mul(x, x))), x))))),
+        g.Mul(g.Mul(x, 0.5), gate(g.Mul(g.Mul(x, slope), g.Add(g.Mul(g.Mul(x, bend), x), 1.0)))),
+    ]
+
+
+def test_gelu_in_every_spelling(rng, computed):
+    g = Net(rng)
+    assert computed(g.case(*gelus(g, g.x(40, 50)))) == {"Gelu": 7}
+
+
+def test_gelu_whose_constants_were_narrowed(rng, computed):
+    g = Net(rng)
+    case = g.case(*gelus(g, g.x(40, 50), lambda number: f32(np.float16(number))))
+    assert computed(case, atol=5e-4) == {"Gelu": 7}
+
+
+def test_swishes(rng, computed):
+    g = Net(rng)
+    x = g.x(40, 50)
+    case = g.case(
+        g.Mul(x, g.Sigmoid(x)),
+        g.Mul(g.Sigmoid(g.Mul(x, 1.702)), x),
+        g.Mul(x, g.HardSigmoid(x, alpha=1 / 6)),
+    )
+    assert computed(case) == {"Swish": 2, "HardSwish": 1}
+
+
+def test_near_misses_stay_as_they_are(rng, computed):
+    g = Net(rng)
+    x, y = g.x(40, 50), g.x(40, 50)
+    shared = g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)
+    case = g.case(
+        g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 1.42)), 1.0)), 0.5),
+        g.Mul(g.Mul(y, g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)), 0.5),
+        g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)), f32([[[0.5]]])),
+        g.Mul(g.Mul(x, shared), 0.5),
+        shared,
+        g.Mul(y, g.Sigmoid(x)),
+        g.Mul(x, g.HardSigmoid(x)),
+        g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [0]), 1e-5))),
+        g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(y, y), [-1]), 1e-5))),
+    )
+    assert not {"Gelu", "Swish", "HardSwish", "FusedNorm"} & set(computed(case))
+
+
+def test_normalisations(rng, computed):
+    g = Net(rng)
+
+    def deviation(x):
+        return g.Sqrt(g.Add(g.ReduceMean(g.Pow(x, 2.0), [-1]), 1e-3))
+
+    def centered(x):
+        return g.Sub(x, g.ReduceMean(x, [-1]))
+
+    x, lone = g.input(3 * g.v(4, 30, 37) + 5), g.x(2000, 1)
+    once, lone_centered = centered(x), centered(lone)
+    case = g.case(
+        g.Add(g.Mul(g.Div(once, deviation(once)), g.v(37)), g.v(37)),
+        g.Div(centered(x), deviation(centered(x))),
+        g.Mul(g.v(37), g.Mul(x, g.Reciprocal(deviation(x)))),
+        g.Mul(g.Div(1.0, g.Sqrt(g.Add(1e-6, g.ReduceMean(g.Mul(x, x), [-1])))), x),
+        g.Mul(g.Div(lone, deviation(lone)), g.v(5)),
+        g.Add(g.Mul(g.Div(lone_centered, deviation(lone_centered)), g.v(5)), g.v(5)),
+    )
+    assert computed(case) == {"FusedNorm": 6}
+
+
+# ---- Attention
+
+
+def heads(g, *shape, perm=(0, 2, 1, 3)):
+    return g.Transpose(g.x(*shape), perm=perm)
+
+
+def keys(g, *shape):
+    return heads(g, *shape, perm=[0, 2, 3, 1])
+
+
+@pytest.mark.parametrize(("queries", "count"), [(1, 40), (7, 33), (150, 150), (50, 1500)])
+def test_attention_of_each_exporter(rng, computed, queries, count):
+    g = Net(rng)
+    hidden = np.where(rng.random((2, 1, queries, count)) < 0.3, -np.inf, 0)
+    hidden[1, 0, 0] = -np.inf
+    mask = g.input(f32(hidden))
+
+    def operands():
+        return heads(g, 2, queries, 3, 200), keys(g, 2, count, 3, 200), heads(g, 2, count, 3, 190)
+
+    q, k, v = operands()
+    weights = g.Softmax(g.Add(g.Div(g.MatMul(q, k), 14.0), mask))
+    eager = g.Transpose(g.MatMul(weights, v), perm=[0, 2, 1, 3])
+    q, k, v = operands()
+    weights = g.Softmax(g.Add(mask, g.MatMul(g.Mul(q, 0.25), g.Mul(k, 0.25))))
+    guarded = g.MatMul(g.Where(g.IsNaN(weights), 0.0, weights), v)
+    assert computed(g.case(eager, guarded)) == {"FusedAttention": 2}
+
+
+def test_attention_broadcasts_as_its_parts_do(rng, computed):
+    g = Net(rng)
+
+    def attend(q, k, v, mask=None):
+        scores = g.MatMul(q, k)
+        return g.MatMul(g.Softmax(g.Add(scores, g.x(*mask)) if mask is not None else scores), v)
+
+    case = g.case(
+        attend(g.x(9, 8), g.x(8, 11), g.x(11, 130)),
+        attend(g.x(2, 4, 9, 8), g.x(2, 1, 8, 11), g.x(11, 20), (11,)),
+        attend(g.x(9, 8), g.x(3, 8, 11), g.x(2, 1, 11, 20), (5, 1, 1, 9, 1)),
+        attend(g.x(1, 8), g.x(8, 1), g.x(11, 130), (9, 11)),
+        attend(g.x(130, 9, 8), g.x(8, 11), g.x(11), ()),
+        attend(g.x(90, 0), g.x(0, 11), g.x(11, 20)),
+        attend(g.x(90, 8), g.x(8, 0), g.x(0, 20)),
+        g.Transpose(attend(g.x(6, 9, 8), g.x(8, 11), heads(g, 20, 11, perm=[1, 0])), perm=[2, 0, 1]),
+    )
+    assert computed(case) == {"FusedAttention": 8}
+
+
+def test_attention_whose_weights_are_wanted_or_query_is_a_vector_stays(rng, computed):
+    g = Net(rng)
+    weights = g.Softmax(g.MatMul(g.x(9, 8), g.x(8, 11)))
+    case = g.case(
+        g.MatMul(weights, g.x(11, 5)),
+        weights,
+        g.MatMul(g.Softmax(g.MatMul(g.x(8), g.x(3, 8, 11))), g.x(3, 11, 5)),
+        g.MatMul(g.Softmax(g.MatMul(g.x(9, 8), g.x(8, 11)), axis=0), g.x(11, 5)),
+    )
+    assert "FusedAttention" not in computed(case)
+
+
+def test_shapes_of_fused_values_stay_known(rng, computed):
+    g = Net(rng)
+    q, k, v = heads(g, 2, 30, 3, 16), keys(g, 2, 40, 3, 16), heads(g, 2, 40, 3, 16)
+    scores = g.MatMul(q, k)
+    result = g.MatMul(g.Softmax(scores), v)
+    turned = g.Transpose(result, perm=[0, 2, 1, 3])
+    case = g.case(turned, *map(g.Shape, (q, k, scores, result)))
+    assert computed(case) == {"FusedAttention": 1}
+
+
+# ---- Layers
+
+
+@needs_layers
+@every_weight_type
+def test_products_absorb_their_epilogues(rng, computed, dtype):
+    g = Net(rng, dtype)
+    x, shared = g.x(3, 50, 70), g.w(70, 45)
+    case = g.case(
+        g.MatMul(g.x(70), g.w(70, 2500)),
+        g.Gelu(g.Add(g.v(45), g.MatMul(x, shared))),
+        g.Add(g.x(3, 50, 45), g.Mul(g.Add(g.MatMul(x, shared), g.v(45)), 0.3)),
+        g.LeakyRelu(g.Clip(g.Add(g.MatMul(x, g.w(70, 32)), g.x(3, 50, 32)), -0.5, 2.0), alpha=0.3),
+        g.Clip(g.MatMul(x, g.w(70, 16)), None, 0.5),
+        g.Relu(g.Gemm(g.x(9, 600), g.w(450, 600), g.v(1, 450), transB=1, alpha=0.5, beta=-2.0)),
+        g.Gemm(g.x(40, 70), shared, 3.0),
+        g.Gemm(g.x(40, 45), shared, transB=1),
+        g.Tanh(g.Relu(g.Add(g.MatMul(x, shared), g.x(50, 1)))),
+        g.Relu(g.Add(g.MatMul(g.x(1, 70), shared), g.x(2, 30, 45))),
+        g.Add(g.MatMul(g.x(40, 70), shared), g.v(1, 1, 45)),
+    )
+    assert computed(case, atol=1e-4) == {"FusedMatMul": 11}
+
+
+@needs_layers
+def test_a_layer_keeps_the_order_of_its_users(rng, computed):
+    g = Net(rng)
+    x, wanted = g.x(40, 70), g.MatMul(g.x(40, 70), g.w(70, 45))
+    case = g.case(
+        g.Add(g.Relu(g.MatMul(x, g.w(70, 45))), g.v(45)),
+        g.Mul(g.Add(g.MatMul(x, g.w(70, 45)), g.x(40, 45)), g.v(45)),
+        g.Relu(g.Sigmoid(g.MatMul(x, g.w(70, 45)))),
+        g.Mul(g.MatMul(x, g.w(70, 45)), np.inf),
+        g.Abs(wanted),
+        wanted,
+    )
+    assert computed(case) == {"FusedMatMul": 5, "Add": 1, "Mul": 2, "Relu": 1, "Abs": 1}
+
+
+@needs_layers
+@every_weight_type
+def test_convolutions_of_any_window(rng, computed, dtype):
+    g = Net(rng, dtype)
+    outputs = []
+    for number in range(40):
+        axes, channels = 1 + number % 2, int(rng.choice([1, 3, 8, 20, 43, 70]))
+        is_depthwise = number % 4 > 1 and channels > 3
+        kernel, dilations = rng.integers(1, 5, axes), rng.choice([1, 1, 2], axes)
+        filters = channels if is_depthwise else int(rng.choice([4, 16, 24, 50]))
+        outputs.append(
+            g.Conv(
+                g.x(2, channels, *rng.integers(7, 20, axes)),
+                g.w(filters, 1 if is_depthwise else channels, *kernel),
+                g.v(filters) if number % 3 else None,
+                group=channels if is_depthwise else 1,
+                strides=rng.integers(1, 4, axes).tolist(),
+                dilations=dilations.tolist(),
+                pads=rng.integers(0, 5, 2 * axes).tolist(),
+            )
+        )
+    counts = computed(g.case(*outputs), atol=1e-4)
+    assert counts["FusedConv"] + counts["FusedDepthwiseConv"] == 40
+
+
+@needs_layers
+def test_pooling_with_the_channels_last(rng, computed):
+    g = Net(rng)
+    image = g.v(2, 43, 15, 17)
+    image[0, :, 3, 4], image[1, :, 5:9, 5:9] = np.nan, -np.inf
+    x = g.Conv(g.input(image), np.ones((43, 1, 1, 1), "f"), group=43)
+    window = {"kernel_shape": [3, 2], "strides": [2, 3], "pads": [1, 0, 1, 1]}
+    case = g.case(
+        g.MaxPool(x, **window),
+        g.MaxPool(x, **window, ceil_mode=1, dilations=[2, 2]),
+        g.AveragePool(x, **window, ceil_mode=1),
+        g.AveragePool(x, **window, ceil_mode=1, count_include_pad=1),
+        g.AveragePool(x, kernel_shape=[2, 2], pads=[3, 3, 3, 3]),
+        g.AveragePool(x, kernel_shape=[4, 4], auto_pad="SAME_LOWER", strides=[2, 2]),
+    )
+    counts = computed(case)
+    assert (counts["FusedMaxPool"], counts["FusedAveragePool"]) == (2, 4)
+
+
+@needs_layers
+@every_weight_type
+def test_a_cnn_keeps_one_layout(rng, computed, dtype):
+    g = Net(rng, dtype)
+    stem = g.Relu(g.batch_norm(g.conv(g.x(2, 3, 40, 36), 3, 24, 7, strides=[2, 2]), 24))
+    x = g.MaxPool(stem, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    y = g.Clip(g.conv(g.conv(x, 24, 48, 1), 1, 48, group=48), 0.0, 6.0)
+    y = g.Mul(y, g.Sigmoid(g.conv(g.GlobalAveragePool(y), 48, 48, 1)))
+    x = g.Relu(g.Add(g.batch_norm(g.conv(y, 48, 24, 1), 24), x))
+    x = g.Concat(g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode="linear"), stem, axis=1)
+    left, right = g.Split(x, [8, 40], outputs=2, axis=-3)
+    x = g.PRelu(g.Pad(g.batch_norm(right, 40), [0, 0, 1, 2, 0, 0, 0, 1], mode="edge"), g.v(40, 1, 1))
+    case = g.case(
+        g.ReduceMean(g.conv(x, 40, 16), [-1, 2], keepdims=0),
+        g.MatMul(g.Transpose(left, perm=[0, 2, 3, 1]), g.w(8, 8)),
+        g.Shape(stem),
+    )
+    counts = computed(case, atol=2e-3)
+    assert counts["Transpose"] == 1
+    assert not {"Conv", "BatchNormalization", "Relu", "Clip", "Sigmoid"} & set(counts)
+
+
+@needs_layers
+def test_other_operators_get_the_channels_first(rng, computed):
+    g = Net(rng)
+    x = g.conv(g.x(2, 8, 9, 10), 8, 10)
+    case = g.case(
+        g.Add(x, g.x(10)),
+        g.Mul(x, g.v(10)),
+        g.Add(x, g.v(1, 1, 1, 1, 1)),
+        g.Concat(x, g.x(2, 3, 9, 10), axis=1),
+        g.Softmax(x, axis=1),
+        g.ReduceMean(x, [1, 2]),
+        g.Transpose(x, perm=[3, 1, 0, 2]),
+        g.Transpose(x, perm=[0, 2, 3, 1]),
+        g.Greater(x, 0.0),
+        g.conv(x, 5, 8, group=2),
+        *g.MaxPool(x, kernel_shape=[2, 2], outputs=2),
+        x,
+    )
+    assert computed(case)["FusedConv"] == 1
+
+
+@needs_layers
+def test_layers_in_a_loop_share_outer_weights(rng, computed):
+    g = Net(rng)
+    weights, outer = g.const(g.w(8, 8, 3, 3) / 4), g.x(1, 8, 12, 12)
+    first = g.Conv(outer, weights, pads=[1] * 4)
+    body = g.child()
+    body.input(np.int64(0))
+    going, state = body.input(np.bool_(True)), body.input(g.v(1, 8, 12, 12))
+    step = body.Relu(body.Add(body.Conv(state, weights, pads=[1] * 4), first))
+    case = g.case(g.Loop(3, None, first, body=body.body(body.Identity(going), step)))
+    counts = computed(case, atol=1e-4)
+    assert counts["FusedConv"] == 2 and "Relu" not in counts
+
+
+def test_errors_speak_of_the_model(rng):
+    g = Net(rng)
+    g.Conv(g.x(1, 5, 9, 9), g.w(8, 3, 3, 3), name="stem", outputs=["y"])
+    message = g.case("y", infer=False).fails("weights [8, 3, 3, 3] do not fit input [1, 5, 9, 9]")
+    assert "'stem'" in message
