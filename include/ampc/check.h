@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 /* Copies one sample's named inputs into the options. Such samples count like those of "calibrate"
- * and of "input", and come after them. */
+ * and of "input", and come after them. Exclusive. */
 AMPC_API ampc_status ampc_options_add_sample(ampc_options *options, const ampc_tensor *inputs,
                                              size_t input_count, ampc_error *error);
 
@@ -25,20 +25,21 @@ AMPC_API ampc_status ampc_options_add_sample(ampc_options *options, const ampc_t
 typedef struct ampc_check ampc_check;
 
 /* Compares any two models that have the same inputs and outputs, on synthetic inputs if the options
- * hold no data. Missing the tolerance is a result, not a failure. */
+ * hold no data. Missing the tolerance is a result, not a failure. Free with ampc_check_free.
+ * Thread-safe. */
 AMPC_API ampc_status ampc_check_new(const ampc_model *original, const ampc_model *mixed,
                                     const ampc_options *options, ampc_check **check,
                                     ampc_error *error);
 AMPC_API void ampc_check_free(ampc_check *check);
 
-/* Nonzero if every output is within the tolerance on every sample. */
+/* Nonzero if every output is within the tolerance on every sample. Thread-safe. */
 AMPC_API int ampc_check_passed(const ampc_check *check);
 /* JSON: each output's errors and, if it did not pass, the node at fault and the rule that mends it.
- * The caller frees the text with ampc_text_free. */
+ * The caller frees the text with ampc_text_free. Thread-safe. */
 AMPC_API ampc_status ampc_check_report(const ampc_check *check, char **text, ampc_error *error);
 
 /* Each writes one self-contained HTML page, whole or not at all. That of a converted model shows
- * ranges and errors if the options hold data, as they did for calibrating it. */
+ * ranges and errors if the options hold data, as they did for calibrating it. Thread-safe. */
 AMPC_API ampc_status ampc_check_save_page(const ampc_check *check, const char *path,
                                           ampc_error *error);
 AMPC_API ampc_status ampc_model_save_page(const ampc_model *mixed, const char *path,

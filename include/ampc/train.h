@@ -136,6 +136,10 @@ AMPC_API ampc_status ampc_trainer_model(const ampc_trainer *trainer, ampc_model 
  * ampc_text_free. */
 AMPC_API ampc_status ampc_trainer_report(const ampc_trainer *trainer, char **text,
                                          ampc_error *error);
+/* Writes one self-contained HTML page, whole or not at all, with the loss and the scale of every
+ * step that this trainer has taken. */
+AMPC_API ampc_status ampc_trainer_save_page(const ampc_trainer *trainer, const char *path,
+                                            ampc_error *error);
 /* Writes a checkpoint, whole or not at all. */
 AMPC_API ampc_status ampc_trainer_save(const ampc_trainer *trainer, const char *path,
                                        ampc_error *error);

@@ -5,7 +5,7 @@
 
 // Costs are shares of all layers and of all weights. A follow node is a small part of a layer's
 // time, and size is what most conversions are for.
-static const double FOLLOWER_COST = 0.25, WEIGHT_COST = 4;
+static const double FOLLOWER_COST = 0.25, WEIGHT_COST = 10;
 
 static Plan *settled_copy(Arena *arena, const Plan *plan) {
     Plan *copy = plan_copy(arena, plan);

@@ -11,13 +11,12 @@ static Label figure(const json_t *output, const char *key, int digits, double fa
 }
 
 static Label output_error(const json_t *output) {
-    if (integer_at(output, "reshaped_samples"))
-        return (Label){"another shape"};
+    if (json_is_number(json_object_get(output, "error")))
+        return error_label(json_object_get(output, "error"));
     if (integer_at(output, "non_finite_samples"))
         return (Label){"NaN or infinity"};
-    if (integer_at(output, "unequal_samples"))
-        return (Label){"other integers"};
-    return error_label(json_object_get(output, "error"));
+    return integer_at(output, "unequal_samples") ? (Label){"other integers"}
+                                                 : (Label){"another shape"};
 }
 
 static void print_outputs(const json_t *outputs) {
@@ -77,6 +76,9 @@ static void print_check(const json_t *report, bool passed) {
            passed ? "Passed" : "FAILED", error_label(json_object_get(report, "error")).chars,
            passed ? "within" : "over", json_number_value(json_object_get(report, "tolerance")),
            count_label(samples).chars, is_synthetic ? "synthetic " : "", samples == 1 ? "" : "s");
+    if (integer_at(report, "set_aside"))
+        printf("On %s of them an output has a slightly different length, and cannot be compared.\n",
+               count_label(integer_at(report, "set_aside")).chars);
     if (is_synthetic)
         puts("Synthetic inputs say little about real ones, which may overflow: give --input DATA.");
     if (*text_at(report, "failure") == 0) {

@@ -49,9 +49,13 @@ static void print_reasons(const char *title, const json_t *reasons, bool with_ex
 
 static void print_error(const char *title, const json_t *part) {
     int64_t samples = integer_at(part, "samples");
-    printf("  %-8s %s, the worst of %s sample%s\n", title,
+    printf("  %-8s %s, the worst of %s sample%s", title,
            error_label(json_object_get(part, "error")).chars, count_label(samples).chars,
            samples == 1 ? "" : "s");
+    if (integer_at(part, "set_aside"))
+        printf(", but for %s whose output has a slightly different length",
+               count_label(integer_at(part, "set_aside")).chars);
+    putchar('\n');
 }
 
 static void print_accuracy(const json_t *accuracy) {

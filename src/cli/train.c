@@ -54,9 +54,9 @@ static int on_step(void *user, const ampc_step *step) {
 
 // Each file that is written must be neither read nor written under another flag.
 static int check_paths(const Arguments *arguments) {
-    static const char *const WRITTEN[] = {"output", "log", "checkpoint", NULL};
-    static const char *const ALL[] = {"output", "log",  "checkpoint", "resume",
-                                      "data",   "plan", "validate",   NULL};
+    static const char *const WRITTEN[] = {"output", "log", "checkpoint", "report", NULL};
+    static const char *const ALL[] = {"output", "log",      "checkpoint", "resume", "data",
+                                      "plan",   "validate", "report",     NULL};
     for (const char *const *name = WRITTEN; *name; name++) {
         const char *path = flag(arguments, *name);
         for (const char *const *other = ALL; path && *other; other++) {
@@ -94,6 +94,8 @@ static ampc_status prepare(TrainRun *run, ampc_error *error) {
     ampc_model *model = NULL;
     ampc_status status =
         job_leads(&run->job) ? check_writable(flag(arguments, "output"), error) : AMPC_OK;
+    if (!status && job_leads(&run->job) && flag(arguments, "report"))
+        status = check_writable(flag(arguments, "report"), error);
     ampc_options_on_step(arguments->options, on_step, run);
     if (!status)
         status = ampc_model_load(arguments->model_path, &model, error);
@@ -120,6 +122,15 @@ static json_t *trainer_report(const ampc_trainer *trainer, ampc_error *error) {
     return report;
 }
 
+// A run that ends in an error needs its page most. No page is worth the weights, so failing to
+// write one is only a warning.
+static void write_page(const TrainRun *run) {
+    const char *path = flag(run->arguments, "report");
+    ampc_error error;
+    if (path && job_leads(&run->job) && ampc_trainer_save_page(run->trainer, path, &error))
+        report_warning("%s", error.message);
+}
+
 static ampc_status fit(TrainRun *run, ampc_error *error) {
     if (!run->is_quiet) {
         json_t *report = trainer_report(run->trainer, error);
@@ -134,6 +145,7 @@ static ampc_status fit(TrainRun *run, ampc_error *error) {
     if (flag(run->arguments, "checkpoint"))
         handle_signals(SIG_DFL);
     clear_progress();
+    write_page(run);
     return status;
 }
 
@@ -232,7 +244,7 @@ static const FlagGroup RECORD_FLAGS = {
           {"checkpoint", "FILE", "save the run regularly, on Ctrl-C or SIGTERM, and at the end",
            IS_OPTION},
           {"checkpoint-every", "N", "steps between checkpoints (default: 1000)", IS_OPTION},
-          {"resume", "FILE", "go on from this checkpoint", IS_OPTION}),
+          {"resume", "FILE", "go on from this checkpoint", IS_OPTION}, REPORT_FLAG),
 };
 
 static const FlagGroup RANK_FLAGS = {

@@ -132,7 +132,7 @@ static const Value *find_symptom(const Inquiry *inquiry) {
 // One flushed element is enough to explain a NaN. Any other error takes more.
 static FaultKind damage_in(const Inquiry *inquiry, const TensorTrace *trace, bool explains_nan) {
     double beyond = BEYOND_ROUNDING * inquiry->rounding_error;
-    if (trace->constant.error > beyond)
+    if (trace->constant.error > beyond && difference_error(&trace->made) > 0)
         return FAULT_CONSTANT;
     if (trace->overflowed)
         return FAULT_OVERFLOW;
@@ -145,7 +145,8 @@ static bool is_layer(const Value *value) {
     return value->producer && op_class(value->producer) == CLASS_ALLOW;
 }
 
-// Nearest first, and not past a layer, which mixes its inputs too well to pass on a stray element.
+// The gravest kind, and of that the nearest. It does not look past a layer, which mixes its inputs
+// too well to pass on a stray element.
 static void find_damage_before(const Inquiry *inquiry, Fault *fault) {
     bool is_nan = trace_of(inquiry, fault->symptom)->total.non_finite > 0;
     ValueList nearby = {0};
@@ -153,10 +154,9 @@ static void find_damage_before(const Inquiry *inquiry, Fault *fault) {
     for (size_t i = 0; i < MIN(nearby.count, NEARBY); i++) {
         const Value *value = nearby.items[i];
         FaultKind kind = damage_in(inquiry, trace_of(inquiry, value), is_nan);
-        if (kind != FAULT_DRIFT && (i > 0 || kind == FAULT_CONSTANT)) {
+        if (kind < fault->kind && (i > 0 || kind == FAULT_CONSTANT)) {
             fault->kind = kind;
             fault->value = value;
-            return;
         }
         ValueList sources = is_layer(value) ? (ValueList){0} : sources_of(inquiry, value);
         for (size_t j = 0; j < sources.count; j++)

@@ -3,7 +3,8 @@
 
 #include "api/measure/trace.h"
 
-typedef enum { FAULT_OVERFLOW, FAULT_FLUSH, FAULT_CONSTANT, FAULT_DRIFT } FaultKind;
+// The gravest first.
+typedef enum { FAULT_CONSTANT, FAULT_OVERFLOW, FAULT_FLUSH, FAULT_DRIFT } FaultKind;
 
 // The values are the mixed model's.
 typedef struct {

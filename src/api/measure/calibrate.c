@@ -32,6 +32,9 @@ static Corpus *open_corpus(Arena *arena, const Model *model, const ampc_options 
 
 static Accuracy *part_of(void *context, size_t sample) {
     Calibration *calibration = context;
+    // After the first round, any sample that misses will do for the next.
+    if (calibration->search->has_shares && calibration->searched.error > calibration->aim)
+        return NULL;
     bool is_held_out = calibration->holds_out && sample % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1;
     return is_held_out ? &calibration->held_out : &calibration->searched;
 }
@@ -42,6 +45,10 @@ static void verify(Calibration *calibration) {
     calibration->searched = accuracy_new(calibration->arena, calibration->corpus);
     calibration->held_out = accuracy_new(calibration->arena, calibration->corpus);
     corpus_measure(calibration->corpus, &mixed, false, part_of, calibration);
+    const Graph *graph = calibration->corpus->reference.source->graph;
+    if (calibration->searched.error <= calibration->aim)
+        accuracy_conclude(&calibration->searched, graph);
+    accuracy_conclude(&calibration->held_out, graph);
     arena_free(scratch);
 }
 

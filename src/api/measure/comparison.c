@@ -68,6 +68,7 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
 
     Comparison comparison = {corpus, half_type_of(specimen.source), accuracy_new(arena, corpus)};
     corpus_measure(corpus, &specimen, true, whole, &comparison.accuracy);
+    accuracy_conclude(&comparison.accuracy, corpus->reference.source->graph);
     comparison.trace = trace_new(arena, corpus, &specimen, comparison.accuracy.worst_sample);
     return comparison;
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+enum { KEPT_SAMPLES = 8, LARGEST_KEPT = 8 << 20 };
 static const double FP16_TOLERANCE = 1e-2, BF16_TOLERANCE = 8e-2;
 
 double tolerance_for(const ampc_options *options, DType half) {
@@ -13,7 +14,8 @@ double tolerance_for(const ampc_options *options, DType half) {
 Corpus *corpus_new(Arena *arena, const Model *source, const char *path,
                    const ampc_options *options) {
     Corpus *corpus = NEW(arena, Corpus);
-    *corpus = (Corpus){options, specimen_new(arena, source)};
+    *corpus = (Corpus){arena, options, specimen_new(arena, source),
+                       .kept = NEW_ARRAY(arena, Example, KEPT_SAMPLES)};
     const Model *prepared = corpus->reference.prepared;
     corpus->ranges = ranges_new(arena, &corpus->reference);
     corpus->inlet = inlet_new(arena, source->graph, prepared->graph, options);
@@ -34,6 +36,10 @@ const char *corpus_sample_name(Arena *arena, const Corpus *corpus, size_t i) {
     if (i < corpus->files.count)
         return arena_format(arena, "%s", corpus->files.items[i].path);
     return arena_format(arena, "sample %zu", i - corpus->files.count);
+}
+
+static size_t output_count(const Corpus *corpus) {
+    return corpus->reference.source->graph->results->input_count;
 }
 
 static NamedTensors read_sample(Arena *arena, const Corpus *corpus, size_t i) {
@@ -118,7 +124,28 @@ static _Noreturn void fail_nan(Arena *arena, const Corpus *corpus, NamedTensors 
          inputs_behind(arena, corpus->reference.prepared, first));
 }
 
+static void keep(const Corpus *corpus, Example *kept, const Example *example) {
+    size_t outputs = output_count(corpus), size = 0;
+    for (size_t i = 0; i < outputs; i++)
+        size += tensor_size(&example->reference.outputs[i]);
+    for (size_t i = 0; i < example->inputs.count; i++)
+        size += tensor_size(&example->inputs.items[i].tensor);
+    if (size > LARGEST_KEPT)
+        return;
+    for (size_t i = 0; i < example->inputs.count; i++) {
+        const NamedTensor *input = &example->inputs.items[i];
+        PUSH(corpus->arena, kept->inputs,
+             (NamedTensor){input->name, *tensors_copy(corpus->arena, &input->tensor, 1)});
+    }
+    kept->reference = example->reference;
+    kept->reference.inputs = NULL;
+    kept->reference.outputs = tensors_copy(corpus->arena, example->reference.outputs, outputs);
+}
+
 Example corpus_load(Arena *arena, const Corpus *corpus, size_t i, bool with_ranges) {
+    Example *kept = i < KEPT_SAMPLES ? &corpus->kept[i] : NULL;
+    if (kept && kept->reference.outputs && !with_ranges)
+        return *kept;
     NamedTensors given = read_sample(arena, corpus, i);
     Subject subject;
     subject_open_text(&subject, corpus_sample_name(arena, corpus, i));
@@ -130,6 +157,8 @@ Example corpus_load(Arena *arena, const Corpus *corpus, size_t i, bool with_rang
         if (holds(&example.reference.outputs[output], false))
             fail_nan(arena, corpus, example.inputs, graph->outputs[output].value->name);
     subject_close(&subject);
+    if (kept && !kept->reference.outputs)
+        keep(corpus, kept, &example);
     return example;
 }
 
@@ -153,27 +182,49 @@ static const Tensor *output_named(const Specimen *specimen, const Outcome *outco
     return NULL;
 }
 
-double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed,
-                     Accuracy *accuracy) {
-    Arena *scratch = scratch_arena();
-    Outcome outcome = specimen_try(scratch, mixed, example->inputs, NULL, &example->reference);
+// One for each output.
+static const Difference *differences(Arena *arena, const Corpus *corpus, const Example *example,
+                                     const Specimen *mixed) {
+    Outcome outcome = specimen_try(arena, mixed, example->inputs, NULL, &example->reference);
     const Graph *graph = corpus->reference.source->graph;
-    double worst = 0;
-    for (size_t i = 0; i < graph->results->input_count; i++) {
+    Difference *all = NEW_ARRAY(arena, Difference, output_count(corpus));
+    for (size_t i = 0; i < output_count(corpus); i++) {
         const Tensor *result = output_named(mixed, &outcome, graph->outputs[i].value->name);
-        Difference difference = result ? tensor_difference(result, &example->reference.outputs[i])
-                                       : (Difference){.shapes_differ = true};
-        worst = fmax(worst, difference_error(&difference));
-        if (accuracy)
-            output_accuracy_add(&accuracy->outputs[i], &difference);
+        all[i] = result ? tensor_difference(result, &example->reference.outputs[i])
+                        : (Difference){.shapes_differ = true};
     }
+    return all;
+}
+
+double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed) {
+    Arena *scratch = scratch_arena();
+    const Difference *all = differences(scratch, corpus, example, mixed);
+    double worst = 0;
+    for (size_t i = 0; i < output_count(corpus); i++)
+        worst = fmax(worst, difference_error(&all[i]));
     arena_free(scratch);
     return worst;
 }
 
+static void accuracy_add(Accuracy *accuracy, size_t sample, const Difference *all, size_t count) {
+    double error = 0;
+    bool is_set_aside = false;
+    for (size_t i = 0; i < count; i++) {
+        output_accuracy_add(&accuracy->outputs[i], &all[i]);
+        is_set_aside |= all[i].is_slightly_longer;
+        error = fmax(error, all[i].is_slightly_longer ? 0 : difference_error(&all[i]));
+    }
+    if (accuracy->samples++ == 0 || error > accuracy->error) {
+        accuracy->error = error;
+        accuracy->worst_sample = sample;
+    }
+    accuracy->set_aside += is_set_aside;
+    if (is_set_aside)
+        accuracy->last_set_aside = sample;
+}
+
 Accuracy accuracy_new(Arena *arena, const Corpus *corpus) {
-    size_t outputs = corpus->reference.source->graph->results->input_count;
-    return (Accuracy){.outputs = NEW_ARRAY(arena, OutputAccuracy, outputs)};
+    return (Accuracy){.outputs = NEW_ARRAY(arena, OutputAccuracy, output_count(corpus))};
 }
 
 void corpus_measure(const Corpus *corpus, const Specimen *mixed, bool with_ranges,
@@ -181,14 +232,13 @@ void corpus_measure(const Corpus *corpus, const Specimen *mixed, bool with_range
     Progress progress = corpus->options->progress;
     progress_begin(&progress, "verifying", corpus->count);
     for (size_t i = 0; i < corpus->count; i++) {
+        Accuracy *accuracy = part(context, i);
+        if (!accuracy)
+            return;
         Arena *scratch = scratch_arena();
         Example example = corpus_load(scratch, corpus, i, with_ranges);
-        Accuracy *accuracy = part(context, i);
-        double error = example_error(corpus, &example, mixed, accuracy);
-        if (accuracy->samples++ == 0 || error > accuracy->error) {
-            accuracy->error = error;
-            accuracy->worst_sample = i;
-        }
+        accuracy_add(accuracy, i, differences(scratch, corpus, &example, mixed),
+                     output_count(corpus));
         arena_free(scratch);
         progress_advance(&progress, 1);
     }

@@ -1,5 +1,5 @@
-// The samples on which a model is measured, and what the original makes of each. Only the samples
-// in use are in memory.
+// The samples on which a model is measured, and what the original makes of each. Memory does not
+// grow with their number.
 #pragma once
 
 #include "api/measure/difference.h"
@@ -7,6 +7,12 @@
 #include "api/session.h"
 
 typedef struct {
+    NamedTensors inputs;
+    Outcome reference;
+} Example;
+
+typedef struct {
+    Arena *arena;
     const ampc_options *options;
     Specimen reference;
     Ranges *ranges; // of the reference, over the samples that were loaded with them
@@ -15,6 +21,7 @@ typedef struct {
     bool is_synthetic; // there is no data, so one sample is made up
     NamedTensors synthetic;
     Inlet inlet;
+    Example *kept; // the first few samples, once they have been run and if they are small
 } Corpus;
 
 // The source is as for specimen_new(). The path may be null.
@@ -22,20 +29,15 @@ Corpus *corpus_new(Arena *arena, const Model *source, const char *path,
                    const ampc_options *options);
 const char *corpus_sample_name(Arena *arena, const Corpus *corpus, size_t i);
 
-typedef struct {
-    NamedTensors inputs;
-    Outcome reference;
-} Example;
-
 // Fails, naming the sample, if it does not fit the model or the original gives NaN for it.
 Example corpus_load(Arena *arena, const Corpus *corpus, size_t i, bool with_ranges);
 // Loads every sample with its ranges.
 void corpus_find_ranges(const Corpus *corpus);
 
-// The error of the worst output. It is added to `accuracy`, which may be null.
-double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed,
-                     Accuracy *accuracy);
-// Runs both models on every sample, and adds to the accuracy that `part` gives for it.
+// The error of the worst output.
+double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed);
+// Runs both models on every sample, and adds to the accuracy that `part` gives for it. It may
+// give null, to end there.
 typedef Accuracy *AccuracyFor(void *context, size_t sample);
 void corpus_measure(const Corpus *corpus, const Specimen *mixed, bool with_ranges,
                     AccuracyFor *part, void *context);

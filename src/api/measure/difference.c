@@ -1,5 +1,7 @@
 #include "api/measure/difference.h"
 
+#include <inttypes.h>
+
 enum { PIECE = 1024 };
 
 static const char *element_at(const Tensor *tensor, int64_t i) {
@@ -59,9 +61,19 @@ static void add_tensor(Difference *sums, const Tensor *result, const Tensor *ref
             add_tensor(sums, (const Tensor *)result->data + i, (const Tensor *)reference->data + i);
 }
 
+static bool lengths_are_close(const Tensor *result, const Tensor *reference) {
+    if (result->kind != TENSOR_DENSE || reference->kind != TENSOR_DENSE ||
+        result->shape.rank != reference->shape.rank)
+        return false;
+    int64_t gap = imaxabs(tensor_count(result) - tensor_count(reference));
+    return gap > 0 && gap < tensor_count(reference) / 100;
+}
+
 Difference tensor_difference(const Tensor *result, const Tensor *reference) {
     Difference difference = {.is_exact = !dtype_in(reference->dtype, FLOATS)};
     add_tensor(&difference, result, reference);
+    difference.is_slightly_longer =
+        difference.shapes_differ && !difference.is_exact && lengths_are_close(result, reference);
     return difference;
 }
 
@@ -80,6 +92,9 @@ static double cosine_of(const Difference *difference) {
 }
 
 void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference) {
+    accuracy->reshaped_samples += difference->shapes_differ;
+    if (difference->is_slightly_longer)
+        return;
     double cosine = cosine_of(difference);
     if (accuracy->samples++ == 0 || isnan(cosine) || cosine < accuracy->cosine)
         accuracy->cosine = cosine;
@@ -89,7 +104,18 @@ void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference)
     accuracy->agreeing_rows += difference->agreeing_rows;
     accuracy->non_finite_samples += difference->non_finite > 0;
     accuracy->unequal_samples += difference->is_exact && difference->unequal;
-    accuracy->reshaped_samples += difference->shapes_differ;
+}
+
+void accuracy_conclude(Accuracy *accuracy, const Graph *graph) {
+    if (2 * accuracy->set_aside <= accuracy->samples)
+        return;
+    accuracy->error = INFINITY;
+    accuracy->worst_sample = accuracy->last_set_aside;
+    accuracy->set_aside = 0;
+    for (size_t i = 0; i < graph->results->input_count; i++)
+        if (accuracy->outputs[i].reshaped_samples)
+            accuracy->outputs[i] = (OutputAccuracy){
+                INFINITY, INFINITY, NAN, .reshaped_samples = accuracy->outputs[i].reshaped_samples};
 }
 
 static void put_output(json_t *entry, const OutputAccuracy *accuracy) {
@@ -105,6 +131,7 @@ static void put_output(json_t *entry, const OutputAccuracy *accuracy) {
 
 void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph) {
     put_integer(object, "samples", (int64_t)accuracy->samples);
+    put_integer(object, "set_aside", (int64_t)accuracy->set_aside);
     put_real(object, "error", accuracy->error);
     json_t *outputs = put_array(object, "outputs");
     for (size_t i = 0; i < graph->results->input_count; i++) {

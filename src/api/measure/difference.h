@@ -15,6 +15,7 @@ typedef struct {
     int64_t rows, agreeing_rows; // on where the largest element is
     bool is_exact;               // the elements are not floats, so they must be equal
     bool shapes_differ;
+    bool is_slightly_longer; // or shorter: a float tensor whose size differs by under 1%
 } Difference;
 
 static inline void difference_add(Difference *sums, double result, double reference) {
@@ -50,8 +51,13 @@ typedef struct {
     size_t samples;
     double error; // of the worst output on the worst sample
     size_t worst_sample;
+    // A length that is computed from floats, such as that of speech, tips over at a tie whatever
+    // the precision. Such samples cannot be compared, and are set aside while they are few.
+    size_t set_aside, last_set_aside;
     OutputAccuracy *outputs;
 } Accuracy;
 
-// Adds "samples", "error" and "outputs".
+// Counts the samples that were set aside as misses after all, if they are the majority.
+void accuracy_conclude(Accuracy *accuracy, const Graph *graph);
+// Adds "samples", "set_aside", "error" and "outputs".
 void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph);

@@ -1,6 +1,7 @@
 // What a node would compute if its constants had not been narrowed or clamped.
 #include <math.h>
 
+#include "api/measure/recording.h"
 #include "api/measure/trace.h"
 #include "ops/evaluate.h"
 
@@ -31,6 +32,8 @@ static ConstantChange change_of(const char *name, const Tensor *before, const Te
     const float *old = before->data, *new = after->data;
     double largest = 0;
     for (int64_t i = 0, count = tensor_count(before); i < count; i++) {
+        if (both_are_masked(new[i], old[i]) && isfinite(new[i]))
+            continue;
         difference_add(&difference, new[i], old[i]);
         if (fabs((double)new[i] - old[i]) > largest) {
             largest = fabs((double)new[i] - old[i]);
@@ -73,7 +76,7 @@ static bool restore_constants(const OpCall *call, const Node *mixed, const Tenso
         if (own.dtype != DTYPE_F32 || !shape_equal(&own.shape, &input->shape))
             continue;
         ConstantChange change = change_of(node_input(call->node, i)->name, &own, input);
-        has_changed |= change.error > 0;
+        has_changed |= memcmp(own.data, input->data, tensor_size(&own)) != 0;
         if (change.error > worst->error)
             *worst = change;
         *input = own;

@@ -20,6 +20,14 @@ static const Node *named_node(const Trace *trace, const Value *value) {
     return node ? node : value->producer;
 }
 
+// What a converter's cast rounds was made by the node before it.
+static const Value *before_casts(const Trace *trace, const Value *value) {
+    while (value->producer && op_has(value->producer, OP_CONVERTS) &&
+           !trace->matching.nodes[value->producer->id] && node_input(value->producer, 0)->producer)
+        value = node_input(value->producer, 0);
+    return value;
+}
+
 static const char *place_of(Arena *arena, const Trace *trace, const Value *value) {
     const Node *node = named_node(trace, value);
     return node ? arena_format(arena, "node '%s' (%s)", node_label(node), node->op_type)
@@ -50,7 +58,7 @@ static void describe_drift(Text *text, const Trace *trace, const Fault *fault) {
             text,
             ", though its inputs are off by only %.2g. It amplifies the rounding of '%s' at %s",
             fault->input_error, tensor_name(trace, fault->origin),
-            place_of(text->arena, trace, fault->origin));
+            place_of(text->arena, trace, before_casts(trace, fault->origin)));
     else if (difference_error(&own->made) < difference_error(&own->inherited))
         text_add(text, ", most of which has gathered over the nodes before it");
 }
@@ -100,6 +108,7 @@ void put_fault(Arena *arena, json_t *object, const Trace *trace, const Fault *fa
     put_real(object, "error_made", difference_error(&own->made));
     put_real(object, "error_inherited", difference_error(&own->inherited));
     put_node(object, "shows_at", trace, fault->symptom);
-    put_node(object, "origin", trace, fault->origin ? fault->origin : fault->value);
+    put_node(object, "origin", trace,
+             fault->origin ? before_casts(trace, fault->origin) : fault->value);
     put_text(object, "text", sentence(arena, trace, fault));
 }

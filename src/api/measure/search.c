@@ -52,7 +52,7 @@ Specimen search_specimen(Arena *arena, Search *search) {
 
 static double error_of(Search *search, const Example *example, const Plan *plan) {
     Specimen mixed = specimen_of_plan(plan->arena, search, plan);
-    double error = example_error(search->corpus, example, &mixed, NULL);
+    double error = example_error(search->corpus, example, &mixed);
     arena_free(plan->arena);
     return error;
 }

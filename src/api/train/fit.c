@@ -89,6 +89,7 @@ static void validate(Run *run) {
     subject_close(&subject);
     trainer->last_step.validation_loss = trainer->validation.loss;
     trainer->last_step.validation_accuracy = trainer->validation.accuracy;
+    history_add(trainer->arena, &trainer->history, &trainer->last_step);
 }
 
 // The log goes to the disk first, so that it never ends before a checkpoint does.

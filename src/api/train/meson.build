@@ -5,6 +5,7 @@ sources += files(
   'checkpoint.c',
   'dataset.c',
   'fit.c',
+  'history.c',
   'log.c',
   'own_loop.c',
   'ranks.c',

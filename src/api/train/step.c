@@ -157,6 +157,7 @@ void conclude_step(ampc_trainer *trainer, const Work *work) {
                     .validation_accuracy = NAN};
     scaler_adjust(&trainer->scaler.scaler, is_finite);
     begin_step(trainer);
+    history_add(trainer->arena, &trainer->history, &trainer->last_step);
 }
 
 void require_schedule(const ampc_trainer *trainer) {

@@ -3,6 +3,7 @@
 
 #include "api/session.h"
 #include "api/train/bank.h"
+#include "api/train/history.h"
 #include "api/train/ranks.h"
 #include "api/train/settings.h"
 #include "runtime/train/rows.h"
@@ -77,6 +78,7 @@ struct ampc_trainer {
         uint64_t steps, reduce_bytes;
     } spent; // in steps
     Scores validation;
+    History history;
 };
 
 struct ampc_dataset {

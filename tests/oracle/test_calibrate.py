@@ -1,0 +1,270 @@
+"""convert --calibrate: ranges, the search, held-out samples and bad data."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+import faults
+from conversion import BOUND, HALF_TYPE, stored_types
+from faults import Files, layers
+from support import AMPC, ROOT, ampc, ampc_fails, f32, i64
+from test_convert_traps import ROWS, WIDTH, Net
+
+
+def promoted(files, *flags):
+    """The nodes that were moved to fp32 by measurement, with their reasons."""
+    plan = ampc("explain", files.model, "--calibrate", files.data, "--json", *flags).stdout
+    measured = ("large-values", "small-values", "output-error")
+    return {n["name"]: n["reason"] for n in json.loads(plan)["nodes"] if n["reason"] in measured}
+
+
+def require_safe_weights_in_half(files, dtype="fp16"):
+    onnx.checker.check_model(files.mixed, full_check=True)
+    stored = stored_types(onnx.load(files.mixed))
+    assert {stored[name] for name in stored_types(files.case.model) if "safe" in name} == {
+        HALF_TYPE[dtype]
+    }
+
+
+def rescaled(case, scales):
+    return [{name: f32(x * scale) for name, x in case.feeds.items()} for scale in scales]
+
+
+@pytest.mark.parametrize("build", [*faults.OVERFLOWS, faults.a_tensor_underflows])
+def test_ranges_mend_what_only_data_shows(build, tmp_path):
+    files = Files(build(), tmp_path)
+    files.convert()
+    assert not files.error() <= 1e-2
+    accuracy = files.calibrate()["accuracy"]
+    assert files.error() == pytest.approx(accuracy["error"], rel=0.2)
+    assert accuracy["error"] <= accuracy["tolerance"] == 1e-2
+    assert accuracy["promoted_nodes"] == 0 and accuracy["held_out"] is None
+    assert promoted(files)["culprit"].endswith("-values")
+    require_safe_weights_in_half(files)
+
+
+def test_bf16_has_its_own_range_and_tolerance(tmp_path):
+    files = Files(faults.a_product_overflows(), tmp_path)
+    assert files.calibrate("--dtype", "bf16")["accuracy"]["tolerance"] == BOUND["bf16"]
+    assert files.error() <= BOUND["bf16"]
+    assert promoted(files, "--dtype", "bf16") == {}
+
+
+def test_there_is_headroom_for_unseen_data(tmp_path):
+    files = Files(faults.a_product_overflows(scale=90), tmp_path)
+    larger = rescaled(files.case, [1.8])[0]
+    files.convert()
+    assert files.error() <= 1e-2 and not files.error(larger) <= 1e-2
+    files.calibrate()
+    assert files.error(larger) <= 1e-2
+
+
+def test_every_sample_counts_for_the_ranges(tmp_path):
+    files = Files(faults.a_product_overflows(), tmp_path)
+    files.use_samples(rescaled(files.case, [0.01] * 11 + [1]))
+    assert promoted(files)["culprit"] == "large-values"
+
+
+def test_a_healthy_model_converts_as_without_data(tmp_path):
+    model, plain, measured = ROOT / "models/digits.onnx", tmp_path / "a", tmp_path / "b"
+    assert "unmeasured" in ampc("convert", model, "-o", plain).stdout
+    summary = ampc("convert", model, "-o", measured, "--calibrate", model.with_suffix(".npz"))
+    assert "Within the tolerance of 0.01" in summary.stdout
+    assert plain.read_bytes() == measured.read_bytes()
+
+
+@pytest.mark.parametrize("depth", [6, 30])
+def test_the_search_promotes_the_few_at_fault_and_keeps_their_weights_half(depth, tmp_path):
+    files = Files(faults.a_difference_cancels(depth), tmp_path)
+    accuracy = files.calibrate()["accuracy"]
+    assert accuracy["error_before_search"] > 1e-2 >= files.error()
+    assert accuracy["trials"] < 100
+    assert {"culprit", "twin"} <= set(promoted(files)) <= {"culprit", "twin", "shift", "difference"}
+    require_safe_weights_in_half(files)
+
+
+def test_a_weight_is_promoted_only_if_its_own_rounding_matters(tmp_path):
+    files = Files(faults.a_weight_cancels(), tmp_path)
+    assert files.calibrate()["accuracy"]["promoted_weights"] == 1
+    assert files.error() <= 1e-2
+    assert stored_types(onnx.load(files.mixed))["delicate"] == TensorProto.FLOAT
+    require_safe_weights_in_half(files)
+
+
+def test_a_tighter_tolerance_costs_more(tmp_path):
+    g = Net()
+    files = Files(g.finish(layers(g, g.rows(), 12)), tmp_path)
+    plain = files.calibrate()["accuracy"]["error"]
+    halves = []
+    for tolerance in (plain, plain / 2, plain / 4, 1e-7):
+        summary = files.calibrate("--tolerance", tolerance)
+        assert files.error() <= max(tolerance, 1e-5)  # two fp32 runtimes differ by that
+        halves.append(summary["weight_elements"]["half"] + summary["nodes"]["half"])
+    assert halves == sorted(set(halves), reverse=True) and halves[-1] == 0 < halves[-2]
+
+
+def test_integers_must_be_equal(tmp_path):
+    g = Net()
+    scores = g.dense(g.input(g.normal(4000, WIDTH)))
+    files = Files(g.finish(g.ArgMax(scores, axis=1), g.dense(g.rows())), tmp_path)
+    files.convert()
+    assert files.check(status=3)["outputs"][0]["unequal_samples"] == 1
+    assert files.calibrate()["weight_elements"]["half"] == WIDTH * WIDTH
+    assert files.error() <= 1e-2
+
+
+def test_a_loop_that_half_would_never_end_is_mended(tmp_path):
+    g = Net()
+    inner, one = g.child(), g.const(np.eye(1, dtype="f4"))
+    counted = inner.Add(inner.MatMul("n", one), 1.0)
+    go_on = inner.Squeeze(inner.Less(counted, 2100.0))
+    header = [faults.typed("step", TensorProto.INT64, []), faults.typed("go", TensorProto.BOOL, [])]
+    number = [faults.typed(name, dims=[1, 1]) for name in ("n", counted)]
+    results = [faults.typed(go_on, TensorProto.BOOL, []), number[1]]
+    steps = faults.body(inner, [*header, number[0]], results)
+    files = Files(g.finish(g.Loop(None, np.array(True), g.input(f32([[2040]])), body=steps)), tmp_path)
+    files.convert("--allow", "MatMul")
+    assert "far longer" in files.check(status=3)["failure"]
+    files.calibrate()
+    assert files.error() == 0
+
+
+def test_random_numbers_are_the_same_in_both_models(tmp_path):
+    g = Net()
+    x = g.dense(g.rows())
+    files = Files(g.finish(g.dense(g.Add(x, g.RandomNormalLike(x)))), tmp_path)
+    accuracy = files.calibrate()["accuracy"]
+    assert accuracy["error"] < 1e-3 and accuracy["promoted_nodes"] == 0
+
+
+@pytest.mark.parametrize("build", [faults.a_weight_cancels, faults.a_branch_overflows])
+def test_a_saved_plan_keeps_the_measurements(build, tmp_path):
+    files, plan, again = Files(build(), tmp_path), tmp_path / "plan.json", tmp_path / "again.json"
+    files.calibrate("--save-plan", plan)
+    calibrated = files.mixed.read_bytes()
+    assert '"output-error"' in plan.read_text() or '"large-values"' in plan.read_text()
+    files.convert("--plan", plan, "--save-plan", again)
+    assert files.mixed.read_bytes() == calibrated and again.read_text() == plan.read_text()
+    files.calibrate("--threads", 1)
+    assert files.mixed.read_bytes() == calibrated
+
+
+def test_a_quarter_of_the_samples_is_held_out(tmp_path):
+    files = Files(faults.a_difference_cancels(), tmp_path)
+    samples = rescaled(files.case, np.linspace(0.8, 1.2, 8))
+    files.use_samples(samples)
+    accuracy = files.calibrate()["accuracy"]
+    assert (accuracy["samples"], accuracy["held_out"]["samples"]) == (6, 2)
+    oracle = max(files.error(samples[3]), files.error(samples[7]))
+    assert accuracy["held_out"]["error"] == pytest.approx(oracle, rel=0.2)
+
+
+def test_held_out_samples_that_miss_join_the_search(tmp_path):
+    files = Files(faults.a_difference_cancels(), tmp_path)
+    x, offset = files.case.feeds.items()
+    files.use_samples([dict([x, (offset[0], offset[1] * scale)]) for scale in (0, 0, 0, 1)])
+    done = ampc("convert", files.model, "-o", files.mixed, "--calibrate", files.data, "--json")
+    accuracy = json.loads(done.stdout)["accuracy"]
+    assert "held-out samples missed" in done.stderr
+    assert accuracy["samples"] == 4 and accuracy["held_out"] is None
+    assert files.error() <= 1e-2
+
+
+def test_a_length_that_tips_over_is_set_aside_only_in_a_minority(tmp_path):
+    g = Net()
+    column = np.zeros((WIDTH, WIDTH), "f4")
+    column[0, 0] = 1
+    length = g.Ceil(g.ReduceMax(g.MatMul(g.input(np.full((1, WIDTH), 500.01, "f4"), "n"), column)))
+    length = g.Cast(g.Reshape(length, [1]), to=TensorProto.INT64)
+    files = Files(g.finish(g.Expand(g.ReduceMax(g.dense(g.rows()), keepdims=0), length)), tmp_path)
+    files.convert()
+    assert files.check(status=3)["outputs"][0]["reshaped_samples"] == 1
+    assert files.calibrate()["accuracy"]["set_aside"] == 0 and files.error() <= 1e-2
+    tie = files.case.feeds
+    files.use_samples([tie, {**tie, "n": tie["n"] + 0.5}, {**tie, "n": tie["n"] + 1.5}])
+    accuracy = files.calibrate()["accuracy"]
+    assert (accuracy["set_aside"], accuracy["promoted_nodes"]) == (1, 0)
+    assert files.check(status=0)["set_aside"] == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "blamed"),
+    [
+        (["--allow", "node:culprit", "--allow", "Tanh"], "--allow node:culprit"),
+        (["--half-inputs", "*", "--allow", "Tanh"], "--half-inputs"),
+    ],
+)
+def test_the_rule_that_makes_the_tolerance_unreachable_is_named(flags, blamed, tmp_path):
+    g = Net()
+    x = g.input(g.uniform(1e5, 1e6, ROWS, WIDTH))
+    x = g.Mul(g.MatMul(x, g.weight(), name="culprit"), 1e-6)
+    files = Files(g.finish(layers(g, x, 2)), tmp_path)
+    files.mixed.write_text("the old output")
+    others = ["--save-plan", tmp_path / "plan", "--report", tmp_path / "page"]
+    arguments = ["convert", files.model, "-o", files.mixed, "--calibrate", files.data, *others]
+    message = ampc_fails(f"under {blamed}:", *arguments, *flags, status=3)
+    assert "Tanh" not in message and files.mixed.read_text() == "the old output"
+    assert not (tmp_path / "plan").exists() and not (tmp_path / "page").exists()
+
+
+def test_a_replayed_plan_is_verified_and_not_changed(tmp_path):
+    files, plan = Files(faults.a_product_overflows(), tmp_path), tmp_path / "plan.json"
+    files.convert("--save-plan", plan)
+    arguments = ["explain", files.model, "--plan", plan, "--calibrate", files.data]
+    ampc_fails("under --plan:", *arguments, status=3)
+
+
+def peak_megabytes(*arguments):
+    """From a small parent, since a child's peak starts at its parent's size."""
+    script = "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    words = [sys.executable, "-S", "-c", script, AMPC, *arguments]
+    return int(subprocess.run([*map(str, words)], capture_output=True, check=True).stdout) / 1024
+
+
+@pytest.mark.skipif(b"__asan_init" in AMPC.read_bytes(), reason="freed memory is quarantined")
+def test_memory_does_not_grow_with_the_samples(tmp_path):
+    g = Net()
+    files = Files(g.finish(g.dense(g.input(g.normal(4096, WIDTH)))), tmp_path)
+    peaks = []
+    for count in (10, 100):  # half a megabyte each, and as much again for the result
+        files.use_samples([files.case.feeds] * count)
+        flags = ["--calibrate", files.data, "--quiet"]
+        peaks.append(peak_megabytes("convert", files.model, "-o", files.mixed, *flags))
+        files.mixed.unlink()
+    assert peaks[1] < peaks[0] + 8
+
+
+def test_bad_data_is_named_by_sample_and_input(tmp_path):
+    g = Net()
+    x = g.input(g.uniform(1, 2, ROWS, WIDTH), "x")
+    other = g.input(g.normal(ROWS, WIDTH), "other")
+    files = Files(g.finish(g.dense(g.Add(g.Log(x, name="log"), other))), tmp_path)
+    good = files.case.feeds
+    files.use_samples([good, good])
+    for bad, words in [
+        (good["x"][:, :5], "1.npz: input 'x': expected shape [8, 32], but got [8, 5]"),
+        (i64(good["x"]), "1.npz: input 'x': expected fp32, but got int64"),
+        (good["x"] * np.nan, "1.npz: input 'x' holds NaN"),
+        (-good["x"], "NaN in fp32 already; the first is made by node 'log' (Log), from input 'x'\n"),
+    ]:
+        np.savez(files.data / "1.npz", **{**good, "x": bad})
+        ampc_fails(words, "convert", files.model, "-o", files.mixed, "--calibrate", files.data)
+    assert not files.mixed.exists()
+
+
+def test_a_model_that_cannot_run_gets_advice(tmp_path):
+    g = Net()
+    case = g.case(g.Twirl(g.dense(g.rows()), domain="com.example"), infer=False)
+    files = Files(case, tmp_path)
+    message = ampc_fails("Twirl", "explain", files.model, "--calibrate", files.data)
+    assert "without data" in message
+
+
+@pytest.mark.parametrize("flags", [["0.01"], *([t, "--calibrate", "x"] for t in ("0", "-1", "1%"))])
+def test_a_tolerance_needs_data_and_a_number(flags):
+    ampc_fails("tolerance", "explain", ROOT / "models/digits.onnx", "--tolerance", *flags, status=2)

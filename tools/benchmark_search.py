@@ -1,0 +1,80 @@
+"""Time the search for half the plain conversion's error, beside auto_convert_mixed_precision.
+
+python tools/benchmark_search.py models/real/resnet50
+
+The peer takes one sample where ampc takes all. It is stopped at --limit times ampc's time.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+PEER = """
+import sys, warnings, numpy as np, onnx
+from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
+warnings.simplefilter("ignore")
+def is_close(wanted, got):
+    pairs = zip(wanted, got)
+    return all(np.linalg.norm(b - a) <= float(sys.argv[3]) * np.linalg.norm(a) for a, b in pairs)
+model, sample = onnx.load(sys.argv[1]), dict(np.load(sys.argv[2]))
+auto_convert_mixed_precision(model, sample, validate_fn=is_close, keep_io_types=True)
+"""
+
+
+def report(*words: object) -> Any:
+    command = [*map(str, words), "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def time_peer(folder: Path, tolerance: float, seconds: float, limit: float) -> str:
+    arguments = [folder / "model.onnx", folder / "calibration" / "0.npz", tolerance]
+    command = [sys.executable, "-c", PEER, *map(str, arguments)]
+    start = time.perf_counter()
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=limit * seconds)
+    except subprocess.TimeoutExpired:
+        return f"not done after {limit * seconds:.0f} s, {limit:g}x ampc's time"
+    taken = time.perf_counter() - start
+    if done.returncode:
+        return f"failed after {taken:.0f} s: {done.stderr.strip().splitlines()[-1]}"
+    return f"{taken:.0f} s, {taken / seconds:.1f}x ampc's time"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--ampc", default=str(Path(__file__).parents[1] / "build" / "ampc"))
+    parser.add_argument("--limit", type=float, default=12, help="0 leaves the peer out")
+    options = parser.parse_args()
+    model, data = options.folder / "model.onnx", options.folder / "calibration"
+
+    with tempfile.TemporaryDirectory() as scratch:
+        mixed = Path(scratch, "mixed.onnx")
+        convert = [options.ampc, "convert", model, "-o", mixed]
+        report(*convert)
+        check = [options.ampc, "check", model, mixed, "--tolerance", 1, "--input"]
+        tolerance = report(*check, data)["error"] / 2
+        start = time.perf_counter()
+        summary = report(*convert, "--calibrate", data, "--tolerance", tolerance)
+        seconds = time.perf_counter() - start
+        held_out = report(*check, options.folder / "held_out")["error"]
+
+    accuracy, weights = summary["accuracy"], summary["weight_elements"]
+    print(
+        f"tolerance {tolerance:.2e}: error {accuracy['error']:.2e}, held out {held_out:.2e}, "
+        f"{weights['half'] / (weights['half'] + weights['fp32']):.1%} of the weights in half\n"
+        f"ampc: {seconds:.1f} s, {accuracy['trials']} trials",
+        flush=True,
+    )
+    if options.limit:
+        peer = time_peer(options.folder, tolerance, seconds, options.limit)
+        print(f"auto_convert_mixed_precision: {peer}")
+
+
+if __name__ == "__main__":
+    main()
