@@ -40,7 +40,7 @@ static void print_line(const char *before, const char *text) {
 }
 
 static void print_mend(const json_t *mend) {
-    enum { MOST_NODES = 40 };
+    enum { MOST_NODES = 200 };
     size_t count = json_array_size(json_object_get(mend, "nodes"));
     if (count > MOST_NODES) {
         printf("\nMending it takes %zu nodes in fp32; --json has the --deny flag for them.\n",
