@@ -11,6 +11,7 @@ enum { LARGEST_KNOWN = 1024 };
 typedef struct {
     unsigned char kind; // the StepKind that tells what is known of the value
     bool has_changed;   // since the earlier plan
+    Block *block;
 } Knowledge;
 
 typedef struct {
@@ -109,18 +110,33 @@ static bool differs(const PlannedStep *planned, const PlannedStep *earlier, size
 
 // ---- The plan.
 
+// The place of the node's input, if its result is that input after all.
+static Block *viewed_block(const Planner *planner, const Node *node) {
+    const Value *input = node_input(node, 0), *owner = NULL;
+    if (op_has(node, OP_MAY_VIEW) && input->graph == node->graph && input->producer)
+        owner = planner->program->lifetimes[input->id].owner;
+    if (!owner)
+        return NULL;
+    const Tensor *from = &planner->frame->tensors[input->id];
+    const Tensor *to = &planner->frame->tensors[node->outputs[0]->id];
+    bool is_same = from->dtype == to->dtype && tensor_count(from) == tensor_count(to);
+    return is_same ? planner->knowledge[owner->id].block : NULL;
+}
+
 // What leaves the graph is not put in the workspace, since it would have to be copied out. Nor is
 // anything under AddressSanitizer, which could not tell one tensor there from the next.
-static void place(Planner *planner, PlannedStep *planned, size_t output, uint32_t id,
-                  size_t position) {
+static Block *place(Planner *planner, const Node *node, uint32_t id, size_t position) {
     const Lifetime *lifetime = &planner->program->lifetimes[id];
-    if (lifetime->escapes || IS_SANITIZED) {
-        planned->allocates = true;
-        return;
+    if (lifetime->escapes || IS_SANITIZED)
+        return NULL;
+    Block *block = viewed_block(planner, node);
+    if (block) {
+        block->last = MAX(block->last, lifetime->last_step);
+        return block;
     }
-    Block *block = &planner->blocks[planner->block_count++];
+    block = &planner->blocks[planner->block_count++];
     *block = (Block){tensor_size(&planner->frame->tensors[id]), position, lifetime->last_step};
-    planned->outputs[output].block = block;
+    return block;
 }
 
 static PlannedStep plan_step(Planner *planner, const Step *step, size_t position,
@@ -133,10 +149,12 @@ static PlannedStep plan_step(Planner *planner, const Step *step, size_t position
         Tensor *tensor = &planner->frame->tensors[id];
         tensor->buffer = NULL; // whoever keeps it must make a copy: the plan may end first
         planned.outputs[i].tensor = *tensor;
-        if (planned.kind == STEP_SHAPED && !step->is_view)
-            place(planner, &planned, i, id, position);
-        planner->knowledge[id] =
-            (Knowledge){(unsigned char)planned.kind, is_new && differs(&planned, earlier, i)};
+        bool needs_place = planned.kind == STEP_SHAPED && !step->is_view;
+        Block *block = needs_place ? place(planner, step->node, id, position) : NULL;
+        planned.outputs[i].block = block;
+        planned.allocates |= needs_place && !block;
+        planner->knowledge[id] = (Knowledge){(unsigned char)planned.kind,
+                                             is_new && differs(&planned, earlier, i), block};
     }
     if (planned.choice.kernel)
         planner->kernel_scratch = MAX(planner->kernel_scratch, planned.choice.kernel->scratch_size);

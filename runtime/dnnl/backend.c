@@ -13,6 +13,8 @@ static const Family FAMILIES[] = {
     {"Gemm", gemm_kernel, INPUT(0) | INPUT(1)},
     {"Conv", conv_kernel, INPUT(1)},
     {"ConvTranspose", conv_kernel, INPUT(1)},
+    {"Convolve", training_conv_kernel},
+    {"ConvGrad", training_conv_kernel},
     {"MaxPool", pool_kernel},
     {"AveragePool", pool_kernel},
     {"Softmax", softmax_kernel},
@@ -78,9 +80,20 @@ static bool is_usual(const OpCall *call, InputSet half_weights) {
     return call->out[0] && has_usual_size(call->out[0]) && call->out[0]->dtype == DTYPE_F32;
 }
 
+static bool is_usual_in_any_type(const OpCall *call) {
+    for (size_t i = 0; i < call->input_count + call->output_count; i++) {
+        const Tensor *tensor =
+            i < call->input_count ? call->in[i] : call->out[i - call->input_count];
+        if (tensor && (!has_usual_size(tensor) || tensor->dtype == DTYPE_F64))
+            return false;
+    }
+    return true;
+}
+
 const Kernel *backend_kernel(Backend *backend, Arena *arena, const OpCall *call) {
     const Family *family = family_of(call->node);
-    if (!family || !is_usual(call, family->half_weights))
+    if (!family || !(family->kernel == training_conv_kernel ? is_usual_in_any_type(call)
+                                                            : is_usual(call, family->half_weights)))
         return NULL;
     Builder builder = {backend, arena_new(arena), call};
     const Kernel *kernel = family->kernel(&builder);

@@ -42,6 +42,8 @@ const Kernel *softmax_kernel(Builder *builder);
 const Kernel *layer_norm_kernel(Builder *builder);
 const Kernel *group_norm_kernel(Builder *builder);
 const Kernel *activation_kernel(Builder *builder);
+// Its tensors may also be half.
+const Kernel *training_conv_kernel(Builder *builder);
 
 // Below this many simple operations, the portable kernel is done before oneDNN has started.
 enum { LEAST_WORK = 4096 };

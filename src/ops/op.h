@@ -43,6 +43,9 @@ enum {
     OP_ANY_FLOATS = 1 << 12,
     // Only the shapes of its results are read, so their elements are left unset.
     OP_UNREAD = 1 << 13,
+    // A result with input 0's type and size is that input. The runtime may give both one place,
+    // which the kernel must allow for.
+    OP_MAY_VIEW = 1 << 14,
 };
 
 typedef uint32_t InputSet;

@@ -106,8 +106,10 @@ static void sum_to_shape(const OpCall *call) {
 }
 
 static void sum_to_run(const OpCall *call) {
-    sum_to(call->scratch, call->out[0], call->in[0]);
+    if (call->out[0]->data != call->in[0]->data ||
+        tensor_count(call->out[0]) != tensor_count(call->in[0]))
+        sum_to(call->scratch, call->out[0], call->in[0]);
 }
 
-const OpDef op_SumTo = {"SumTo", .traits = OP_ANY_FLOATS, .shape = sum_to_shape,
+const OpDef op_SumTo = {"SumTo", .traits = OP_ANY_FLOATS | OP_MAY_VIEW, .shape = sum_to_shape,
                         .shape_inputs = INPUT(1), .run = sum_to_run};
