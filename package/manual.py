@@ -86,13 +86,12 @@ def page_parts(commands: list[Command]) -> dict[str, str]:
 
 
 def choices(flag: Flag) -> list[str]:
-    """The words of a help such as "the half type: fp16 or bf16", or of a value such as "a|b"."""
-    if flag.value and "|" in flag.value:
-        return [word for word in flag.value.split("|") if word.islower()]
-    text = re.sub(r" \(.*?\)", "", flag.help).partition(";")[0].rpartition(": ")[2]
-    words = re.split(r", or |, | or ", text)
-    is_list = len(words) > 1 and all(re.fullmatch(r"[\w-]+", word) for word in words[:-1])
-    return [word for word in words if re.fullmatch(r"[a-z][\w-]*", word)] if is_list else []
+    """The words of a help such as "the half type: fp16 or bf16 (default: fp16)"."""
+    text = re.split(r" \(| for |;", flag.help)[0].rpartition(": ")[2]
+    *first, last = re.split(r", or |, | or ", text)
+    if not first or any(" " in word for word in first):
+        return []
+    return first if " " in last else [*first, last]  # as in "none or a number"
 
 
 def completion_parts(commands: list[Command]) -> dict[str, str]:

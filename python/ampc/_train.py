@@ -111,6 +111,10 @@ class Trainer:
         """What is trained, the settings, and the results so far."""
         return dict(json.loads(self._call(_native.trainer_report)))
 
+    def save_report(self, path: Path) -> None:
+        """Write the HTML page, with the loss and the scale of every step."""
+        self._call(_native.trainer_save_page, os.fsencode(path))
+
     def save_checkpoint(self, path: Path) -> None:
         self._call(_native.trainer_save, os.fsencode(path))
 
@@ -128,6 +132,7 @@ def train(
     *,
     loss: Loss,
     validate: Path | Rows | None = None,
+    external_data: str | None = None,
     on_step: Callable[[Step], object] | None = None,
     **options: Unpack[TrainOptions],
 ) -> Model:
@@ -136,5 +141,5 @@ def train(
     trainer.fit(data, validate)
     trained = trainer.model()
     if output is not None:
-        trained.save(output)
+        trained.save(output, external_data=external_data)
     return trained

@@ -102,7 +102,11 @@ def test_a_model_describes_itself_and_saves_its_plan(package, tmp_path):
         ("convert", "ConvertOptions", "calibrate save-plan report"),
         ("run", "SessionOptions", "input"),
         ("check", "CheckOptions", "input report"),
-        ("train", "TrainOptions", "data loss validate report distributed reduce-dtype"),
+        (
+            "train",
+            "TrainOptions",
+            "data loss validate external-data report distributed reduce-dtype",
+        ),
     ],
 )
 def test_the_typed_options_are_the_commands_flags(package, command, kind, others):
@@ -114,6 +118,12 @@ def test_the_typed_options_are_the_commands_flags(package, command, kind, others
             package._options.Options({key: "1"})
         except package.UsageError as error:
             assert "no such option" not in str(error)
+
+
+def test_the_stub_declares_the_extensions_functions(package):
+    stub = (installation.ROOT / "python" / "ampc" / "_native.pyi").read_text()
+    functions = {name for name, value in vars(package._native).items() if callable(value)}
+    assert set(re.findall(r"^def (\w+)", stub, re.MULTILINE)) == functions
 
 
 def test_every_status_has_its_exception(package):

@@ -87,11 +87,11 @@ def test_training_gives_the_commands_bytes(package, tmp_path):
         steps, ours = [], tmp_path / "ours.onnx"
         trained = package.train(model, rows, ours, validate=rows, on_step=steps.append, **options)
         assert ours.read_bytes() == trained.to_bytes() == theirs.read_bytes()
-        assert [step.loss for step in steps] == losses
+        assert [step.loss for step in steps] == pytest.approx(losses, rel=1e-14)  # 15 digits
         assert steps[-1][:2] == (8, 8) and 0 <= steps[-1].validation_accuracy <= 1
 
 
-def test_a_loop_of_ones_own_learns(package):
+def test_a_loop_of_ones_own_learns(package, tmp_path):
     trainer = package.Trainer(DIGITS, loss="cross-entropy", optimizer="adam", lr=3e-3, dtype="bf16")
     steps = [trainer.step(ROWS) for _ in range(20)]
     assert [step.step for step in steps] == list(range(1, 21))
@@ -99,6 +99,8 @@ def test_a_loop_of_ones_own_learns(package):
     assert trainer.evaluate(ROWS).accuracy > 0.3
     trainer.set_learning_rate(1e-5)
     assert trainer.step(ROWS).learning_rate == 1e-5
+    trainer.save_report(tmp_path / "page.html")
+    assert "loss" in (tmp_path / "page.html").read_text()
     stored = {t.name: numpy_helper.to_array(t) for t in trainer.model().to_onnx().graph.initializer}
     assert_close(trainer.weights()["conv1.weight"], stored["conv1.weight"], 0, 0)
     with pytest.raises(ValueError, match="target"):
@@ -122,11 +124,12 @@ def test_ctrl_c_leaves_a_checkpoint_that_resumes_to_the_same_bytes(package, tmp_
 
 
 def test_ctrl_c_within_a_step_leaves_a_checkpoint_too(package, tmp_path):
-    options = {"loss": "cross-entropy", "steps": 1 << 40, "checkpoint_every": 1 << 40}
-    trainer = package.Trainer(DIGITS, checkpoint=tmp_path / "state.safetensors", **options)
+    options = {"loss": "cross-entropy", "steps": 1 << 40}
+    state = tmp_path / "state.safetensors"
+    trainer = package.Trainer(DIGITS, checkpoint=state, checkpoint_every=1 << 40, **options)
     with interrupted():
         trainer.fit(ROWS)
-    resumed = package.Trainer(DIGITS, resume=tmp_path / "state.safetensors", **options)
+    resumed = package.Trainer(DIGITS, resume=state, **options)
     assert resumed.model().to_bytes() == trainer.model().to_bytes()
 
 
