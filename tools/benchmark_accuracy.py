@@ -6,6 +6,7 @@ Prints a Markdown table. The judge is tests/oracle/strict.py, which rounds every
 """
 
 import argparse
+import hashlib
 import importlib
 import json
 import subprocess
@@ -78,22 +79,30 @@ def error_text(results: list[Arrays], references: list[Arrays]) -> str:
     return text + (f" ({reshaped} of {len(results)} lengths differ)" if reshaped else "")
 
 
+def judge(mixed: onnx.ModelProto, folder: Path, references: list[Arrays]) -> str:
+    try:
+        results = results_of(mixed, folder)
+    except Exception:  # onnx and onnxruntime raise many unrelated types
+        return "invalid"
+    return error_text(results, references)
+
+
 def row(folder: Path, converters: list[Converter]) -> list[str]:
     original = onnx.load(folder / "model.onnx")
     casts, references = count_casts(original), results_of(original, folder)
     del original
     cells = []
+    judged: dict[bytes, str] = {}  # calibrating often changes nothing
     for convert in converters:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "mixed.onnx")
             remark = convert(folder, path)
             size = path.stat().st_size / (folder / "model.onnx").stat().st_size
-            mixed = onnx.load(path)
-        try:
-            error = error_text(results_of(mixed, folder), references)
-        except Exception:  # onnx and onnxruntime raise many unrelated types
-            error = "invalid"
-        cells.append(f"{size:.3f} / {count_casts(mixed) - casts} / {error}{remark}")
+            digest = hashlib.sha256(path.read_bytes()).digest()
+            if digest not in judged:
+                mixed = onnx.load(path)
+                judged[digest] = f"{count_casts(mixed) - casts} / {judge(mixed, folder, references)}"
+        cells.append(f"{size:.3f} / {judged[digest]}{remark}")
     return cells
 
 

@@ -2,11 +2,14 @@
 
 python tools/benchmark_search.py models/real/resnet50
 
-The peer takes one sample where ampc takes all. It is stopped at --limit times ampc's time.
+The peer takes one sample where ampc takes all. It is stopped at --limit times ampc's CPU time, and has
+one thread, so that no spinning counts against it.
 """
 
 import argparse
 import json
+import math
+import resource
 import subprocess
 import sys
 import tempfile
@@ -15,9 +18,13 @@ from pathlib import Path
 from typing import Any
 
 PEER = """
-import sys, warnings, numpy as np, onnx
+import resource, sys, warnings, numpy as np, onnx, onnxruntime as ort
 from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
 warnings.simplefilter("ignore")
+resource.setrlimit(resource.RLIMIT_CPU, (int(sys.argv[4]),) * 2)
+options, Session = ort.SessionOptions(), ort.InferenceSession
+options.intra_op_num_threads = 1
+ort.InferenceSession = lambda model, **rest: Session(model, options, **rest)
 def is_close(wanted, got):
     pairs = zip(wanted, got)
     return all(np.linalg.norm(b - a) <= float(sys.argv[3]) * np.linalg.norm(a) for a, b in pairs)
@@ -31,18 +38,24 @@ def report(*words: object) -> Any:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def spent() -> float:
+    """The CPU seconds of the processes that have ended."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def time_peer(folder: Path, tolerance: float, seconds: float, limit: float) -> str:
-    arguments = [folder / "model.onnx", folder / "calibration" / "0.npz", tolerance]
-    command = [sys.executable, "-c", PEER, *map(str, arguments)]
-    start = time.perf_counter()
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=limit * seconds)
-    except subprocess.TimeoutExpired:
-        return f"not done after {limit * seconds:.0f} s, {limit:g}x ampc's time"
-    taken = time.perf_counter() - start
-    if done.returncode:
-        return f"failed after {taken:.0f} s: {done.stderr.strip().splitlines()[-1]}"
-    return f"{taken:.0f} s, {taken / seconds:.1f}x ampc's time"
+    most = math.ceil(limit * seconds)
+    arguments = [folder / "model.onnx", folder / "calibration" / "0.npz", tolerance, most]
+    start = spent()
+    command = [sys.executable, "-u", "-c", PEER, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    taken = spent() - start
+    figures = f"after {taken:.0f} CPU seconds, {taken / seconds:.1f}x ampc's"
+    if done.returncode > 0:
+        return f"failed {figures}: {done.stderr.strip().splitlines()[-1]}"
+    attempts = done.stdout.count("Running attempt")
+    return f"{'stopped' if done.returncode else 'done'} {figures}, and {attempts} attempts"
 
 
 def main() -> None:
@@ -59,16 +72,16 @@ def main() -> None:
         report(*convert)
         check = [options.ampc, "check", model, mixed, "--tolerance", 1, "--input"]
         tolerance = report(*check, data)["error"] / 2
-        start = time.perf_counter()
+        start, before = time.perf_counter(), spent()
         summary = report(*convert, "--calibrate", data, "--tolerance", tolerance)
-        seconds = time.perf_counter() - start
+        wall, seconds = time.perf_counter() - start, spent() - before
         held_out = report(*check, options.folder / "held_out")["error"]
 
     accuracy, weights = summary["accuracy"], summary["weight_elements"]
     print(
         f"tolerance {tolerance:.2e}: error {accuracy['error']:.2e}, held out {held_out:.2e}, "
         f"{weights['half'] / (weights['half'] + weights['fp32']):.1%} of the weights in half\n"
-        f"ampc: {seconds:.1f} s, {accuracy['trials']} trials",
+        f"ampc: {wall:.1f} s, {seconds:.1f} CPU seconds, {accuracy['trials']} trials",
         flush=True,
     )
     if options.limit:

@@ -83,6 +83,7 @@ need_test_packages() {
     # libzip.pc names these for static linking, though its package does not depend on them.
     need libbz2-dev has_header "${CC:-cc}" bzlib.h
     need libssl-dev pkg-config --exists libssl
+    need chromium-headless-shell has chromium-headless-shell
     need libonnx-testdata test -d /usr/share/libonnx-testdata
     [[ -x $venv/bin/pip ]] || need python3-venv python3 -c 'import ensurepip'
 }

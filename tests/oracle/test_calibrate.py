@@ -12,7 +12,7 @@ from onnx import TensorProto
 import faults
 from conversion import BOUND, HALF_TYPE, stored_types
 from faults import Files, layers
-from support import AMPC, ROOT, ampc, ampc_fails, f32, i64
+from support import AMPC, IS_SANITIZED, ROOT, ampc, ampc_fails, f32, i64
 from test_convert_traps import ROWS, WIDTH, Net
 
 
@@ -226,7 +226,7 @@ def peak_megabytes(*arguments):
     return int(subprocess.run([*map(str, words)], capture_output=True, check=True).stdout) / 1024
 
 
-@pytest.mark.skipif(b"__asan_init" in AMPC.read_bytes(), reason="freed memory is quarantined")
+@pytest.mark.skipif(IS_SANITIZED, reason="freed memory is quarantined")
 def test_memory_does_not_grow_with_the_samples(tmp_path):
     g = Net()
     files = Files(g.finish(g.dense(g.input(g.normal(4096, WIDTH)))), tmp_path)

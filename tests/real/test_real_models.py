@@ -21,6 +21,7 @@ NAMES = [
     "distilgpt2",
     "vit-base",
     "t5-small",
+    "flan-t5-base",
     "whisper-tiny",
     "detr",
     "piper",

@@ -7,6 +7,7 @@ unit_sources = files(
   'test_budget.c',
   'test_buffers.c',
   'test_cache.c',
+  'test_check.c',
   'test_clone.c',
   'test_convert_elements.c',
   'test_edit.c',

@@ -196,7 +196,7 @@ function scaleSection(view, run) {
     low,
     high,
     ticks: ticks(low, high, 6, 1),
-    label: (power) => (power >= 0 && power < 20 ? count(2 ** power) : `2^${power}`),
+    label: (power) => `2^${power}`,
     valueAt: (i) => powers[i],
   });
   const caption = "A step whose gradients overflow is skipped, and a dynamic scale then falls.";

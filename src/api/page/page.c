@@ -15,7 +15,7 @@ json_t *page_data_new(Arena *arena, const char *kind, const char *model_path) {
 }
 
 Page page_new(Arena *arena, const json_t *data) {
-    enum { FORMAT = JSON_COMPACT | JSON_REAL_PRECISION(6) };
+    enum { FORMAT = JSON_COMPACT | JSON_REAL_PRECISION(8) };
     size_t size = json_dumpb(data, NULL, 0, FORMAT);
     char *json = NEW_ARRAY(arena, char, size + 1);
     if (size == 0 || json_dumpb(data, json, size, FORMAT) != size)
