@@ -1,0 +1,60 @@
+"""What the benchmarks share: the machine's description, ratios and tables."""
+
+import os
+import platform
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[1]
+AMPC = ROOT / "build" / "ampc"
+
+
+def describe_machine(*packages: str) -> str:
+    lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
+    cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    features = cpu.get("flags", cpu.get("Features", "")).split()
+    vectors = [f for f in ("avx2", "avx512f", "avx512_bf16", "amx_bf16", "asimd") if f in features]
+    ampc = subprocess.check_output([AMPC, "--version"], text=True).strip()
+    versions = [ampc, *(f"{name} {metadata.version(name)}" for name in packages)]
+    name = cpu.get("model name", platform.machine())
+    return f"{name} ({', '.join(vectors)}), {os.cpu_count()} cores; {', '.join(versions)}"
+
+
+class Limits(NamedTuple):
+    operations: float  # both per second
+    bytes_read: float
+
+
+def measure_limits(threads: int) -> Limits:
+    with tempfile.TemporaryDirectory() as scratch:
+        program, source = Path(scratch, "limits"), Path(__file__).with_name("limits.c")
+        flags = ["-O3", "-march=native", "-ffp-contract=fast", "-fopenmp"]
+        subprocess.check_call(["cc", *flags, source, "-o", program])
+        printed = subprocess.check_output(program, env={"OMP_NUM_THREADS": str(threads)})
+    return Limits(*map(float, printed.split()))
+
+
+def ratios(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:
+    """Round by round, since the machine's speed drifts."""
+    return [their / our for their, our in zip(theirs, ours, strict=False)]
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the range if there is more than one value."""
+    if not values:
+        return "-"
+    digits = 2 if max(values) < 10 else 0
+    low, middle, high = (f"{f(values):.{digits}f}" for f in (min, statistics.median, max))
+    return f"{middle} ({low}-{high})" if len(values) > 1 else middle
+
+
+def print_row(*cells: object, is_heading: bool = False) -> None:
+    """A row of a Markdown table."""
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    if is_heading:
+        print("|", " | ".join(["---"] + ["--:"] * (len(cells) - 1)), "|")

@@ -1,0 +1,149 @@
+"""Time `ampc convert` as a whole process: on BERT-base beside its peers, and on huge models."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from common import AMPC, describe_machine, print_row, ratios, spread
+from workloads import onnx_file
+
+PEER = """
+import sys, warnings, onnx
+from {} import convert_float_to_float16
+warnings.simplefilter("ignore")
+onnx.save(convert_float_to_float16(onnx.load(sys.argv[1]), keep_io_types=True), sys.argv[2])
+"""
+PEERS = {
+    "onnxconverter-common": "onnxconverter_common.float16",
+    "onnxruntime's converter": "onnxruntime.transformers.float16",
+}
+
+# A child's peak memory counts its parent's at the fork, so a small process starts it.
+METER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(status != 0)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # resident, at the peak
+
+
+def measure(*command: str | Path) -> Cost:
+    os.sync()
+    printed = subprocess.check_output([sys.executable, "-I", "-S", "-c", METER, *command])
+    return Cost(*map(float, printed.split()))
+
+
+def compare_with_peers(scratch: Path, rounds: int) -> None:
+    model, result = onnx_file("bert-base"), scratch / "result.onnx"
+    commands: dict[str, list[str | Path]] = {
+        "ampc": [AMPC, "convert", model, "-o", result, "--quiet"],
+        **{
+            name: [sys.executable, "-c", PEER.format(module), model, result]
+            for name, module in PEERS.items()
+        },
+        "cp": ["cp", model, result],
+    }
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(rounds):  # in turns, so that all see the same machine
+        for name, command in commands.items():
+            costs[name].append(measure(*command))
+            result.unlink()
+    print_row("BERT-base", "Seconds", "Peak MB", "Times ampc's", is_heading=True)
+    ours = [cost.seconds for cost in costs["ampc"]]
+    for name, measured in costs.items():
+        seconds, megabytes = zip(*measured, strict=True)
+        print_row(
+            name,
+            f"{statistics.median(seconds):.2f}",
+            f"{max(megabytes):.0f}",
+            spread(ratios(seconds, ours)),
+        )
+
+
+def save_chain(path: Path, weights: list[TensorProto], layers: int) -> None:
+    """Four nodes in each layer, of every precision class. The layers take turns at the weights."""
+    nodes = []
+    for i in range(layers):
+        nodes += [
+            helper.make_node("MatMul", [f"x{i}", weights[i % len(weights)].name], [f"product{i}"]),
+            helper.make_node("Relu", [f"product{i}"], [f"relu{i}"]),
+            helper.make_node("Add", [f"relu{i}", f"x{i}"], [f"sum{i}"]),
+            helper.make_node("Softmax", [f"sum{i}"], [f"x{i + 1}"]),
+        ]
+    x, y = (
+        helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [1, weights[0].dims[0]])
+        for i in (0, layers)
+    )
+    graph = helper.make_graph(nodes, "chain", [x], [y], weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def save_heavy_chain(path: Path, layers: int) -> None:
+    """Each layer has 50 MB of external weights."""
+    side = 3536
+    data = np.random.default_rng(0).standard_normal((side, side), "f").tobytes()
+    weights = []
+    with path.with_name("weights.bin").open("wb") as file:
+        for i in range(layers):
+            weight = TensorProto(
+                name=f"w{i}",
+                data_type=TensorProto.FLOAT,
+                dims=[side, side],
+                data_location=TensorProto.EXTERNAL,
+            )
+            for key, value in (
+                ("location", "weights.bin"),
+                ("offset", file.tell()),
+                ("length", len(data)),
+            ):
+                weight.external_data.add(key=key, value=str(value))
+            file.write(data)
+            weights.append(weight)
+    save_chain(path, weights, layers)
+
+
+def measure_scaling(scratch: Path) -> None:
+    model, result = scratch / "model.onnx", scratch / "result.onnx"
+    small = [numpy_helper.from_array(np.random.default_rng(0).standard_normal((32, 32), "f"), "w")]
+
+    def convert(name: str) -> None:
+        cost = min(measure(AMPC, "convert", model, "-o", result, "--quiet") for _ in range(3))
+        print_row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}")
+
+    print_row("ampc, best of 3", "Seconds", "Peak MB", is_heading=True)
+    for layers in (10, 100):
+        save_heavy_chain(model, layers)
+        convert(f"{layers / 20:g} GB of weights")
+    for nodes in (10_000, 100_000):
+        save_chain(model, small, nodes // 4)
+        convert(f"{nodes:,} nodes")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    print(describe_machine("onnxconverter-common", "onnxruntime"), end="\n\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        compare_with_peers(Path(scratch), options.rounds)
+        print()
+        measure_scaling(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,148 @@
+"""The models and inputs that inference is timed on. Files are made once, under models/real."""
+
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from common import AMPC, ROOT
+
+Arrays = dict[str, NDArray[Any]]
+REAL = ROOT / "models" / "real"
+MADE = REAL / ".benchmarks"
+GPT2, GPT2_LAYERS, GPT2_WEIGHTS = "openai-community/gpt2", 12, 123.6e6  # of which a token reads all
+
+
+class Workload(NamedTuple):
+    model: str
+    detail: str
+    inputs: Arrays
+    operations: float = 0  # twice the multiplications, if those bound it
+    tokens: int = 0  # to generate, which memory bounds
+
+
+def images(batch: int) -> Arrays:
+    return {"pixel_values": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), "f")}
+
+
+def sentences(batch: int) -> Arrays:
+    ids = np.random.default_rng(0).integers(1000, 20000, (batch, 128))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
+def first_token() -> Arrays:
+    one, empty = np.ones((1, 1), np.int64), np.zeros((1, 12, 0, 64), "f")
+    past = [f"past_key_values.{n}.{kind}" for n in range(GPT2_LAYERS) for kind in ("key", "value")]
+    return {"input_ids": 464 * one, "attention_mask": one, "position_ids": 0 * one} | dict.fromkeys(
+        past, empty
+    )
+
+
+def all_workloads() -> list[Workload]:
+    encoders: list[tuple[str, Callable[[int], Arrays], float]] = [
+        ("resnet50", images, 8.18e9),
+        ("mobilenetv2", images, 0.60e9),
+        ("vit-base", images, 35.1e9),
+        ("minilm", sentences, 2.87e9),
+        ("bert-base", sentences, 22.3e9),
+    ]
+    return [
+        Workload("gpt2", "one token", first_token(), tokens=1),
+        Workload("gpt2", "128 tokens", first_token(), tokens=128),
+        *(
+            Workload(model, f"batch {batch}", inputs(batch), batch * operations)
+            for model, inputs, operations in encoders
+            for batch in (1, 8)
+        ),
+    ]
+
+
+def perform(run: Callable[[Arrays], list[NDArray[Any]]], workload: Workload) -> NDArray[Any]:
+    """Returns the first output. A decoder is fed set tokens, so that engines do the same work."""
+    inputs = workload.inputs
+    outputs = run(inputs)
+    past = [name for name in inputs if name.startswith("past")]
+    for position in range(1, workload.tokens):
+        outputs = run(
+            {
+                "input_ids": np.array([[262 + position]]),
+                "attention_mask": np.ones((1, position + 1), np.int64),
+                "position_ids": np.array([[position]]),
+                **dict(zip(past, outputs[1:], strict=True)),
+            }
+        )
+    return outputs[0]
+
+
+def random_mobilenet() -> Any:
+    """Seeded weights, with the batch norms' statistics measured so that values stay ordinary."""
+    import torch
+    import torchvision
+
+    torch.manual_seed(0)
+    module = torchvision.models.mobilenet_v2()
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.constant_(layer.bias, 1.0)  # else each layer amplifies rounding
+    with torch.no_grad():
+        module(torch.tensor(images(4)["pixel_values"]))
+    return module.eval()
+
+
+def torch_module(model: str) -> Any:
+    """It takes the ONNX model's inputs in order, and returns its outputs."""
+    sys.path.append(str(ROOT / "models"))
+    import timm
+    import transformers
+    from fetch import MODELS
+    from zoo import export, text, vision
+
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()
+    if model == "mobilenetv2":
+        return random_mobilenet()
+    if model == "resnet50":
+        return timm.create_model(f"hf-hub:{MODELS[model].source}", pretrained=True)
+    if model == "gpt2":
+        return text.CachedDecoder(transformers.AutoModelForCausalLM.from_pretrained(GPT2))
+    if model == "vit-base":
+        classifier = transformers.AutoModelForImageClassification
+        return export.Positional(
+            classifier.from_pretrained(MODELS[model].source), vision.CLASSIFIER
+        )
+    source = "sentence-transformers/all-MiniLM-L6-v2" if model == "minilm" else MODELS[model].source
+    interface = export.Interface(text.BERT_INPUTS, {"last_hidden_state": text.TOKENS})
+    return export.Positional(transformers.AutoModel.from_pretrained(source), interface)
+
+
+def export_model(model: str, path: Path) -> None:
+    sys.path.append(str(ROOT / "models"))
+    from zoo import export, text, vision
+
+    if model == "gpt2":
+        text.gpt2(GPT2, path)
+    else:
+        samples = [images(2), images(1)]
+        export.with_torchscript(random_mobilenet(), vision.CLASSIFIER, samples, path, opset=17)
+
+
+def onnx_file(model: str, dtype: str = "fp32") -> Path:
+    MADE.mkdir(parents=True, exist_ok=True)
+    is_own = model in ("gpt2", "mobilenetv2")
+    original = MADE / f"{model}.onnx" if is_own else REAL / model / "model.onnx"
+    if not original.exists() and is_own:
+        export_model(model, original.with_suffix(".part"))
+        original.with_suffix(".part").rename(original)
+    elif not original.exists():
+        subprocess.check_call([sys.executable, ROOT / "models" / "fetch.py", model])
+    if dtype == "fp32":
+        return original
+    half = MADE / f"{model}.{dtype}.onnx"
+    if not half.exists() or half.stat().st_mtime < AMPC.stat().st_mtime:
+        subprocess.check_call([AMPC, "convert", original, "-o", half, "--dtype", dtype, "--quiet"])
+    return half
