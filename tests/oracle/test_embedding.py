@@ -84,7 +84,9 @@ def test_structs_keep_their_layout():
 
 
 def test_the_exported_symbols_are_the_promised_ones():
-    listing = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / "libampc.so"], text=True)
+    listing = subprocess.check_output(
+        ["nm", "-D", "--defined-only", BUILD / "libampc.so"], text=True
+    )
     promised = Path(__file__).with_name("exported_symbols.txt").read_text().split()
     assert sorted(line.split()[-1] for line in listing.splitlines()) == sorted(promised)
     assert all(name.startswith("ampc_") for name in promised)

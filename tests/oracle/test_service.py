@@ -163,5 +163,7 @@ def test_a_signal_cancels_what_is_running_and_ends_it(squaring):
 
 @pytest.mark.parametrize("setting", ["port=65536", "address=nowhere", "dtyp=fp16", "timeout"])
 def test_it_refuses_a_bad_setting(setting):
-    done = subprocess.run([SERVICE, DIGITS, "port=0", setting], capture_output=True, text=True, timeout=60)
+    done = subprocess.run(
+        [SERVICE, DIGITS, "port=0", setting], capture_output=True, text=True, timeout=60
+    )
     assert done.returncode == 1 and setting.partition("=")[0] in done.stderr

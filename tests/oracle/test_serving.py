@@ -27,7 +27,9 @@ def root_of_square(x):
 def test_the_guard_names_the_node_the_tensor_and_the_value():
     case, square = root_of_square(f16([1, 300, 2]))
     assert np.isinf(case.run("--strict")[0][1])
-    case.fails(f"node 'square' (Mul): tensor '{square}' overflows fp16 with the value 90000", *GUARD)
+    case.fails(
+        f"node 'square' (Mul): tensor '{square}' overflows fp16 with the value 90000", *GUARD
+    )
 
 
 def test_the_guard_passes_what_is_never_rounded():
@@ -113,3 +115,11 @@ def test_the_environments_policy_is_announced_or_refused(layer, tmp_path):
     assert "converting the model for AMPC_POLICY=c=f16" in run(layer, "c=f16")
     assert "AMPC_POLICY is not applied" in run(layer.converted(), "c=f16")
     assert "AMPC_POLICY: " in run(layer, "c=f17", status=2)
+
+
+def test_the_environment_leaves_a_checks_reference_alone(layer, tmp_path):
+    model, inputs = layer.save(tmp_path)
+    ampc("convert", model, "-o", tmp_path / "half.onnx")
+    arguments = "check", model, tmp_path / "half.onnx", "--input", inputs, "--json"
+    under_policy = ampc(*arguments, env={**os.environ, "AMPC_POLICY": "c=f16"})
+    assert under_policy.stdout == ampc(*arguments).stdout
