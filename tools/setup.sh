@@ -9,6 +9,7 @@ build=$root/build
 deps=$root/.deps
 venv=$deps/venv
 missing=()
+sanitized=false
 
 say() {
     echo "ampc: $*" >&2
@@ -72,7 +73,16 @@ need_mpi_packages() {
     need openmpi-bin has mpirun
 }
 
+need_sanitizer_packages() {
+    need clang has clang
+    need libclang-rt-dev compgen -G '/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.fuzzer-*'
+    need libomp-dev compgen -G '/usr/lib/llvm-*/lib/clang/*/include/omp.h'
+    need llvm has llvm-symbolizer
+}
+
 need_test_packages() {
+    ! $sanitized || need_sanitizer_packages
+    need strace has strace
     need_build_packages
     need_mpi_packages
     need libcriterion-dev pkg-config --exists criterion
@@ -143,7 +153,29 @@ install_requirements() {
 configure() {
     [[ -e $build/build.ninja ]] && return
     install_onednn
-    quietly meson setup "$build" "$root" -Dwerror=false
+    if $sanitized; then
+        configure_sanitized
+    else
+        quietly meson setup "$build" "$root" -Dwerror=false
+    fi
+}
+
+# From here on, build and test in a second folder. A sanitizer's exit status is none of ampc's.
+use_sanitizers() {
+    sanitized=true
+    build=$root/build-sanitized
+    export AMPC=$build/ampc
+    export ASAN_OPTIONS=allocator_may_return_null=1:exitcode=99
+    export UBSAN_OPTIONS=print_stacktrace=1:exitcode=99
+}
+
+# One build serves the tests and the fuzzers. oneDNN needs GCC's OpenMP runtime, for which clang
+# makes no code, so here the ranges of ampc's own parallel loops run one after another.
+configure_sanitized() {
+    local flags='-fsanitize=fuzzer-no-link -fopenmp=libgomp'
+    CC=clang quietly meson setup "$build" "$root" -Doptimization=1 -Ddebug=false \
+        -Db_sanitize=address,undefined -Db_lundef=false -Dc_link_args="$flags" \
+        -Dc_args="$flags -fno-sanitize-recover=all -gline-tables-only"
 }
 
 has_target() {

@@ -1,6 +1,7 @@
 # Other builds compile the targets too, so that they keep up with the API and the linters see them.
 can_fuzz = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 fuzz_targets = {
+  'checkpoint': [],
   'convert': ['mutate_onnx.c'],
   'data': [],
   'plan': [],

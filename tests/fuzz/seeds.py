@@ -14,11 +14,11 @@ from onnx import external_data_helper, numpy_helper
 from random_graphs import random_case
 from support import NODE_TESTS, Graph, ampc, f32, fed_inputs, node
 
-LARGEST = 40_000  # bytes; larger inputs are slow and reach nothing new
+LARGEST = 16384  # bytes; larger inputs are slow and reach nothing new
 
 
 def random_models():
-    return (random_case(random.Random(seed)).model for seed in range(150))
+    return (random_case(random.Random(seed), size=4).model for seed in range(150))
 
 
 def node_test_models():
@@ -105,7 +105,21 @@ def plan(folder):
         yield path.read_bytes()
 
 
-TARGETS = {"convert": models, "run": models, "data": data, "policy": policy, "plan": plan}
+def checkpoint(folder):
+    x = np.linspace(-1, 1, 12, dtype=np.float32).reshape(6, 2)
+    g = Graph(17)
+    product = g.MatMul(g.input(x, "x", ["N", 2]), x[:2])
+    onnx.save(g.case(g.BatchNormalization(product, *x[4:], *x[4:])).model, folder / "model.onnx")
+    np.savez(folder / "data.npz", x=x, target=-x)
+    files = [folder / "model.onnx", "--data", folder / "data.npz", "-o", folder / "out"]
+    for flags in (["--steps", 1], ["--steps", 3, "--policy", "f32"], ["--optimizer", "sgd"]):
+        path = folder / "checkpoint"
+        ampc("train", *files, "--loss", "mse", "--batch-size", 2, "--checkpoint", path, *flags)
+        yield path.read_bytes()
+
+
+TARGETS = {"convert": models, "run": models}
+TARGETS |= {seeds.__name__: seeds for seeds in (checkpoint, data, plan, policy)}
 
 if __name__ == "__main__":
     for target in sys.argv[2:]:

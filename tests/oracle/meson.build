@@ -7,3 +7,12 @@ executable(
   link_args: '-Wl,--wrap=main',
   dependencies: dependencies,
 )
+
+executable(
+  'fail_allocations',
+  'fail_allocations.c',
+  include_directories: public_includes,
+  link_with: internals,
+  link_args: '-Wl,--wrap=malloc,--wrap=calloc,--wrap=strdup,--wrap=free',
+  dependencies: dependencies,
+)

@@ -7,7 +7,6 @@ from onnx import TensorProto, helper, numpy_helper
 from conversion import all_nodes
 from support import Graph, f32, i64
 
-SIZE = 32  # every tensor is SIZE x SIZE, so that any may meet any
 FLOAT, BOOL = TensorProto.FLOAT, TensorProto.BOOL
 SCALARS = [0.5, 2.0, 1.0, 0.0, 1e-12, -1e9, 0.9999]
 UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Identity", "Transpose", "Softmax", "Sin", "Dropout"]
@@ -17,20 +16,20 @@ ANY_NODE = onnx.NodeProto(op_type="*", name="*")
 POLICIES = ["p=f16", "p=f16", "p=f16", "p=f32", "c=f32", "o=f16"]
 
 
-def typed(name, element=FLOAT, dims=(SIZE, SIZE)):
-    return helper.make_tensor_value_info(name, element, dims)
-
-
 class RandomGraph(Graph):
-    """Grows by steps, each of which adds a few nodes and returns a new tensor."""
+    """Grows by steps, each of which adds a few nodes and returns a new fp32 tensor. Those
+    are all size x size, so that any may meet any."""
 
-    def __init__(self, rng, opset, parent=None, inputs=()):
+    def __init__(self, rng, opset, parent=None, inputs=(), size=None):
         super().__init__(opset, parent and parent.numbers)
         self.rng, self.depth = rng, parent.depth + 1 if parent else 0
         self.values = [*(parent.values if parent else []), *inputs]
         self.weights = list(parent.weights) if parent else []
         self.functions = parent.functions if parent else []
-        self.in_function = False
+        self.in_function, self.size = False, size or parent.size
+
+    def typed(self, name, element=FLOAT, rank=2):
+        return helper.make_tensor_value_info(name, element, [self.size] * rank)
 
     def const(self, value, name=None):
         """An initializer or a Constant node. A function can hold only the latter."""
@@ -48,7 +47,7 @@ class RandomGraph(Graph):
     def weight(self):
         if not self.weights or self.rng.random() < 0.7:
             gain = self.rng.choice([1] * 8 + [1e-7, 1e6])
-            self.weights.append(self.const(self.normal(SIZE, SIZE) * gain))
+            self.weights.append(self.const(self.normal(self.size, self.size) * gain))
         return self.rng.choice(self.weights[-2:])
 
     def operand(self):
@@ -112,16 +111,52 @@ def binary(g):
 
 @step(times=2)
 def with_constant(g):
-    value = g.rng.choice([*SCALARS, g.normal(SIZE), g.normal(SIZE)])
-    return g.op(g.rng.choice(BINARY[:4]), g.pick(), g.const(value))
+    value = g.rng.choice([*SCALARS, g.normal(g.size), g.normal(g.size)])
+    return g.op(g.rng.choice(BINARY[: 4 if np.all(value) else 3]), g.pick(), g.const(value))
 
 
 @step(times=2)
 def cast(g):
-    through = g.rng.choice(
-        [FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.INT32, BOOL]
-    )
+    through = g.rng.choice([FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, BOOL])
     return g.maybe_cast(g.Cast(g.Cast(g.operand(), to=through), to=FLOAT))
+
+
+@step(since=9)
+def other_arithmetic(g):
+    """Casting to an integer is defined only within its range."""
+    to = g.rng.choice(
+        [TensorProto.INT32, TensorProto.INT64, TensorProto.FLOAT16, TensorProto.DOUBLE]
+    )
+    x = g.Mul(g.pick(), 10.0)
+    other = g.Cast(g.Where(g.Less(g.Abs(x), 200.0), x, 0.0), to=to)
+    return g.Cast(g.op(g.rng.choice(BINARY[:3]), other, g.Transpose(other)), to=FLOAT)
+
+
+@step(times=2)
+def broadcast(g):
+    shape = g.rng.choice([(1,), (g.size, 1), (1, g.size), (2, 1, g.size), (2, 1, 1)])
+    operands = [g.pick(), g.rng.choice([g.const(g.normal(*shape)), g.mean(g.pick())])]
+    g.rng.shuffle(operands)
+    result = g.op(g.rng.choice(BINARY[:3]), *operands)
+    stack = g.Reshape(result, [-1, g.size, g.size])
+    return g.Reshape(g.Gather(stack, [0]), [g.size, g.size])
+
+
+@step()
+def convolve(g):
+    image = g.Reshape(g.pick(), [1, g.size, 2, -1])
+    y = g.Conv(image, g.normal(g.size, g.size, 3, 3), g.normal(g.size), pads=[1] * 4)
+    if g.rng.random() < 0.5:
+        statistics = [g.normal(g.size), 1 + abs(g.normal(g.size))]
+        y = g.BatchNormalization(y, g.normal(g.size), g.normal(g.size), *statistics)
+    y = g.rng.choice([y, g.Relu(y), g.Add(y, image), g.MaxPool(y, kernel_shape=[1, 1])])
+    return g.Reshape(y, [g.size, g.size])
+
+
+@step()
+def attend(g):
+    scores = g.Mul(g.MatMul(g.pick(), g.Transpose(g.pick())), 0.25)
+    return g.MatMul(g.Softmax(g.Add(scores, g.operand()), axis=1), g.pick())
 
 
 @step(since=15)
@@ -149,7 +184,7 @@ def rearrange(g):
 
 @step()
 def look_up(g):
-    return g.Gather(g.operand(), g.rng.choice([i64(range(SIZE)), g.ArgMax(g.pick(), keepdims=0)]))
+    return g.Gather(g.operand(), g.rng.choice([i64(range(g.size)), g.ArgMax(g.pick(), keepdims=0)]))
 
 
 @step(times=2)
@@ -158,8 +193,8 @@ def normalise(g):
     if g.rng.random() < 0.5:
         x = g.Sub(x, g.mean(x))
     deviation = g.Sqrt(g.Add(g.mean(g.Pow(g.maybe_cast(x), 2.0)), 1e-5))
-    scaled = g.Mul(g.maybe_cast(g.Div(x, deviation)), g.normal(SIZE))
-    return g.Add(scaled, g.normal(SIZE))
+    scaled = g.Mul(g.maybe_cast(g.Div(x, deviation)), g.normal(g.size))
+    return g.Add(scaled, g.normal(g.size))
 
 
 @step(since=11)
@@ -186,7 +221,7 @@ def function(g):
 @step(among=NESTING)
 def branch(g):
     arms = [RandomGraph(g.rng, g.opset, g) for _ in range(2)]
-    then, otherwise = (arm.closed([], [typed(arm.grow(2))]) for arm in arms)
+    then, otherwise = (arm.closed([], [g.typed(arm.grow(2))]) for arm in arms)
     return g.If("flag", then_branch=then, else_branch=otherwise)
 
 
@@ -195,9 +230,9 @@ def loop(g):
     states = [g.fresh("state") for _ in range(2)]
     inner = RandomGraph(g.rng, g.opset, g, states)
     go = g.fresh("go")
-    header = [typed(g.fresh("step"), TensorProto.INT64, []), typed(go, BOOL, [])]
-    results = [typed(inner.Identity(go), BOOL, []), typed(inner.grow(2)), typed(inner.grow(1))]
-    body = inner.closed(header + [typed(state) for state in states], results)
+    header = [g.typed(g.fresh("step"), TensorProto.INT64, 0), g.typed(go, BOOL, 0)]
+    results = [g.typed(inner.Identity(go), BOOL, 0), g.typed(inner.grow(2)), g.typed(inner.grow(1))]
+    body = inner.closed(header + [g.typed(state) for state in states], results)
     return g.rng.choice(g.Loop(2, "flag", g.operand(), g.pick(), body=body, outputs=2))
 
 
@@ -206,20 +241,22 @@ def scan(g):
     state, item = g.fresh("state"), g.fresh("item")
     inner = RandomGraph(g.rng, g.opset, g, [state])
     inner.values.append(inner.Add(state, item))
-    results = [typed(inner.grow(2)), typed(inner.Neg(item), dims=[SIZE])]
-    body = inner.closed([typed(state), typed(item, dims=[SIZE])], results)
+    results = [g.typed(inner.grow(2)), g.typed(inner.Neg(item), rank=1)]
+    body = inner.closed([g.typed(state), g.typed(item, rank=1)], results)
     return g.rng.choice(g.Scan(g.operand(), g.operand(), body=body, num_scan_inputs=1, outputs=2))
 
 
-def random_case(rng):
-    g = RandomGraph(rng, rng.choice([7, 9, 11, 13, 15, 17, 17, 18, 21, 23]))
+def random_case(rng, size=None):
+    """At size 32 a weight counts as large, and as learned."""
+    opset = rng.choice([7, 8, 9, 10, 11, 12, 13, 15, 17, 17, 18, 21, 23])
+    g = RandomGraph(rng, opset, size=size or rng.choice([4, 32]))
     g.input(np.array(True), "flag")
-    g.values += [g.input(g.normal(SIZE, SIZE), name) for name in ("x", "z")]
-    last = g.grow(rng.randint(2, 10))
+    g.values += [g.input(g.normal(g.size, g.size), name) for name in ("x", "z")]
+    last = g.grow(rng.randint(1, 10))
     case = g.case(infer=False)
     case.model.functions.extend(g.functions)
     case.model.opset_import.extend(o for o in OTHER_OPSETS if o not in case.model.opset_import)
-    case.model.graph.output.extend(map(typed, [last, rng.choice(g.values[2:] + g.weights)]))
+    case.model.graph.output.extend(map(g.typed, [last, rng.choice(g.values[2:] + g.weights)]))
     if rng.random() < 0.5:
         case.model = onnx.shape_inference.infer_shapes(case.model)
     return case

@@ -91,10 +91,16 @@ def _widen_graph(graph: onnx.GraphProto) -> None:
         _widen_type(value.type)
 
 
-def session(model: onnx.ModelProto) -> ort.InferenceSession:
-    """A strictly rounding session. Half inputs and outputs travel as fp32."""
+def widened(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in fp32 that rounds where the model had a half type."""
     model = typed(model)
     _widen_graph(model.graph)
+    return model
+
+
+def session(model: onnx.ModelProto) -> ort.InferenceSession:
+    """A strictly rounding session. Half inputs and outputs travel as fp32."""
+    model = widened(model)
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

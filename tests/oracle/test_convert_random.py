@@ -1,14 +1,121 @@
-"""Random valid graphs under random policies. AMPC_SEEDS=N tries more of them."""
+"""Random valid graphs under random policies. AMPC_SEEDS=N tries more of them, and -rP tells how
+each was judged."""
 
+import itertools
+import json
 import os
 import random
 
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto, helper
 
+import strict
 from random_graphs import random_case, random_flags
-from support import ampc, onnxruntime_session
+from support import Case, ampc, onnxruntime_session
+
+# Far below one rounding to the half type, so that a missing one shows.
+BOUNDS = {"fp32": 1e-5, "strict": 2e-5}
+MOST_FREE_CHOICES = 6
+HALF = TensorProto.FLOAT16
+INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax", "Softsign"}
+INEXACT |= {"Tanh", "Sigmoid", "Sin", "Exp", "Pow", "Div"}
+
+
+def distance(got, want):
+    """Like a relative L2 error, but no element adds more than 1, as an unequal infinity does."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    finite = want[np.isfinite(want)]
+    scale = np.linalg.norm(finite) / max(finite.size, 1) ** 0.5
+    with np.errstate(all="ignore"):
+        errors = np.fmin(abs(got - want) / (abs(want) + scale), 1)
+    errors[(got == want) | (np.isnan(got) & np.isnan(want))] = 0
+    return np.sqrt(np.mean(errors**2))
+
+
+def shaken(model, seed, amount):
+    """The strict oracle's model, with noise on each result that two right kernels may differ in."""
+    model = strict.widened(model)
+    for graph in list(strict.graphs(model.graph))[::-1]:
+        nodes = []
+        for node in graph.node:
+            nodes.append(node)
+            if node.op_type in INEXACT:
+                y = node.output[0]
+                exact, size, largest, unit, noise = (f"{y}/{i}" for i in range(5))
+                node.output[0] = exact
+                uniform = {"low": -amount, "high": amount, "seed": float(seed + len(nodes))}
+                nodes += [
+                    helper.make_node("Abs", [exact], [size]),
+                    helper.make_node("ReduceMax", [size], [largest], keepdims=0),
+                    helper.make_node("RandomUniformLike", [exact], [unit], **uniform),
+                    helper.make_node("Mul", [unit, largest], [noise]),
+                    helper.make_node("Add", [exact, noise], [y]),
+                ]
+        del graph.node[:]
+        graph.node.extend(nodes)
+    return onnxruntime_session(model)
+
+
+def check_agreement(case, got, want, kind):
+    """Random graphs divide by nearly nothing, compare nearly equal values and round near ties. So
+    a larger distance passes where the oracle itself moves as far under noise of a few fp32 ulps."""
+    distances = [distance(*pair) for pair in zip(got, want, strict=True)]
+    if max(distances) <= BOUNDS[kind]:
+        print(f"{kind}: within the bound")
+        return
+    feeds = {k: v.astype(np.float32) if v.dtype != bool else v for k, v in case.feeds.items()}
+    spread = np.zeros(len(want))
+    for seed in range(0, 20_000, 1000):
+        noisy = shaken(case.model, seed, 1e-6).run(None, feeds)
+        with np.errstate(over="ignore"):
+            moved = [distance(n.astype(w.dtype), w) for n, w in zip(noisy, want, strict=True)]
+        spread = np.maximum(spread, moved)
+        if all(distances <= BOUNDS[kind] + 2 * spread):
+            print(f"{kind}: within the oracle's own spread")
+            return
+    raise AssertionError(f"{kind}: the distances are {distances}, and the oracle's {spread}")
+
+
+def every_node(model):
+    bodies = [model.graph, *model.functions]
+    return [node for body in bodies for graph in strict.graphs(body) for node in graph.node]
+
+
+def runnable(model, feeds):
+    """With a standard operator in the place of the one that ampc does not know."""
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    for node in every_node(model):
+        if node.domain == "com.microsoft":
+            node.domain, node.op_type = "", "Softsign"
+    types = strict.element_types(model.graph)
+    as_declared = {k: v.astype(helper.tensor_dtype_to_np_dtype(types[k])) for k, v in feeds.items()}
+    return Case(model, as_declared)
+
+
+def casts_in(path):
+    return path.read_bytes().count(b"\x22\x04Cast")  # as a NodeProto's op_type
+
+
+def check_fewest_casts(original, mixed, plan_path, scratch):
+    """Replays the plan with every choice of precisions for the nodes that were free to follow."""
+    plan = json.loads(plan_path.read_text())
+    free = [node for node in plan["nodes"] if node["reason"] in ("saves-cast", "saves-no-cast")]
+    if not 0 < len(free) <= MOST_FREE_CHOICES:
+        return
+    counts = []
+    for choice in itertools.product(["fp32", plan["dtype"]], repeat=len(free)):
+        for node, precision in zip(free, choice, strict=True):
+            node["precision"] = precision
+        plan_path.unlink()
+        plan_path.write_text(json.dumps(plan))
+        scratch.unlink()
+        ampc("convert", original, "-o", scratch, "--plan", plan_path, "--quiet")
+        counts.append(casts_in(scratch))
+    assert casts_in(mixed) == min(counts)
+    print("casts: as few as brute force finds")
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("AMPC_SEEDS", "60"))))
@@ -27,11 +134,21 @@ def test_a_random_graph(seed, tmp_path):
     ampc("convert", original, "-o", mixed, "--save-plan", plan, *flags)
     model = onnx.load(mixed)
     onnx.checker.check_model(model, full_check=True)
+    half = runnable(model, case.feeds)
     if "bf16" not in flags[1]:  # onnxruntime has no bf16 arithmetic
-        half = {"x": case.feeds["x"].astype(np.float16)} if "--half-inputs" in flags else {}
-        onnxruntime_session(model, optimise=True).run(None, {**case.feeds, **half})
+        onnxruntime_session(model, optimise=True).run(None, half.feeds)
 
     ampc("convert", original, "-o", again, "--plan", plan)
     assert again.read_bytes() == mixed.read_bytes(), "the plan replays differently"
+    again.unlink()
     ampc("convert", mixed, "-o", again, *flags)
     assert again.read_bytes() == mixed.read_bytes(), "converting twice changes more"
+    check_fewest_casts(original, mixed, plan, again)
+
+    check_agreement(half, half.run("--strict"), half.strict(), "strict")
+    # Both runtimes may skip a rounding that the graph spells out, unless they are told not to.
+    full = runnable(case.model, case.feeds)
+    if any(n.op_type == "Cast" and n.attribute[0].i == HALF for n in every_node(full.model)):
+        check_agreement(full, full.run("--strict"), full.strict(), "strict")
+    else:
+        check_agreement(full, full.run(), full.onnxruntime(), "fp32")

@@ -245,7 +245,7 @@ def weight(name):
 
 
 def chain(n):
-    return [node("MatMul", ["x", "w"], [0])] + [node("Neg", [i], [i + 1]) for i in range(n)][::-1]
+    return [node("MatMul", ["x", "w"], [0]), *(node("Neg", [i - 1], [i]) for i in range(n, 0, -1))]
 
 
 def alternating(n):

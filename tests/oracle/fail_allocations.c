@@ -1,0 +1,169 @@
+// fail_allocations convert|run|train MODEL DATA: does that work again and again, and each time lets
+// a later allocation of ampc's or Jansson's fail. The call must say so, succeed when it is tried
+// again, give the usual results and leak nothing. Prints the number of allocations.
+#include <ampc/ampc.h>
+#include <dirent.h>
+#include <jansson.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static atomic_long allocations, live;
+static long doomed;
+static uint64_t digest;
+static ampc_error error;
+
+// The linker's --wrap gives these names.
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void *__real_malloc(size_t size), __real_free(void *block);
+void *__wrap_malloc(size_t size), *__wrap_calloc(size_t count, size_t size);
+char *__wrap_strdup(const char *text);
+void __wrap_free(void *block);
+
+void *__wrap_malloc(size_t size) {
+    if (++allocations == doomed)
+        return NULL;
+    live++;
+    return __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    void *block = __wrap_malloc(count * size);
+    return block ? memset(block, 0, count * size) : NULL;
+}
+
+char *__wrap_strdup(const char *text) {
+    char *copy = __wrap_malloc(strlen(text) + 1);
+    return copy ? memcpy(copy, text, strlen(text) + 1) : NULL;
+}
+
+void __wrap_free(void *block) {
+    live -= block != NULL;
+    __real_free(block);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static void require(bool condition, const char *what) {
+    if (condition)
+        return;
+    fprintf(stderr, "with allocation %ld failing: %s (%s)\n", doomed, what, error.message);
+    abort();
+}
+
+static bool ran_out(ampc_status status) {
+    require(status == AMPC_OK || (status == AMPC_NO_MEMORY && allocations >= doomed),
+            "a wrong status");
+    return status == AMPC_NO_MEMORY;
+}
+#define CALL(function, ...)                                                                        \
+    require(!ran_out(function(__VA_ARGS__, &error)) || !ran_out(function(__VA_ARGS__, &error)),    \
+            #function " failed twice")
+
+static void add_to_digest(const void *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        digest = digest * 31 + ((const unsigned char *)bytes)[i];
+}
+
+static void add_and_free(ampc_tensors *floats) {
+    for (size_t i = 0; i < ampc_tensors_count(floats); i++) {
+        const ampc_tensor *tensor = &ampc_tensors_items(floats)[i];
+        size_t size = sizeof(float);
+        for (size_t axis = 0; axis < tensor->rank; axis++)
+            size *= (size_t)tensor->dims[axis];
+        add_to_digest(tensor->data, size);
+    }
+    ampc_tensors_free(floats);
+}
+
+static void convert(const ampc_model *model, ampc_options *options) {
+    ampc_model *mixed = NULL;
+    char *plan = NULL;
+    uint64_t size = 0;
+    CALL(ampc_options_set, options, "external-data", "mixed.data");
+    CALL(ampc_model_convert, model, options, &mixed);
+    CALL(ampc_model_report, mixed, AMPC_REPORT_PLAN, &plan);
+    CALL(ampc_model_save, mixed, "mixed.onnx", options, &size);
+    add_to_digest(plan, strlen(plan));
+    add_to_digest(&size, sizeof size);
+    ampc_text_free(plan);
+    ampc_model_free(mixed);
+}
+
+static void run(const ampc_model *model, const ampc_options *options, const char *data) {
+    ampc_session *session = NULL;
+    ampc_samples *samples = NULL;
+    ampc_tensors *inputs = NULL, *outputs = NULL;
+    CALL(ampc_session_new, model, options, &session);
+    CALL(ampc_samples_open, data, session, &samples);
+    CALL(ampc_samples_read, samples, 0, session, &inputs);
+    CALL(ampc_session_run, session, ampc_tensors_items(inputs), ampc_tensors_count(inputs),
+         &outputs);
+    CALL(ampc_session_save_outputs, session, outputs, "outputs.npz");
+    add_and_free(outputs);
+    ampc_tensors_free(inputs);
+    ampc_samples_free(samples);
+    ampc_session_free(session);
+}
+
+static void train(const ampc_model *model, ampc_options *options, const char *data) {
+    ampc_trainer *trainer = NULL;
+    ampc_dataset *dataset = NULL;
+    ampc_tensors *weights = NULL;
+    CALL(ampc_options_set, options, "loss", "mse");
+    CALL(ampc_options_set, options, "initial-scale", "8");
+    CALL(ampc_trainer_new, model, options, &trainer);
+    CALL(ampc_dataset_open, data, trainer, &dataset);
+    CALL(ampc_trainer_epoch, trainer, dataset, NULL);
+    CALL(ampc_trainer_save, trainer, "checkpoint");
+    CALL(ampc_trainer_weights, trainer, &weights);
+    add_and_free(weights);
+    ampc_dataset_free(dataset);
+    ampc_trainer_free(trainer);
+}
+
+static int count_entries(const char *path) {
+    DIR *folder = opendir(path);
+    int count = 0;
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+static uint64_t work(char **words) {
+    allocations = 0;
+    digest = 0;
+    ampc_options *options = NULL;
+    ampc_model *model = NULL;
+    CALL(ampc_options_new, &options);
+    CALL(ampc_options_set, options, "dtype", "fp16");
+    CALL(ampc_options_set, options, "threads", "1");
+    CALL(ampc_model_load, words[1], &model);
+    if (strcmp(words[0], "convert") == 0)
+        convert(model, options);
+    else if (strcmp(words[0], "run") == 0)
+        run(model, options, words[2]);
+    else
+        train(model, options, words[2]);
+    ampc_model_free(model);
+    ampc_options_free(options);
+    return digest;
+}
+
+int main(int argc, char **argv) {
+    require(argc == 4, "wrong arguments");
+    json_set_alloc_funcs(__wrap_malloc, __wrap_free);
+    uint64_t usual = work(argv + 1);
+    long count = allocations;
+    int descriptors = count_entries("/proc/self/fd"), files = count_entries(".");
+    for (doomed = 1; doomed <= count; doomed++) {
+        require(work(argv + 1) == usual, "the results differ");
+        require(live == 0, "memory leaked");
+    }
+    require(count_entries("/proc/self/fd") == descriptors, "a descriptor leaked");
+    require(count_entries(".") == files, "a file was left behind");
+    printf("%ld\n", count);
+    return 0;
+}

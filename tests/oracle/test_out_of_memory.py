@@ -1,0 +1,30 @@
+"""Each allocation fails in turn: see fail_allocations.c."""
+
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from support import AMPC, Graph, normal
+
+
+@pytest.mark.parametrize("work", ["convert", "run", "train"])
+def test_each_allocation_may_fail(work, tmp_path, rng):
+    g = Graph(11)
+    data = {"x": normal(rng, 2, 2, 4, 4)}
+    features = g.Flatten(g.Relu(g.Conv(g.input(data["x"], "x"), normal(rng, 4, 2, 3, 3))))
+    y = g.MatMul(features, normal(rng, 16, 16))
+    if work == "train":
+        data["target"] = normal(rng, 2, 16)
+    else:
+        arm = g.child()
+        body = arm.body(arm.Softmax(y))
+        y = g.If(np.array(True), then_branch=body, else_branch=body)
+    onnx.save(g.case(y).model, tmp_path / "model.onnx")
+    np.savez_compressed(tmp_path / "data.npz", **data)
+    program = AMPC.parent / "tests" / "oracle" / "fail_allocations"
+    command = [program, work, "model.onnx", "data.npz"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) > 50
