@@ -28,6 +28,19 @@ fs = import('fs')
 python = [find_program('python3'), '-B']
 bundle_sources = files('package/bundle.py', 'package/notices.py')
 bundle = [python, bundle_sources[0]]
+
+# Where ampc's own modules are installed. The command finds them by a relative path if it can, so
+# that a prefix may be moved.
+private_libdir = get_option('libdir') / 'ampc'
+prefix_from_command = ''
+foreach _ : get_option('bindir').split('/')
+  prefix_from_command = prefix_from_command / '..'
+endforeach
+if fs.is_absolute(get_option('bindir'))
+  prefix_from_command = get_option('prefix')
+endif
+private_libdir_from_command = prefix_from_command / private_libdir
+
 subdir('package/prerequisites')
 subdir('package/onednn')
 
@@ -97,7 +110,7 @@ if mpi.found()
     name_prefix: '',
     dependencies: mpi,
     install: true,
-    install_dir: module_folder,
+    install_dir: private_libdir,
   )
 endif
 

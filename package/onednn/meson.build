@@ -50,7 +50,6 @@ if not find_program('patchelf', required: false).found()
   error('ampc needs patchelf to make its own copy of oneDNN; Debian, conda-forge and PyPI have it.')
 endif
 
-private_libdir = get_option('libdir') / 'ampc'
 private_onednn = custom_target(
   'private_onednn',
   input: libdnnl,
@@ -64,14 +63,5 @@ private_onednn = custom_target(
 onednn = declare_dependency(link_with: private_onednn[0], compile_args: headers)
 onednn_static_flags = ['-L${libdir}/ampc', '-lampc-dnnl', '-Wl,-rpath,${libdir}/ampc']
 private_build_dir = meson.current_build_dir()
-
-# Relative, so that a prefix can be moved.
 library_rpath = '$ORIGIN/ampc'
-command_rpath = '$ORIGIN'
-foreach _ : get_option('bindir').split('/')
-  command_rpath = command_rpath / '..'
-endforeach
-command_rpath = command_rpath / private_libdir
-if fs.is_absolute(get_option('bindir'))
-  command_rpath = get_option('prefix') / private_libdir
-endif
+command_rpath = '$ORIGIN' / private_libdir_from_command

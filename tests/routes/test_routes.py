@@ -97,7 +97,7 @@ def test_a_subproject(tmp_path):
     shutil.copy(EXAMPLE, tmp_path)
     (tmp_path / "host.cc").write_text(installation.CXX_HOST)
     (tmp_path / "meson.build").write_text("""
-        project('host', 'c', 'cpp', default_options: 'buildtype=release')
+        project('host', 'c', 'cpp')
         executable('shared', 'host.cc', dependencies: dependency('ampc', fallback: 'ampc'))
         executable('static', 'infer.c', dependencies: dependency('ampc', static: true))
     """)
