@@ -7,6 +7,7 @@
 #include "ops/backward/rules.h"
 #include "ops/build.h"
 #include "passes/autodiff/steps.h"
+#include "passes/fuse/fuse.h"
 
 static Node *producer_if(const Value *value, bool (*test)(const Node *)) {
     return value && value->producer && test(value->producer) ? value->producer : NULL;
@@ -22,6 +23,47 @@ static void drop_copy(Draft *draft, Node *node) {
     bool is_idle = node_is(node, "Dropout") && is_dropout_off(node) && !node_output(node, 1);
     if (is_idle || node_is(node, "Identity"))
         bypass(node, node_input(node, 0));
+}
+
+// ---- Spelled-out activations and normalisations. A Cast inside one keeps it as it is.
+
+static void join_idiom(Draft *draft, Node *node) {
+    uint32_t first_id = draft->model->node_count;
+    Descent descent = *descent_of(draft, node);
+    if (node_output(node, 0) && dtype_in(node->outputs[0]->type.dtype, ONLY(DTYPE_F32) | HALVES))
+        fuse_idiom(node);
+    inherit_after(draft, node, first_id, descent);
+}
+
+// fuse_idiom() takes in only a scale and a shift that are constants.
+static void absorb_affine(Draft *draft, Node *node) {
+    size_t role = node_is(node, "Mul") ? 1 : node_is(node, "Add") ? 2 : 0;
+    for (size_t i = 0; role && i < 2; i++) {
+        Node *norm = made_only_by(node_input(node, i), op_FusedNorm.name, node);
+        Value *vector = node_input(node, 1 - i);
+        const Shape *shape = known_shape(draft, vector);
+        if (norm && norm->input_count == role && shape && shape->rank == 1 && !vector->producer) {
+            node_set_input(norm, role, vector);
+            descent_of(draft, norm)->is_exact |= descent_of(draft, node)->is_exact;
+            bypass(node, norm->outputs[0]);
+            return;
+        }
+    }
+}
+
+// PyTorch writes Where(IsNaN(w), 0, w) after attention's Softmax, for queries that see no key.
+static void absorb_nan_guard(Draft *draft, Node *where) {
+    (void)draft;
+    Node *softmax =
+        node_is(where, "Where") ? made_by(node_input(where, 2), "Softmax", where) : NULL;
+    const Node *test = softmax ? node_input(where, 0)->producer : NULL;
+    if (!test || !node_is(test, "IsNaN") || node_input(test, 0) != softmax->outputs[0] ||
+        !is_scalar(node_input(where, 1), 0) || reader_count(softmax->outputs[0]) != 2 ||
+        reader_count(test->outputs[0]) != 1)
+        return;
+    redefine_node(softmax, &op_LineSoftmax);
+    attr_set_int(softmax, "zeroes_nan", 1);
+    bypass(where, softmax->outputs[0]);
 }
 
 // ---- Casts
@@ -128,8 +170,9 @@ static void absorb_bias(Draft *draft, Node *add) {
 }
 
 void simplify_for_training(Draft *draft) {
-    static void (*const STEPS[])(Draft *, Node *) = {drop_copy, hasten_cast, make_linear,
-                                                     absorb_bias, postpone_cast};
+    static void (*const STEPS[])(Draft *, Node *) = {drop_copy,        join_idiom,   absorb_affine,
+                                                     absorb_nan_guard, hasten_cast,  make_linear,
+                                                     absorb_bias,      postpone_cast};
     for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
         FOR_NODES(node, draft->model->graph)
             STEPS[i](draft, node);

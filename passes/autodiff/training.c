@@ -53,7 +53,8 @@ static void keep_in_fp32(const Plan *plan, Value *const *weights, size_t count) 
 static bool is_exact(const PlannedNode *planned) {
     for (size_t i = 0; i < planned->slots.count; i++) {
         const Slot *slot = planned->slots.items[i];
-        if (!slot->is_half && slot->cause != CAUSE_SAVES_NO_CAST && slot->cause != CAUSE_DENY_LIST)
+        if (!slot->is_half && slot->cause != CAUSE_SAVES_NO_CAST &&
+            slot->cause != CAUSE_DENY_LIST && slot->cause != CAUSE_NORMALIZATION)
             return true;
     }
     return false;

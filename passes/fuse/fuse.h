@@ -33,7 +33,7 @@ int layer_least_rank(const Node *layer); // of its sums
 
 // The literal of an initializer that no caller can replace.
 const Literal *constant_of(const Value *value);
-// Whether it is an fp32 constant with one element and at most one axis.
+// Whether it is an fp32 or half constant with one element and at most one axis.
 bool scalar_of(const Value *value, float *scalar);
 bool is_scalar(const Value *value, float wanted);
 // The elements of an fp32 constant that varies along its last axis alone, of which it has 1 or
@@ -43,7 +43,8 @@ float *vector_of(Arena *arena, const Value *value, int64_t count, int rank);
 // Whether more than its shape is read by the node, and by how many inputs in all.
 bool reads_elements(const Node *node);
 size_t reader_count(const Value *value);
-// The value's producer, if that is the operator, computes fp32 and is in `user`'s graph.
+// The value's producer, if that is the operator, is in `user`'s graph, and computes fp32, or
+// the half type that `user` does.
 Node *made_by(const Value *value, const char *op_type, const Node *user);
 // The same, if also nothing else reads it.
 Node *made_only_by(const Value *value, const char *op_type, const Node *user);

@@ -10,9 +10,10 @@ const Literal *constant_of(const Value *value) {
 
 bool scalar_of(const Value *value, float *scalar) {
     const Literal *literal = constant_of(value);
-    if (!literal || literal->dtype != DTYPE_F32 || literal->count != 1 || literal->rank > 1)
+    if (!literal || !dtype_in(literal->dtype, ONLY(DTYPE_F32) | HALVES) || literal->count != 1 ||
+        literal->rank > 1)
         return false;
-    literal_read(literal, 0, 1, scalar);
+    literal_read_floats(literal, 0, 1, scalar);
     return true;
 }
 
@@ -48,10 +49,11 @@ size_t reader_count(const Value *value) {
 
 Node *made_by(const Value *value, const char *op_type, const Node *user) {
     Node *node = value ? value->producer : NULL;
-    return node && node_is(node, op_type) && node->graph == user->graph &&
-                   value->type.dtype == DTYPE_F32
-               ? node
-               : NULL;
+    if (!node || !node_is(node, op_type) || node->graph != user->graph)
+        return NULL;
+    const Value *result = node_output(user, 0);
+    bool is_half = result && dtype_in(result->type.dtype, HALVES); // only in a training graph
+    return value->type.dtype == (is_half ? result->type.dtype : DTYPE_F32) ? node : NULL;
 }
 
 Node *made_only_by(const Value *value, const char *op_type, const Node *user) {

@@ -20,6 +20,7 @@ typedef struct {
     // In the scratch.
     size_t tiles_at[CONV_WEIGHTS], plain_at, packed_at, gradient_at, sums_at;
     size_t gradient_size;
+    WindowTable table; // has entries if the weights' gradient is a product for each tap
 } ConvKernel;
 
 // ---- Between [samples, channels, plane] of any float type and [samples, plane, channels] of fp32.
@@ -117,8 +118,49 @@ VECTORIZED static void add_range(void *context, int64_t begin, int64_t end) {
         addition.sums[i] += addition.terms[i];
 }
 
+typedef struct {
+    const Run *run;
+    bool accumulates;
+} Correlation;
+
+// The weights' gradient as [taps, outputs, inputs]. Only the rows that a tap meets are multiplied,
+// which in a tiny image leaves out most.
+static void correlate_taps(void *context, int64_t begin, int64_t end) {
+    const Correlation *job = context;
+    const ConvKernel *kernel = job->run->kernel;
+    const WindowTable *table = &kernel->table;
+    int64_t inputs = kernel->channels[CONV_IMAGES], outputs = kernel->channels[CONV_POSITIONS];
+    Arena *arena = scratch_arena();
+    float *x = floats_new(arena, kernel->tile * table->positions * inputs);
+    float *dy = floats_new(arena, kernel->tile * table->positions * outputs);
+    for (int64_t tap = begin / outputs; tap * outputs < end; tap++) {
+        int64_t first = MAX(begin - tap * outputs, 0),
+                width = MIN(end - tap * outputs, outputs) - first, rows = 0;
+        for (int64_t at = 0; at < kernel->tile * table->positions; at++) {
+            int64_t element = table->entries[tap * table->positions + at % table->positions];
+            if (element < 0)
+                continue;
+            element += at / table->positions * table->elements;
+            memcpy(x + rows * inputs, tile_of(job->run, CONV_IMAGES) + element * inputs,
+                   (size_t)inputs * sizeof *x);
+            memcpy(dy + rows++ * width, tile_of(job->run, CONV_POSITIONS) + at * outputs + first,
+                   (size_t)width * sizeof *dy);
+        }
+        float *sums =
+            (float *)(job->run->scratch + kernel->sums_at) + (tap * outputs + first) * inputs;
+        matrix_multiply(&(Product){DTYPE_F32, width, inputs, rows, matrix_by_columns(dy, width),
+                                   matrix_by_rows(x, inputs), sums, inputs, job->accumulates});
+    }
+    arena_free(arena);
+}
+
 static void add_weight_gradient(const Run *run, bool is_first) {
     const ConvKernel *kernel = run->kernel;
+    if (kernel->table.entries) {
+        parallel_for(kernel->table.taps * kernel->channels[CONV_POSITIONS], 1, correlate_taps,
+                     &(Correlation){run, !is_first});
+        return;
+    }
     Addition addition = {(float *)(run->scratch + kernel->sums_at),
                          (float *)(run->scratch + kernel->gradient_at)};
     Argument arguments[] = {{DNNL_ARG_SRC, tile_of(run, CONV_IMAGES)},
@@ -273,6 +315,24 @@ static void add_primitive(Builder *builder, ConvKernel *kernel, const ConvTask *
     kernel->gradient_at = reserve_scratch(builder, kernel->tile < task->samples ? size : 0);
 }
 
+// oneDNN's kernels run along the rows of an image, and are slow where those are short.
+static bool prefers_taps(const ConvKernel *kernel, const ConvTask *task) {
+    enum { SMALL_PLANE = 64, MANY_CHANNELS = 16 };
+    return task->groups == 1 && kernel->planes[CONV_POSITIONS] <= SMALL_PLANE &&
+           MIN(kernel->channels[CONV_IMAGES], kernel->channels[CONV_POSITIONS]) >= MANY_CHANNELS;
+}
+
+static void plan_taps(Builder *builder, ConvKernel *kernel, const ConvTask *task) {
+    Shape shape = weights_shape(task);
+    int64_t strides[MAX_RANK] = {shape.dims[1], 1};
+    for (int axis = 2; axis < shape.rank; axis++)
+        strides[axis] = shape_span(&shape, 0, 2) * shape_span(&shape, axis + 1, shape.rank);
+    kernel->table = window_table(builder->arena, &task->window);
+    kernel->unpacking = reorder_new(builder, desc_dense(builder->arena, DTYPE_F32, shape),
+                                    desc_strided(builder->arena, DTYPE_F32, shape, strides));
+    kernel->sums_at = reserve_scratch(builder, (size_t)kernel->weight_count * sizeof(float));
+}
+
 const Kernel *training_conv_kernel(Builder *builder) {
     ConvTask task = conv_task_of(builder->call);
     ConvKernel *kernel = NEW(builder->arena, ConvKernel);
@@ -293,7 +353,10 @@ const Kernel *training_conv_kernel(Builder *builder) {
 
     Text name = text_new(builder->arena);
     for (ConvRole role = 0; role < CONV_ROLES; role++)
-        if (task.wanted[role]) {
+        if (role == CONV_WEIGHTS && task.wanted[role] && prefers_taps(kernel, &task)) {
+            plan_taps(builder, kernel, &task);
+            text_add(&name, "%sproducts by tap", name.length ? ", " : "");
+        } else if (task.wanted[role]) {
             add_primitive(builder, kernel, &task, role, offers[role]);
             text_add(&name, "%s%s", name.length ? ", " : "onednn ", offer_name(offers[role]));
         }

@@ -39,25 +39,35 @@ static Window pool_window(const OpCall *call, const Shape *images) {
 
 // ---- MaxPool saves the element that won each window, so its input need not be kept.
 
-VECTORIZED static void find_maxima(const Job *job, int64_t plane, float *image,
-                                   float *restrict best) {
+VECTORIZED static void challenge(float *restrict best, int32_t *restrict winners,
+                                 const float *values, const int64_t *elements, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        int32_t wins = -((values[i] > best[i]) | (values[i] != values[i]));
+        winners[i] = ((int32_t)elements[i] & wins) | (winners[i] & ~wins);
+        best[i] = wins ? values[i] : best[i];
+    }
+}
+
+// The first of equal maxima wins.
+static void find_maxima(const Job *job, int64_t plane, float *image, float *best) {
+    enum { PIECE = 256 };
     const WindowTable table = job->table;
-    int32_t *restrict winners = floats_address(job->call->out[1], plane * table.positions);
+    int32_t *winners = floats_address(job->call->out[1], plane * table.positions);
     floats_copy(image, job->call->in[0], plane * table.elements, table.elements);
     image[-1] = -INFINITY;
     for (int64_t i = 0; i < table.positions; i++) {
         best[i] = -INFINITY;
         winners[i] = -1;
     }
-    for (int64_t tap = 0; tap < table.taps; tap++) {
-        const int64_t *elements = table.entries + tap * table.positions;
-        for (int64_t i = 0; i < table.positions; i++) {
-            float value = image[elements[i]];
-            bool wins = (value > best[i]) | (value != value);
-            best[i] = wins ? value : best[i];
-            winners[i] = wins ? (int32_t)elements[i] : winners[i];
+    for (int64_t tap = 0; tap < table.taps; tap++)
+        for (int64_t first = 0; first < table.positions; first += PIECE) {
+            const int64_t *elements = table.entries + tap * table.positions + first;
+            int64_t count = MIN(table.positions - first, PIECE);
+            float values[PIECE];
+            for (int64_t i = 0; i < count; i++)
+                values[i] = image[elements[i]];
+            challenge(best + first, winners + first, values, elements, count);
         }
-    }
     floats_write(job->call->out[0], plane * table.positions, table.positions, best);
 }
 

@@ -42,7 +42,7 @@ static Job job_of(const OpCall *call) {
     return (Job){call,
                  shape_span(shape, 0, row_axis(call)),
                  width,
-                 attr_int(call->node, "centered", 0),
+                 attr_int(call->node, "centers", 0),
                  attr_float(call->node, "epsilon", 1e-5f),
                  as_row(call->scratch, call->in[IN_SCALE], width, 1)};
 }
@@ -183,11 +183,11 @@ static void general_gradient(Backward *b) {
     give_broadcast(b, 2, b->dy);
 }
 
-void rms_norm_gradient(Backward *b) {
+void row_norm_gradient(Backward *b) {
     (is_vector_or_absent(b, 1) && is_vector_or_absent(b, 2) ? fused_gradient : general_gradient)(b);
 }
 
 void layer_norm_gradient(Backward *b) {
-    attr_set_int(b->node, "centered", 1);
-    rms_norm_gradient(b);
+    attr_set_int(b->node, "centers", 1);
+    row_norm_gradient(b);
 }

@@ -9,7 +9,7 @@ typedef void GradientRule(Backward *b);
 GradientRule product_gradient, einsum_gradient;
 GradientRule conv_gradient;
 GradientRule max_pool_gradient, average_pool_gradient, lp_pool_gradient, col2im_gradient;
-GradientRule layer_norm_gradient, rms_norm_gradient, channel_norm_gradient;
+GradientRule layer_norm_gradient, row_norm_gradient, channel_norm_gradient;
 GradientRule lp_norm_gradient, lrn_gradient, mean_variance_norm_gradient;
 GradientRule softmax_gradient, log_softmax_gradient;
 GradientRule likelihood_gradient, cross_entropy_gradient;
@@ -32,3 +32,5 @@ extern const OpDef op_Linear;
 extern const OpDef op_ChannelNorm;
 // Attention's first output.
 extern const OpDef op_Attend;
+// Softmax, or with the attribute `log` LogSoftmax. With `zeroes_nan`, a line of NaN becomes zeros.
+extern const OpDef op_LineSoftmax;

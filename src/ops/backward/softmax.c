@@ -17,7 +17,7 @@ struct Job {
     const OpCall *call;
     BlockKernel *kernel;
     Lines lines;
-    bool takes_log;
+    bool takes_log, zeroes_nan;
 };
 
 static void run_blocks(void *context, int64_t begin, int64_t end) {
@@ -44,7 +44,7 @@ static int line_axis(const OpCall *call) {
 
 static void run_lines(const OpCall *call, BlockKernel *kernel) {
     Job job = {call, kernel, lines_along(&call->in[0]->shape, line_axis(call)),
-               attr_int(call->node, "log", 0)};
+               attr_int(call->node, "log", 0), attr_int(call->node, "zeroes_nan", 0)};
     parallel_for(job.lines.outer, grain_for(job.lines.length * job.lines.inner), run_blocks, &job);
 }
 
@@ -53,18 +53,21 @@ static void shape_lines(const OpCall *call) {
     shape_like_input(call);
 }
 
-static void forward_block(const Job *job, float *y, const float *const *in, int64_t count) {
+VECTORIZED static void forward_block(const Job *job, float *y, const float *const *in,
+                                     int64_t count) {
     Tensor x = {
         .dtype = DTYPE_F32, SHAPE(count, job->lines.length, job->lines.inner), (void *)in[0]};
     softmax_along(y, &x, 1, job->takes_log);
+    for (int64_t i = 0, end = job->zeroes_nan ? tensor_count(&x) : 0; i < end; i++)
+        y[i] = isnan(y[i]) ? 0 : y[i];
 }
 
 static void forward_run(const OpCall *call) {
     run_lines(call, forward_block);
 }
 
-static const OpDef op_LineSoftmax = {"LineSoftmax", .traits = OP_ANY_FLOATS, .shape = shape_lines,
-                                     .run = forward_run};
+const OpDef op_LineSoftmax = {"LineSoftmax", .traits = OP_ANY_FLOATS, .shape = shape_lines,
+                              .run = forward_run, .gradient = softmax_gradient};
 
 LANEWISE void differentiate_line(float *restrict dx, const float *dy, const float *y,
                                  int64_t length, int64_t step, bool takes_log) {

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/backward/rules.h"
 #include "ops/elementwise/formula.h"
 #include "ops/fused/fused.h"
 #include "ops/layers/reals.h"
@@ -50,4 +51,5 @@ static void run_norm(const OpCall *call) {
                  &norm);
 }
 
-const OpDef op_FusedNorm = {"FusedNorm", .shape = shape_by_broadcast, .run = run_norm};
+const OpDef op_FusedNorm = {"FusedNorm", .shape = shape_by_broadcast, .run = run_norm,
+                            .gradient = row_norm_gradient};

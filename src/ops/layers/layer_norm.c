@@ -125,4 +125,4 @@ static void run_rms_norm(const OpCall *call) {
 
 const OpDef op_RMSNormalization = {"RMSNormalization", .precision = CLASS_DENY,
                                    .shape = shape_layer_norm, .run = run_rms_norm,
-                                   .gradient = rms_norm_gradient};
+                                   .gradient = row_norm_gradient};
