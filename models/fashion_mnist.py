@@ -18,7 +18,9 @@ SIDE, CLASSES = 28, 10
 
 
 def read_bytes(name: str, header_size: int) -> NDArray[np.uint8]:
-    return np.frombuffer(gzip.decompress((SOURCE / name).read_bytes()), np.uint8, offset=header_size)
+    return np.frombuffer(
+        gzip.decompress((SOURCE / name).read_bytes()), np.uint8, offset=header_size
+    )
 
 
 def write_rows(folder: Path, part: str) -> None:
@@ -60,13 +62,17 @@ class Network:
     def stage(self, number: int, before: int, after: int) -> None:
         ones, zeros = np.ones(after), np.zeros(after)
         statistics = {"weight": ones, "bias": zeros, "running_mean": zeros, "running_var": ones}
-        self.add("Conv", f"conv{number}", {"weight": self.uniform(after, before, 3, 3)}, pads=[1] * 4)
+        self.add(
+            "Conv", f"conv{number}", {"weight": self.uniform(after, before, 3, 3)}, pads=[1] * 4
+        )
         self.add("BatchNormalization", f"norm{number}", statistics)
         self.add("Relu", f"relu{number}")
         self.add("MaxPool", f"pool{number}", kernel_shape=[2, 2], strides=[2, 2])
 
     def linear(self, name: str, before: int, after: int) -> None:
-        self.add("Gemm", name, {"weight": self.uniform(after, before), "bias": np.zeros(after)}, transB=1)
+        self.add(
+            "Gemm", name, {"weight": self.uniform(after, before), "bias": np.zeros(after)}, transB=1
+        )
 
 
 def cnn() -> onnx.ModelProto:

@@ -44,9 +44,10 @@ def main() -> None:
         print(f"1 rank         {1e3 * alone:6.0f} ms a step")
         for dtype in ("fp32", "fp16"):
             report = train(options, Path(scratch), options.ranks, dtype)
+            seconds = report["seconds_per_step"]
             print(
-                f"{options.ranks} ranks, {dtype}  {1e3 * report['seconds_per_step']:6.0f} ms a step,"
-                f" {alone / report['seconds_per_step']:.2f}x as fast;"
+                f"{options.ranks} ranks, {dtype}  {1e3 * seconds:6.0f} ms a step,"
+                f" {alone / seconds:.2f}x as fast;"
                 f" {report['reduced_bytes_per_step'] / 1e6:.1f} MB summed"
                 f" in {1e3 * report['reduce_seconds_per_step']:.0f} ms"
             )

@@ -83,14 +83,14 @@ void optimizer_update(Optimizer *optimizer, float *weights, Gradient gradient, d
     enum { WEIGHTS_PER_THREAD = 16384 };
     const UpdateRule *rule = &optimizer->rule;
     double clip = rule->clip_norm > 0 ? fmin(rule->clip_norm / (gradient.norm + 1e-6), 1) : 1;
-    Update update = {.weights = weights,
-                     .first = optimizer->moments[0],
+    Update update = {.first = optimizer->moments[0],
                      .second = optimizer->moments[1],
                      .gradients = gradient.vector,
                      .unscale = (float)(gradient.factor * clip),
                      .rate = (float)rate,
                      .penalty = (float)rule->weight_decay,
                      .beta1 = (float)rule->momentum};
+    update.weights = weights;
     optimizer->updates++;
     if (rule->kind != OPTIMIZER_SGD)
         set_adam(&update, rule, optimizer->updates, rate);

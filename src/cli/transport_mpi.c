@@ -51,6 +51,7 @@ static bool all_say(const char *text, double seconds) {
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
         MPI_Test(&request, &is_done, MPI_STATUS_IGNORE);
     }
+    // NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): it knows MPI_Wait, but not MPI_Test
     return is_done && bits[0] == ~bits[1];
 }
 

@@ -25,7 +25,18 @@ from training_runs import (
 
 FIXTURE = Path(__file__).with_name("sine_checkpoint_v1.safetensors")
 # All that has state: shuffling, dropout, batch norm, Adam, a schedule and a restless scale.
-BUSY = ["--batch-size", 8, "--accumulate", 2, "--scale-period", 5, "--warmup", 10, "--schedule", "cosine"]
+BUSY = [
+    "--batch-size",
+    8,
+    "--accumulate",
+    2,
+    "--scale-period",
+    5,
+    "--warmup",
+    10,
+    "--schedule",
+    "cosine",
+]
 
 
 def results(problem):
@@ -53,7 +64,9 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_bytes(tmp_path, rng
         assert process.returncode == -number and not problem.out.exists()
         if number != signal.SIGKILL:
             assert f"to go on, add --resume {problem.checkpoint}" in message
-            assert read_checkpoint(problem.checkpoint)[1]["step"] == problem.log.read_text().count("\n")
+            assert read_checkpoint(problem.checkpoint)[1]["step"] == problem.log.read_text().count(
+                "\n"
+            )
     problem.train(*flags)
     assert results(problem) == expected
 

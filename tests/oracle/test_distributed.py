@@ -111,7 +111,9 @@ def test_ranks_follow_one_process(tmp_path, rng, ranks):
         assert report[key] == pytest.approx(expected[key], 1e-5)
 
 
-@pytest.mark.parametrize("dtype, size, bound", [("fp32", 4, 1e-5), ("fp16", 2, 1e-3), ("bf16", 2, 1e-2)])
+@pytest.mark.parametrize(
+    "dtype, size, bound", [("fp32", 4, 1e-5), ("fp16", 2, 1e-3), ("bf16", 2, 1e-2)]
+)
 def test_gradients_travel_in_buckets_over_tcp(tmp_path, rng, dtype, size, bound):
     problem = mlp(tmp_path, rng, rows=12, sizes=(6, 100_001, 4), gain=1e-3)
     flags = [*F32, *SGD, "--lr", 1e-5, "--steps", 3, "--loss-scale", 64, "--json"]
@@ -121,7 +123,9 @@ def test_gradients_travel_in_buckets_over_tcp(tmp_path, rng, dtype, size, bound)
     moved = [outcome.weights["w2"] - problem.start["w2"] for outcome in (together, alone)]
     assert relative_error(*moved) < bound
     report = json.loads(together.stdout)
-    assert report["reduced_bytes_per_step"] == pytest.approx(size * report["trained_elements"], 1e-3)
+    assert report["reduced_bytes_per_step"] == pytest.approx(
+        size * report["trained_elements"], 1e-3
+    )
 
 
 def test_overflow_on_one_rank_skips_the_step_on_all(tmp_path, rng):
@@ -145,7 +149,9 @@ def test_running_statistics_are_averaged(tmp_path, rng):
     assert weights["var"] == pytest.approx(0.9 + 0.1 * variance, abs=1e-6)
 
 
-@pytest.mark.parametrize("rank, number", [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGTERM)])
+@pytest.mark.parametrize(
+    "rank, number", [(1, signal.SIGKILL), (0, signal.SIGKILL), (1, signal.SIGTERM)]
+)
 def test_a_killed_rank_ends_the_job_and_others_resume_it(tmp_path, rng, rank, number):
     problem = mlp(tmp_path, rng)
     flags = [*F32, "--batch-size", 16, "--checkpoint", problem.checkpoint]
@@ -154,7 +160,10 @@ def test_a_killed_rank_ends_the_job_and_others_resume_it(tmp_path, rng, rank, nu
         os.kill(rank_process(process, rank), number)
         assert finish(process).returncode != 0
     assert not problem.out.exists()
-    done, logged = read_checkpoint(problem.checkpoint)[1]["step"], problem.log.read_text().count("\n")
+    done, logged = (
+        read_checkpoint(problem.checkpoint)[1]["step"],
+        problem.log.read_text().count("\n"),
+    )
     assert done == logged if number == signal.SIGTERM else done >= logged - 3
 
     flags += ["--steps", done + 10]
@@ -171,7 +180,9 @@ def test_ranks_that_differ_say_how(tmp_path, rng):
     other[1] = str(model)
     line = failure(problem, problem.arguments(), problem.arguments(), other)
     assert line.startswith("ampc: the ranks differ: lr is 0.5 on rank 2 but 0.001 on rank 0; ")
-    assert all(words in line for words in ("--deny Tanh", "the model's hash is", 'the data is "50 rows'))
+    assert all(
+        words in line for words in ("--deny Tanh", "the model's hash is", 'the data is "50 rows')
+    )
 
 
 def test_a_rank_that_resumes_alone_is_found_out(tmp_path, rng):
@@ -198,6 +209,11 @@ def test_an_error_of_all_ranks_is_told_once(tmp_path, rng):
 def test_the_command_itself_needs_no_mpi(tmp_path, rng):
     assert "libmpi" not in subprocess.check_output(["ldd", AMPC], text=True)
     problem, alone = mlp(tmp_path, rng), shutil.copy(AMPC, tmp_path)
-    done = subprocess.run([alone, *problem.arguments("--distributed")], capture_output=True, text=True)
+    done = subprocess.run(
+        [alone, *problem.arguments("--distributed")], capture_output=True, text=True
+    )
     assert done.returncode == 1 and "this ampc has no MPI" in done.stderr
-    assert "without --distributed" in ampc(*problem.arguments(), env={**os.environ, "PMI_SIZE": "2"}).stderr
+    assert (
+        "without --distributed"
+        in ampc(*problem.arguments(), env={**os.environ, "PMI_SIZE": "2"}).stderr
+    )

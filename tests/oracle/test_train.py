@@ -55,7 +55,9 @@ def test_updates_follow_pytorchs_formulas(tmp_path, rng, reference):
     outcome = problem.train(*F32, "--loss-scale", 1024, *reference.flags())
     assert_follows(problem, outcome, reference)
     assert [step["step"] for step in outcome.steps] == list(range(1, 13))
-    assert [step["lr"] for step in outcome.steps] == pytest.approx([*map(reference.rate, range(12))])
+    assert [step["lr"] for step in outcome.steps] == pytest.approx(
+        [*map(reference.rate, range(12))]
+    )
 
 
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy", "bce"])
@@ -131,7 +133,9 @@ def test_every_form_of_data_trains_alike(tmp_path, rng, layout):
         is_plain = layout == "folder"
         np.save(folder / "x.npy", x if is_plain else np.asfortranarray(x, np.float64))
         np.save(folder / "label.npy", target if is_plain else target.astype(np.uint8))
-    assert problem.train("--epochs", 2, "--data", folder, "--target", "label").steps == expected.steps
+    assert (
+        problem.train("--epochs", 2, "--data", folder, "--target", "label").steps == expected.steps
+    )
 
 
 def test_mapped_data_does_not_stay_in_memory(tmp_path, rng):
@@ -167,8 +171,15 @@ def test_a_model_may_compute_its_own_loss(tmp_path, rng):
 
 @pytest.mark.parametrize(
     "flags, scale",
-    [([], 65536), (["--dtype", "bf16"], 1), (F32, 1), (["--loss-scale", "none"], 1), (["--loss-scale", 0.5], 0.5),
-     (["--max-scale", 64], 64), (["--dtype", "bf16", "--loss-scale", "dynamic"], 65536)],
+    [
+        ([], 65536),
+        (["--dtype", "bf16"], 1),
+        (F32, 1),
+        (["--loss-scale", "none"], 1),
+        (["--loss-scale", 0.5], 0.5),
+        (["--max-scale", 64], 64),
+        (["--dtype", "bf16", "--loss-scale", "dynamic"], 65536),
+    ],
 )
 def test_the_first_scale(tmp_path, rng, flags, scale):
     assert mlp(tmp_path, rng).train(*flags).steps[0]["scale"] == scale
@@ -191,12 +202,16 @@ def test_the_scale_follows_its_rule(tmp_path, rng, factor, low, high):
             scale, good, growths = min(scale * factor, high), 0, growths + 1
     skips = [step["step"] for step in outcome.steps if step["skipped"]]
     assert skips[0] == 1 and skips[-1] > 20 and growths > 3
-    assert re.search(r"step 1 is skipped at scale 16777216: fp16 '.+' overflowed in the gradient", outcome.stderr)
+    assert re.search(
+        r"step 1 is skipped at scale 16777216: fp16 '.+' overflowed in the gradient", outcome.stderr
+    )
 
 
 def test_a_scale_that_changes_every_step_changes_no_result(tmp_path, rng):
     problem, reference = mlp(tmp_path, rng), Reference(optimizer="sgd", lr=0.1)
-    outcome = problem.train(*F32, *reference.flags(), "--initial-scale", 1, "--scale-period", 1, "--max-scale", 512)
+    outcome = problem.train(
+        *F32, *reference.flags(), "--initial-scale", 1, "--scale-period", 1, "--max-scale", 512
+    )
     assert [step["scale"] for step in outcome.steps] == [min(2**i, 512) for i in range(12)]
     assert_follows(problem, outcome, reference)
 
@@ -205,13 +220,25 @@ def test_a_skipped_step_changes_nothing(tmp_path, rng):
     problem = mlp(tmp_path, rng, between=batch_norm)
     problem.data["target"][40] = 1e7
     problem.change_data()
-    flags = ["--no-shuffle", "--batch-size", 10, "--initial-scale", 256, "--checkpoint", problem.checkpoint]
+    flags = [
+        "--no-shuffle",
+        "--batch-size",
+        10,
+        "--initial-scale",
+        256,
+        "--checkpoint",
+        problem.checkpoint,
+    ]
     saved = []
     for steps in (3, 4, 5):
-        assert [s["skipped"] for s in problem.train(*flags, "--steps", steps).steps][-1] == (steps == 5)
+        assert [s["skipped"] for s in problem.train(*flags, "--steps", steps).steps][-1] == (
+            steps == 5
+        )
         tensors, state = read_checkpoint(problem.checkpoint)
         saved.append({name: tensor.tobytes() for name, tensor in tensors.items()})
-    assert {"w1", "mean", "var", "optimizer/exp_avg/w1", "optimizer/exp_avg_sq/gamma"} <= set(tensors)
+    assert {"w1", "mean", "var", "optimizer/exp_avg/w1", "optimizer/exp_avg_sq/gamma"} <= set(
+        tensors
+    )
     assert saved[2] == saved[1] != saved[0]
     assert (state["step"], state["updates"], state["scale"]) == (5, 4, 128)
 
@@ -230,7 +257,9 @@ def test_lasting_overflow_names_the_node_to_deny(tmp_path, rng, flags, steps):
     model = g.case(g.LayerNormalization(large, np.ones(32, np.float32))).model
     problem = Problem(tmp_path, model, {"x": x, "target": normal(rng, 16, 32)}, "mse")
     message = ampc(*problem.arguments("--steps", 30, "--quiet", *flags), status=1).stderr
-    assert "overflowed in node 'large' (MatMul); keep it in fp32 with --deny 'node:large'" in message
+    assert (
+        "overflowed in node 'large' (MatMul); keep it in fp32 with --deny 'node:large'" in message
+    )
     assert len(read_log(problem.log)) == steps and not problem.out.exists()
     outcome = problem.train("--steps", 5, "--deny", "node:large", *flags)
     assert not any(step["skipped"] for step in outcome.steps)
@@ -274,11 +303,51 @@ def test_the_result_is_the_original_graph_with_new_weights(tmp_path, rng):
     changed = {name for name, w in outcome.weights.items() if (w != problem.start[name]).any()}
     assert changed == {name for name in problem.start if not name.startswith("conv1")}
     assert changed == {w["name"] for w in report["trained"] + report["statistics"]}
-    assert f"Training {len(report['trained'])} weights" in outcome.stderr and "2 frozen" in outcome.stderr
+    assert (
+        f"Training {len(report['trained'])} weights" in outcome.stderr
+        and "2 frozen" in outcome.stderr
+    )
     for tensor, original in zip(trained.graph.initializer, model.graph.initializer, strict=True):
         assert numpy_helper.to_array(tensor).dtype == np.float32
         tensor.raw_data = original.raw_data
     assert trained == model
+
+
+def test_weights_are_written_back_where_and_as_they_were(tmp_path, rng):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "own": 1]>
+        line (float[N, 2] x) => (float[N, 2] y) <float[2] gain = {1, 1}, float[2] bias = {0, 0}> {
+            shift = Constant <value = float[2] {0, 0}> ()
+            wide = Cast <to = 1> (bias)
+            scaled = own.Scale (x, gain)
+            y = Sum (scaled, shift, wide)
+        }
+        <domain: "own", opset_import: ["": 17]>
+        Scale (a, b) => (c) { c = Mul (a, b) }
+    """)
+    model.graph.initializer[1].CopyFrom(numpy_helper.from_array(np.zeros(2, np.float16), "bias"))
+    x = normal(rng, 32, 2)
+    problem = Problem(tmp_path, model, {"x": x, "target": 2 * x + 1}, "mse")
+    flags = [*SGD, "--lr", 0.3, "--steps", 60, "--train", "shift", "--external-data", "weights"]
+    weights = problem.train(*flags).weights
+    trained = onnx.load(problem.out)
+    onnx.checker.check_model(trained, full_check=True)
+    assert trained.functions == model.functions and weights["bias"].dtype == np.float16
+    shift = numpy_helper.to_array(trained.graph.node[0].attribute[0].t)
+    assert [*weights["gain"], *weights["bias"], *shift] == pytest.approx([2] * 2 + [0.5] * 4, 0.01)
+
+
+@pytest.mark.parametrize("culprit", ["x", "w1"])
+def test_what_half_cannot_hold_is_blamed_on_its_user(tmp_path, rng, culprit):
+    model, x = mlp_model(rng), normal(rng, 8, 6)
+    if culprit == "w1":  # the first step takes it there
+        flags = ["--optimizer", "adam", "--lr", 1e5, "--freeze", "b1,w2,b2"]
+    else:
+        x, flags = 1e6 * x, []
+    problem = Problem(tmp_path, model, {"x": x, "target": normal(rng, 8, 4)}, "mse")
+    flags += ["--steps", 20, "--loss-scale", "none", "--quiet"]
+    assert "--deny 'node:first'" in ampc(*problem.arguments(*flags), status=1).stderr
+    assert not any(step["skipped"] for step in problem.train(*flags, "--deny", "node:first").steps)
 
 
 def test_results_do_not_depend_on_the_run(tmp_path, rng):
@@ -289,7 +358,10 @@ def test_results_do_not_depend_on_the_run(tmp_path, rng):
 def test_a_terminal_shows_loss_and_scale(tmp_path, rng):
     ours, theirs = pty.openpty()
     arguments = mlp(tmp_path, rng).arguments("--steps", 10**9)
-    with subprocess.Popen([AMPC, *arguments], stderr=theirs) as process, open(ours, "rb", 0) as terminal:
+    with (
+        subprocess.Popen([AMPC, *arguments], stderr=theirs) as process,
+        open(ours, "rb", 0) as terminal,
+    ):
         os.close(theirs)
         try:
             shown = b""
@@ -307,7 +379,11 @@ def with_element(array, index, value):
 
 
 BAD_DATA = [
-    ("mse", "the labels are missing: there is no array 'target' (it has 'x')", lambda x, t: (x, None)),
+    (
+        "mse",
+        "the labels are missing: there is no array 'target' (it has 'x')",
+        lambda x, t: (x, None),
+    ),
     ("mse", "the model's input 'x' is missing", lambda x, t: (None, t)),
     ("mse", "the rows differ in number: 'x' has 50, but 'target' has 49", lambda x, t: (x, t[1:])),
     ("mse", "it has no rows", lambda x, t: (x[:0], t[:0])),

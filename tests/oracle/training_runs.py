@@ -122,7 +122,10 @@ def mlp_loss(w, x, target, loss):
     if loss == "mse":
         value, dy = np.mean((y - target) ** 2), 2 * (y - target) / y.size
     elif loss == "bce":
-        value, dy = np.mean(np.logaddexp(0, y) - y * target), (1 / (1 + np.exp(-y)) - target) / y.size
+        value, dy = (
+            np.mean(np.logaddexp(0, y) - y * target),
+            (1 / (1 + np.exp(-y)) - target) / y.size,
+        )
     else:
         hot = target[:, None] == np.arange(y.shape[1])
         logs, count = y - np.log(np.exp(y).sum(1, keepdims=True)), max(hot.sum(), 1)

@@ -11,9 +11,8 @@ import torch
 import transformers
 from onnx import numpy_helper
 
-from support import ROOT
+from support import ROOT, ampc
 from training_runs import read_log
-from support import ampc
 
 REAL = ROOT / "models" / "real"
 STEPS = 50
@@ -24,7 +23,9 @@ def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, log
     expected = []
     for step in range(STEPS):
         first = step * batch_size % len(data["target"])
-        batch = {key: torch.from_numpy(rows[first : first + batch_size]) for key, rows in data.items()}
+        batch = {
+            key: torch.from_numpy(rows[first : first + batch_size]) for key, rows in data.items()
+        }
         target = batch.pop("target")
         loss = torch.nn.functional.cross_entropy(logits_of(batch), target)
         optimizer.zero_grad()
@@ -38,10 +39,18 @@ def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, log
     for policy in ("f32", "c=f16"):
         # A skipped step would put the curve a step behind PyTorch's.
         precision = ["--policy", policy, "--loss-scale", 1024]
-        ampc("train", REAL / name / "model.onnx", *flags, *precision, "-o", folder / "out.onnx", timeout=3000)
+        ampc(
+            "train",
+            REAL / name / "model.onnx",
+            *flags,
+            *precision,
+            "-o",
+            folder / "out.onnx",
+            timeout=3000,
+        )
         losses = np.array([step["loss"] for step in read_log(folder / "log")])
         worst = np.abs(losses / expected - 1).max()
-        print(f"{name}, {policy}: {losses[0]:.3f} to {losses[-1]:.3f}, at most {worst:.3%} from PyTorch")
+        print(f"{name}, {policy}: {losses[0]:.3f} to {losses[-1]:.3f}, within {worst:.3%}")
         assert worst < 0.02
 
 
@@ -54,7 +63,9 @@ def test_resnet18(tmp_path):
     model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).train()
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
     flags = ["--optimizer", "sgd", "--lr", 1e-3, "--momentum", 0.9]
-    assert_follows_pytorch("resnet18", tmp_path, data, 4, flags, optimizer, lambda batch: model(batch["pixel_values"]))
+    assert_follows_pytorch(
+        "resnet18", tmp_path, data, 4, flags, optimizer, lambda batch: model(batch["pixel_values"])
+    )
 
 
 def test_minilm(tmp_path):
@@ -66,7 +77,15 @@ def test_minilm(tmp_path):
     data["target"] = np.where(mask, ids % 16, -100)
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
-    assert_follows_pytorch("minilm", tmp_path, data, 8, ["--lr", 5e-5], optimizer, lambda batch: model(**batch).last_hidden_state.transpose(1, 2))
+    assert_follows_pytorch(
+        "minilm",
+        tmp_path,
+        data,
+        8,
+        ["--lr", 5e-5],
+        optimizer,
+        lambda batch: model(**batch).last_hidden_state.transpose(1, 2),
+    )
 
 
 def test_fashion_mnist():

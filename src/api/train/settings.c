@@ -259,8 +259,8 @@ static const char *value_text(Arena *arena, const json_t *value) {
 
 const char *settings_difference(Arena *arena, json_t *ours, const char *here, json_t *theirs,
                                 const char *there) {
-    json_t *both = json_own(arena, json_object()), *either = NULL;
-    if (json_object_update(both, ours) || json_object_update(both, theirs))
+    json_t *both = json_own(arena, json_copy(ours)), *either = NULL;
+    if (json_object_update_missing(both, theirs))
         fail_no_memory();
     Text text = text_new(arena);
     const char *key = NULL;
