@@ -3,7 +3,8 @@
 python tools/benchmark_search.py models/real/resnet50
 
 The peer takes one sample where ampc takes all. It is stopped at --limit times ampc's CPU time, and has
-one thread, so that no spinning counts against it.
+one thread, so that no spinning counts against it. It runs twice: as it is, when it sees only the
+rounding that onnxruntime keeps, and with the strict oracle, which gives it the goal that ampc has.
 """
 
 import argparse
@@ -17,19 +18,27 @@ import time
 from pathlib import Path
 from typing import Any
 
+ROOT = Path(__file__).resolve().parents[1]
 PEER = """
 import resource, sys, warnings, numpy as np, onnx, onnxruntime as ort
-from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
+from onnxconverter_common import auto_mixed_precision as peer
 warnings.simplefilter("ignore")
 resource.setrlimit(resource.RLIMIT_CPU, (int(sys.argv[4]),) * 2)
 options, Session = ort.SessionOptions(), ort.InferenceSession
 options.intra_op_num_threads = 1
-ort.InferenceSession = lambda model, **rest: Session(model, options, **rest)
+ort.InferenceSession = lambda model, *_, **rest: Session(model, options, **rest)
+if sys.argv[5:]:
+    sys.path.insert(0, sys.argv[5])
+    import strict
+    run = peer.get_tensor_values_using_ort
+    def run_strictly(model, feeds, names=None):
+        return run(model, feeds, names) if names else strict.session(model).run(None, feeds)
+    peer.get_tensor_values_using_ort = run_strictly
 def is_close(wanted, got):
     pairs = zip(wanted, got)
     return all(np.linalg.norm(b - a) <= float(sys.argv[3]) * np.linalg.norm(a) for a, b in pairs)
 model, sample = onnx.load(sys.argv[1]), dict(np.load(sys.argv[2]))
-auto_convert_mixed_precision(model, sample, validate_fn=is_close, keep_io_types=True)
+peer.auto_convert_mixed_precision(model, sample, validate_fn=is_close, keep_io_types=True)
 """
 
 
@@ -44,9 +53,10 @@ def spent() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def time_peer(folder: Path, tolerance: float, seconds: float, limit: float) -> str:
+def time_peer(folder: Path, tolerance: float, seconds: float, limit: float, strict: bool) -> str:
     most = math.ceil(limit * seconds)
     arguments = [folder / "model.onnx", folder / "calibration" / "0.npz", tolerance, most]
+    arguments += [ROOT / "tests" / "oracle"] if strict else []
     start = spent()
     command = [sys.executable, "-u", "-c", PEER, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -61,7 +71,7 @@ def time_peer(folder: Path, tolerance: float, seconds: float, limit: float) -> s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--ampc", default=str(Path(__file__).parents[1] / "build" / "ampc"))
+    parser.add_argument("--ampc", default=str(ROOT / "build" / "ampc"))
     parser.add_argument("--limit", type=float, default=12, help="0 leaves the peer out")
     options = parser.parse_args()
     model, data = options.folder / "model.onnx", options.folder / "calibration"
@@ -85,8 +95,9 @@ def main() -> None:
         flush=True,
     )
     if options.limit:
-        peer = time_peer(options.folder, tolerance, seconds, options.limit)
-        print(f"auto_convert_mixed_precision: {peer}")
+        for judge, strict in (("onnxruntime", False), ("the strict oracle", True)):
+            peer = time_peer(options.folder, tolerance, seconds, options.limit, strict)
+            print(f"auto_convert_mixed_precision, judging with {judge}: {peer}", flush=True)
 
 
 if __name__ == "__main__":

@@ -184,26 +184,34 @@ static const Tensor *output_named(const Specimen *specimen, const Outcome *outco
 
 // One for each output.
 static const Difference *differences(Arena *arena, const Corpus *corpus, const Example *example,
-                                     const Specimen *mixed) {
-    Outcome outcome = specimen_try(arena, mixed, example->inputs, NULL, &example->reference);
+                                     const Specimen *mixed, const Outcome *outcome) {
     const Graph *graph = corpus->reference.source->graph;
     Difference *all = NEW_ARRAY(arena, Difference, output_count(corpus));
     for (size_t i = 0; i < output_count(corpus); i++) {
-        const Tensor *result = output_named(mixed, &outcome, graph->outputs[i].value->name);
+        const Tensor *result = output_named(mixed, outcome, graph->outputs[i].value->name);
         all[i] = result ? tensor_difference(result, &example->reference.outputs[i])
                         : (Difference){.shapes_differ = true};
     }
     return all;
 }
 
-double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed) {
+double outcome_error(const Corpus *corpus, const Example *example, const Specimen *mixed,
+                     const Outcome *outcome) {
     Arena *scratch = scratch_arena();
-    const Difference *all = differences(scratch, corpus, example, mixed);
+    const Difference *all = differences(scratch, corpus, example, mixed, outcome);
     double worst = 0;
     for (size_t i = 0; i < output_count(corpus); i++)
         worst = fmax(worst, difference_error(&all[i]));
     arena_free(scratch);
     return worst;
+}
+
+double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed) {
+    Arena *scratch = scratch_arena();
+    Outcome outcome = specimen_try(scratch, mixed, example->inputs, NULL, &example->reference);
+    double error = outcome_error(corpus, example, mixed, &outcome);
+    arena_free(scratch);
+    return error;
 }
 
 static void accuracy_add(Accuracy *accuracy, size_t sample, const Difference *all, size_t count) {
@@ -237,7 +245,8 @@ void corpus_measure(const Corpus *corpus, const Specimen *mixed, bool with_range
             return;
         Arena *scratch = scratch_arena();
         Example example = corpus_load(scratch, corpus, i, with_ranges);
-        accuracy_add(accuracy, i, differences(scratch, corpus, &example, mixed),
+        Outcome outcome = specimen_try(scratch, mixed, example.inputs, NULL, &example.reference);
+        accuracy_add(accuracy, i, differences(scratch, corpus, &example, mixed, &outcome),
                      output_count(corpus));
         arena_free(scratch);
         progress_advance(&progress, 1);

@@ -36,6 +36,9 @@ void corpus_find_ranges(const Corpus *corpus);
 
 // The error of the worst output.
 double example_error(const Corpus *corpus, const Example *example, const Specimen *mixed);
+// The same of a run that has been made.
+double outcome_error(const Corpus *corpus, const Example *example, const Specimen *mixed,
+                     const Outcome *outcome);
 // Runs both models on every sample, and adds to the accuracy that `part` gives for it. It may
 // give null, to end there.
 typedef Accuracy *AccuracyFor(void *context, size_t sample);

@@ -57,7 +57,19 @@ static double error_of(Search *search, const Example *example, const Plan *plan)
     return error;
 }
 
+static size_t count_open(const Search *search) {
+    size_t open = 0;
+    for (size_t i = 0; i < search->count; i++)
+        open += !search->candidates[i].is_taken;
+    return open;
+}
+
 double search_floor(Search *search, const Example *example) {
+    bool has_demands = false;
+    for (size_t i = 0; i < search->base->slots.count; i++)
+        has_demands |= slot_is_demanded(search->base->slots.items[i]);
+    if (!has_demands && count_open(search) > 0) // all in fp32 is the original
+        return 0;
     Plan *plan = plan_copy(scratch_arena(), search->base);
     for (size_t i = 0; i < search->count; i++)
         plan_promote(plan, search->candidates[i].promotion, NULL);
@@ -74,8 +86,8 @@ double search_isolated_error(Search *search, const Example *example, const bool 
 // A trial's time goes with the weights that it packs, the elements that it computes and its nodes.
 // Counting those, and not seconds, gives the same result on every machine.
 size_t affordable_trials(const Search *search) {
-    enum { FEWEST = 32, MOST = 512, ELEMENTS_PER_NODE = 10000 };
-    static const double ELEMENTS_TO_SPEND = 1.5e9;
+    enum { FEWEST = 24, MOST = 256, ELEMENTS_PER_NODE = 10000 };
+    static const double ELEMENTS_TO_SPEND = 6e8;
     const Outcome *run = &search->example->reference;
     double elements = (double)run->elements + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
     for (size_t i = 0; i < search->base->slots.count; i++) {
@@ -173,12 +185,17 @@ static bool is_needed_by_weights(const Search *search, Candidate *candidate) {
            prerequisite(next) == candidate;
 }
 
+static bool misses_alone(const Candidate *candidate, double aim) {
+    return candidate->is_share_own && candidate->share > NEAR_MISS * aim * aim;
+}
+
 // Gives back the range if the aim is still met without it.
-static bool try_demoting(Search *search, Candidate **range, size_t count, double aim) {
+static void try_demoting(Search *search, Candidate **range, size_t count, double aim) {
     Arena *scratch = scratch_arena();
     Candidates given = {0};
     for (size_t i = count; i-- > 0;)
-        if (range[i]->is_taken && !is_needed_by_weights(search, range[i])) {
+        if (range[i]->is_taken && !misses_alone(range[i], aim) &&
+            !is_needed_by_weights(search, range[i])) {
             range[i]->is_taken = false;
             PUSH(scratch, given, range[i]);
         }
@@ -186,7 +203,6 @@ static bool try_demoting(Search *search, Candidate **range, size_t count, double
     for (size_t i = 0; i < given.count; i++)
         given.items[i]->is_taken = !is_spare;
     arena_free(scratch);
-    return is_spare;
 }
 
 // Tries ever smaller ranges, the least worthy first, for as long as it can afford.

@@ -9,6 +9,7 @@ typedef struct {
     // Its part of the squared error of the worst output. Roundings are nearly independent, so these
     // add up.
     double share;
+    bool is_share_own; // it was measured alone, and is not an even part of a group's
     bool is_taken;
     bool is_final; // an earlier sample needed it
     const char *detail;

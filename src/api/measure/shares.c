@@ -8,7 +8,7 @@
 // An error counts up to this many times the aim, so that an infinite one can be ranked.
 static const double LARGEST_MISS = 1e3;
 // A group is left whole if it has under this part of the squared error that is allowed.
-static const double FINEST = 0.125;
+static const double FINEST = 0.25;
 // Weights are left alone if together they have under this part of it.
 static const double HARMLESS = 0.6;
 
@@ -32,6 +32,10 @@ static void mark(bool *is_half, const Candidate *candidate) {
         is_half[candidate->promotion->slots.items[i]] = true;
 }
 
+static double as_share(const Survey *survey, double error) {
+    return pow(fmin(error, LARGEST_MISS * survey->aim), 2);
+}
+
 static double share_of(const Survey *survey, size_t begin, size_t end) {
     Search *search = survey->search;
     Arena *scratch = scratch_arena();
@@ -42,7 +46,7 @@ static double share_of(const Survey *survey, size_t begin, size_t end) {
     double error = search_isolated_error(search, &survey->baseline, is_half);
     arena_free(scratch);
     progress_advance(&search->progress, 1);
-    return pow(fmin(error, LARGEST_MISS * survey->aim), 2);
+    return as_share(survey, error);
 }
 
 // What the first half leaves is the second's, unless that is so little that noise would drown it.
@@ -63,20 +67,30 @@ static Group *largest_divisible(Group *groups, size_t count) {
     return largest;
 }
 
-static void apportion(const Survey *survey, double total) {
+static double undivided_share(const Group *groups, size_t count) {
+    double share = 0;
+    for (size_t i = 0; i < count; i++)
+        share += groups[i].end - groups[i].begin > 1 ? groups[i].share : 0;
+    return share;
+}
+
+// It also stops once all the groups that are still whole fit in the `spare` squared error.
+static void apportion(const Survey *survey, double total, double spare) {
     Search *search = survey->search;
     Group *groups = NEW_ARRAY(survey->arena, Group, survey->members.count + 1);
     size_t count = 0, last_trial = search->trials + affordable_trials(search);
     groups[count++] = (Group){0, survey->members.count, total};
-    while (search->trials < last_trial) {
+    while (search->trials < last_trial && undivided_share(groups, count) > spare) {
         Group *largest = largest_divisible(groups, count);
         if (!largest || largest->share < FINEST * survey->aim * survey->aim)
             break;
         groups[count++] = split(survey, largest);
     }
     for (const Group *group = groups; group < groups + count; group++)
-        for (size_t i = group->begin; i < group->end; i++)
+        for (size_t i = group->begin; i < group->end; i++) {
             survey->members.items[i]->share = group->share / (double)(group->end - group->begin);
+            survey->members.items[i]->is_share_own = group->end - group->begin == 1;
+        }
 }
 
 static Survey survey_new(Arena *arena, Search *search, double aim, bool of_weights) {
@@ -93,8 +107,8 @@ static Survey survey_new(Arena *arena, Search *search, double aim, bool of_weigh
 }
 
 // A half node rounds its weights too. To leave that out of its share, the arithmetic is measured
-// against a model whose weights are rounded already.
-static void round_weights(Survey *arithmetic, const Survey *weights) {
+// against a model whose weights are rounded already. Returns the share of those weights.
+static double round_weights(Survey *arithmetic, const Survey *weights) {
     Search *search = arithmetic->search;
     bool *is_half = NEW_ARRAY(arithmetic->arena, bool, search->base->slots.count);
     for (size_t i = 0; i < weights->members.count; i++)
@@ -105,13 +119,15 @@ static void round_weights(Survey *arithmetic, const Survey *weights) {
     Specimen rounded = specimen_of_plan(scratch, search, plan);
     const Example *example = search->example;
     Outcome outcome = specimen_try(scratch, &rounded, example->inputs, NULL, &example->reference);
-    if (outcome.outputs) {
+    double error = outcome_error(search->corpus, example, &rounded, &outcome);
+    if (isfinite(error)) {
         size_t count = plan->model->graph->results->input_count;
         arithmetic->always_half = is_half;
         arithmetic->baseline.reference.outputs =
             tensors_copy(arithmetic->arena, outcome.outputs, count);
     }
     arena_free(scratch);
+    return as_share(weights, error);
 }
 
 void measure_shares(Search *search, double aim) {
@@ -119,13 +135,12 @@ void measure_shares(Search *search, double aim) {
     progress_begin(&search->progress, "ranking nodes", 2 * affordable_trials(search));
     Survey weights = survey_new(scratch, search, aim, true);
     Survey arithmetic = survey_new(scratch, search, aim, false);
-    if (weights.members.count) {
-        double total = share_of(&weights, 0, weights.members.count);
-        if (total > HARMLESS * aim * aim)
-            apportion(&weights, total);
-        round_weights(&arithmetic, &weights);
-    }
+    double allowed = aim * aim;
+    double of_weights = weights.members.count ? round_weights(&arithmetic, &weights) : 0;
+    if (of_weights > HARMLESS * allowed)
+        apportion(&weights, of_weights, HARMLESS * allowed);
     if (arithmetic.members.count)
-        apportion(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count));
+        apportion(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count),
+                  allowed - fmin(of_weights, HARMLESS * allowed));
     arena_free(scratch);
 }
