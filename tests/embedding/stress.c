@@ -1,6 +1,7 @@
-// stress MODEL THREADS CALLS: many threads call one session with varying shapes, and must get the
-// bits that a session of one thread got. The model takes "ids", int64 [batch, length] below 100.
-// Prints resident memory as JSON. A plain program, since Criterion crashes under ThreadSanitizer.
+// stress MODEL STRICT THREADS CALLS: many threads call one session with varying shapes, and must
+// get the bits that a session of one thread got. The model takes "ids", int64 [batch, length] below
+// 100. Prints resident memory as JSON. A plain program, since Criterion crashes under
+// ThreadSanitizer.
 #include <ampc/ampc.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -41,13 +42,14 @@ static long resident_bytes(void) {
     return pages * sysconf(_SC_PAGESIZE);
 }
 
-static ampc_session *open_session(const char *path) {
+static ampc_session *open_session(const char *path, const char *strict) {
     ampc_error error;
     ampc_options *options = NULL;
     ampc_model *model = NULL;
     ampc_session *session = NULL;
     require(!ampc_options_new(&options, &error) &&
                 !ampc_options_set(options, "dtype", "fp16", &error) &&
+                !ampc_options_set(options, "strict", strict, &error) &&
                 !ampc_options_set(options, "threads", "1", &error) &&
                 !ampc_options_set(options, "max-memory", "64M", &error) &&
                 !ampc_model_load(path, &model, &error) &&
@@ -64,8 +66,8 @@ static ampc_status run(ampc_session *session, const Case *test, const ampc_buffe
     return ampc_session_run_with(session, &input, 1, buffer, buffer != NULL, NULL, outputs, error);
 }
 
-static void make_cases(const char *path, Case *cases) {
-    ampc_session *session = open_session(path);
+static void make_cases(const char *path, const char *strict, Case *cases) {
+    ampc_session *session = open_session(path, strict);
     for (int i = 0; i < SHAPES; i++) {
         cases[i] = (Case){{1 + i % BATCHES, 1 + i / BATCHES}};
         for (int j = 0; j < SHAPES; j++)
@@ -123,13 +125,13 @@ static void *work(void *context) {
 }
 
 int main(int argc, char **argv) {
-    require(argc == 4, "usage: stress MODEL THREADS CALLS");
-    long count = strtol(argv[2], NULL, 10), calls = strtol(argv[3], NULL, 10);
+    require(argc == 5, "usage: stress MODEL STRICT THREADS CALLS");
+    long count = strtol(argv[3], NULL, 10), calls = strtol(argv[4], NULL, 10);
     require(count > 0 && count <= MAX_THREADS && calls >= count, "bad numbers");
     static Case cases[SHAPES];
-    make_cases(argv[1], cases);
+    make_cases(argv[1], argv[2], cases);
 
-    ampc_session *session = open_session(argv[1]);
+    ampc_session *session = open_session(argv[1], argv[2]);
     pthread_barrier_t halfway;
     pthread_barrier_init(&halfway, NULL, (unsigned)count);
     pthread_t threads[MAX_THREADS];

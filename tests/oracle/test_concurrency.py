@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 
 from support import AMPC, ROOT, normal
@@ -13,6 +14,8 @@ from support import AMPC, ROOT, normal
 BUILD = AMPC.parent
 STRESS = "tests/embedding/stress"
 MIB = 1 << 20
+# A strict session leaves its products to oneDNN, where a plain one fuses them.
+STRICT = "false", "true"
 
 # Packed weights, products of activations, shape arithmetic, shapes that depend on data, and a loop.
 MODEL = """
@@ -48,10 +51,10 @@ model (int64[B, L] ids) => (float[B, L, 64] y, float[N, 64] picked, float[B, L, 
 """
 
 
-def save_model(path, width):
+def save_model(path):
     rng = np.random.default_rng(0)
     model = onnx.parser.parse_model(MODEL)
-    shapes = {"table": (100, 64), "up": (64, width), "down": (width, 64), "square": (64, 64)}
+    shapes = {"table": (100, 64), "up": (64, 128), "down": (128, 64), "square": (64, 64)}
     for name, shape in shapes.items():
         weight = normal(rng, *shape) / np.float32(np.sqrt(shape[0]))
         model.graph.initializer.append(numpy_helper.from_array(weight, name))
@@ -65,18 +68,19 @@ def call(*command, **options):
     return done.stdout
 
 
-def memory_of(model, threads, calls):
-    return json.loads(call(BUILD / STRESS, model, threads, calls))
+def memory_of(model, threads, calls, strict="false"):
+    return json.loads(call(BUILD / STRESS, model, strict, threads, calls))
 
 
-def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(tmp_path):
-    memory = memory_of(save_model(tmp_path / "model.onnx", 128), 8, 10_000)
+@pytest.mark.parametrize("strict", STRICT)
+def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(strict, tmp_path):
+    memory = memory_of(save_model(tmp_path / "model.onnx"), 8, 10_000, strict)
     print(memory)
     assert memory["end"] - memory["halfway"] < 2 * MIB
 
 
 def test_threads_share_the_weights(tmp_path):
-    model = save_model(tmp_path / "model.onnx", 128)
+    model = save_model(tmp_path / "model.onnx")
     heavy = onnx.load(model)
     # A table that is narrowed, and so has to be held in memory: 32 MiB in fp16.
     rows = np.resize(numpy_helper.to_array(heavy.graph.initializer[0]), (1 << 18, 64))
@@ -102,5 +106,7 @@ def build_with_thread_sanitizer():
 def test_there_is_no_race(tmp_path):
     # It sees no locking inside oneDNN, which is not built for it.
     env = {**os.environ, "TSAN_OPTIONS": "halt_on_error=1 ignore_noninstrumented_modules=1"}
-    model = save_model(tmp_path / "model.onnx", 128)
-    call(build_with_thread_sanitizer(), model, 8, os.environ.get("AMPC_RACE_CALLS", 800), env=env)
+    model = save_model(tmp_path / "model.onnx")
+    stress = build_with_thread_sanitizer()
+    for strict in STRICT:
+        call(stress, model, strict, 8, os.environ.get("AMPC_RACE_CALLS", 400), env=env)

@@ -1,6 +1,7 @@
 // What a run reuses of earlier ones, and that reuse changes no answer.
 #include <malloc.h>
 #include <omp.h>
+#include <sys/stat.h>
 
 #include "api/session.h"
 #include "base/sanitizer.h"
@@ -15,8 +16,8 @@ static const char DECODER[] =
     "  start = Shape<end=1>(past)  end = Add(start, one)  position = Slice(table, start, end)"
     "  y = Mul(q, position)  return y, k, end }";
 
-static const ampc_tensor *decode(Arena *arena, ampc_session *session, int64_t batch, int64_t length,
-                                 const ampc_options *options) {
+static const ampc_tensor *decode(Arena *arena, ampc_session *session, int64_t batch,
+                                 int64_t length) {
     float *numbers = NEW_ARRAY(arena, float, 40 * 64);
     for (int i = 0; i < 40 * 64; i++)
         numbers[i] = (float)(i % 5); // so that every sum is exact
@@ -24,7 +25,7 @@ static const ampc_tensor *decode(Arena *arena, ampc_session *session, int64_t ba
                                   {"past", AMPC_FP32, 2, (int64_t[]){length, 64}, numbers + 1}};
     ampc_tensors *outputs = NULL;
     ampc_error error;
-    ASSERT_OK(ampc_session_run_with(session, inputs, 2, NULL, 0, options, &outputs, &error));
+    ASSERT_OK(ampc_session_run(session, inputs, 2, &outputs, &error));
     own_tensors(arena, outputs);
     return ampc_tensors_items(outputs);
 }
@@ -37,16 +38,22 @@ static void assert_alike(const ampc_tensor *got, const ampc_tensor *expected) {
     }
 }
 
-TEST(executor, a_used_session_answers_as_a_new_one) {
-    const ampc_options *half = options_for(arena, "dtype", "fp16");
+static void compare_used_with_new(Arena *arena, const char *strict) {
+    ampc_options *half = options_for(arena, "dtype", "fp16");
+    cr_assert(!ampc_options_set(half, "strict", strict, NULL));
     ampc_session *used = session_for(arena, DECODER, half);
     for (int64_t i = 0; i < 60; i++) {
         int64_t batch = i / 7 % 3, length = i / 2 % 20; // with repeats, and with empty tensors
         Arena *own = arena_new(arena);
-        assert_alike(decode(own, used, batch, length, NULL),
-                     decode(own, session_for(own, DECODER, half), batch, length, NULL));
+        assert_alike(decode(own, used, batch, length),
+                     decode(own, session_for(own, DECODER, half), batch, length));
         arena_free(own);
     }
+}
+
+TEST(executor, a_used_session_answers_as_a_new_one) {
+    compare_used_with_new(arena, "false");
+    compare_used_with_new(arena, "true");
 }
 
 static const Kernel *kernel_of(const RunPlan *plan, const Model *model, const char *output) {
@@ -59,7 +66,9 @@ static const Kernel *kernel_of(const RunPlan *plan, const Model *model, const ch
 }
 
 TEST(executor, a_new_plan_keeps_the_kernels_whose_shapes_stay) {
-    const Model *model = session_for(arena, DECODER, NULL)->prepared;
+    // Strict, so that the products stay unfused and go to the backend.
+    const Model *model =
+        session_for(arena, DECODER, options_for(arena, "strict", "true"))->prepared;
     Program program = program_new(arena, model);
     Frame frame = frame_new(arena, model, constants_new(arena, model));
     Kernels *kernels = kernels_new(arena, model);
@@ -78,22 +87,42 @@ TEST(executor, a_new_plan_keeps_the_kernels_whose_shapes_stay) {
     cr_assert_neq(kernel_of(plans[1], model, "k"), kernel_of(plans[0], model, "k"));
 }
 
+static int threads_alive(void) {
+    struct stat status;
+    cr_assert_eq(stat("/proc/self/task", &status), 0);
+    return (int)status.st_nlink - 2; // a folder has two links, and one from each folder in it
+}
+
 TEST(executor, threads_are_set_by_the_call_and_the_hosts_setting_stays) {
     omp_set_num_threads(5);
-    ampc_session *session = session_for(arena, DECODER, options_for(arena, "threads", "1"));
-    const ampc_tensor *expected = decode(arena, session, 32, 8, NULL);
-    assert_alike(decode(arena, session, 32, 8, options_for(arena, "threads", "3")), expected);
-    cr_assert_eq(ampc_session_run(session, NULL, 0, &(ampc_tensors *){0}, NULL), AMPC_INVALID);
+    int before = threads_alive();
+    ampc_session *session =
+        session_for(arena, "opset 26 graph (x: fp32[N]) { y = Exp(x)  return y }",
+                    options_for(arena, "threads", "1"));
+    int64_t length = 1 << 18;
+    float *numbers = NEW_ARRAY(arena, float, 2 * length);
+    ampc_tensor x = {"x", AMPC_FP32, 1, &length, numbers};
+    ampc_buffer y = {"y", numbers + length, (size_t)length * sizeof(float)};
+    ampc_error error;
+    ASSERT_OK(ampc_session_run_with(session, &x, 1, &y, 1, NULL, NULL, &error));
+    cr_assert_eq(threads_alive(), before);
+    ASSERT_OK(ampc_session_run_with(session, &x, 1, &y, 1, options_for(arena, "threads", "3"), NULL,
+                                    &error));
+    cr_assert_eq(threads_alive(), before + 2);
+    ASSERT_REFUSED(AMPC_INVALID, "missing",
+                   ampc_session_run_with(session, NULL, 0, &y, 1, NULL, NULL, &error));
     cr_assert_eq(omp_get_max_threads(), 5);
 }
 
 TEST(executor, runs_inside_the_hosts_parallel_region) {
-    ampc_session *session = session_for(arena, DECODER, options_for(arena, "threads", "3"));
-    const ampc_tensor *expected = decode(arena, session, 32, 8, NULL), *got[2];
+    ampc_options *options = options_for(arena, "threads", "3");
+    cr_assert(!ampc_options_set(options, "strict", "true", NULL));
+    ampc_session *session = session_for(arena, DECODER, options);
+    const ampc_tensor *expected = decode(arena, session, 32, 8), *got[2];
     Arena *arenas[] = {arena_new(arena), arena_new(arena)};
 #pragma omp parallel for num_threads(2)
     for (int i = 0; i < 2; i++)
-        got[i] = decode(arenas[i], session, 32, 8, NULL);
+        got[i] = decode(arenas[i], session, 32, 8);
     assert_alike(got[0], expected);
     assert_alike(got[1], expected);
 }
