@@ -185,8 +185,9 @@ has_target() {
 # MPI may have come after the build folder.
 configure_with_mpi() {
     configure
-    has_target ampc-mpi.so || ! has_mpi 2>/dev/null ||
-        quietly meson setup --reconfigure "$build" "$root" -Dmpi=enabled
+    has_target ampc-mpi.so && return
+    grep -qx 'mpi = disabled' "$build/meson-private/cmd_line.txt" && return
+    ! has_mpi 2>/dev/null || quietly meson setup --reconfigure "$build" "$root"
 }
 
 configure_with_tests() {

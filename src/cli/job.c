@@ -4,9 +4,17 @@
 #include <libgen.h>
 #include <limits.h>
 #include <omp.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+enum {
+    JOIN_SECONDS = 300,
+    PATIENCE_SECONDS = 2, // for the other ranks to fail too
+};
+
+static bool has_joined; // which a process can do only once
 
 // The module is beside the command in a build folder, and in a folder of its own once installed.
 static const Transport *load_transport(ampc_error *error) {
@@ -103,6 +111,22 @@ static bool has_siblings(void) {
     return size && strtol(size, NULL, 10) > 1;
 }
 
+static void give_up(int number) {
+    static const char MESSAGE[] = "ampc: some ranks never joined; is --distributed given to all?\n";
+    signal(number, SIG_DFL);
+    (void)!write(STDERR_FILENO, MESSAGE, sizeof MESSAGE - 1);
+    raise(number); // every launcher ends a job in which a rank is killed
+}
+
+static Membership join_in_time(const Transport *transport) {
+    has_joined = true;
+    signal(SIGALRM, give_up);
+    alarm(JOIN_SECONDS);
+    Membership membership = transport->join();
+    alarm(0);
+    return membership;
+}
+
 int job_join(Job *job, const Arguments *arguments) {
     *job = (Job){.membership = {0, 1, 1}};
     if (!flag(arguments, "distributed")) {
@@ -115,7 +139,7 @@ int job_join(Job *job, const Arguments *arguments) {
     job->transport = load_transport(&error);
     if (!job->transport)
         return report_error(&error);
-    job->membership = job->transport->join();
+    job->membership = join_in_time(job->transport);
     if (!job_leads(job)) {
         ampc_options_on_note(arguments->options, NULL, NULL);
         ampc_options_on_progress(arguments->options, NULL, NULL);
@@ -129,7 +153,6 @@ int job_join(Job *job, const Arguments *arguments) {
 
 // An error that all ranks have is told once. With any other, the rest would wait for ever.
 int job_leave(const Job *job, const ampc_error *error) {
-    static const double PATIENCE_SECONDS = 2;
     if (!job->transport)
         return error ? report_error(error) : EXIT_DONE;
     if (!error || job->transport->all_say(error->message, PATIENCE_SECONDS)) {
@@ -143,4 +166,20 @@ int job_leave(const Job *job, const ampc_error *error) {
     int status = report_error(&own);
     job->transport->end_all(status);
     return status;
+}
+
+void job_abandon(int argc, char **argv, int status) {
+    bool is_expected = false;
+    for (int i = 0; i < argc; i++)
+        is_expected |= strcmp(argv[i], "--distributed") == 0;
+    ampc_error error;
+    const Transport *transport =
+        is_expected && !has_joined && has_siblings() ? load_transport(&error) : NULL;
+    if (!transport)
+        return;
+    join_in_time(transport);
+    if (transport->all_say("", PATIENCE_SECONDS))
+        transport->leave();
+    else
+        transport->end_all(status);
 }

@@ -15,6 +15,9 @@ int job_join(Job *job, const Arguments *arguments);
 // Returns the exit status. Given an error, it reports that and ends all the ranks.
 int job_leave(const Job *job, const ampc_error *error);
 
+// For a command that failed, maybe before it could join: MPICH would wait for it.
+void job_abandon(int argc, char **argv, int status);
+
 // Whether this process prints and writes for all.
 static inline bool job_leads(const Job *job) {
     return job->membership.rank == 0;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli.h"
+#include "job.h"
 
 static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN,
                                           &CHECK,   &BENCH,   &TRAIN,   NULL};
@@ -30,6 +31,8 @@ static int run_command(const Command *command, int argc, char **argv) {
             show_progress(arguments.options);
         status = command->run(&arguments);
     }
+    if (status != EXIT_DONE && command == &TRAIN)
+        job_abandon(argc, argv, status);
     json_decref(arguments.values);
     ampc_options_free(arguments.options);
     return status;

@@ -200,6 +200,13 @@ def test_a_rank_that_fails_ends_the_job(tmp_path, rng):
     assert line.startswith(f"ampc: rank 1: {absent}: cannot open")
 
 
+def test_a_rank_that_never_joins_ends_the_job(tmp_path, rng):
+    problem = mlp(tmp_path, rng)
+    assert "--lr: 'fast'" in failure(
+        problem, problem.arguments(), problem.arguments("--lr", "fast")
+    )
+
+
 def test_an_error_of_all_ranks_is_told_once(tmp_path, rng):
     problem = mlp(tmp_path, rng)
     problem.change_data(target=None)
