@@ -56,6 +56,9 @@ public_includes = include_directories('include')
 includes = [public_includes, include_directories('.', 'src')]
 
 sources = []
+# Where a multiplication and an addition may become one instruction. Elsewhere each must round, as
+# ONNX's formulas for coordinates and quantisation assume.
+contracted_sources = []
 subdir('src/base')
 subdir('src/ir')
 subdir('src/onnx')
@@ -65,10 +68,20 @@ subdir('passes')
 subdir('runtime')
 subdir('src/api')
 
+contracted = static_library(
+  'ampc_contracted',
+  contracted_sources,
+  c_args: '-ffp-contract=fast',
+  include_directories: includes,
+  dependencies: dependencies,
+  gnu_symbol_visibility: 'hidden',
+)
+
 # Unit tests link this archive, since the shared library exports the public functions alone.
 internals = static_library(
   'ampc_internals',
   sources,
+  link_whole: contracted,
   include_directories: includes,
   dependencies: dependencies,
   gnu_symbol_visibility: 'hidden',

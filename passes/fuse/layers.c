@@ -1,5 +1,6 @@
 // Making layers (ops/fused/fused.h) of products and convolutions by constant weights. What is
 // malformed stays as it is, for its own operator to refuse.
+#include "ops/product/strip.h"
 #include "passes/fuse/fuse.h"
 
 // With fewer, most of a panel would be padding.
@@ -40,7 +41,7 @@ const OpDef *conv_layer_for(const Node *conv) {
         return NULL;
     int64_t groups = attr_int(conv, "group", 1);
     if (groups == weights->dims[0] && weights->dims[1] == 1)
-        return &op_FusedDepthwiseConv;
+        return groups >= best_strip_kernel()->panel_width ? &op_FusedDepthwiseConv : NULL;
     return groups == 1 ? &op_FusedConv : NULL;
 }
 

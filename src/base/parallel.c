@@ -1,6 +1,7 @@
 #include "base/parallel.h"
 
 #include <omp.h>
+#include <stdatomic.h>
 
 #include "base/arena.h"
 
@@ -62,4 +63,47 @@ void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *contex
     run_share(&loop, count, ranges);
     if (loop.failed_at < count)
         fail_as(loop.failure.status, "%s", loop.failure.message);
+}
+
+// ---- Tasks
+
+enum { MOST_QUEUES = 64 };
+
+typedef struct {
+    _Alignas(BUFFER_ALIGNMENT) atomic_int_fast64_t next; // in a cache line of its own
+    int64_t end;
+} Queue;
+
+typedef struct {
+    TaskBody *body;
+    void *context;
+    int queue_count;
+    Queue queues[MOST_QUEUES];
+} Tasks;
+
+// A range of workers is on one thread, so the first does the work of all.
+static void drain_queues(void *context, int64_t worker, int64_t end) {
+    (void)end;
+    Tasks *tasks = context;
+    for (int i = 0; i < tasks->queue_count; i++) {
+        Queue *queue = &tasks->queues[(worker + i) % tasks->queue_count];
+        for (int64_t task; queue->next < queue->end && (task = queue->next++) < queue->end;)
+            tasks->body(tasks->context, (int)worker, task);
+    }
+}
+
+void parallel_tasks(int64_t count, int workers, TaskBody *body, void *context) {
+    Tasks tasks;
+    tasks.body = body;
+    tasks.context = context;
+    tasks.queue_count = MIN(workers, MOST_QUEUES);
+    for (int i = 0; i < tasks.queue_count; i++) {
+        atomic_init(&tasks.queues[i].next, count * i / tasks.queue_count);
+        tasks.queues[i].end = count * (i + 1) / tasks.queue_count;
+    }
+    parallel_for(workers, 1, drain_queues, &tasks);
+}
+
+int parallel_workers(int64_t count, int64_t work) {
+    return (int)MAX(MIN(count / grain_for(work), parallel_threads_available()), 1);
 }

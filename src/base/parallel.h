@@ -16,6 +16,14 @@ static inline int64_t grain_for(int64_t work) {
     return work >= WORK_PER_THREAD ? 1 : WORK_PER_THREAD / (work > 0 ? work : 1);
 }
 
+// For tasks that are each worth an atomic operation. A worker starts on a range of its own, as
+// above, and then helps the others, so one slow core does not hold up the rest. `worker` is below
+// `workers`, and no two run a task as the same worker at once.
+typedef void TaskBody(void *context, int worker, int64_t task);
+void parallel_tasks(int64_t count, int workers, TaskBody *body, void *context);
+// The workers that pay off, at least 1, when one task costs about `work` simple operations.
+int parallel_workers(int64_t count, int64_t work);
+
 int parallel_threads(void);
 // Those that a loop would get now: one, inside another loop.
 int parallel_threads_available(void);

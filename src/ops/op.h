@@ -115,6 +115,7 @@ typedef struct OpDef {
     // Fills the outputs, which are not zeroed and overlap no input. It is not called when all of
     // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
     void (*run)(const OpCall *call);
+    InputSet unaligned_inputs; // which the kernel only copies bytes from, so may lie anywhere
     // The element types that the kernel has code for, at any input or output; 0 for all runnable.
     // Half types count as fp32 unless the kernel takes them.
     DTypeSet types;

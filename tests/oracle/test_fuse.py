@@ -264,8 +264,8 @@ def test_convolutions_of_any_window(rng, computed, dtype):
     g = Net(rng, dtype)
     outputs = []
     for number in range(40):
-        axes, channels = 1 + number % 2, int(rng.choice([1, 3, 8, 20, 43, 70]))
-        is_depthwise = number % 4 > 1 and channels > 3
+        axes, channels = 1 + number % 2, int(rng.choice([1, 3, 20, 32, 43, 70]))
+        is_depthwise = number % 4 > 1 and channels >= 32
         kernel, dilations = rng.integers(1, 5, axes), rng.choice([1, 1, 2], axes)
         filters = channels if is_depthwise else int(rng.choice([4, 16, 24, 50]))
         outputs.append(
@@ -281,6 +281,19 @@ def test_convolutions_of_any_window(rng, computed, dtype):
         )
     counts = computed(g.case(*outputs), atol=1e-4)
     assert counts["FusedConv"] + counts["FusedDepthwiseConv"] == 40
+
+
+@needs_layers
+@every_weight_type
+def test_wide_three_by_three_convolutions(rng, computed, dtype):
+    """These go by Winograd's method."""
+    g = Net(rng, dtype)
+    case = g.case(
+        g.Relu(g.Add(g.conv(g.x(1, 32, 7, 7), 32, 40), g.x(1, 40, 7, 7))),
+        g.Gelu(g.batch_norm(g.conv(g.x(3, 37, 21, 16), 37, 32, pads=[0, 3, 1, 0]), 32)),
+        g.conv(g.x(2, 150, 9, 10), 150, 72, pads=[0] * 4),
+    )
+    assert computed(case, atol=3e-4)["FusedConv"] == 3
 
 
 @needs_layers

@@ -24,10 +24,6 @@ typedef struct {
     int64_t tile_rows, tile_columns, down, across;
 } Job;
 
-static int64_t divide_up(int64_t count, int64_t step) {
-    return (count + step - 1) / step;
-}
-
 static Matrix matrix_of_item(const Job *job, const Factor *factor, int64_t item) {
     Matrix matrix = factor->matrix;
     for (int axis = job->stack.rank - 1; axis >= 0; item /= job->stack.dims[axis--])

@@ -1,5 +1,4 @@
 sources += files(
-  'activation.c',
   'arithmetic.c',
   'cast.c',
   'comparison.c',
@@ -11,3 +10,4 @@ sources += files(
   'rounding.c',
   'transcendental.c',
 )
+contracted_sources += files('activation.c')

@@ -23,8 +23,8 @@ typedef struct {
     Shape result;
     float scale;
     bool zeroes_nan;
-    int64_t block_rows, blocks, shares; // `blocks` is for each matrix
-    float *buffers;                     // scores and results of a block, for each share
+    int64_t block_rows, blocks; // `blocks` is for each matrix
+    float *buffers;             // scores and results of a block, for each worker
     int64_t buffer_size;
 } Attention;
 
@@ -160,19 +160,12 @@ VECTORIZED static void attend_block(const Attention *attention, int64_t item, in
     }
 }
 
-static int64_t task_count(const Attention *attention) {
-    return shape_span(&attention->y.shape, 0, attention->y.shape.rank - 2) * attention->blocks;
-}
-
-static void attend_shares(void *context, int64_t begin, int64_t end) {
+static void attend(void *context, int worker, int64_t task) {
     const Attention *attention = context;
-    int64_t tasks = task_count(attention), shares = attention->shares;
-    for (int64_t task = begin * tasks / shares; task < end * tasks / shares; task++) {
-        budget_check();
-        attend_block(attention, task / attention->blocks,
-                     task % attention->blocks * attention->block_rows,
-                     attention->buffers + begin * attention->buffer_size);
-    }
+    budget_check();
+    attend_block(attention, task / attention->blocks,
+                 task % attention->blocks * attention->block_rows,
+                 attention->buffers + worker * attention->buffer_size);
 }
 
 static void run_attention(const OpCall *call) {
@@ -184,13 +177,13 @@ static void run_attention(const OpCall *call) {
     attention.blocks = (queries + most_rows - 1) / most_rows;
     attention.block_rows = (queries + attention.blocks - 1) / attention.blocks;
     attention.buffer_size = dims_count((int64_t[]){attention.block_rows, width}, 2);
-    int64_t worthwhile =
-        task_count(&attention) /
-        grain_for(product_work(attention.block_rows, width, 4 * columns_of(&attention.q)));
-    attention.shares = MAX(MIN(worthwhile, parallel_threads_available()), 1);
-    attention.buffers = arena_buffer(call->scratch, (size_t)attention.buffer_size,
-                                     (size_t)attention.shares * sizeof(float));
-    parallel_for(attention.shares, 1, attend_shares, &attention);
+    int64_t tasks =
+        shape_span(&attention.y.shape, 0, attention.y.shape.rank - 2) * attention.blocks;
+    int workers = parallel_workers(
+        tasks, product_work(attention.block_rows, width, 4 * columns_of(&attention.q)));
+    attention.buffers =
+        arena_buffer(call->scratch, (size_t)attention.buffer_size, (size_t)workers * sizeof(float));
+    parallel_tasks(tasks, workers, attend, &attention);
 }
 
 const OpDef op_FusedAttention = {"FusedAttention", .shape = shape_attention, .run = run_attention};

@@ -39,6 +39,28 @@ ImageWindow pool_window(const OpCall *call) {
     return image_window(&window, &x, x.dims[1]);
 }
 
+// Most pixels meet no padding, and are spared the divisions.
+static WindowRange taps_inside(const WindowAxis *axis, int64_t position) {
+    int64_t first = window_element(axis, position, 0);
+    bool is_whole = first >= 0 && first + window_extent(axis) <= axis->input;
+    return is_whole ? (WindowRange){0, axis->kernel} : window_taps_inside(axis, position);
+}
+
+ImageTaps image_taps(const ImageWindow *window, int64_t line, int64_t column) {
+    const WindowAxis *down = &window->down, *across = &window->across;
+    int64_t image = line / down->output, row = line % down->output, channels = window->channels;
+    WindowRange rows = taps_inside(down, row), columns = taps_inside(across, column);
+    ImageTaps taps = {rows.end - rows.begin, columns.end - columns.begin};
+    if (taps.rows == 0 || taps.columns == 0)
+        return taps;
+    int64_t y = image * down->input + window_element(down, row, rows.begin);
+    taps.first_tap = rows.begin * across->kernel + columns.begin;
+    taps.first = (y * across->input + window_element(across, column, columns.begin)) * channels;
+    taps.row_step = taps.rows > 1 ? down->dilation * across->input * channels : 0;
+    taps.column_step = taps.columns > 1 ? across->dilation * channels : 0;
+    return taps;
+}
+
 typedef struct {
     Layer layer;
     ImageWindow window;
@@ -120,6 +142,8 @@ static bool takes_each_element(const WindowAxis *axis) {
 static void convolve(const Layer *layer) {
     Patches patches = {*layer, conv_window(layer->call), layer->call->in[LAYER_X]->data};
     const ImageWindow *window = &patches.window;
+    if (convolve_by_winograd(layer, window))
+        return;
     int last = window->result.rank - 1;
     int64_t depth = window->down.kernel * window->across.kernel * window->channels;
     BlockedProduct blocked = layer_product(&patches.layer, shape_span(&window->result, 0, last),

@@ -19,7 +19,8 @@ enum { LAYER_X, LAYER_WEIGHTS, LAYER_SCALE, LAYER_BIAS, LAYER_RESIDUAL, LAYER_IN
 extern const OpDef op_FusedMatMul;
 // Conv on one or two axes, in one group. Its weights are panels of [taps * inputs, outputs].
 extern const OpDef op_FusedConv;
-// The same with a group for each channel. Its weights are fp32, [taps, channels].
+// The same with a group for each of at least a panel's channels. Its weights are fp32
+// [taps, channels].
 extern const OpDef op_FusedDepthwiseConv;
 
 static inline bool is_layer(const Node *node) {

@@ -36,3 +36,18 @@ typedef struct {
 ImageWindow conv_window(const OpCall *call);
 ImageWindow pool_window(const OpCall *call);
 void shape_conv_layer(const OpCall *call);
+
+// The taps of one pixel of the result that miss the padding. All figures but the counts are 0 if
+// there are none.
+typedef struct {
+    int64_t rows, columns, first_tap;
+    int64_t first, row_step, column_step; // in elements of the images
+} ImageTaps;
+
+// A line is a row of the result, counted through all its images.
+ImageTaps image_taps(const ImageWindow *window, int64_t line, int64_t column);
+
+// ---- winograd.c
+
+// Returns false, having done nothing, for a convolution that would not gain by it.
+bool convolve_by_winograd(const Layer *layer, const ImageWindow *window);

@@ -1,1 +1,2 @@
-sources += files('attention.c', 'conv.c', 'epilogue.c', 'matmul.c', 'norm.c', 'windows.c')
+sources += files('conv.c', 'depthwise.c', 'epilogue.c', 'matmul.c', 'pool.c')
+contracted_sources += files('attention.c', 'norm.c', 'winograd.c')

@@ -6,7 +6,7 @@ sources += files(
   'plain_norm.c',
   'pool.c',
   'reals.c',
-  'softmax.c',
   'unpool.c',
   'window.c',
 )
+contracted_sources += files('softmax.c')

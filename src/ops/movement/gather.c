@@ -42,6 +42,7 @@ const OpDef op_Gather = {"Gather",
                          .classify = gather_classify,
                          .shape = gather_shape,
                          .run = gather_run,
+                         .unaligned_inputs = INPUT(0),
                          .gradient = gather_gradient};
 
 static void gather_elements_shape(const OpCall *call) {

@@ -1,4 +1,4 @@
-// Each thread takes a rectangle of the result. Within it, a block of a stays in the second-level
+// A task takes a block of the result. Within it, a block of a stays in the second-level
 // cache while the panels of b pass through the first, one at a time.
 #include "ops/product/blocked.h"
 
@@ -18,15 +18,6 @@ typedef struct {
     float panel[BLOCK_DEPTH * WIDEST_PANEL];
     float narrow[BLOCK_ROWS * WIDEST_PANEL];
 } Buffers;
-
-static int64_t divide_up(int64_t count, int64_t step) {
-    return (count + step - 1) / step;
-}
-
-// The step, a multiple of `unit`, that covers `count` in the fewest even pieces of at most `limit`.
-static int64_t even_step(int64_t count, int64_t limit, int64_t unit) {
-    return divide_up(divide_up(count, MAX(divide_up(count, limit), 1)), unit) * unit;
-}
 
 static bool reads_a_in_place(const BlockedProduct *blocked) {
     Matrix a = blocked->product.a;
@@ -81,8 +72,9 @@ static void announce_next(const BlockedProduct *blocked, Block block, int64_t k,
                           Strip *strip) {
     column += blocked->kernel->panel_width;
     if (column >= block.column + block.columns) {
-        column = block.column;
-        k = k + strip->depth < blocked->product.depth ? k + strip->depth : 0;
+        bool ends_block = k + strip->depth == blocked->product.depth;
+        column = !ends_block ? block.column : column < blocked->product.columns ? column : 0;
+        k = ends_block ? 0 : k + strip->depth;
     }
     Matrix next = panel_at(blocked, k, column);
     int64_t size = (int64_t)dtype_size(matrix_dtype(next));
@@ -168,59 +160,92 @@ static void multiply_block(const BlockedProduct *blocked, Block block, Buffers *
         revise_block(blocked, block);
 }
 
-// ---- Sharing the result among threads
+// ---- Cutting the result into blocks
 
 typedef struct {
     const BlockedProduct *blocked;
     int64_t tiles, panels; // in all
-    int64_t down, across;  // shares
-} Sharing;
+    int64_t down, across;  // blocks
+} Grid;
 
-// A share costs its multiplications, and the loading of its rows and columns.
-static double share_cost(const Sharing *sharing) {
-    enum { LOADING = 2 }; // in multiplications by a vector
-    const StripKernel *kernel = sharing->blocked->kernel;
-    double rows = (double)(divide_up(sharing->tiles, sharing->down) * kernel->tile_rows);
-    double columns = (double)(divide_up(sharing->panels, sharing->across) * kernel->panel_width);
-    return rows * columns + LOADING * (rows + columns);
+// Each block loads its rows of a and its columns of b. This is the time that all that takes, as a
+// share of the multiplying, by rough costs in multiplications.
+static double loading_share(const Grid *grid) {
+    enum { IN_PLACE = 1, WIDENED = 4, COPIED = 10 };
+    const BlockedProduct *blocked = grid->blocked;
+    int a_cost = reads_a_in_place(blocked) ? IN_PLACE : COPIED;
+    int packed_cost = blocked->kernel->widens_for_free ? IN_PLACE : WIDENED;
+    int b_cost = blocked->b_is_packed ? packed_cost : COPIED;
+    return (double)(a_cost * grid->across) / (double)blocked->product.columns +
+           (double)(b_cost * grid->down) / (double)blocked->product.rows;
 }
 
-static Sharing choose_sharing(const BlockedProduct *blocked) {
+// Cuts each block into so many along the cheaper axis. Returns false if neither is long enough.
+static bool refine(Grid *grid, int64_t factor) {
+    Grid taller = *grid, wider = *grid;
+    taller.down *= factor;
+    wider.across *= factor;
+    bool can_widen = wider.across <= grid->panels;
+    if (taller.down <= grid->tiles &&
+        !(can_widen && loading_share(&wider) < loading_share(&taller)))
+        *grid = taller;
+    else if (can_widen)
+        *grid = wider;
+    return can_widen || taller.down <= grid->tiles;
+}
+
+// Every worker needs as many blocks as the others. More let them even out their speeds.
+static Grid choose_grid(const BlockedProduct *blocked, int workers) {
+    enum { BLOCKS_PER_WORKER = 8 };
+    const double affordable = 0.015; // for one more halving
     const Product *product = &blocked->product;
-    int64_t tiles = divide_up(product->rows, blocked->kernel->tile_rows);
-    int64_t panels = panels_in(blocked->kernel, product->columns);
-    int64_t work = product_work(product->rows, product->columns, product->depth);
-    int64_t threads = MIN(work / grain_for(1), parallel_threads_available());
-    Sharing best = {blocked, tiles, panels, 1, 1};
-    for (int64_t down = 1; down <= MIN(threads, tiles); down++) {
-        Sharing sharing = {blocked, tiles, panels, down, MIN(threads / down, panels)};
-        if (share_cost(&sharing) < share_cost(&best))
-            best = sharing;
+    Grid grid = {blocked, divide_up(product->rows, blocked->kernel->tile_rows),
+                 panels_in(blocked->kernel, product->columns), divide_up(product->rows, BLOCK_ROWS),
+                 1};
+    int64_t enough = workers > 1 ? (int64_t)workers * BLOCKS_PER_WORKER : 1;
+    if (grid.down < enough) {
+        Grid taller = grid;
+        taller.down = divide_up(grid.down, workers) * workers;
+        bool evens_rows = taller.down <= grid.tiles && product->rows >= product->columns;
+        grid = evens_rows ? taller : grid;
+        if (grid.down % workers != 0)
+            refine(&grid, workers);
     }
-    return best;
+    for (Grid finer = grid; grid.down * grid.across < enough && refine(&finer, 2); grid = finer)
+        if (grid.down * grid.across >= workers &&
+            loading_share(&finer) > loading_share(&grid) + affordable)
+            break;
+    return grid;
 }
 
-static void multiply_shares(void *context, int64_t begin, int64_t end) {
-    const Sharing *sharing = context;
-    const BlockedProduct *blocked = sharing->blocked;
-    int64_t tile_rows = blocked->kernel->tile_rows, width = blocked->kernel->panel_width;
+// Where piece `i` of `pieces` begins, among `count` elements that go in whole units.
+static int64_t piece_start(int64_t i, int64_t pieces, int64_t count, int64_t unit) {
+    return MIN(i * divide_up(count, unit) / pieces * unit, count);
+}
+
+static void run_block(void *context, int worker, int64_t task) {
+    (void)worker;
+    const Grid *grid = context;
+    const BlockedProduct *blocked = grid->blocked;
+    int64_t i = task / grid->across, rows = blocked->product.rows,
+            height = blocked->kernel->tile_rows;
+    int64_t j = task % grid->across, columns = blocked->product.columns,
+            width = blocked->kernel->panel_width;
+    int64_t top = piece_start(i, grid->down, rows, height),
+            left = piece_start(j, grid->across, columns, width);
     Buffers buffers;
-    for (int64_t share = begin; share < end; share++) {
-        int64_t i = share / sharing->across, j = share % sharing->across;
-        int64_t top = i * sharing->tiles / sharing->down * tile_rows;
-        int64_t bottom =
-            MIN((i + 1) * sharing->tiles / sharing->down * tile_rows, blocked->product.rows);
-        int64_t left = j * sharing->panels / sharing->across * width;
-        int64_t right =
-            MIN((j + 1) * sharing->panels / sharing->across * width, blocked->product.columns);
-        int64_t step = even_step(bottom - top, BLOCK_ROWS, tile_rows);
-        for (int64_t row = top; row < bottom; row += step)
-            multiply_block(blocked, (Block){row, MIN(bottom - row, step), left, right - left},
-                           &buffers);
-    }
+    multiply_block(blocked,
+                   (Block){top, piece_start(i + 1, grid->down, rows, height) - top, left,
+                           piece_start(j + 1, grid->across, columns, width) - left},
+                   &buffers);
 }
 
 void blocked_multiply(const BlockedProduct *blocked) {
-    Sharing sharing = choose_sharing(blocked);
-    parallel_for(sharing.down * sharing.across, 1, multiply_shares, &sharing);
+    const Product *product = &blocked->product;
+    if (product->rows == 0 || product->columns == 0)
+        return;
+    int workers =
+        parallel_workers(product_work(product->rows, product->columns, product->depth), 1);
+    Grid grid = choose_grid(blocked, workers);
+    parallel_tasks(grid.down * grid.across, workers, run_block, &grid);
 }

@@ -25,10 +25,19 @@ typedef struct {
 // results do not depend on the number of threads.
 void blocked_multiply(const BlockedProduct *blocked);
 
+static inline int64_t divide_up(int64_t count, int64_t step) {
+    return (count + step - 1) / step;
+}
+
+// The step, a multiple of `unit`, that covers `count` in the fewest even pieces of at most `limit`.
+static inline int64_t even_step(int64_t count, int64_t limit, int64_t unit) {
+    return divide_up(divide_up(count, MAX(divide_up(count, limit), 1)), unit) * unit;
+}
+
 // ---- A constant b is packed once, as panels of [depth][panel_width] with zeros after its end.
 
 static inline int64_t panels_in(const StripKernel *kernel, int64_t columns) {
-    return (columns + kernel->panel_width - 1) / kernel->panel_width;
+    return divide_up(columns, kernel->panel_width);
 }
 
 // Copies a block of a b with `depth` rows to its place among the panels, in the type that it has.

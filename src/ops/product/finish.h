@@ -3,8 +3,10 @@
 //     clamp(sum * scale + bias + residual, low, high)
 #pragma once
 
-#include <stddef.h>
+#include <math.h>
 #include <stdint.h>
+
+#include "base/arena.h"
 
 // The clamp keeps NaN. Any of the arrays may be null.
 typedef struct {
@@ -21,18 +23,17 @@ static inline Finish finish_from(Finish finish, int64_t row_at, int64_t column) 
     return finish;
 }
 
+#define EACH_SUM _Pragma("omp simd") for (int64_t j = 0; j < count; j++)
+
 // Inlined, so that it takes the vectors of a VECTORIZED caller.
 static inline __attribute__((always_inline)) void finish_row(Finish finish, float *restrict sums,
                                                              int64_t count) {
-    for (int64_t j = 0; j < count; j++) {
-        float sum = sums[j];
-        if (finish.scale)
-            sum *= finish.scale[j];
-        if (finish.bias)
-            sum += finish.bias[j];
-        if (finish.residual)
-            sum += finish.residual[j];
-        sum = sum < finish.low ? finish.low : sum;
-        sums[j] = sum > finish.high ? finish.high : sum;
-    }
+    if (finish.scale)
+        EACH_SUM sums[j] *= finish.scale[j];
+    if (finish.bias)
+        EACH_SUM sums[j] += finish.bias[j];
+    if (finish.residual)
+        EACH_SUM sums[j] += finish.residual[j];
+    if (finish.low > -INFINITY || finish.high < INFINITY)
+        EACH_SUM sums[j] = MIN(finish.high, MAX(finish.low, sums[j]));
 }

@@ -1,4 +1,5 @@
-// The innermost loops of the fp32 matrix product, once for each instruction set.
+// The innermost loops of fp32 matrix products and depthwise convolutions, once for each instruction
+// set.
 #pragma once
 
 #include "ops/linear/matrix.h"
@@ -26,6 +27,18 @@ typedef struct {
     CacheLines upcoming;
 } Strip;
 
+// Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.
+typedef struct {
+    int64_t pixels, channels; // the channels fill a panel at least
+    int64_t tap_rows, tap_columns;
+    const float *x; // under the first tap of the first pixel
+    int64_t pixel_step, row_step, column_step;
+    const float *weights; // of the first tap
+    int64_t weights_row_step;
+    float *y;
+    Finish finish;
+} PixelRun;
+
 // Copies the top left corner of a matrix of fp32 or halves into rows of fp32.
 typedef void BlockCopy(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns);
 
@@ -35,6 +48,7 @@ typedef struct {
     bool is_fast;                   // else oneDNN has better kernels for this CPU
     bool widens_for_free;           // on other units than those that multiply
     void (*multiply)(const Strip *strip);
+    void (*convolve)(const PixelRun *run);
     BlockCopy *copy;
 } StripKernel;
 

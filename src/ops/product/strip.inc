@@ -1,4 +1,4 @@
-// multiply_strip(), for a file that has defined:
+// multiply_strip() and convolve_run(), for a file that has defined:
 //
 //     TARGET                           the attribute that enables its instructions
 //     Vector, LANES                    a vector of floats
@@ -33,6 +33,16 @@ INLINED Vector load_panel(const void *panel, DType type, int64_t at) {
     const uint16_t *halves = (const uint16_t *)panel + at;
     return type == DTYPE_F16 ? load_fp16(halves) : load_bf16(halves);
 }
+
+// Calls `function` for the tile from row `first` on, and gives its height, which the function gets
+// as a constant. Each height is code of its own, so there are only these few.
+#define RUN_TILE(function, job, first, end) \
+    ((end) - (first) >= TILE_ROWS ? (function(job, first, TILE_ROWS), TILE_ROWS) \
+     : (end) - (first) >= 4 ? (function(job, first, 4), 4) \
+     : (end) - (first) >= 2 ? (function(job, first, 2), 2) \
+                            : (function(job, first, 1), 1))
+
+// ---- Matrix products
 
 // Adds step `k` of the depth to the sums from row `first` on.
 INLINED void add_step(Sums sums, int first, int rows, const Strip *strip, DType type,
@@ -99,22 +109,6 @@ INLINED void multiply_tile(const Strip *strip, int64_t row, int rows) {
     store_sums(sums, rows, strip, row);
 }
 
-// Returns how many rows it took. Each height is code of its own, so there are only these few.
-INLINED int multiply_rows(const Strip *strip, int64_t row) {
-    int64_t left = strip->rows - row;
-    if (left >= TILE_ROWS) {
-        multiply_tile(strip, row, TILE_ROWS);
-        return TILE_ROWS;
-    }
-    UNROLLED for (int rows = 4; rows > 1; rows /= 2)
-        if (left >= rows) {
-            multiply_tile(strip, row, rows);
-            return rows;
-        }
-    multiply_tile(strip, row, 1);
-    return 1;
-}
-
 INLINED void prefetch_results(const Strip *strip, int64_t row) {
     const float *residual = strip->finish ? strip->finish->residual : NULL;
     for (int64_t i = row; i < MIN(row + TILE_ROWS, strip->rows); i++)
@@ -129,9 +123,38 @@ TARGET static void multiply_strip(const Strip *given) {
     const Strip strip = *given; // a copy, which no store can alias
     CacheLines upcoming = strip.upcoming;
     int64_t share = upcoming.count / MAX(strip.rows / TILE_ROWS, 1) + 1, line = 0;
-    for (int64_t row = 0; row < strip.rows; row += multiply_rows(&strip, row)) {
+    for (int64_t row = 0; row < strip.rows;) {
         for (int64_t end = MIN(line + share, upcoming.count); line < end; line++)
             __builtin_prefetch(upcoming.first + line * upcoming.step, 0, 2);
         prefetch_results(&strip, row);
+        row += RUN_TILE(multiply_tile, &strip, row, strip.rows);
     }
+}
+
+// ---- Depthwise convolutions. A tile is a panel's worth of the channels of a few pixels.
+
+INLINED void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t channel) {
+    Sums sums;
+    FOR_SUMS(pixels) sums[i][j] = splat(0);
+    for (int64_t row = 0; row < run->tap_rows; row++) {
+        const float *x = run->x + pixel * run->pixel_step + row * run->row_step + channel;
+        const float *weights = run->weights + row * run->weights_row_step + channel;
+        for (int64_t tap = 0; tap < run->tap_columns; tap++)
+            FOR_SUMS(pixels) sums[i][j] = multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
+                                                       load(weights + tap * run->channels + j * LANES), sums[i][j]);
+    }
+    Finish finish = finish_from(run->finish, 0, channel);
+    store_sums(sums, pixels, &(Strip){.c = run->y + channel, .c_stride = run->channels, .finish = &finish}, pixel);
+}
+
+// The last panel may overlap the one before it.
+INLINED void convolve_pixels(const PixelRun *run, int64_t pixel, int pixels) {
+    for (int64_t channel = 0; channel < run->channels; channel += PANEL_WIDTH)
+        convolve_tile(run, pixel, pixels, MIN(channel, run->channels - PANEL_WIDTH));
+}
+
+TARGET static void convolve_run(const PixelRun *given) {
+    const PixelRun run = *given; // a copy, which no store can alias
+    for (int64_t pixel = 0; pixel < run.pixels;)
+        pixel += RUN_TILE(convolve_pixels, &run, pixel, run.pixels);
 }

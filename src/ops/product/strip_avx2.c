@@ -82,10 +82,10 @@ TARGET static void copy_block(float *to, int64_t to_stride, Matrix from, int64_t
 }
 
 const StripKernel *strip_kernel_avx2(void) {
-    static const StripKernel AMD = {"avx2", TILE_ROWS,      PANEL_WIDTH, true,
-                                    true,   multiply_strip, copy_block};
-    static const StripKernel OTHER = {"avx2", TILE_ROWS,      PANEL_WIDTH, true,
-                                      false,  multiply_strip, copy_block};
+    static const StripKernel AMD = {"avx2", TILE_ROWS,      PANEL_WIDTH,  true,
+                                    true,   multiply_strip, convolve_run, copy_block};
+    static const StripKernel OTHER = {"avx2", TILE_ROWS,      PANEL_WIDTH,  true,
+                                      false,  multiply_strip, convolve_run, copy_block};
     // Every CPU with these two has F16C, for which not every compiler has a test.
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return NULL;

@@ -25,8 +25,8 @@ static void copy_block(float *to, int64_t to_stride, Matrix from, int64_t rows, 
 }
 
 const StripKernel *strip_kernel_avx512(void) {
-    static const StripKernel KERNEL = {"avx512", TILE_ROWS,      PANEL_WIDTH, true,
-                                       false,    multiply_strip, copy_block};
+    static const StripKernel KERNEL = {"avx512", TILE_ROWS,      PANEL_WIDTH,  true,
+                                       false,    multiply_strip, convolve_run, copy_block};
     return __builtin_cpu_supports("avx512f") && strip_kernel_avx2() ? &KERNEL : NULL;
 }
 #else

@@ -1,0 +1,55 @@
+// Depthwise convolution with the channels last. The pixels of a line that meet no padding at their
+// sides have the same taps, and go to the kernel together.
+#include "base/parallel.h"
+#include "ops/fused/layer.h"
+
+typedef struct {
+    Layer layer;
+    ImageWindow window;
+    const StripKernel *kernel;
+    WindowRange inner; // the columns of the result whose taps all lie within a row
+} Depthwise;
+
+static void convolve_pixels(const Depthwise *job, int64_t line, int64_t column, int64_t count) {
+    const ImageWindow *window = &job->window;
+    const Tensor *const *in = job->layer.call->in;
+    int64_t channels = window->channels, at = (line * window->across.output + column) * channels;
+    ImageTaps taps = image_taps(window, line, column);
+    job->kernel->convolve(
+        &(PixelRun){count, channels, taps.rows, taps.columns,
+                    .x = (const float *)in[LAYER_X]->data + taps.first,
+                    .pixel_step = count > 1 ? window->across.stride * channels : 0,
+                    .row_step = taps.row_step, .column_step = taps.column_step,
+                    .weights = (const float *)in[LAYER_WEIGHTS]->data + taps.first_tap * channels,
+                    .weights_row_step = window->across.kernel * channels,
+                    .y = job->layer.result + at, .finish = finish_from(job->layer.finish, at, 0)});
+}
+
+static void convolve_line(void *context, int worker, int64_t line) {
+    (void)worker;
+    const Depthwise *job = context;
+    int64_t width = job->window.across.output, size = width * job->window.channels;
+    for (int64_t column = 0, count; column < width; column += count) {
+        count = column == job->inner.begin ? MAX(job->inner.end - column, 1) : 1;
+        convolve_pixels(job, line, column, count);
+    }
+    if (job->layer.activation)
+        layer_activate(job, job->layer.result + line * size, size);
+}
+
+static void convolve(const Layer *layer) {
+    Depthwise job = {*layer, conv_window(layer->call), best_strip_kernel()};
+    const WindowAxis *across = &job.window.across;
+    job.inner = (WindowRange){window_positions_inside(across, 0).begin,
+                              window_positions_inside(across, across->kernel - 1).end};
+    int64_t lines = job.window.images * job.window.down.output;
+    parallel_tasks(lines, parallel_workers(lines, across->output * job.window.channels),
+                   convolve_line, &job);
+}
+
+static void run_depthwise(const OpCall *call) {
+    layer_run(call, conv_window(call).result, convolve);
+}
+
+const OpDef op_FusedDepthwiseConv = {"FusedDepthwiseConv", .traits = OP_TAKES_HALF,
+                                     .shape = shape_conv_layer, .run = run_depthwise};
