@@ -28,7 +28,10 @@ def rng(request: pytest.FixtureRequest) -> np.random.Generator:
 def site(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A folder that holds the Python package."""
     from installation import assemble_package
+    from support import IS_SANITIZED
 
+    if IS_SANITIZED:
+        pytest.skip("a sanitized library needs a sanitized host")
     folder = tmp_path_factory.mktemp("site")
     assemble_package(folder)
     return folder

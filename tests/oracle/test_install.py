@@ -7,7 +7,9 @@ import pytest
 
 import installation
 from installation import BUILD, EXAMPLE, call
-from support import ROOT, ampc
+from support import IS_SANITIZED, ROOT, ampc
+
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="a sanitized library needs a sanitized host")
 
 
 @pytest.fixture(scope="module")
