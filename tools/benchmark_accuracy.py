@@ -101,7 +101,9 @@ def row(folder: Path, converters: list[Converter]) -> list[str]:
             digest = hashlib.sha256(path.read_bytes()).digest()
             if digest not in judged:
                 mixed = onnx.load(path)
-                judged[digest] = f"{count_casts(mixed) - casts} / {judge(mixed, folder, references)}"
+                judged[digest] = (
+                    f"{count_casts(mixed) - casts} / {judge(mixed, folder, references)}"
+                )
         cells.append(f"{size:.3f} / {judged[digest]}{remark}")
     return cells
 

@@ -38,8 +38,8 @@ AMPC_API int ampc_check_passed(const ampc_check *check);
  * The caller frees the text with ampc_text_free. Thread-safe. */
 AMPC_API ampc_status ampc_check_report(const ampc_check *check, char **text, ampc_error *error);
 
-/* Each writes one self-contained HTML page, whole or not at all. That of a converted model shows
- * ranges and errors if the options hold data, as they did for calibrating it. Thread-safe. */
+/* Each writes one self-contained HTML page, whole or not at all. That of a calibrated model shows
+ * ranges and errors if the options still hold its data. Thread-safe. */
 AMPC_API ampc_status ampc_check_save_page(const ampc_check *check, const char *path,
                                           ampc_error *error);
 AMPC_API ampc_status ampc_model_save_page(const ampc_model *mixed, const char *path,

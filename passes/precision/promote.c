@@ -62,9 +62,11 @@ static const Slot *pinned_weight_behind(const Plan *plan, const Value *value) {
     return slot && slot->stays_half && !slot->cause ? slot : NULL;
 }
 
-static Promotion weights_of(Arena *arena, const Plan *plan, const Node *node) {
+static Promotion weights_of(Arena *arena, const Plan *plan, const PlannedNode *planned) {
+    const Node *node = planned->node;
     Promotion promotion = {node, .is_weights = true};
-    if (op_has(node, OP_REARRANGES | OP_CONVERTS | OP_SHAPE_ONLY))
+    bool would_round_them = planned->slots.count && slot_is_demanded(planned->slots.items[0]);
+    if (would_round_them || op_has(node, OP_REARRANGES | OP_CONVERTS | OP_SHAPE_ONLY))
         return promotion;
     for (size_t i = 0; i < node->input_count; i++) {
         const Slot *weight = pinned_weight_behind(plan, node_input(node, i));
@@ -102,7 +104,7 @@ Promotions plan_promotions(Arena *arena, const Plan *plan) {
     Promotions promotions = {0};
     for (size_t i = 0; i < plan->order.count; i++) {
         const PlannedNode *planned = plan->order.items[i];
-        Promotion weights = weights_of(arena, plan, planned->node);
+        Promotion weights = weights_of(arena, plan, planned);
         if (weights.slots.count || rounds(planned))
             weights.arithmetic = add(arena, &promotions, arithmetic_of(arena, planned, settled));
         add(arena, &promotions, weights);

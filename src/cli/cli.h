@@ -58,10 +58,8 @@ static inline const char *flag(const Arguments *arguments, const char *name) {
     return json_string_value(json_object_get(arguments->values, name));
 }
 
-static inline bool name_one_file(const Arguments *arguments, const char *one, const char *other) {
-    const char *path = flag(arguments, one), *other_path = flag(arguments, other);
-    return path && other_path && strcmp(path, other_path) == 0;
-}
+// Whether both flags are given, and with the same path or with two that lead to one file.
+bool name_one_file(const Arguments *arguments, const char *one, const char *other);
 
 typedef struct {
     const char *name, *synopsis, *summary;

@@ -143,7 +143,8 @@ static int convert(const Arguments *arguments) {
         return report_usage("--save-plan and -o name the same file");
     if (name_one_file(arguments, "report", "output") ||
         name_one_file(arguments, "report", "save-plan") ||
-        name_one_file(arguments, "report", "calibrate"))
+        name_one_file(arguments, "report", "calibrate") ||
+        name_one_file(arguments, "report", "plan"))
         return report_usage("--report names the same file as another flag");
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);

@@ -127,7 +127,9 @@ def test_a_loop_that_half_would_never_end_is_mended(tmp_path):
     number = [faults.typed(name, dims=[1, 1]) for name in ("n", counted)]
     results = [faults.typed(go_on, TensorProto.BOOL, []), number[1]]
     steps = faults.body(inner, [*header, number[0]], results)
-    files = Files(g.finish(g.Loop(None, np.array(True), g.input(f32([[2040]])), body=steps)), tmp_path)
+    files = Files(
+        g.finish(g.Loop(None, np.array(True), g.input(f32([[2040]])), body=steps)), tmp_path
+    )
     files.convert("--allow", "MatMul")
     assert "far longer" in files.check(status=3)["failure"]
     files.calibrate()
@@ -221,7 +223,9 @@ def test_a_replayed_plan_is_verified_and_not_changed(tmp_path):
 
 def peak_megabytes(*arguments):
     """From a small parent, since a child's peak starts at its parent's size."""
-    script = "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    script = (
+        "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    )
     words = [sys.executable, "-S", "-c", script, AMPC, *arguments]
     return int(subprocess.run([*map(str, words)], capture_output=True, check=True).stdout) / 1024
 
@@ -250,7 +254,10 @@ def test_bad_data_is_named_by_sample_and_input(tmp_path):
         (good["x"][:, :5], "1.npz: input 'x': expected shape [8, 32], but got [8, 5]"),
         (i64(good["x"]), "1.npz: input 'x': expected fp32, but got int64"),
         (good["x"] * np.nan, "1.npz: input 'x' holds NaN"),
-        (-good["x"], "NaN in fp32 already; the first is made by node 'log' (Log), from input 'x'\n"),
+        (
+            -good["x"],
+            "NaN in fp32 already; the first is made by node 'log' (Log), from input 'x'\n",
+        ),
     ]:
         np.savez(files.data / "1.npz", **{**good, "x": bad})
         ampc_fails(words, "convert", files.model, "-o", files.mixed, "--calibrate", files.data)

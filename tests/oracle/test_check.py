@@ -221,7 +221,9 @@ def test_models_that_do_not_belong_together_are_refused(tmp_path):
     files = Files(g.finish(g.dense(g.rows())), tmp_path)
     ampc_fails("input 'image' is not in the original", "check", files.model, DIGITS, "--quiet")
     other = Case(onnx.load(files.model), {})
-    other.model.graph.node.append(helper.make_node("Relu", [other.model.graph.output[0].name], ["z"]))
+    other.model.graph.node.append(
+        helper.make_node("Relu", [other.model.graph.output[0].name], ["z"])
+    )
     other.model.graph.output[0].name = "z"
     onnx.save(other.model, files.mixed)
     ampc_fails("is not in this model", "check", files.model, files.mixed, "--quiet")

@@ -27,6 +27,8 @@ NAMES = [
     "piper",
 ]
 MOST_CASTS = {"resnet50": 4, "bert-base": 80}
+# For what only data can reveal. docs/results.md names the tensors.
+RULES = {"piper": ["--deny", "node:/enc_p/*"]}
 SENSITIVE = ("Softmax", "Reduce", "Normalization", "GlobalAveragePool")
 
 
@@ -49,7 +51,25 @@ class Real:
         self.feeds = tensors(self.sample, "input")
         self.expected = list(tensors(self.sample, "output").values())
         self.mixed = scratch / "mixed.onnx"
-        self.summary = json.loads(ampc("convert", self.path, "-o", self.mixed, "--json").stdout)
+        self.summary = self.convert(self.mixed)
+
+    def convert(self, result, *flags):
+        done = ampc("convert", self.path, "-o", result, "--json", *flags, timeout=3600)
+        return json.loads(done.stdout)
+
+    def calibrate(self, result, *flags):
+        return self.convert(result, "--calibrate", REAL / self.name / "calibration", *flags)
+
+    def oracle_errors(self, model, part):
+        """The strict oracle's error on each sample of a folder whose output lengths agree."""
+        samples = [dict(np.load(path)) for path in sorted((REAL / self.name / part).iterdir())]
+        sessions = (strict.session(onnx.load(path)) for path in (model, self.path))
+        results, references = ([session.run(None, s) for s in samples] for session in sessions)
+        pairs = zip(results, references, strict=True)
+        errors = [worst_error(a, b) for a, b in pairs if a[0].shape == b[0].shape]
+        assert len(errors) >= len(samples) / (2 if self.name == "piper" else 1)
+        print(f"{self.name}: {max(errors):.1e} on {len(errors)} of {len(samples)} in {part}")
+        return errors
 
     def run(self, model, *flags, sample=None):
         result = self.scratch / "outputs.npz"
@@ -99,15 +119,50 @@ def test_it_runs_in_fp32(real):
 
 
 def test_it_is_accurate_in_fp16(real):
-    oracle = strict.run(onnx.load(real.mixed), real.feeds)
-    rounded = list(real.run(real.mixed, "--strict").values())
-    error, plain = worst_error(oracle, real.expected), real.error(real.mixed)
+    mixed = real.scratch / "ruled.onnx"
+    real.convert(mixed, *RULES.get(real.name, []))
+    oracle = strict.run(onnx.load(mixed), real.feeds)
+    rounded = list(real.run(mixed, "--strict").values())
+    error, plain = worst_error(oracle, real.expected), real.error(mixed)
+    mixed.unlink()
     disagreement = worst_error(rounded, oracle)
     print(f"{real.name}: oracle {error:.1e}, plain {plain:.1e}, strict off by {disagreement:.1e}")
     assert error <= 1e-2
     assert plain <= 1e-2
     # Two right roundings part ways at the first tie, and then differ as independent noise does.
     assert disagreement <= 2 * error
+
+
+@pytest.fixture(scope="module")
+def calibrated(real):
+    """The summary, and the errors on samples that ampc has not seen."""
+    result = real.scratch / "calibrated.onnx"
+    summary = real.calibrate(result)
+    onnx.checker.check_model(result, full_check=True)
+    errors = real.oracle_errors(result, "held_out")
+    result.unlink()
+    return summary, errors
+
+
+def test_calibrated_it_is_accurate_on_held_out_samples(calibrated):
+    assert all(error <= 1e-2 for error in calibrated[1])
+
+
+def test_calibrated_it_keeps_nine_weights_in_ten_in_half(real, calibrated, request):
+    if real.name == "piper":
+        reason = "the rounding of its text encoder's weights alone misses 1e-2"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    weights = calibrated[0]["weight_elements"]
+    assert weights["half"] >= 9 * weights["fp32"]
+
+
+@pytest.mark.parametrize("name", ["resnet50", "minilm"])
+def test_half_the_plain_error_is_met(name, tmp_path):
+    model = Real(name, tmp_path)
+    tolerance = max(model.oracle_errors(model.mixed, "calibration")) / 2
+    weights = model.calibrate(model.mixed, "--tolerance", tolerance)["weight_elements"]
+    assert all(error <= tolerance for error in model.oracle_errors(model.mixed, "calibration"))
+    assert weights["half"] >= 9 * weights["fp32"]
 
 
 def test_it_converts_to_valid_bf16(real):

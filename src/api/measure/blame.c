@@ -193,17 +193,22 @@ Fault find_fault(const Trace *trace, DType half, double tolerance) {
     return fault;
 }
 
-const Node *node_to_name(const Trace *trace, const Value *value) {
-    const Node *own = value->producer ? trace->matching.nodes[value->producer->id] : NULL;
+static const Node *name_within(const Trace *trace, const Value *value, int steps) {
+    const Node *node = value->producer, *own = node ? trace->matching.nodes[node->id] : NULL;
     if (own && *own->name)
         return own;
+    bool is_added = !node || !*node->name || op_has(node, OP_CONVERTS);
     const Node *first = NULL;
-    FOR_USES(use, value) {
-        const Value *result = node_output(use->node, 0);
-        const Node *reader =
-            result && !op_has(use->node, OP_SHAPE_ONLY) ? node_to_name(trace, result) : NULL;
+    for (const Use *use = is_added && steps > 0 ? value->uses : NULL; use; use = use->next) {
+        const Value *result = op_has(use->node, OP_SHAPE_ONLY) ? NULL : node_output(use->node, 0);
+        const Node *reader = result ? name_within(trace, result, steps - 1) : NULL;
         if (reader && (!first || reader->id < first->id))
             first = reader;
     }
     return first;
+}
+
+const Node *node_to_name(const Trace *trace, const Value *value) {
+    enum { LONGEST_ADDITION = 4 };
+    return name_within(trace, value, LONGEST_ADDITION);
 }

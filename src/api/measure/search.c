@@ -40,6 +40,8 @@ void search_apply(const Search *search, Plan *plan) {
 
 Specimen specimen_of_plan(Arena *arena, Search *search, const Plan *plan) {
     search->trials++;
+    if (search->example) // a step's total is an estimate
+        progress_advance(&search->progress, search->progress.done < search->progress.total);
     plan_apply(plan);
     return specimen_new(arena, plan->model);
 }
@@ -101,7 +103,6 @@ size_t affordable_trials(const Search *search) {
 static bool meets(Search *search, double aim) {
     Plan *plan = plan_copy(scratch_arena(), search->base);
     search_apply(search, plan);
-    progress_advance(&search->progress, 1);
     return error_of(search, search->example, plan) <= aim;
 }
 

@@ -45,7 +45,6 @@ static double share_of(const Survey *survey, size_t begin, size_t end) {
         mark(is_half, survey->members.items[i]);
     double error = search_isolated_error(search, &survey->baseline, is_half);
     arena_free(scratch);
-    progress_advance(&search->progress, 1);
     return as_share(survey, error);
 }
 

@@ -65,7 +65,7 @@ static void save_conversion(const ampc_model *mixed, const char *path,
     Arena *arena = scratch_arena();
     json_t *data = page_data_new(arena, "convert", mixed->path);
     put_json(data, "summary", json_incref(summary_json(arena, conversion)));
-    if (options_have_data(options)) {
+    if (conversion->accuracy && options_have_data(options)) {
         Comparison comparison =
             comparison_new(arena, conversion->source, mixed, options->measure.calibrate, options);
         page_put_comparison(arena, data, &comparison, conversion->plan);

@@ -18,12 +18,12 @@ function graphSections(nodes, dtype, accuracy, fault) {
   const graph = {
     nodes,
     dtype,
-    hasData: Boolean(accuracy) && nodes.length > 0,
+    hasData: nodes.some((node) => "tensor" in node),
     tolerance: accuracy?.tolerance,
     faultAt: nodes.findIndex((node) => node.name === fault?.node),
   };
   const [table, pick] = nodeSection(graph);
-  if (!graph.hasData) return [table];
+  if (!graph.hasData) return [accuracy && outputSection(accuracy), table];
   const view = new View(nodes.length);
   views.push(view);
   return [outputSection(accuracy), rangeSection(view, { ...graph, pick }), errorSection(view, { ...graph, pick }), table];
