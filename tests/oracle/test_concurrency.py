@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from support import AMPC, ROOT, normal
+from support import AMPC, IS_SANITIZED, ROOT, normal
 
 BUILD = AMPC.parent
 STRESS = "tests/embedding/stress"
@@ -74,11 +74,12 @@ def memory_of(model, threads, calls, strict="false"):
 
 @pytest.mark.parametrize("strict", STRICT)
 def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(strict, tmp_path):
-    memory = memory_of(save_model(tmp_path / "model.onnx"), 8, 10_000, strict)
-    print(memory)
-    assert memory["end"] - memory["halfway"] < 2 * MIB
+    calls = 400 if IS_SANITIZED else 10_000  # there, for the answers and the plans' lifetimes alone
+    memory = memory_of(save_model(tmp_path / "model.onnx"), 8, calls, strict)
+    assert IS_SANITIZED or memory["end"] - memory["halfway"] < 2 * MIB
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="freed memory is quarantined")
 def test_threads_share_the_weights(tmp_path):
     model = save_model(tmp_path / "model.onnx")
     heavy = onnx.load(model)
@@ -103,6 +104,7 @@ def build_with_thread_sanitizer():
     return folder / STRESS
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="it has a build of its own")
 def test_there_is_no_race(tmp_path):
     # It sees no locking inside oneDNN, which is not built for it.
     env = {**os.environ, "TSAN_OPTIONS": "halt_on_error=1 ignore_noninstrumented_modules=1"}

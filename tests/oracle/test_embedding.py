@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import AMPC, ROOT, ampc
+from support import AMPC, IS_SANITIZED, ROOT, ampc
 
 BUILD = AMPC.parent
 DIGITS = ROOT / "models" / "digits.onnx"
@@ -92,6 +92,7 @@ def test_the_exported_symbols_are_the_promised_ones():
     assert all(name.startswith("ampc_") for name in promised)
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="the library then needs a sanitized program")
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_the_guides_code_works(language, tmp_path):
     blocks = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/embedding.md").read_text(), re.M | re.S)
