@@ -98,6 +98,14 @@ need_test_packages() {
     [[ -x $venv/bin/pip ]] || need python3-venv python3 -c 'import ensurepip'
 }
 
+need_lint_packages() {
+    need git has git
+    need clang-format has clang-format
+    need clang-tidy has clang-tidy
+    need libomp-dev compgen -G '/usr/lib/llvm-*/lib/clang/*/include/omp.h'
+    need shellcheck has shellcheck
+}
+
 install_packages() {
     ((${#missing[@]})) || return 0
     local advice="install these Debian packages, or your system's like them: ${missing[*]}"

@@ -34,16 +34,34 @@ static bool may_be_read_by(const Value *value, const char *op_type, int dropped)
     return false;
 }
 
-// onnxruntime fuses a spelled-out LayerNorm together with the Cast before it, and so gives
-// LayerNormalization a half input beside fp32 weights, which opset 17 forbids. A Sum of one
-// operand hides the Cast. An Identity would be removed first.
-void avoid_layer_norm_fusion_bug(Node *cast) {
+// A Sum of one operand hides the cast from its users. An Identity would be removed first.
+static void hide(Node *cast) {
     Value *wide = cast->outputs[0];
-    if (opset_version(&cast->graph->model->opsets, "") < 17 || wide->type.dtype != DTYPE_F32 ||
-        !may_be_read_by(wide, "ReduceMean", 0) || !may_be_read_by(wide, "Sub", 0))
-        return;
     Node *barrier = op_node_new(cast->graph, cast, "Sum", 1, 1);
     node_set_output(cast, 0, value_derived(cast->graph, wide, "cast", wide->type));
     node_set_input(barrier, 0, cast->outputs[0]);
     node_set_output(barrier, 0, wide);
+}
+
+// onnxruntime fuses a spelled-out LayerNorm together with the Cast before it, and so gives
+// LayerNormalization a half input beside fp32 weights, which opset 17 forbids.
+void avoid_layer_norm_fusion_bug(Node *cast) {
+    const Value *wide = cast->outputs[0];
+    if (opset_version(&cast->graph->model->opsets, "") < 17 || wide->type.dtype != DTYPE_F32 ||
+        !may_be_read_by(wide, "ReduceMean", 0) || !may_be_read_by(wide, "Sub", 0))
+        return;
+    hide(cast);
+}
+
+// onnxruntime folds a Cast of a half weight, but not a CastLike. A later step of its optimiser then
+// fails if a subgraph reads the result.
+void avoid_weight_fusion_bug(Node *cast) {
+    if (!node_is(cast, "CastLike") || cast->outputs[0]->type.dtype != DTYPE_F32 ||
+        !value_literal(node_input(cast, 0)))
+        return;
+    FOR_USES(use, cast->outputs[0])
+        if (use->node->graph != cast->graph) {
+            hide(cast);
+            return;
+        }
 }

@@ -11,10 +11,10 @@ typedef struct {
     VEC(const Value *) pending;
 } Walk;
 
-// Booleans count, since a comparison of floats may be what picks the indices.
+// Booleans count, since a comparison of floats may be what picks the indices. So do halves: one
+// rounding that the model already has is no reason for more.
 static void reach(Walk *walk, const Value *value) {
-    if (!value || walk->seen[value->id] ||
-        !dtype_in(value->type.dtype, ONLY(DTYPE_F32) | ONLY(DTYPE_F64) | ONLY(DTYPE_BOOL)))
+    if (!value || walk->seen[value->id] || !dtype_in(value->type.dtype, FLOATS | ONLY(DTYPE_BOOL)))
         return;
     walk->seen[value->id] = true;
     PUSH(walk->arena, walk->pending, value);

@@ -91,8 +91,10 @@ size_t plan_apply(const Plan *plan) {
         for (size_t j = 0; j < slot->values.count; j++)
             rewrite_value(&rewrite, slot, slot->values.items[j]);
     }
-    for (size_t i = 0; i < rewrite.widenings.count; i++)
+    for (size_t i = 0; i < rewrite.widenings.count; i++) {
         avoid_layer_norm_fusion_bug(rewrite.widenings.items[i]);
+        avoid_weight_fusion_bug(rewrite.widenings.items[i]);
+    }
     FOR_GRAPHS(graph, model->graph) {
         redeclare(graph->inputs.items, graph->inputs.count);
         redeclare(graph->outputs, graph->results->input_count);

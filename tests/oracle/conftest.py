@@ -17,6 +17,12 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support import IS_SANITIZED  # noqa: E402
+
+# These build or load the library into other programs, measure its memory, or drive a browser.
+UNSANITIZED = ["concurrency", "embedding", "install", "python*", "report_page", "tooling"]
+collect_ignore_glob = [f"test_{name}.py" for name in UNSANITIZED if IS_SANITIZED]
+
 
 @pytest.fixture
 def rng(request: pytest.FixtureRequest) -> np.random.Generator:

@@ -6,6 +6,7 @@ rounds each tensor that was typed fp16 or bf16 where it is produced. It shares n
 whose --strict has the same meaning: fp32 arithmetic inside a node, one rounding at each output.
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -70,6 +71,15 @@ def _widen_attribute(attribute: onnx.AttributeProto) -> None:
         attribute.i = TensorProto.FLOAT
 
 
+def _shielded(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Even unoptimised, onnxruntime merges casts, and so loses a value that a subgraph reads."""
+    if node.op_type not in ("Cast", "CastLike") or node.output[0].endswith("/narrow"):
+        return [node]
+    name = node.output[0]
+    node.output[0] = f"{name}/cast"
+    return [node, helper.make_node("Identity", node.output, [name])]
+
+
 def _widen_graph(graph: onnx.GraphProto) -> None:
     types = element_types(graph)
     nodes = []
@@ -83,7 +93,7 @@ def _widen_graph(graph: onnx.GraphProto) -> None:
                 nodes.append(helper.make_node("Cast", [node.output[i]], [narrow], to=types[name]))
                 nodes.append(helper.make_node("Cast", [narrow], [name], to=TensorProto.FLOAT))
     del graph.node[:]
-    graph.node.extend(nodes)
+    graph.node.extend(itertools.chain.from_iterable(map(_shielded, nodes)))
     del graph.value_info[:]
     for tensor in graph.initializer:
         _widen_tensor(tensor)

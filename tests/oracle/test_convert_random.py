@@ -12,6 +12,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import strict
+from conversion import all_nodes, stored_types
 from random_graphs import random_case, random_flags
 from support import Case, ampc, onnxruntime_session
 
@@ -95,14 +96,30 @@ def runnable(model, feeds):
     return Case(model, as_declared)
 
 
+def onnxruntime_error(model, feeds):
+    """With its optimiser, which rejects a few valid graphs even in fp32."""
+    try:
+        onnxruntime_session(model, optimise=True).run(None, feeds)
+    except Exception as error:
+        return error
+    return None
+
+
 def casts_in(path):
-    return path.read_bytes().count(b"\x22\x04Cast")  # as a NodeProto's op_type
+    """Counted as a NodeProto's op_type is encoded, which is quicker than parsing."""
+    return sum(map(path.read_bytes().count, [b"\x22\x04Cast", b"\x22\x08CastLike"]))
 
 
 def check_fewest_casts(original, mixed, plan_path, scratch):
-    """Replays the plan with every choice of precisions for the nodes that were free to follow."""
+    """Replays the plan with every choice of precisions for the nodes that were free to follow. A
+    cast of a constant is not: in half, it would round the constant a second time."""
     plan = json.loads(plan_path.read_text())
     free = [node for node in plan["nodes"] if node["reason"] in ("saves-cast", "saves-no-cast")]
+    model = onnx.load(mixed)
+    constants = stored_types(model)
+    casts = (n for n in all_nodes(model) if n.op_type in ("Cast", "CastLike"))
+    fixed = {n.name for n in casts if n.input[0] in constants}
+    free = [node for node in free if node.get("name") not in fixed]
     if not 0 < len(free) <= MOST_FREE_CHOICES:
         return
     counts = []
@@ -125,18 +142,15 @@ def test_a_random_graph(seed, tmp_path):
     flags = random_flags(rng, case.model)
     original, mixed, again, plan = (tmp_path / n for n in ("in", "mixed", "again", "plan"))
     original.write_bytes(case.model.SerializeToString())
-    try:
-        onnx.checker.check_model(case.model, full_check=True)
-        onnxruntime_session(case.model, optimise=True).run(None, case.feeds)
-    except Exception as error:  # such as a branch that reads an untyped value
-        pytest.skip(f"the original is rejected: {error}")
+    onnx.checker.check_model(case.model, full_check=True)
 
     ampc("convert", original, "-o", mixed, "--save-plan", plan, *flags)
     model = onnx.load(mixed)
     onnx.checker.check_model(model, full_check=True)
     half = runnable(model, case.feeds)
     if "bf16" not in flags[1]:  # onnxruntime has no bf16 arithmetic
-        onnxruntime_session(model, optimise=True).run(None, half.feeds)
+        error = onnxruntime_error(model, half.feeds)
+        assert not error or onnxruntime_error(case.model, case.feeds), error
 
     ampc("convert", original, "-o", again, "--plan", plan)
     assert again.read_bytes() == mixed.read_bytes(), "the plan replays differently"
@@ -146,9 +160,10 @@ def test_a_random_graph(seed, tmp_path):
     check_fewest_casts(original, mixed, plan, again)
 
     check_agreement(half, half.run("--strict"), half.strict(), "strict")
-    # Both runtimes may skip a rounding that the graph spells out, unless they are told not to.
+    # A plain run may skip a rounding that the graph spells out. Without any, the oracle is plain
+    # onnxruntime.
     full = runnable(case.model, case.feeds)
     if any(n.op_type == "Cast" and n.attribute[0].i == HALF for n in every_node(full.model)):
         check_agreement(full, full.run("--strict"), full.strict(), "strict")
     else:
-        check_agreement(full, full.run(), full.onnxruntime(), "fp32")
+        check_agreement(full, full.run(), full.strict(), "fp32")

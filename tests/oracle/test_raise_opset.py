@@ -334,3 +334,9 @@ def test_refusals(words, tmp_path):
 
 def test_an_unknown_target(tmp_path):
     refused(node("Relu", X, opset=13), OPSET + 1, f"to {OPSET}", tmp_path, status=2)
+
+
+def test_an_operator_newer_than_both_opsets_stays_unknown():
+    g = Graph(7)
+    case = g.case(g.Mish(g.input(np.ones(2, np.float32))), infer=False)
+    assert case.converted("--dtype", "bf16").model.graph.node == case.model.graph.node
