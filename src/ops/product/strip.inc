@@ -6,8 +6,16 @@
 //     splat, multiply_add, load_fp16, load_bf16
 //     at_least, at_most                which keep a NaN in their first argument
 
+#include "base/sanitizer.h"
+
+// With a check at every load, the unrolled code would take minutes to compile.
+#ifdef __SANITIZE_ADDRESS__
+#define INLINED TARGET static inline
+#define UNROLLED
+#else
 #define INLINED TARGET static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 enum { PANEL_WIDTH = TILE_VECTORS * LANES };
 _Static_assert((int)PANEL_WIDTH <= WIDEST_PANEL && TILE_ROWS <= 8, "the tile is too large");
