@@ -26,9 +26,11 @@ static const char INTRODUCTION[] =
     "are\n"
     "  both; *all* adds bool. Strings, complex numbers, 8-bit floats and sub-byte types never "
     "run.\n"
+    "- **Gradient** says whether [training](gradients.md) can pass through the operator. A dash\n"
+    "  means that there is nothing to pass, since it is not differentiable.\n"
     "\n"
-    "| Operator | Class | Runs | Types |\n"
-    "| --- | --- | --- | --- |\n";
+    "| Operator | Class | Runs | Types | Gradient |\n"
+    "| --- | --- | --- | --- | --- |\n";
 
 static const char *const CLASS_NAMES[] = {
     [CLASS_DENY] = "deny", [CLASS_FOLLOW] = "follow", [CLASS_ALLOW] = "allow"};
@@ -91,6 +93,25 @@ static void print_types(DTypeSet types) {
         }
 }
 
+static bool has_floats(const Schema *schema, const char *parameters, InputSet skipped) {
+    for (size_t i = 0; i < strcspn(parameters, "*~"); i++)
+        if (!input_in(i, skipped) &&
+            (runnable_types(&schema->variables[schema_variable(parameters, i)]) & FLOATS))
+            return true;
+    return false;
+}
+
+static const char *gradient_text(const OpDef *def, const Schema *schema) {
+    if (def->gradient)
+        return "yes";
+    if (schema->deprecated)
+        return "once raised";
+    bool takes_floats = def->channels || has_floats(schema, schema->inputs, def->fixed_inputs);
+    return takes_floats && has_floats(schema, schema->outputs, 0) && !(def->traits & OP_SHAPE_ONLY)
+               ? "no"
+               : "-";
+}
+
 static void print_row(const OpDef *def, int64_t opset) {
     printf("| %s | %s%s |", def->name, CLASS_NAMES[def->precision], def->classify ? "\\*" : "");
     const Schema *schema = schema_find("", def->name, opset);
@@ -102,7 +123,7 @@ static void print_row(const OpDef *def, int64_t opset) {
     } else {
         printf(" no |");
     }
-    printf(" |\n");
+    printf(" | %s |\n", gradient_text(def, schema));
 }
 
 int main(void) {

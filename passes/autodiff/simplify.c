@@ -18,6 +18,33 @@ static void bypass(Node *node, Value *replacement) {
     node_remove(node);
 }
 
+// The outer value that a branch only gives another shape; else null.
+static Value *viewed_in(const Node *node, const char *branch) {
+    Value *value = node_input(attr_graph(node, branch)->results, 0);
+    while (value->graph != node->graph && value->producer && op_has(value->producer, OP_VIEW))
+        value = node_input(value->producer, 0);
+    return value->graph == node->graph && value->type.container == CONTAINER_TENSOR ? value : NULL;
+}
+
+// PyTorch's squeeze is an If where the size is unknown. It stays to give the shape.
+static void unbranch_view(Draft *draft, Node *node) {
+    Value *source =
+        node_is(node, "If") && node->output_count == 1 ? viewed_in(node, "then_branch") : NULL;
+    if (!source || source != viewed_in(node, "else_branch"))
+        return;
+    Value *result = node->outputs[0];
+    Node *shape = op_node_new(node->graph, node, "Shape", 1, 1);
+    Node *reshape = op_node_new(node->graph, shape, "Reshape", 2, 1);
+    node_set_output(node, 0, value_derived(node->graph, result, "branched", result->type));
+    node_set_input(shape, 0, node->outputs[0]);
+    node_set_output(shape, 0, value_derived(node->graph, result, "shape", tensor_type(DTYPE_I64)));
+    node_set_input(reshape, 0, source);
+    node_set_input(reshape, 1, shape->outputs[0]);
+    attr_set_int(reshape, "allowzero", 1);
+    node_set_output(reshape, 0, result);
+    inherit_after(draft, node, shape->id, *descent_of(draft, node));
+}
+
 static void drop_copy(Draft *draft, Node *node) {
     (void)draft;
     bool is_idle = node_is(node, "Dropout") && is_dropout_off(node) && !node_output(node, 1);
@@ -170,9 +197,9 @@ static void absorb_bias(Draft *draft, Node *add) {
 }
 
 void simplify_for_training(Draft *draft) {
-    static void (*const STEPS[])(Draft *, Node *) = {drop_copy,        join_idiom,   absorb_affine,
-                                                     absorb_nan_guard, hasten_cast,  make_linear,
-                                                     absorb_bias,      postpone_cast};
+    static void (*const STEPS[])(Draft *, Node *) = {
+        drop_copy,   unbranch_view, join_idiom,  absorb_affine, absorb_nan_guard,
+        hasten_cast, make_linear,   absorb_bias, postpone_cast};
     for (size_t i = 0; i < COUNT_OF(STEPS); i++) {
         FOR_NODES(node, draft->model->graph)
             STEPS[i](draft, node);

@@ -40,6 +40,17 @@ bool is_read_only_by(const Value *value, const Node *node) {
     return true;
 }
 
+// Rounding a scale or a bias would save nothing, and would hide its small steps.
+static void read_master_weight(const Draft *draft, Node *cast) {
+    Value *weight = node_input(cast, 0);
+    for (Use *use = cast->outputs[0]->uses, *next; use; use = next) {
+        next = use->next;
+        if (weight->is_input && known_shape(draft, weight) && op_has(use->node, OP_ANY_FLOATS) &&
+            op_has(use->node, OP_ELEMENTWISE))
+            use_set(use, weight);
+    }
+}
+
 // The producer takes over the rounding, and with it the blame for an overflow.
 static void narrow_at_producer(Draft *draft, Node *cast) {
     Value *wide = node_input(cast, 0), *half = cast->outputs[0];
@@ -67,6 +78,8 @@ void settle_storage(Draft *draft, HalfWeights *half_weights) {
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && is_widening(node))
             widen_at_each_use(node);
+        else if (is_narrowing(node))
+            read_master_weight(draft, node);
     pass_fold(model);
     FOR_ALL_NODES(node, model->graph)
         if (is_narrowing(node))

@@ -3,6 +3,7 @@ unit_sources = files(
   'support.c',
   'training_support.c',
   'test_arena.c',
+  'test_autodiff.c',
   'test_backend.c',
   'test_budget.c',
   'test_buffers.c',

@@ -54,3 +54,18 @@ void top_k_gradient(Backward *b) {
     Value *picked = EMIT(b, "GatherElements", emit_numbers(b, b->x[0]), b->node->outputs[1]);
     give_back(b, 0, with_int(picked, "axis", attr_int(b->node, "axis", -1)));
 }
+
+// PyTorch's unbind and split. The gradient of such a sequence is that of the tensor that was split.
+void sequence_at_gradient(Backward *b) {
+    const Node *split = b->x[0]->producer;
+    if (!split || !node_is(split, "SplitToSequence"))
+        fail_as(STATUS_UNSUPPORTED,
+                "there is no gradient rule for a sequence that SplitToSequence did not make");
+    Value *whole = node_input(split, 0);
+    Value *pieces = EMIT_OP(b, split->def, emit_numbers(b, whole), node_input(split, 1));
+    pieces->type = (Type){CONTAINER_SEQUENCE, DTYPE_I64};
+    with_int(with_int(pieces, "axis", attr_int(split, "axis", 0)), "keepdims",
+             attr_int(split, "keepdims", 1));
+    Value *numbers = with_type(EMIT_OP(b, b->node->def, pieces, b->x[1]), DTYPE_I64);
+    give(b, 0, EMIT_OP(b, &op_AddBack, emit_shape(b, whole), numbers, b->dy));
+}

@@ -14,7 +14,7 @@ GradientRule lp_norm_gradient, lrn_gradient, mean_variance_norm_gradient;
 GradientRule softmax_gradient, log_softmax_gradient;
 GradientRule likelihood_gradient, cross_entropy_gradient;
 GradientRule attention_gradient;
-GradientRule gather_gradient, top_k_gradient;
+GradientRule gather_gradient, top_k_gradient, sequence_at_gradient;
 GradientRule resize_gradient, grid_sample_gradient, affine_grid_gradient;
 GradientRule reduce_sum_gradient, reduce_mean_gradient, reduce_extreme_gradient,
     reduce_prod_gradient, reduce_l1_gradient, reduce_l2_gradient, reduce_sum_square_gradient,

@@ -82,6 +82,24 @@ static bool measure(Sum *sum, const Shape *to, const Shape *from, AxisSet *summe
     return is_simple;
 }
 
+static void add_up(Arena *scratch, Sum sum) {
+    // Short rows are taken several at a time, so that each thread reads long runs.
+    int64_t kept = sum.kept, folds = 1;
+    double *totals = sum.totals;
+    for (;
+         sum.rows % 2 == 0 && sum.rows > FP32_TERMS && sum.kept * sum.inner < 2 * (int64_t)COLUMNS;
+         folds *= 2) {
+        sum.rows /= 2;
+        sum.kept *= 2;
+    }
+    sum.totals = folds > 1 ? NEW_ARRAY(scratch, double, sum.kept) : totals;
+    int64_t group = totals_per_task(&sum);
+    parallel_for((sum.kept + group - 1) / group, grain_for(sum.rows * group * sum.inner),
+                 sum_columns, &sum);
+    for (int64_t i = 0; folds > 1 && i < sum.kept; i++)
+        totals[i % kept] += sum.totals[i];
+}
+
 void sum_to(Arena *scratch, const Tensor *to, const Tensor *from) {
     int64_t count = tensor_count(to);
     if (count == tensor_count(from)) {
@@ -91,9 +109,7 @@ void sum_to(Arena *scratch, const Tensor *to, const Tensor *from) {
     Sum sum = {from, 1, 1, 1, NEW_ARRAY(scratch, double, count)};
     AxisSet summed = 0;
     if (tensor_count(from) > 0 && measure(&sum, &to->shape, &from->shape, &summed)) {
-        int64_t group = totals_per_task(&sum);
-        parallel_for((count + group - 1) / group, grain_for(sum.rows * group * sum.inner),
-                     sum_columns, &sum);
+        add_up(scratch, sum);
     } else if (tensor_count(from) > 0) {
         Tensor floats = tensor_as(scratch, from, DTYPE_F32);
         sum.totals = fold_axes(scratch, &floats, summed, FOLD_SUM).data;

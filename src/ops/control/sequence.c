@@ -1,6 +1,7 @@
 // Sequences. They share their items, so changing one copies no elements.
 #include <inttypes.h>
 
+#include "ops/backward/rules.h"
 #include "ops/control/pieces.h"
 #include "ops/movement/arguments.h"
 #include "ops/op.h"
@@ -53,8 +54,12 @@ static void at_run(const OpCall *call) {
     *call->out[0] = tensor_hold(call->heap, &items[position]);
 }
 
-const OpDef op_SequenceAt = {"SequenceAt", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                             .result = {.like = INPUT(0)}, .run = at_run};
+const OpDef op_SequenceAt = {"SequenceAt",
+                             .traits = OP_MOVES,
+                             .precision = CLASS_FOLLOW,
+                             .result = {.like = INPUT(0)},
+                             .run = at_run,
+                             .gradient = sequence_at_gradient};
 
 static void insert_run(const OpCall *call) {
     if (call->in[1]->dtype != call->in[0]->dtype)
@@ -127,8 +132,9 @@ static void split_run(const OpCall *call) {
                        : layer_of(call->heap, whole, axis, i);
 }
 
-const OpDef op_SplitToSequence = {"SplitToSequence", .traits = OP_MOVES, .precision = CLASS_FOLLOW,
-                                  .result = {.like = INPUT(0)}, .run = split_run};
+const OpDef op_SplitToSequence = {"SplitToSequence",         .traits = OP_MOVES,
+                                  .precision = CLASS_FOLLOW, .result = {.like = INPUT(0)},
+                                  .run = split_run,          .gradient = identity_gradient};
 
 static void concat_run(const OpCall *call) {
     const Tensor *items = call->in[0]->data;
