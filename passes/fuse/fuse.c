@@ -17,6 +17,7 @@ static void for_each_node(Model *model, void (*step)(Node *node)) {
 
 void pass_fuse(Model *model) {
     for_each_node(model, fuse_idiom);
+    for_each_node(model, fuse_norm_operator);
     for_each_node(model, fuse_attention);
     if (best_strip_kernel()->is_fast) {
         put_channels_last(model);

@@ -9,6 +9,8 @@
 
 // Finds spelled-out GELU, Swish and normalisations.
 void fuse_idiom(Node *node);
+// Gives a standard normalisation over the last axis the same kernel.
+void fuse_norm_operator(Node *node);
 // Finds two products with a Softmax between.
 void fuse_attention(Node *node);
 // Makes layers of the convolutions, and keeps the channels last from one to the next.

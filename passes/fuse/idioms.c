@@ -152,11 +152,14 @@ static Value *inverted(const Value *value, const Node *user) {
     return reciprocal ? node_input(reciprocal, 0) : NULL;
 }
 
+static bool is_row(const Literal *literal) {
+    return literal && literal->dtype == DTYPE_F32 && literal->rank == 1 && literal->count > 1;
+}
+
 // Takes a Mul or an Add by a vector into the normalisation before it, as its input `role`.
 static bool fuse_parameter(Node *last, const Value *operand, Value *parameter, size_t role) {
     Node *norm = made_only_by(operand, op_FusedNorm.name, last);
-    const Literal *literal = constant_of(parameter);
-    if (!norm || norm->input_count != role || !literal || literal->rank != 1 || literal->count < 2)
+    if (!norm || norm->input_count != role || !is_row(constant_of(parameter)))
         return false;
     Node *fused = extension_of(norm, last);
     node_set_input(fused, role, parameter);
@@ -169,6 +172,23 @@ static bool fuse_operands(Node *last, Value *first, Value *second) {
         return fuse_parameter(last, first, second, 2);
     return fuse_quotient(last, first, inverted(second, last)) ||
            fuse_parameter(last, first, second, 1);
+}
+
+void fuse_norm_operator(Node *node) {
+    if (!node_is(node, "LayerNormalization") && !node_is(node, "RMSNormalization"))
+        return;
+    const Literal *scale = constant_of(node_input(node, 1)),
+                  *bias = constant_of(node_input(node, 2));
+    if (attr_int(node, "axis", -1) != -1 || node_output(node, 1) || node_output(node, 2) ||
+        node_input(node, 0)->type.dtype != DTYPE_F32 || !is_row(scale) ||
+        (node_input(node, 2) && !is_row(bias)))
+        return;
+    Node *norm = node_instead(node, &op_FusedNorm, node->input_count);
+    for (size_t i = 0; i < node->input_count; i++)
+        node_set_input(norm, i, node_input(node, i));
+    attr_set_int(norm, "centers", node_is(node, "LayerNormalization"));
+    attr_set_float(norm, "epsilon", attr_float(node, "epsilon", 1e-5f));
+    take_over(norm, node);
 }
 
 void fuse_idiom(Node *node) {

@@ -8,3 +8,6 @@
 #else
 #define VECTORIZED
 #endif
+
+// For the helpers of such a function: only forced inlining reaches into every clone.
+#define INLINED static inline __attribute__((always_inline))

@@ -139,12 +139,14 @@ def test_normalisations(rng, computed):
     case = g.case(
         g.Add(g.Mul(g.Div(once, deviation(once)), g.v(37)), g.v(37)),
         g.Div(centered(x), deviation(centered(x))),
+        g.LayerNormalization(x, g.v(37), g.v(37), epsilon=0.1),
+        g.RMSNormalization(x, g.v(37)),
         g.Mul(g.v(37), g.Mul(x, g.Reciprocal(deviation(x)))),
         g.Mul(g.Div(1.0, g.Sqrt(g.Add(1e-6, g.ReduceMean(g.Mul(x, x), [-1])))), x),
         g.Mul(g.Div(lone, deviation(lone)), g.v(5)),
         g.Add(g.Mul(g.Div(lone_centered, deviation(lone_centered)), g.v(5)), g.v(5)),
     )
-    assert computed(case) == {"FusedNorm": 6}
+    assert computed(case) == {"FusedNorm": 8}
 
 
 # ---- Attention

@@ -146,3 +146,43 @@ static void check_clamped_nan(Arena *arena, const StripKernel *kernel) {
 TEST(product, clamping_keeps_nan) {
     for_each_kernel(arena, check_clamped_nan);
 }
+
+static float convolved(const PixelRun *run, int64_t pixel, int64_t channel) {
+    float sum = 0;
+    for (int64_t i = 0; i < run->tap_rows; i++)
+        for (int64_t j = 0; j < run->tap_columns; j++)
+            sum += run->x[pixel * run->pixel_step + i * run->row_step + j * run->column_step +
+                          channel] *
+                   run->weights[i * run->weights_row_step + j * run->channels + channel];
+    return finished(&run->finish, sum, pixel * run->channels + channel, channel);
+}
+
+static void check_pixel_runs(Arena *arena, const StripKernel *kernel) {
+    Dice dice = {arena, 2};
+    for (int64_t pixels = 1; pixels < 20; pixels++) {
+        int64_t channels = kernel->panel_width + roll(&dice, 40), row = 50 * channels,
+                size = pixels * channels;
+        PixelRun run = {pixels,
+                        channels,
+                        roll(&dice, 4),
+                        roll(&dice, 4),
+                        random_floats(&dice, 3 * row),
+                        2 * channels,
+                        row,
+                        3 * channels,
+                        random_floats(&dice, 12 * channels),
+                        4 * channels,
+                        random_floats(&dice, size),
+                        {random_floats(&dice, channels), random_floats(&dice, channels),
+                         random_floats(&dice, size), -20, 30}};
+        kernel->convolve(&run);
+        for (int64_t i = 0; i < size; i++)
+            if (run.y[i] != convolved(&run, i / channels, i % channels))
+                cr_assert_fail("%s: element %d of %d pixels is wrong", kernel->name, (int)i,
+                               (int)pixels);
+    }
+}
+
+TEST(product, depthwise_runs_match_the_definition) {
+    for_each_kernel(arena, check_pixel_runs);
+}

@@ -68,8 +68,7 @@ typedef struct {
 } Patches;
 
 // Null stands for padding. Runs are often too short to be worth a call of memcpy().
-static inline __attribute__((always_inline)) void copy_run(float *to, const float *from,
-                                                           int64_t count) {
+INLINED void copy_run(float *to, const float *from, int64_t count) {
     enum { STEP = 8 };
     static const float ZEROS[STEP];
     if (count < STEP) {
@@ -99,8 +98,7 @@ static inline Place place_after(Place place, int64_t middles, int64_t inners) {
 }
 
 // `patch` is an image, a row and a column of the result, and `tap` a row, a column and a channel.
-static inline __attribute__((always_inline)) void read_patch(const Patches *patches, Place patch,
-                                                             Place tap, float *to, int64_t count) {
+INLINED void read_patch(const Patches *patches, Place patch, Place tap, float *to, int64_t count) {
     const WindowAxis *down = &patches->window.down, *across = &patches->window.across;
     int64_t channels = patches->window.channels;
     while (count > 0) {

@@ -5,8 +5,6 @@
 #include "base/vectorize.h"
 #include "ops/fused/layer.h"
 
-#define INLINED static inline __attribute__((always_inline))
-
 typedef struct {
     const OpCall *call;
     ImageWindow window;

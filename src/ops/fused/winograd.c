@@ -6,8 +6,6 @@
 #include "base/vectorize.h"
 #include "ops/fused/layer.h"
 
-#define INLINED static inline __attribute__((always_inline))
-
 enum { POINTS = 16, TAPS = 9, BLOCK_TILES = 60, BLOCK_DEPTH = 128 };
 enum { STEP = 8 };                          // output channels that are stored at a time
 enum { SKEW = CACHE_LINE / sizeof(float) }; // keeps the points' planes in different cache sets

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "base/vectorize.h"
 
 // The clamp keeps NaN. Any of the arrays may be null.
 typedef struct {
@@ -25,9 +26,7 @@ static inline Finish finish_from(Finish finish, int64_t row_at, int64_t column) 
 
 #define EACH_SUM _Pragma("omp simd") for (int64_t j = 0; j < count; j++)
 
-// Inlined, so that it takes the vectors of a VECTORIZED caller.
-static inline __attribute__((always_inline)) void finish_row(Finish finish, float *restrict sums,
-                                                             int64_t count) {
+INLINED void finish_row(Finish finish, float *restrict sums, int64_t count) {
     if (finish.scale)
         EACH_SUM sums[j] *= finish.scale[j];
     if (finish.bias)

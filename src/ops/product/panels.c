@@ -1,10 +1,10 @@
 #include <string.h>
 
 #include "base/arena.h"
+#include "base/vectorize.h"
 #include "ops/product/blocked.h"
 
-static inline __attribute__((always_inline)) void pack_row(char *to, Matrix from, int64_t columns,
-                                                           int64_t width, int64_t size) {
+INLINED void pack_row(char *to, Matrix from, int64_t columns, int64_t width, int64_t size) {
     if (from.column_stride == 1)
         memcpy(to, from.data, (size_t)(columns * size));
     else

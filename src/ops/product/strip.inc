@@ -10,10 +10,10 @@
 
 // With a check at every load, the unrolled code would take minutes to compile.
 #ifdef __SANITIZE_ADDRESS__
-#define INLINED TARGET static inline
+#define PART TARGET static inline
 #define UNROLLED
 #else
-#define INLINED TARGET static inline __attribute__((always_inline))
+#define PART TARGET INLINED
 #define UNROLLED _Pragma("GCC unroll 8")
 #endif
 
@@ -25,17 +25,17 @@ typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 #define FOR_SUMS(rows)                                                                             \
     UNROLLED for (int64_t i = 0; i < (rows); i++) UNROLLED for (int64_t j = 0; j < TILE_VECTORS; j++)
 
-INLINED Vector load(const float *from) {
+PART Vector load(const float *from) {
     Vector vector;
     memcpy(&vector, from, sizeof vector);
     return vector;
 }
 
-INLINED void store(float *to, Vector vector) {
+PART void store(float *to, Vector vector) {
     memcpy(to, &vector, sizeof vector);
 }
 
-INLINED Vector load_panel(const void *panel, DType type, int64_t at) {
+PART Vector load_panel(const void *panel, DType type, int64_t at) {
     if (type == DTYPE_F32)
         return load((const float *)panel + at);
     const uint16_t *halves = (const uint16_t *)panel + at;
@@ -53,7 +53,7 @@ INLINED Vector load_panel(const void *panel, DType type, int64_t at) {
 // ---- Matrix products
 
 // Adds step `k` of the depth to the sums from row `first` on.
-INLINED void add_step(Sums sums, int first, int rows, const Strip *strip, DType type,
+PART void add_step(Sums sums, int first, int rows, const Strip *strip, DType type,
                       const float *a, int64_t k) {
     Vector b[TILE_VECTORS];
     UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
@@ -66,7 +66,7 @@ INLINED void add_step(Sums sums, int first, int rows, const Strip *strip, DType 
 }
 
 // Each sum must wait for its last addition, so few rows take even and odd steps apart.
-INLINED void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
+PART void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
     int64_t k = 0;
     for (; k + 1 < strip->depth; k += 2) {
         add_step(sums, 0, rows, strip, type, a, k);
@@ -77,7 +77,7 @@ INLINED void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, c
     FOR_SUMS(rows) sums[i][j] += sums[rows + i][j];
 }
 
-INLINED void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
+PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
     if (2 * rows <= TILE_ROWS) {
         add_few_rows(sums, rows, strip, type, a);
         return;
@@ -87,7 +87,7 @@ INLINED void add_terms(Sums sums, int rows, const Strip *strip, DType type, cons
         add_step(sums, 0, rows, strip, type, a, k);
 }
 
-INLINED void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
+PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
     int64_t stride = strip->c_stride;
     float *c = strip->c + row * stride;
     const Finish *finish = strip->finish;
@@ -104,7 +104,7 @@ INLINED void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
     FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
-INLINED void multiply_tile(const Strip *strip, int64_t row, int rows) {
+PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
     const float *a = strip->a + row * strip->a_stride;
     Sums sums;
     FOR_SUMS(TILE_ROWS) sums[i][j] = splat(0);
@@ -117,7 +117,7 @@ INLINED void multiply_tile(const Strip *strip, int64_t row, int rows) {
     store_sums(sums, rows, strip, row);
 }
 
-INLINED void prefetch_results(const Strip *strip, int64_t row) {
+PART void prefetch_results(const Strip *strip, int64_t row) {
     const float *residual = strip->finish ? strip->finish->residual : NULL;
     for (int64_t i = row; i < MIN(row + TILE_ROWS, strip->rows); i++)
         for (int j = 0; j < PANEL_WIDTH; j += CACHE_LINE / sizeof(float)) {
@@ -141,7 +141,7 @@ TARGET static void multiply_strip(const Strip *given) {
 
 // ---- Depthwise convolutions. A tile is a panel's worth of the channels of a few pixels.
 
-INLINED void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t channel) {
+PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t channel) {
     Sums sums;
     FOR_SUMS(pixels) sums[i][j] = splat(0);
     for (int64_t row = 0; row < run->tap_rows; row++) {
@@ -156,7 +156,7 @@ INLINED void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64
 }
 
 // The last panel may overlap the one before it.
-INLINED void convolve_pixels(const PixelRun *run, int64_t pixel, int pixels) {
+PART void convolve_pixels(const PixelRun *run, int64_t pixel, int pixels) {
     for (int64_t channel = 0; channel < run->channels; channel += PANEL_WIDTH)
         convolve_tile(run, pixel, pixels, MIN(channel, run->channels - PANEL_WIDTH));
 }

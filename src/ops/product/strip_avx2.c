@@ -26,7 +26,7 @@ TARGET static inline Vector load_bf16(const uint16_t *from) {
 #include "ops/product/strip.inc"
 
 // Copies LANES by LANES elements whose columns are contiguous.
-INLINED void copy_turned(float *to, int64_t to_stride, Matrix from, DType type) {
+PART void copy_turned(float *to, int64_t to_stride, Matrix from, DType type) {
     Vector lines[LANES], pairs[LANES], quads[LANES];
     UNROLLED for (int j = 0; j < LANES; j++) lines[j] =
         load_panel(from.data, type, j * from.column_stride);
@@ -46,8 +46,8 @@ INLINED void copy_turned(float *to, int64_t to_stride, Matrix from, DType type) 
     }
 }
 
-INLINED void copy_as(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns,
-                     DType type) {
+PART void copy_as(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns,
+                  DType type) {
     from.dtype = type;
     int64_t vector_rows = 0, vector_columns = columns / LANES * LANES;
     if (from.column_stride == 1) {
