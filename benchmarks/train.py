@@ -122,7 +122,7 @@ def ampc_turn(work: Work, folder: Path, dtype: str, threads: int, rows: int) -> 
     flags = {"data": folder / "data.npz", "output": folder / "out.onnx", "log": "/dev/stdout"}
     flags |= {"loss": "cross-entropy", "lr": RATE, "batch-size": rows, "steps": 10**6}
     flags |= {"policy": POLICIES[dtype], "loss-scale": 1024, "threads": threads}
-    command = [AMPC, "train", folder / "model.onnx", "--quiet", "--no-shuffle"]
+    command = [str(AMPC), "train", str(folder / "model.onnx"), "--quiet", "--no-shuffle"]
     command += [f"--{name}={value}" for name, value in flags.items()]
     turn = Turn([], [])
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:

@@ -33,28 +33,19 @@ static bool any_output_in(const Node *node, const bool *set) {
     return false;
 }
 
-// Visits the inputs that take a gradient, and the values that the node's subgraphs capture.
-typedef void InputVisitor(bool *set, const Value *input, bool *found);
-
-static bool visit_inputs(const Node *node, bool *set, InputVisitor *visit) {
+// Goes through the inputs that take a gradient, and the values that the node's subgraphs capture.
+// Puts them in the set if it `marks`, and returns whether any is there.
+static bool visit_inputs(const Node *node, bool *set, bool marks) {
     bool found = false;
     for (size_t i = 0; i < node->input_count; i++)
         if (passes_gradient(node, i))
-            visit(set, node_input(node, i), &found);
+            found |= set[node_input(node, i)->id] |= marks;
     for (Graph *subgraph = NULL; (subgraph = node_subgraph_after(node, subgraph));) {
         FOR_NODES(inner, subgraph)
-            found |= visit_inputs(inner, set, visit);
-        found |= visit_inputs(subgraph->results, set, visit);
+            found |= visit_inputs(inner, set, marks);
+        found |= visit_inputs(subgraph->results, set, marks);
     }
     return found;
-}
-
-static void mark(bool *set, const Value *input, bool *found) {
-    *found = set[input->id] = true;
-}
-
-static void look_up(bool *set, const Value *input, bool *found) {
-    *found |= set[input->id];
 }
 
 bool *values_behind(Arena *arena, const Model *model, const Value *goal) {
@@ -62,7 +53,7 @@ bool *values_behind(Arena *arena, const Model *model, const Value *goal) {
     is_behind[goal->id] = true;
     for (const Node *node = model->graph->last; node; node = node->previous)
         if (any_output_in(node, is_behind))
-            visit_inputs(node, is_behind, mark);
+            visit_inputs(node, is_behind, true);
     return is_behind;
 }
 
@@ -75,7 +66,7 @@ static void trace_dependence(const Driver *driver) {
         driver->is_data[graph->inputs.items[i].value->id] =
             !driver->is_trained[graph->inputs.items[i].value->id];
     FOR_NODES(node, graph) {
-        bool is_trained = visit_inputs(node, driver->is_trained, look_up), is_data = false;
+        bool is_trained = visit_inputs(node, driver->is_trained, false), is_data = false;
         for (size_t i = 0; i < node->input_count; i++)
             is_data |= node_input(node, i) && driver->is_data[node_input(node, i)->id];
         for (size_t i = 0; i < node->output_count; i++)

@@ -40,27 +40,38 @@ static bool is_part_of(LossKind loss, const Node *node) {
     return loss == LOSS_CROSS_ENTROPY && (node_is(node, "Softmax") || node_is(node, "LogSoftmax"));
 }
 
-// A convolution leaves its features on axis 1, and a matrix product on the last.
+static bool keeps_axes(const Node *node) {
+    return op_has(node, OP_ELEMENTWISE) || node_is(node, "Resize") ||
+           is_part_of(LOSS_CROSS_ENTROPY, node);
+}
+
+// A convolution leaves its features on axis 1, and a matrix product on the last. 0 if unknown.
+static int64_t feature_axis(const Value *value, bool follows_transpose) {
+    const Node *node = value->producer;
+    while (node && keeps_axes(node)) {
+        const Value *other = node_input(node, 1);
+        node = (other && value_literal_behind(node_input(node, 0)) ? other : node_input(node, 0))
+                   ->producer;
+    }
+    if (!node)
+        return 0;
+    if (node_is(node, "Conv") || node_is(node, "ConvTranspose"))
+        return 1;
+    if (!node_is(node, "Transpose") || !follows_transpose)
+        return node_is(node, "MatMul") ? -1 : 0;
+    Ints order = attr_ints(node, "perm");
+    int64_t before = feature_axis(node_input(node, 0), false);
+    for (size_t axis = 0; before && axis < order.count; axis++)
+        if (order.items[axis] == (before < 0 ? (int64_t)order.count - 1 : before))
+            return (int64_t)axis;
+    return 0;
+}
+
 static ClassHint class_hint(const Model *model, Value *scores) {
     const Node *node = behind_copies(scores)->producer;
     if (is_part_of(LOSS_CROSS_ENTROPY, node) && opset_version(&model->opsets, "") >= 13)
         return (ClassHint){attr_int(node, "axis", -1), attr_int(node, "axis", -1) != 0};
-    while (node && (op_has(node, OP_ELEMENTWISE) || node_is(node, "Resize") ||
-                    is_part_of(LOSS_CROSS_ENTROPY, node))) {
-        size_t input = node->input_count == 2 && value_literal_behind(node_input(node, 0));
-        node = node_input(node, input) ? node_input(node, input)->producer : NULL;
-    }
-    if (node && (node_is(node, "Conv") || node_is(node, "ConvTranspose")))
-        return (ClassHint){1};
-    if (node && node_is(node, "Transpose")) { // from channels first to last, or the other way
-        Ints order = attr_ints(node, "perm");
-        if (order.count > 3)
-            return (ClassHint){order.items[order.count - 1] == 1 ? -1 : 1};
-        if (order.count == 3)
-            return (ClassHint){
-                class_hint(model, node_input(node, 0)).axis == -1 && order.items[1] == 2 ? 1 : -1};
-    }
-    return (ClassHint){node && node_is(node, "MatMul") ? -1 : 0};
+    return (ClassHint){feature_axis(behind_copies(scores), true)};
 }
 
 void choose_loss_source(const Model *model, LossKind loss, Training *training) {

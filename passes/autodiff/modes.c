@@ -64,6 +64,7 @@ static size_t statistic_at(const Draft *draft, const Node *node, size_t input) {
 
 // A statistic that several nodes share passes from one to the next.
 static void use_batch_statistics(Draft *draft, Node *node, const size_t *statistics) {
+    attr_set_string(node, "form", node->op_type);
     redefine_node(node, &op_ChannelNorm);
     attr_set_int(node, "training_mode", 1);
     for (size_t k = 0; k < 2; k++) {

@@ -3,9 +3,8 @@
 // both gradients.
 #include "base/parallel.h"
 #include "base/vectorize.h"
-#include "ops/backward/conv.h"
+#include "ops/backward/conv_tiles.h"
 #include "ops/floats.h"
-#include "ops/product/strip.h"
 #include "runtime/dnnl/kernel.h"
 #include "runtime/dnnl/reorder.h"
 #include "runtime/dnnl/window.h"
@@ -20,70 +19,8 @@ typedef struct {
     // In the scratch.
     size_t tiles_at[CONV_WEIGHTS], plain_at, packed_at, gradient_at, sums_at;
     size_t gradient_size;
-    WindowTable table; // has entries if the weights' gradient is a product for each tap
+    WindowTable table; // has entries if the weights' gradient is found tap by tap
 } ConvKernel;
-
-// ---- Between [samples, channels, plane] of any float type and [samples, plane, channels] of fp32.
-
-typedef struct {
-    const Tensor *tensor;
-    int64_t first, channels, plane; // from that sample on
-    float *tile;
-    const float *bias; // to add on the way out; may be null
-} Turn;
-
-enum { TURN_ELEMENTS = 4096, TURN_CHANNELS = 64 };
-
-// A task is a block of one sample's channels.
-static int64_t blocks_of(const Turn *turn) {
-    return (turn->channels + TURN_CHANNELS - 1) / TURN_CHANNELS;
-}
-
-static void turn_in(void *context, int64_t begin, int64_t end) {
-    const Turn *turn = context;
-    BlockCopy *copy = best_strip_kernel()->copy;
-    int64_t channels = turn->channels, plane = turn->plane, step = TURN_ELEMENTS / TURN_CHANNELS;
-    for (int64_t task = begin; task < end; task++) {
-        int64_t sample = task / blocks_of(turn), c = task % blocks_of(turn) * TURN_CHANNELS;
-        Matrix from = matrix_by_columns(
-            floats_address(turn->tensor, ((turn->first + sample) * channels + c) * plane), plane);
-        from.dtype = turn->tensor->dtype;
-        for (int64_t at = 0; at < plane; at += step)
-            copy(turn->tile + (sample * plane + at) * channels + c, channels,
-                 matrix_from(from, at, 0), MIN(plane - at, step), MIN(channels - c, TURN_CHANNELS));
-    }
-}
-
-// Takes some channels from `c` on at some elements from `at` on. They are whole planes, or few.
-VECTORIZED static void turn_block_out(const Turn *turn, int64_t sample, int64_t c, int64_t rows,
-                                      int64_t at, int64_t columns) {
-    float buffer[TURN_ELEMENTS];
-    const float *from = turn->tile + (sample * turn->plane + at) * turn->channels + c;
-    best_strip_kernel()->copy(buffer, columns, matrix_by_columns(from, turn->channels), rows,
-                              columns);
-    for (int64_t i = 0; turn->bias && i < rows; i++)
-        for (int64_t j = 0; j < columns; j++)
-            buffer[i * columns + j] += turn->bias[c + i];
-    int64_t first = ((turn->first + sample) * turn->channels + c) * turn->plane + at;
-    int64_t runs = columns == turn->plane ? 1 : rows, run = rows * columns / runs;
-    for (int64_t i = 0; i < runs; i++)
-        floats_write(turn->tensor, first + i * turn->plane, run, buffer + i * run);
-}
-
-static void turn_out(void *context, int64_t begin, int64_t end) {
-    enum { FEWEST_ROWS = 16 };
-    const Turn *turn = context;
-    int64_t columns = MIN(turn->plane, TURN_ELEMENTS / FEWEST_ROWS);
-    int64_t rows = TURN_ELEMENTS / columns / FEWEST_ROWS * FEWEST_ROWS;
-    for (int64_t task = begin; task < end; task++) {
-        int64_t sample = task / blocks_of(turn), first = task % blocks_of(turn) * TURN_CHANNELS;
-        int64_t last = MIN(first + TURN_CHANNELS, turn->channels);
-        for (int64_t at = 0; at < turn->plane; at += columns)
-            for (int64_t c = first; c < last; c += rows)
-                turn_block_out(turn, sample, c, MIN(last - c, rows), at,
-                               MIN(turn->plane - at, columns));
-    }
-}
 
 // ---- Running
 
@@ -91,21 +28,8 @@ typedef struct {
     const ConvKernel *kernel;
     ConvTask task;
     char *scratch;
-    const float *bias;
+    ConvTile tiles[CONV_WEIGHTS];
 } Run;
-
-static float *tile_of(const Run *run, ConvRole role) {
-    return (float *)(run->scratch + run->kernel->tiles_at[role]);
-}
-
-static void turn_tile(const Run *run, ConvRole role, const Tensor *tensor, int64_t first,
-                      ParallelBody *body) {
-    const ConvKernel *kernel = run->kernel;
-    Turn turn = {tensor,   first, kernel->channels[role], kernel->planes[role], tile_of(run, role),
-                 run->bias};
-    parallel_for(kernel->tile * blocks_of(&turn),
-                 grain_for(MIN(turn.channels, TURN_CHANNELS) * turn.plane), body, &turn);
-}
 
 typedef struct {
     float *sums;
@@ -118,53 +42,17 @@ VECTORIZED static void add_range(void *context, int64_t begin, int64_t end) {
         addition.sums[i] += addition.terms[i];
 }
 
-typedef struct {
-    const Run *run;
-    bool accumulates;
-} Correlation;
-
-// The weights' gradient as [taps, outputs, inputs]. Only the rows that a tap meets are multiplied,
-// which in a tiny image leaves out most.
-static void correlate_taps(void *context, int64_t begin, int64_t end) {
-    const Correlation *job = context;
-    const ConvKernel *kernel = job->run->kernel;
-    const WindowTable *table = &kernel->table;
-    int64_t inputs = kernel->channels[CONV_IMAGES], outputs = kernel->channels[CONV_POSITIONS];
-    Arena *arena = scratch_arena();
-    float *x = floats_new(arena, kernel->tile * table->positions * inputs);
-    float *dy = floats_new(arena, kernel->tile * table->positions * outputs);
-    for (int64_t tap = begin / outputs; tap * outputs < end; tap++) {
-        int64_t first = MAX(begin - tap * outputs, 0),
-                width = MIN(end - tap * outputs, outputs) - first, rows = 0;
-        for (int64_t at = 0; at < kernel->tile * table->positions; at++) {
-            int64_t element = table->entries[tap * table->positions + at % table->positions];
-            if (element < 0)
-                continue;
-            element += at / table->positions * table->elements;
-            memcpy(x + rows * inputs, tile_of(job->run, CONV_IMAGES) + element * inputs,
-                   (size_t)inputs * sizeof *x);
-            memcpy(dy + rows++ * width, tile_of(job->run, CONV_POSITIONS) + at * outputs + first,
-                   (size_t)width * sizeof *dy);
-        }
-        float *sums =
-            (float *)(job->run->scratch + kernel->sums_at) + (tap * outputs + first) * inputs;
-        matrix_multiply(&(Product){DTYPE_F32, width, inputs, rows, matrix_by_columns(dy, width),
-                                   matrix_by_rows(x, inputs), sums, inputs, job->accumulates});
-    }
-    arena_free(arena);
-}
-
 static void add_weight_gradient(const Run *run, bool is_first) {
     const ConvKernel *kernel = run->kernel;
     if (kernel->table.entries) {
-        parallel_for(kernel->table.taps * kernel->channels[CONV_POSITIONS], 1, correlate_taps,
-                     &(Correlation){run, !is_first});
+        correlate_by_taps((float *)(run->scratch + kernel->sums_at), !is_first, run->tiles,
+                          &kernel->table, run->task.groups > 1);
         return;
     }
     Addition addition = {(float *)(run->scratch + kernel->sums_at),
                          (float *)(run->scratch + kernel->gradient_at)};
-    Argument arguments[] = {{DNNL_ARG_SRC, tile_of(run, CONV_IMAGES)},
-                            {DNNL_ARG_DIFF_DST, tile_of(run, CONV_POSITIONS)},
+    Argument arguments[] = {{DNNL_ARG_SRC, run->tiles[CONV_IMAGES].data},
+                            {DNNL_ARG_DIFF_DST, run->tiles[CONV_POSITIONS].data},
                             {DNNL_ARG_DIFF_WEIGHTS, is_first ? addition.sums : addition.terms}};
     primitive_run(&kernel->primitives[CONV_WEIGHTS], arguments, COUNT_OF(arguments), run->scratch);
     if (!is_first)
@@ -175,8 +63,8 @@ static void add_weight_gradient(const Run *run, bool is_first) {
 static void compute_tile(const Run *run, ConvRole role, const void *weights) {
     bool is_forward = role == CONV_POSITIONS;
     Argument arguments[] = {
-        {is_forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, tile_of(run, CONV_IMAGES)},
-        {is_forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, tile_of(run, CONV_POSITIONS)},
+        {is_forward ? DNNL_ARG_SRC : DNNL_ARG_DIFF_SRC, run->tiles[CONV_IMAGES].data},
+        {is_forward ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST, run->tiles[CONV_POSITIONS].data},
         {DNNL_ARG_WEIGHTS, weights}};
     primitive_run(&run->kernel->primitives[role], arguments, COUNT_OF(arguments), run->scratch);
 }
@@ -206,18 +94,22 @@ static void unpack_gradient(const Run *run, const Tensor *dw) {
 static void run_conv(const Kernel *base, const OpCall *call, void *scratch) {
     Run run = {(const ConvKernel *)base, conv_task_of(call), scratch};
     const ConvTask *task = &run.task;
-    run.bias = task->bias ? floats_of(call->scratch, task->bias) : NULL;
+    const ConvKernel *kernel = run.kernel;
+    for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
+        run.tiles[role] = (ConvTile){(float *)(run.scratch + kernel->tiles_at[role]), kernel->tile,
+                                     kernel->planes[role], kernel->channels[role]};
+    const float *bias = task->bias ? floats_of(call->scratch, task->bias) : NULL;
     const void *weights = pack_weights_now(&run);
-    for (int64_t first = 0; first < task->samples; first += run.kernel->tile) {
+    for (int64_t first = 0; first < task->samples; first += kernel->tile) {
         for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
             if (task->given[role])
-                turn_tile(&run, role, task->given[role], first, turn_in);
+                conv_tile_load(&run.tiles[role], task->given[role], first);
         if (task->wanted[CONV_WEIGHTS])
             add_weight_gradient(&run, first == 0);
         for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
             if (task->wanted[role]) {
                 compute_tile(&run, role, weights);
-                turn_tile(&run, role, task->wanted[role], first, turn_out);
+                conv_tile_store(&run.tiles[role], task->wanted[role], first, bias);
             }
     }
     if (task->wanted[CONV_WEIGHTS])
@@ -315,18 +207,23 @@ static void add_primitive(Builder *builder, ConvKernel *kernel, const ConvTask *
     kernel->gradient_at = reserve_scratch(builder, kernel->tile < task->samples ? size : 0);
 }
 
-// oneDNN's kernels run along the rows of an image, and are slow where those are short.
+// oneDNN's kernels are slow on short rows, and its depthwise one takes only small windows.
 static bool prefers_taps(const ConvKernel *kernel, const ConvTask *task) {
     enum { SMALL_PLANE = 64, MANY_CHANNELS = 16 };
-    return task->groups == 1 && kernel->planes[CONV_POSITIONS] <= SMALL_PLANE &&
-           MIN(kernel->channels[CONV_IMAGES], kernel->channels[CONV_POSITIONS]) >= MANY_CHANNELS;
+    if (MIN(kernel->channels[CONV_IMAGES], kernel->channels[CONV_POSITIONS]) < MANY_CHANNELS)
+        return false;
+    return task->groups == 1 ? kernel->planes[CONV_POSITIONS] <= SMALL_PLANE
+                             : task->channels[CONV_IMAGES] * task->channels[CONV_POSITIONS] == 1;
 }
 
 static void plan_taps(Builder *builder, ConvKernel *kernel, const ConvTask *task) {
     Shape shape = weights_shape(task);
-    int64_t strides[MAX_RANK] = {shape.dims[1], 1};
-    for (int axis = 2; axis < shape.rank; axis++)
-        strides[axis] = shape_span(&shape, 0, 2) * shape_span(&shape, axis + 1, shape.rank);
+    int channel_axes = shape.rank - task->window.rank;
+    int64_t strides[MAX_RANK];
+    for (int axis = 0; axis < shape.rank; axis++)
+        strides[axis] = axis < channel_axes ? shape_span(&shape, axis + 1, channel_axes)
+                                            : shape_span(&shape, 0, channel_axes) *
+                                                  shape_span(&shape, axis + 1, shape.rank);
     kernel->table = window_table(builder->arena, &task->window);
     kernel->unpacking = reorder_new(builder, desc_dense(builder->arena, DTYPE_F32, shape),
                                     desc_strided(builder->arena, DTYPE_F32, shape, strides));
@@ -355,7 +252,7 @@ const Kernel *training_conv_kernel(Builder *builder) {
     for (ConvRole role = 0; role < CONV_ROLES; role++)
         if (role == CONV_WEIGHTS && task.wanted[role] && prefers_taps(kernel, &task)) {
             plan_taps(builder, kernel, &task);
-            text_add(&name, "%sproducts by tap", name.length ? ", " : "");
+            text_add(&name, "%sweights by taps", name.length ? ", " : "");
         } else if (task.wanted[role]) {
             add_primitive(builder, kernel, &task, role, offers[role]);
             text_add(&name, "%s%s", name.length ? ", " : "onednn ", offer_name(offers[role]));

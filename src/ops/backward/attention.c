@@ -122,9 +122,9 @@ VECTORIZED static void weigh_row(const Job *job, const Block *block, int64_t row
     memset(scores + count, 0, (size_t)(job->keys - count) * sizeof *scores);
 }
 
-static void multiply(float *c, int64_t rows, int64_t columns, int64_t depth, Matrix a, Matrix b,
+static void multiply(float *c, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b,
                      bool accumulate) {
-    matrix_multiply(&(Product){DTYPE_F32, rows, columns, depth, a, b, c, columns, accumulate});
+    matrix_multiply(&(Product){DTYPE_F32, m, n, k, a, b, c, n, accumulate});
 }
 
 static void weigh(const Job *job, const Block *block) {

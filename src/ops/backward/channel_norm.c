@@ -31,7 +31,7 @@ typedef struct {
 } Job;
 
 static const OpDef *standard_form(const Node *node) {
-    return op_find("", attr_string(node, "form", "BatchNormalization"));
+    return op_find("", attr_string(node, "form", ""));
 }
 
 static Job job_of(const OpCall *call) {

@@ -2,6 +2,7 @@ sources += files(
   'attention.c',
   'channel_norm.c',
   'conv.c',
+  'conv_tiles.c',
   'einsum.c',
   'gather.c',
   'grid.c',

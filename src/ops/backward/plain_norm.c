@@ -13,13 +13,13 @@ void lp_norm_gradient(Backward *b) {
 }
 
 // The mean over a window of channels, with zeros beyond the first and the last.
-static Value *channel_means(Backward *b, Value *value, int64_t before, int64_t after) {
-    Value *rows = EMIT(b, "Reshape", value, EMIT_INTS(b, 0, 0, -1));
+static Value *channel_means(Backward *b, Value *x, int64_t low, int64_t high) {
+    Value *rows = EMIT(b, "Reshape", x, EMIT_INTS(b, 0, 0, -1));
     Value *image = EMIT(b, "Unsqueeze", rows, EMIT_INTS(b, 1));
     Value *means = with_int(EMIT(b, "AveragePool", image), "count_include_pad", 1);
-    with_ints(means, "kernel_shape", (Ints){(int64_t[]){before + 1 + after, 1}, 2});
-    with_ints(means, "pads", (Ints){(int64_t[]){before, 0, after, 0}, 4});
-    return emit_reshape(b, means, value);
+    with_ints(means, "kernel_shape", (Ints){(int64_t[]){low + 1 + high, 1}, 2});
+    with_ints(means, "pads", (Ints){(int64_t[]){low, 0, high, 0}, 4});
+    return emit_reshape(b, means, x);
 }
 
 void lrn_gradient(Backward *b) {

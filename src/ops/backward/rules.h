@@ -27,7 +27,7 @@ Value *emit_log_softmax_gradient(Backward *b, Value *dy, Value *y, int64_t axis)
 
 // MatMul of inputs 0 and 1, plus an optional row. transA and transB are as for Gemm.
 extern const OpDef op_Linear;
-// The standard normalisation that the attribute `form` names, by default BatchNormalization. But
+// The standard normalisation that the attribute `form` names. But
 // the running variance takes the batch's unbiased one, as in PyTorch.
 extern const OpDef op_ChannelNorm;
 // Attention's first output.
