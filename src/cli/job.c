@@ -46,45 +46,58 @@ static ampc_tensors *cast(const void *data, size_t count, ampc_dtype from, ampc_
     return result;
 }
 
-// The sum of the slices, as the type that they have. Null without memory.
-static ampc_tensors *add_slices(const void *slices, size_t count, size_t size, ampc_dtype dtype) {
-    ampc_tensors *wide = cast(slices, count * size, dtype, AMPC_FP32), *result = NULL;
-    float *sums = wide ? calloc(size, sizeof *sums) : NULL;
-    for (size_t slice = 0; sums && slice < count; slice++) {
-        const float *terms = (const float *)ampc_tensors_items(wide)->data + slice * size;
+enum { BLOCK = 8192 }; // whose copies stay in the cache, and in malloc's own memory
+
+// Adds `count` blocks that lie `stride` apart into the first.
+static bool add_blocks(uint16_t *first, size_t size, size_t count, size_t stride,
+                       ampc_dtype dtype) {
+    float sums[BLOCK] = {0};
+    for (size_t block = 0; block < count; block++) {
+        ampc_tensors *wide = cast(first + block * stride, size, dtype, AMPC_FP32);
+        if (!wide)
+            return false;
+        const float *terms = ampc_tensors_items(wide)->data;
         for (size_t i = 0; i < size; i++)
             sums[i] += terms[i];
+        ampc_tensors_free(wide);
     }
-    if (sums)
-        result = cast(sums, size, AMPC_FP32, dtype);
-    free(sums);
-    ampc_tensors_free(wide);
-    return result;
+    ampc_tensors *narrow = cast(sums, size, AMPC_FP32, dtype);
+    if (!narrow)
+        return false;
+    memcpy(first, ampc_tensors_items(narrow)->data, size * sizeof *first);
+    ampc_tensors_free(narrow);
+    return true;
+}
+
+static bool reserve_halves(Job *job, size_t count) {
+    if (count > job->half_count) {
+        free(job->halves);
+        job->halves = calloc(count, sizeof *job->halves);
+        job->half_count = job->halves ? count : 0;
+    }
+    return job->halves != NULL;
 }
 
 // MPI has no half types. So each rank adds up one slice in fp32 and shares it, which also rounds
 // only once, however many ranks there are.
-static bool sum_halves(const Job *job, uint16_t *halves, size_t count, ampc_dtype dtype) {
+static bool sum_halves(Job *job, uint16_t *halves, size_t count, ampc_dtype dtype) {
     size_t ranks = (size_t)job->membership.ranks, size = (count + ranks - 1) / ranks;
-    uint16_t *padded = calloc(2 * ranks * size, sizeof *padded);
-    if (!padded)
+    if (!reserve_halves(job, 2 * ranks * size))
         return false;
-    uint16_t *received = padded + ranks * size;
+    uint16_t *padded = job->halves, *received = padded + ranks * size;
     memcpy(padded, halves, count * sizeof *halves);
     job->transport->exchange(padded, received, size * sizeof *halves);
-    ampc_tensors *sum = add_slices(received, ranks, size, dtype);
-    bool is_done = sum != NULL;
-    if (is_done) {
-        job->transport->gather(ampc_tensors_items(sum)->data, padded, size * sizeof *halves);
-        memcpy(halves, padded, count * sizeof *halves);
-    }
-    ampc_tensors_free(sum);
-    free(padded);
-    return is_done;
+    for (size_t done = 0; done < size; done += BLOCK)
+        if (!add_blocks(received + done, size - done < BLOCK ? size - done : BLOCK, ranks, size,
+                        dtype))
+            return false;
+    job->transport->gather(received, padded, size * sizeof *halves);
+    memcpy(halves, padded, count * sizeof *halves);
+    return true;
 }
 
 static int sum_over_ranks(void *user, void *elements, size_t count, ampc_dtype dtype) {
-    const Job *job = user;
+    Job *job = user;
     if (dtype == AMPC_FP32)
         job->transport->sum_floats(elements, count);
     else if (dtype == AMPC_FP64)
@@ -153,6 +166,7 @@ int job_join(Job *job, const Arguments *arguments) {
 
 // An error that all ranks have is told once. With any other, the rest would wait for ever.
 int job_leave(const Job *job, const ampc_error *error) {
+    free(job->halves);
     if (!job->transport)
         return error ? report_error(error) : EXIT_DONE;
     if (!error || job->transport->all_say(error->message, PATIENCE_SECONDS)) {

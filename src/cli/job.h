@@ -7,6 +7,8 @@
 typedef struct {
     const Transport *transport; // null for a job of one
     Membership membership;
+    uint16_t *halves; // room for a sum in a half type
+    size_t half_count;
 } Job;
 
 // Gives the options their rank, the sum over the ranks, and a share of this machine's cores.

@@ -28,6 +28,7 @@ ENVIRONMENT = {
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
     "OMPI_MCA_oob_tcp_if_include": "lo",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    "LSAN_OPTIONS": "detect_leaks=0",  # MPI's own leaks would fail a sanitized command
 }
 PATIENCE = 120
 

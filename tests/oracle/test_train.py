@@ -12,7 +12,17 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from support import AMPC, ROOT, Graph, ampc, f32, normal, onnxruntime_session, relative_error
+from support import (
+    AMPC,
+    IS_SANITIZED,
+    ROOT,
+    Graph,
+    ampc,
+    f32,
+    normal,
+    onnxruntime_session,
+    relative_error,
+)
 from training_runs import (
     F32,
     SGD,
@@ -138,6 +148,7 @@ def test_every_form_of_data_trains_alike(tmp_path, rng, layout):
     )
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="it measures resident memory")
 def test_mapped_data_does_not_stay_in_memory(tmp_path, rng):
     width, rows, folder = 4096, 40000, tmp_path / "rows"
     problem = Problem(tmp_path, mlp_model(rng, sizes=(width, 4, 1)), {}, "mse")

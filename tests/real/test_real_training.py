@@ -15,16 +15,17 @@ from support import ROOT, ampc
 from training_runs import read_log
 
 REAL = ROOT / "models" / "real"
-STEPS = 50
+STEPS, BATCH_SIZE = 50, 8
 
 
-def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, logits_of):
+def assert_follows_pytorch(path, folder, data, model, rate, logits_of):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=rate)
     np.savez(folder / "data.npz", **data)
     expected = []
     for step in range(STEPS):
-        first = step * batch_size % len(data["target"])
+        first = step * BATCH_SIZE % len(data["target"])
         batch = {
-            key: torch.from_numpy(rows[first : first + batch_size]) for key, rows in data.items()
+            key: torch.from_numpy(rows[first : first + BATCH_SIZE]) for key, rows in data.items()
         }
         target = batch.pop("target")
         loss = torch.nn.functional.cross_entropy(logits_of(batch), target)
@@ -34,14 +35,14 @@ def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, log
         expected.append(loss.item())
     assert np.mean(expected[-10:]) < 0.9 * np.mean(expected[:10])
 
-    flags = [*flags, "--steps", STEPS, "--batch-size", batch_size, "--no-shuffle"]
+    flags = ["--lr", rate, "--steps", STEPS, "--batch-size", BATCH_SIZE, "--no-shuffle"]
     flags += ["--data", folder / "data.npz", "--loss", "cross-entropy", "--log", folder / "log"]
     for policy in ("f32", "c=f16"):
         # A skipped step would put the curve a step behind PyTorch's.
         precision = ["--policy", policy, "--loss-scale", 1024]
         ampc(
             "train",
-            REAL / name / "model.onnx",
+            path,
             *flags,
             *precision,
             "-o",
@@ -50,21 +51,36 @@ def assert_follows_pytorch(name, folder, data, batch_size, flags, optimizer, log
         )
         losses = np.array([step["loss"] for step in read_log(folder / "log")])
         worst = np.abs(losses / expected - 1).max()
-        print(f"{name}, {policy}: {losses[0]:.3f} to {losses[-1]:.3f}, within {worst:.3%}")
+        print(f"{policy}: {losses[0]:.3f} to {losses[-1]:.3f}, within {worst:.3%}")
         assert worst < 0.02
 
 
 def test_resnet18(tmp_path):
-    rng = np.random.default_rng(0)
+    """Which quarter of which photograph is a crop from?
+
+    The steps are small. With large ones on so few rows, PyTorch's own curve moves by a tenth when
+    its inputs move by 1e-6.
+    """
+    rng, side = np.random.default_rng(0), 112
     sample = onnx.load_tensor(REAL / "resnet18" / "test_data_set_0" / "input_0.pb")
-    photographs = numpy_helper.to_array(sample)
-    images = [np.roll(photographs[i % 2], rng.integers(0, 224, 2), (1, 2)) for i in range(20)]
-    data = {"pixel_values": np.stack(images), "target": np.arange(20) % 4}
+    photographs, corners = numpy_helper.to_array(sample), rng.integers(0, side, (40, 2))
+    crops = [photographs[i % 2, :, y : y + side, x : x + side] for i, (y, x) in enumerate(corners)]
+    labels = np.arange(40) % 2 * 4 + corners // (side // 2) @ [2, 1]
+    exported = onnx.load(REAL / "resnet18" / "model.onnx")
+    for dim in exported.graph.input[0].type.tensor_type.shape.dim[2:]:
+        dim.dim_value = side
+    del exported.graph.value_info[:]
+    onnx.save(exported, tmp_path / "resnet18.onnx")
+
     model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).train()
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    flags = ["--optimizer", "sgd", "--lr", 1e-3, "--momentum", 0.9]
+    data = {"pixel_values": np.stack(crops), "target": labels}
     assert_follows_pytorch(
-        "resnet18", tmp_path, data, 4, flags, optimizer, lambda batch: model(batch["pixel_values"])
+        tmp_path / "resnet18.onnx",
+        tmp_path,
+        data,
+        model,
+        1e-5,
+        lambda batch: model(batch["pixel_values"]),
     )
 
 
@@ -76,14 +92,12 @@ def test_minilm(tmp_path):
     data = {"input_ids": ids * mask, "attention_mask": mask, "token_type_ids": 0 * ids}
     data["target"] = np.where(mask, ids % 16, -100)
     model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
     assert_follows_pytorch(
-        "minilm",
+        REAL / "minilm" / "model.onnx",
         tmp_path,
         data,
-        8,
-        ["--lr", 5e-5],
-        optimizer,
+        model,
+        5e-5,
         lambda batch: model(**batch).last_hidden_state.transpose(1, 2),
     )
 

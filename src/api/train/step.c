@@ -175,6 +175,10 @@ void take_step(ampc_trainer *trainer, const Work *work) {
     begin_step(trainer);
     accumulate(trainer, work);
     conclude_step(trainer, work);
+    if (trainer->spent.steps == 1 && !trainer->is_warm) {
+        trainer->spent = (Costs){0}; // the first step also planned, compiled and touched memory
+        trainer->is_warm = true;
+    }
     trainer->spent.steps++;
     trainer->spent.seconds += clock_seconds() - start;
     trainer->spent.reduce_seconds += trainer->ranks.seconds - before.seconds;

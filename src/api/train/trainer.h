@@ -42,6 +42,11 @@ typedef struct {
     double loss, accuracy;
 } Scores;
 
+typedef struct {
+    uint64_t steps, reduce_bytes;
+    double seconds, reduce_seconds;
+} Costs;
+
 struct ampc_trainer {
     Arena *arena;
     ampc_options options; // threads and callbacks alone
@@ -73,10 +78,8 @@ struct ampc_trainer {
     uint64_t model_fingerprint; // 0 until it is needed
 
     // For the report, and not in a checkpoint.
-    struct {
-        double seconds, reduce_seconds;
-        uint64_t steps, reduce_bytes;
-    } spent; // in steps
+    Costs spent; // by the steps, less the first once there are others
+    bool is_warm;
     Scores validation;
     History history;
 };
