@@ -2,9 +2,9 @@
 
 python tools/benchmark_search.py models/real/resnet50
 
-The peer takes one sample where ampc takes all. It is stopped at --limit times ampc's CPU time, and has
-one thread, so that no spinning counts against it. It runs twice: as it is, when it sees only the
-rounding that onnxruntime keeps, and with the strict oracle, which gives it the goal that ampc has.
+The peer is stopped at --limit times ampc's CPU time, and has one thread, so that no spinning counts
+against it. It runs twice: as it is, on one sample and seeing only the rounding that onnxruntime
+keeps, and then with ampc's goal, on all the samples under the strict oracle.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PEER = """
-import resource, sys, warnings, numpy as np, onnx, onnxruntime as ort
+import pathlib, resource, sys, warnings, numpy as np, onnx, onnxruntime as ort
 from onnxconverter_common import auto_mixed_precision as peer
 warnings.simplefilter("ignore")
 resource.setrlimit(resource.RLIMIT_CPU, (int(sys.argv[4]),) * 2)
@@ -32,13 +32,17 @@ if sys.argv[5:]:
     import strict
     run = peer.get_tensor_values_using_ort
     def run_strictly(model, feeds, names=None):
-        return run(model, feeds, names) if names else strict.session(model).run(None, feeds)
+        if names:
+            return run(model, feeds, names)
+        session = strict.session(model)
+        return [output for sample in samples for output in session.run(None, sample)]
     peer.get_tensor_values_using_ort = run_strictly
 def is_close(wanted, got):
     pairs = zip(wanted, got)
     return all(np.linalg.norm(b - a) <= float(sys.argv[3]) * np.linalg.norm(a) for a, b in pairs)
-model, sample = onnx.load(sys.argv[1]), dict(np.load(sys.argv[2]))
-peer.auto_convert_mixed_precision(model, sample, validate_fn=is_close, keep_io_types=True)
+model = onnx.load(sys.argv[1])
+samples = [dict(np.load(path)) for path in sorted(pathlib.Path(sys.argv[2]).iterdir())]
+peer.auto_convert_mixed_precision(model, samples[0], validate_fn=is_close, keep_io_types=True)
 """
 
 
@@ -55,7 +59,7 @@ def spent() -> float:
 
 def time_peer(folder: Path, tolerance: float, seconds: float, limit: float, strict: bool) -> str:
     most = math.ceil(limit * seconds)
-    arguments = [folder / "model.onnx", folder / "calibration" / "0.npz", tolerance, most]
+    arguments = [folder / "model.onnx", folder / "calibration", tolerance, most]
     arguments += [ROOT / "tests" / "oracle"] if strict else []
     start = spent()
     command = [sys.executable, "-u", "-c", PEER, *map(str, arguments)]

@@ -48,6 +48,9 @@ typedef struct Promotion {
     const Node *node;
     SlotIds slots;
     bool is_weights;
+    // Weights so few that they go along with their arithmetic. A node that is sensitive to one
+    // rounding will be to the other on some data.
+    bool is_negligible;
     struct Promotion *arithmetic; // that weights need first, lest they be cast; may be null
     double cost;                  // what is given up, as a share of the whole conversion's gain
 } Promotion;

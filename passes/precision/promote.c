@@ -7,6 +7,9 @@
 // time, and size is what most conversions are for.
 static const double FOLLOWER_COST = 0.25, WEIGHT_COST = 10;
 
+// The part of all weights that is negligible, for one node and for all together.
+static const double NEGLIGIBLE = 1e-3, NEGLIGIBLE_IN_ALL = 1e-2;
+
 static Plan *settled_copy(Arena *arena, const Plan *plan) {
     Plan *copy = plan_copy(arena, plan);
     plan_settle(copy);
@@ -87,11 +90,15 @@ static Promotion *add(Arena *arena, Promotions *promotions, Promotion promotion)
 }
 
 static void scale_costs(const Promotions *promotions) {
-    double layers = 0, elements = 1;
+    double layers = 0, elements = 1, neglected = 0;
     for (size_t i = 0; i < promotions->count; i++)
         *(promotions->items[i]->is_weights ? &elements : &layers) += promotions->items[i]->cost;
     for (size_t i = 0; i < promotions->count; i++) {
         Promotion *promotion = promotions->items[i];
+        double part = promotion->cost / elements;
+        promotion->is_negligible =
+            promotion->arithmetic && part <= NEGLIGIBLE && neglected + part <= NEGLIGIBLE_IN_ALL;
+        neglected += promotion->is_negligible ? part : 0;
         promotion->cost *= promotion->is_weights ? WEIGHT_COST / elements : 1 / layers;
         if (promotion->arithmetic)
             promotion->cost += promotion->arithmetic->cost;

@@ -275,3 +275,22 @@ def test_a_model_that_cannot_run_gets_advice(tmp_path):
 @pytest.mark.parametrize("flags", [["0.01"], *([t, "--calibrate", "x"] for t in ("0", "-1", "1%"))])
 def test_a_tolerance_needs_data_and_a_number(flags):
     ampc_fails("tolerance", "explain", ROOT / "models/digits.onnx", "--tolerance", *flags, status=2)
+
+
+def test_each_sample_gets_what_it_needs(tmp_path):
+    """One needs fp32 arithmetic, and the other one fp32 weight."""
+    g = Net()
+    exact = g.const(f32(g.normal(WIDTH, WIDTH, scale=0.2).astype(np.float16)), "safe_exact")
+    offset, x = g.input(g.normal(ROWS, WIDTH, scale=900), "offset"), layers(g, g.rows(), 4)
+    x = g.Sub(g.MatMul(g.Add(x, offset), exact), g.MatMul(offset, exact))
+    half = g.normal(WIDTH, WIDTH, scale=40)
+    weight = g.const(np.vstack([half, -half + g.normal(WIDTH, WIDTH, scale=0.01)]), "delicate")
+    other = g.input(np.zeros((ROWS, WIDTH), "f4"), "other")
+    x = g.Add(x, g.MatMul(g.Concat(other, other, axis=1), weight))
+    files = Files(g.finish(g.dense(x)), tmp_path)
+    first = files.case.feeds
+    second = {**first, "offset": first["other"], "other": g.normal(ROWS, WIDTH, scale=0.2)}
+    files.use_samples([first, second])
+    assert files.calibrate()["accuracy"]["promoted_weights"] == 1
+    assert files.error(first) <= 1e-2 and files.error(second) <= 1e-2
+    require_safe_weights_in_half(files)

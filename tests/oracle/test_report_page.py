@@ -24,6 +24,11 @@ def sections(browser):
     return browser.evaluate("[...document.querySelectorAll('section')].map((s) => s.id)")
 
 
+def top_of(browser, selector):
+    found = f"[...document.querySelectorAll('{selector}')]"
+    return min(browser.evaluate(f"{found}.map((e) => e.getBoundingClientRect().top)"))
+
+
 def row_of(browser, name):
     return browser.texts("#nodes tbody tr")[browser.texts(NAMES).index(name)]
 
@@ -39,9 +44,7 @@ def test_a_calibrated_conversion_shows_ranges_errors_and_reasons(browser, tmp_pa
     assert "fp32the data comes too near the top" in row_of(browser, "culprit")
     # What passes fp16's limit is drawn above its line, and is in fp32.
     limit = browser.box("#ranges .limit.bad line")["top"]
-    tops = "Math.min(...[...document.querySelectorAll('{}')].map((e) => e.getBoundingClientRect().top))"
-    assert browser.evaluate(tops.format("#ranges .area.full")) < limit
-    assert browser.evaluate(tops.format("#ranges .area.half")) > limit
+    assert top_of(browser, "#ranges .area.full") < limit < top_of(browser, "#ranges .area.half")
     assert not browser.texts("#ranges .area.bad")
     assert browser.box("#errors .curve")["top"] > browser.box("#errors .limit line")["top"]
 

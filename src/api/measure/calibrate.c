@@ -116,7 +116,7 @@ static void mend_worst_sample(Calibration *calibration) {
     if (floor > calibration->aim)
         calibration->aim = calibration->tolerance;
     if (accuracy->error > calibration->aim)
-        search_mend(calibration->search, &example, accuracy->error, calibration->aim);
+        search_mend(calibration->search, &example, calibration->aim);
     arena_free(scratch);
 }
 
@@ -139,7 +139,7 @@ static void meet_tolerance(Calibration *calibration) {
 static size_t count_taken(const Search *search, bool weights) {
     size_t count = 0;
     for (size_t i = 0; i < search->count; i++)
-        count += search->candidates[i].is_taken &&
+        count += candidate_is_promoted(&search->candidates[i]) &&
                  search->candidates[i].promotion->is_weights == weights;
     return count;
 }

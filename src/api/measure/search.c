@@ -5,8 +5,6 @@
 
 #include "ops/constant.h"
 
-// Shares that were measured on another sample still rank well for a miss up to this many times.
-enum { NEAR_MISS = 2 };
 // The shortest sufficient list is found to within this part of its length.
 enum { PRECISION = 16 };
 
@@ -26,10 +24,14 @@ Search *search_new(Arena *arena, const Corpus *corpus, const Plan *base) {
     return search;
 }
 
+bool candidate_is_promoted(const Candidate *candidate) {
+    return candidate->is_taken || (candidate->promotion->is_negligible && candidate[-1].is_taken);
+}
+
 void search_apply(const Search *search, Plan *plan) {
     for (size_t i = 0; i < search->count; i++) {
         const Candidate *candidate = &search->candidates[i];
-        if (!candidate->is_taken)
+        if (!candidate_is_promoted(candidate))
             continue;
         const char *detail =
             candidate->detail ? arena_format(plan->arena, "%s", candidate->detail) : NULL;
@@ -148,9 +150,8 @@ static double total_share(Candidates candidates) {
 }
 
 // How many the shares say that it takes.
-static size_t predicted_length(Candidates ranked, double error, double aim) {
-    double total = total_share(ranked), left = 0;
-    double allowed = error <= NEAR_MISS * aim ? total * (aim * aim) / (error * error) : aim * aim;
+static size_t predicted_length(Candidates ranked, double aim) {
+    double left = 0, allowed = aim * aim;
     size_t length = ranked.count;
     while (length > 1 && left + ranked.items[length - 1]->share <= allowed)
         left += ranked.items[--length]->share;
@@ -162,9 +163,16 @@ static void take_first(Candidates ranked, size_t length) {
         ranked.items[i]->is_taken = i < length;
 }
 
+// A trial may pass without such a one, but only by luck that other data will not have.
+static bool misses_alone(const Candidate *candidate, double aim) {
+    return candidate->is_share_own && candidate->share > aim * aim;
+}
+
 // Gallops from the guess until the answer is bracketed, then bisects. None miss, and all meet.
 static size_t shortest_length(Search *search, Candidates ranked, size_t guess, double aim) {
     size_t misses = 0, suffices = ranked.count, step = MAX(guess / (PRECISION / 2), 1);
+    for (size_t i = 0; i < ranked.count; i++)
+        misses = misses_alone(ranked.items[i], aim) ? i : misses;
     for (; suffices - misses > MAX(suffices / PRECISION, 1); step *= 2) {
         size_t length = guess > misses && guess < suffices ? guess : (misses + suffices) / 2;
         take_first(ranked, length);
@@ -184,10 +192,6 @@ static bool is_needed_by_weights(const Search *search, Candidate *candidate) {
     Candidate *next = candidate + 1;
     return next < search->candidates + search->count && next->is_taken &&
            prerequisite(next) == candidate;
-}
-
-static bool misses_alone(const Candidate *candidate, double aim) {
-    return candidate->is_share_own && candidate->share > NEAR_MISS * aim * aim;
 }
 
 // Gives back the range if the aim is still met without it.
@@ -230,15 +234,14 @@ static void finalize(Search *search, Candidates ranked) {
     }
 }
 
-void search_mend(Search *search, const Example *example, double error, double aim) {
+void search_mend(Search *search, const Example *example, double aim) {
     search->example = example;
-    if (!search->has_shares || error > NEAR_MISS * aim)
-        measure_shares(search, aim);
+    measure_shares(search, aim);
     search->has_shares = true;
     Arena *scratch = scratch_arena();
     Candidates ranked = rank(scratch, search), taken = ranked;
     progress_begin(&search->progress, "promoting nodes", affordable_trials(search) / 2);
-    taken.count = shortest_length(search, ranked, predicted_length(ranked, error, aim), aim);
+    taken.count = shortest_length(search, ranked, predicted_length(ranked, aim), aim);
     demote(search, taken, aim);
     finalize(search, ranked);
     arena_free(scratch);

@@ -15,6 +15,9 @@ typedef struct {
     const char *detail;
 } Candidate;
 
+// Whether it is taken, or goes along with the one before it.
+bool candidate_is_promoted(const Candidate *candidate);
+
 typedef struct {
     Arena *arena;
     const Corpus *corpus;
@@ -36,9 +39,9 @@ Specimen search_specimen(Arena *arena, Search *search);
 
 // The error on the example if all is promoted that can be.
 double search_floor(Search *search, const Example *example);
-// Takes promotions until the error on the example, now `error`, is at most `aim`, which must not be
+// Takes promotions until the error on the example is at most `aim`, which must not be
 // under the floor.
-void search_mend(Search *search, const Example *example, double error, double aim);
+void search_mend(Search *search, const Example *example, double aim);
 // The error on the example with nothing in half but the marked slots.
 double search_isolated_error(Search *search, const Example *example, const bool *is_half);
 

@@ -12,6 +12,9 @@ static const double FINEST = 0.25;
 // Weights are left alone if together they have under this part of it.
 static const double HARMLESS = 0.6;
 
+// Up to this many times the aim, an error is apportioned as that of an earlier sample was.
+static const double NEAR_MISS = 1.25;
+
 typedef struct {
     size_t begin, end;
     double share;
@@ -92,15 +95,30 @@ static void apportion(const Survey *survey, double total, double spare) {
         }
 }
 
+// Keeps the proportions that another sample gave. Returns false if it gave none.
+static bool rescale(const Survey *survey, double total) {
+    double old_total = 0;
+    for (size_t i = 0; i < survey->members.count; i++)
+        old_total += survey->members.items[i]->share;
+    for (size_t i = 0; old_total > 0 && i < survey->members.count; i++) {
+        survey->members.items[i]->share *= total / old_total;
+        survey->members.items[i]->is_share_own = false;
+    }
+    return old_total > 0;
+}
+
+static void share_out(const Survey *survey, double total, double spare) {
+    if (total > NEAR_MISS * NEAR_MISS * survey->aim * survey->aim || !rescale(survey, total))
+        apportion(survey, total, spare);
+}
+
 static Survey survey_new(Arena *arena, Search *search, double aim, bool of_weights) {
     Survey survey = {search, arena, aim, .baseline = *search->example};
     survey.always_half = NEW_ARRAY(arena, bool, search->base->slots.count);
     for (size_t i = 0; i < search->count; i++) {
         Candidate *candidate = &search->candidates[i];
-        if (!candidate->is_taken && candidate->promotion->is_weights == of_weights) {
-            candidate->share = 0;
+        if (!candidate_is_promoted(candidate) && candidate->promotion->is_weights == of_weights)
             PUSH(arena, survey.members, candidate);
-        }
     }
     return survey;
 }
@@ -137,9 +155,11 @@ void measure_shares(Search *search, double aim) {
     double allowed = aim * aim;
     double of_weights = weights.members.count ? round_weights(&arithmetic, &weights) : 0;
     if (of_weights > HARMLESS * allowed)
-        apportion(&weights, of_weights, HARMLESS * allowed);
+        share_out(&weights, of_weights, HARMLESS * allowed);
+    else
+        rescale(&weights, 0);
     if (arithmetic.members.count)
-        apportion(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count),
+        share_out(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count),
                   allowed - fmin(of_weights, HARMLESS * allowed));
     arena_free(scratch);
 }
