@@ -22,7 +22,7 @@ typedef struct {
 } Inliner;
 
 static Cloner cloner_for(Inliner *inliner, const char *prefix) {
-    while (inliner->copies.count < inliner->model->value_count)
+    while (inliner->copies.count <= inliner->model->value_count)
         PUSH(inliner->scratch, inliner->copies, NULL);
     return (Cloner){inliner->copies.items, prefix};
 }

@@ -30,21 +30,32 @@ void print_json(const json_t *json) {
     putchar('\n');
 }
 
-// The length of a leading character that a terminal would act on: a control code, or one of U+2028
-// to U+202E and U+2066 to U+2069, which break or reorder the line. Otherwise 0.
-static int command_length(const unsigned char *c) {
-    if (c[0] == 0xe2 && ((c[1] == 0x80 && c[2] >= 0xa8 && c[2] <= 0xae) ||
-                         (c[1] == 0x81 && c[2] >= 0xa6 && c[2] <= 0xa9)))
-        return 3;
-    if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] < 0xa0)
-        return 2;
-    return c[0] < ' ' || c[0] == 0x7f;
+// Of the UTF-8 character at `c`; 0 for a stray byte.
+static size_t character_length(const unsigned char *c) {
+    if (c[0] < 0xc2 || c[0] > 0xf4)
+        return c[0] < 0x80;
+    size_t length = 2 + (c[0] >= 0xe0) + (c[0] >= 0xf0);
+    for (size_t i = 1; i < length; i++)
+        if ((c[i] & 0xc0) != 0x80)
+            return 0;
+    return length;
+}
+
+// A control code, or one of U+2028 to U+202E and U+2066 to U+2069, which break or reorder the line.
+static bool is_command(const unsigned char *c) {
+    if (c[0] == 0xe2)
+        return (c[1] == 0x80 && c[2] >= 0xa8 && c[2] <= 0xae) ||
+               (c[1] == 0x81 && c[2] >= 0xa6 && c[2] <= 0xa9);
+    return c[0] < ' ' || c[0] == 0x7f || (c[0] == 0xc2 && c[1] < 0xa0);
 }
 
 void print_text(FILE *stream, const char *text) {
     for (const unsigned char *c = (const unsigned char *)text; *c;) {
-        int length = command_length(c);
-        fputc(length ? '?' : *c, stream);
+        size_t length = character_length(c);
+        if (length == 0 || is_command(c))
+            fputc('?', stream);
+        else
+            fwrite(c, 1, length, stream);
         c += length ? length : 1;
     }
 }

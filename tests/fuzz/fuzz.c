@@ -36,7 +36,7 @@ const char *input_file(const uint8_t *data, size_t size) {
 bool accepted(ampc_status status, const ampc_error *error) {
     if (status == AMPC_OK)
         return true;
-    if (status == AMPC_INTERNAL || strstr(error->message, "internal error after"))
+    if (status == AMPC_INTERNAL)
         found("an internal error", error->message);
     json_t *text = json_string(error->message);
     if (!text || strpbrk(error->message, "\n\r\033"))

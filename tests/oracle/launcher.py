@@ -32,14 +32,15 @@ class Launcher:
         self.process.stdin.write(b"".join(os.fsencode(word) + b"\0" for word in words))
         self.process.stdin.flush()
         status = os.waitstatus_to_exitcode(int(self.replies.readline()))
-        return subprocess.CompletedProcess(command, status, *map(take_text, self.streams))
+        stdout, stderr = map(take_content, self.streams)
+        return subprocess.CompletedProcess(command, status, stdout.decode(), stderr.decode())
 
 
-def take_text(stream: int) -> str:
-    text = os.pread(stream, os.fstat(stream).st_size, 0).decode()
+def take_content(stream: int) -> bytes:
+    content = os.pread(stream, os.fstat(stream).st_size, 0)
     os.ftruncate(stream, 0)
     os.lseek(stream, 0, os.SEEK_SET)
-    return text
+    return content
 
 
 @functools.cache

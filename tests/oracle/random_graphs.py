@@ -26,6 +26,7 @@ class RandomGraph(Graph):
         self.values = [*(parent.values if parent else []), *inputs]
         self.weights = list(parent.weights) if parent else []
         self.functions = parent.functions if parent else []
+        self.under_function = parent and parent.under_function
         self.in_function, self.size = False, size or parent.size
 
     def typed(self, name, element=FLOAT, rank=2):
@@ -62,7 +63,8 @@ class RandomGraph(Graph):
     def call(self, steps):
         """A call of a new function of these many steps."""
         inner = RandomGraph(self.rng, self.opset, self)
-        inner.values, inner.weights, inner.in_function = ["a", "b"], [], True
+        inner.values, inner.weights = ["a", "b"], []
+        inner.in_function = inner.under_function = True
         result, name = inner.grow(steps), self.fresh("Function")
         opsets = [helper.make_opsetid("", self.opset), *OTHER_OPSETS]
         self.functions.append(
@@ -210,7 +212,9 @@ def optional(g):
 
 @step()
 def foreign(g):
-    return g.Gelu(g.pick(), domain="com.microsoft")
+    """In a function, the checker would find no type for its result."""
+    x = g.pick()
+    return g.Neg(x) if g.under_function else g.Gelu(x, domain="com.microsoft")
 
 
 @step(since=15, among=NESTING)

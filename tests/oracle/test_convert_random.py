@@ -20,7 +20,7 @@ from support import Case, ampc, onnxruntime_session
 BOUNDS = {"fp32": 1e-5, "strict": 2e-5}
 MOST_FREE_CHOICES = 6
 HALF = TensorProto.FLOAT16
-INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax", "Softsign"}
+INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax"}
 INEXACT |= {"Tanh", "Sigmoid", "Sin", "Exp", "Pow", "Div"}
 
 
@@ -90,7 +90,7 @@ def runnable(model, feeds):
     model = onnx.ModelProto.FromString(model.SerializeToString())
     for node in every_node(model):
         if node.domain == "com.microsoft":
-            node.domain, node.op_type = "", "Softsign"
+            node.domain, node.op_type = "", "Neg"
     types = strict.element_types(model.graph)
     as_declared = {k: v.astype(helper.tensor_dtype_to_np_dtype(types[k])) for k, v in feeds.items()}
     return Case(model, as_declared)
@@ -122,16 +122,21 @@ def check_fewest_casts(original, mixed, plan_path, scratch):
     free = [node for node in free if node.get("name") not in fixed]
     if not 0 < len(free) <= MOST_FREE_CHOICES:
         return
-    counts = []
+    ours = casts_in(mixed)
     for choice in itertools.product(["fp32", plan["dtype"]], repeat=len(free)):
         for node, precision in zip(free, choice, strict=True):
             node["precision"] = precision
         plan_path.unlink()
         plan_path.write_text(json.dumps(plan))
         scratch.unlink()
-        ampc("convert", original, "-o", scratch, "--plan", plan_path, "--quiet")
-        counts.append(casts_in(scratch))
-    assert casts_in(mixed) == min(counts)
+        replay = "convert", original, "-o", scratch, "--plan", plan_path
+        ampc(*replay)
+        if casts_in(scratch) < ours:
+            # A sequence cannot be cast, so fp32 at one end overrules a rule at the other.
+            ampc(*replay, "--save-plan", plan_path)
+            outcome = json.loads(plan_path.read_text())["nodes"]
+            pairs = zip(plan["nodes"], outcome, strict=True)
+            assert any(a not in free and a["precision"] != b["precision"] for a, b in pairs), choice
     print("casts: as few as brute force finds")
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from conversion import check_conversion
+from conversion import check_conversion, explain
 from support import Graph, f32, i64
 
 ROWS, WIDTH = 8, 32
@@ -332,8 +332,23 @@ def the_nearest_point_is_an_index(g):
     return g.ArgMax(g.MatMul(points, g.input(g.normal(4, 1)))), g.dense(g.rows())
 
 
+@trap()
+def a_subgraph_reads_a_half_weight_through_cast_like(g):
+    x, weight = g.rows(), g.const(g.normal(WIDTH, WIDTH))
+    wide, arm = g.CastLike(weight, x), g.child()
+    body = arm.body(arm.Softmax(wide))
+    return g.If(g.input(np.array(True)), then_branch=body, else_branch=body), g.MatMul(x, weight)
+
+
 @pytest.mark.parametrize(("build", "opset", "dtype"), TRAPS)
 def test_trap(build, opset, dtype):
     g = Net(opset)
     outputs = build(g)
     check_conversion(g.finish(*([outputs] if isinstance(outputs, str) else outputs)), dtype)
+
+
+def test_an_index_is_protected_beyond_a_half_tensor():
+    g = Net()
+    product = g.MatMul(g.rows(), g.input(g.normal(WIDTH, 4)))
+    case = g.finish(g.ArgMax(g.Cast(product, to=TensorProto.FLOAT16)))
+    assert explain(case)[product] == ("fp32", "index")

@@ -31,3 +31,10 @@ TEST(text, matches_globs_and_names_that_look_like_them) {
     cr_assert(glob_matches("x[0]", "x[0]") && glob_matches("x[01]", "x1"));
     cr_assert_not(glob_matches("conv", "conv1"));
 }
+
+TEST(text, keeps_letters_and_replaces_what_a_terminal_would_obey) {
+    // A letter of each length; ESC, CSI and a reversal; an overlong '/', a surrogate and a stump.
+    char text[] = "a\u00e9\u6f22\U0001f600|\033\302\233\342\200\256|\300\257\355\240\200\346\274";
+    make_printable(text);
+    cr_assert_str_eq(text, "a\u00e9\u6f22\U0001f600|\?\?\?|\?\?\?\?\?\?\?");
+}
