@@ -49,9 +49,9 @@ static bool keeps_axes(const Node *node) {
 static int64_t feature_axis(const Value *value, bool follows_transpose) {
     const Node *node = value->producer;
     while (node && keeps_axes(node)) {
-        const Value *other = node_input(node, 1);
-        node = (other && value_literal_behind(node_input(node, 0)) ? other : node_input(node, 0))
-                   ->producer;
+        const Value *first = node_input(node, 0), *other = node_input(node, 1);
+        value = first && other && value_literal_behind(first) ? other : first;
+        node = value ? value->producer : NULL;
     }
     if (!node)
         return 0;

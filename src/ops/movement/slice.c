@@ -142,7 +142,7 @@ static void slice_axis(Slice *slice, int axis, int64_t start, int64_t end, int64
     int64_t dim = slice->shape.dims[axis];
     if (step == 0)
         fail("the step along axis %d is 0", axis);
-    if (dim == 0)
+    if (dim <= 0)
         return;
     // Any longer step also takes one element, but could overflow.
     step = MIN(MAX(step, -dim), dim);
