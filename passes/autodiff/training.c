@@ -207,5 +207,10 @@ const Training *training_new(Arena *arena, Model *model, const TrainingRequest *
     training->evaluation =
         graph_from(draft_new(arena, model, training, false), request, half_weights);
     training->fixed_batch = fixed_batch(&training->step, request->loss);
+    if (training->fixed_batch == 1 && training->statistics.count)
+        ADD_NOTE(
+            arena, training,
+            "the model's batch size is fixed at 1, so batch normalisation measures each row by "
+            "itself; export it with a free batch size, or --freeze the running statistics");
     return training;
 }

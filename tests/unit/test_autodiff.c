@@ -236,6 +236,16 @@ TEST(autodiff, batch_norm_measures_the_batch_in_a_step_alone) {
                  run_on(arena, training, &training->step, row, row));
 }
 
+TEST(autodiff, batch_norm_on_a_fixed_batch_of_one_is_noted) {
+    const Training *training = training_from(
+        arena,
+        "opset 17 graph (x: fp32[1,1,4]) { s: fp32[1] = {2}  m: fp32[1] = {4}  v: fp32[1] = {16}"
+        "  y = BatchNormalization(x, s, s, m, v)  return y }",
+        (TrainingRequest){FP32_POLICY});
+    cr_assert(training->fixed_batch == 1 && training->notes.count == 1);
+    cr_expect(strstr(training->notes.items[0], "measures each row by itself"));
+}
+
 static const float *dropped(Rig rig, uint64_t seed) {
     rig_run(&rig, seed);
     return rig.outputs[rig.graph->model_output].data;
