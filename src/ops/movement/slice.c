@@ -142,20 +142,19 @@ static void slice_axis(Slice *slice, int axis, int64_t start, int64_t end, int64
     int64_t dim = slice->shape.dims[axis];
     if (step == 0)
         fail("the step along axis %d is 0", axis);
-    if (dim <= 0)
+    if (dim == 0)
         return;
-    // Any longer step also takes one element, but could overflow.
-    step = MIN(MAX(step, -dim), dim);
     // Exporters write the largest integer for "to the end" in either direction.
     if (step < 0 && (end == INT32_MAX || end == INT64_MAX))
         end = INT64_MIN;
     int64_t highest = step > 0 ? dim : dim - 1;
     start = slice_bound(start, dim, 0, highest);
     end = slice_bound(end, dim, step > 0 ? 0 : -1, highest);
-    int64_t count = (end - start + step + (step > 0 ? -1 : 1)) / step;
-    slice->shape.dims[axis] = MAX(count, 0);
+    bool is_empty = step > 0 ? end <= start : end >= start;
+    slice->shape.dims[axis] = is_empty ? 0 : (end - start + (step > 0 ? -1 : 1)) / step + 1;
     slice->first += start * slice->strides[axis];
-    slice->strides[axis] *= step;
+    // Any longer step also takes one element, but could overflow.
+    slice->strides[axis] *= MIN(MAX(step, -dim), dim);
 }
 
 static Slice slice_of(const OpCall *call) {
