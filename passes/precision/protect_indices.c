@@ -12,9 +12,10 @@ typedef struct {
 } Walk;
 
 // Booleans count, since a comparison of floats may be what picks the indices. So do halves: one
-// rounding that the model already has is no reason for more.
+// rounding that the model already has is no reason for more. An unknown type may be any of these.
 static void reach(Walk *walk, const Value *value) {
-    if (!value || walk->seen[value->id] || !dtype_in(value->type.dtype, FLOATS | ONLY(DTYPE_BOOL)))
+    if (!value || walk->seen[value->id] ||
+        !dtype_in(value->type.dtype, FLOATS | ONLY(DTYPE_BOOL) | ONLY(DTYPE_UNKNOWN)))
         return;
     walk->seen[value->id] = true;
     PUSH(walk->arena, walk->pending, value);

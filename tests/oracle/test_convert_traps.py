@@ -347,8 +347,10 @@ def test_trap(build, opset, dtype):
     check_conversion(g.finish(*([outputs] if isinstance(outputs, str) else outputs)), dtype)
 
 
-def test_an_index_is_protected_beyond_a_half_tensor():
+def test_an_index_is_protected_beyond_a_half_tensor_or_one_of_unknown_type():
     g = Net()
-    product = g.MatMul(g.rows(), g.input(g.normal(WIDTH, 4)))
-    case = g.finish(g.ArgMax(g.Cast(product, to=TensorProto.FLOAT16)))
-    assert explain(case)[product] == ("fp32", "index")
+    products = [g.MatMul(g.rows(), g.input(g.normal(WIDTH, 4))) for _ in range(2)]
+    half = g.Cast(products[0], to=TensorProto.FLOAT16)
+    untyped = g.Mystery(products[1], domain="custom")
+    decisions = explain(g.case(g.ArgMax(half), g.ArgMax(untyped), infer=False))
+    assert [decisions[product] for product in products] == [("fp32", "index")] * 2

@@ -72,7 +72,9 @@ static const char *text_of(const json_t *object, const char *key) {
 
 static json_t *object_of(Arena *arena, const json_t *metadata, const char *key) {
     json_t *object = json_loads(text_of(metadata, key), JSON_REJECT_DUPLICATES, NULL);
-    if (!object || !json_is_object(json_own(arena, object)))
+    if (object)
+        json_own(arena, object);
+    if (!json_is_object(object))
         fail("its \"%s\" is missing or damaged", key);
     return object;
 }
