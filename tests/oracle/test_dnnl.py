@@ -36,7 +36,9 @@ def run_profiled(case, isa, folder):
     kernels = {entry["node"]: entry["kernel"] for entry in profile}
     assert not [name for name in kernels.values() if "ref" in name or ":any" in name]
     producers = {n.output[0]: n.name for n in case.model.graph.node}
-    return case.run("--strict", env=env), [kernels[producers[y.name]] for y in case.model.graph.output]
+    return case.run("--strict", env=env), [
+        kernels[producers[y.name]] for y in case.model.graph.output
+    ]
 
 
 class Weighted(Graph):

@@ -56,7 +56,7 @@ class Net(Graph):
 
     def conv(self, x, inputs, outputs, size=3, **attributes):
         attributes.setdefault("pads", [size // 2] * 4)
-        return self.Conv(x, self.w(outputs, inputs, size, size) , self.v(outputs), **attributes)
+        return self.Conv(x, self.w(outputs, inputs, size, size), self.v(outputs), **attributes)
 
     def batch_norm(self, x, channels):
         return self.BatchNormalization(x, *self.v(3, channels), np.abs(self.v(channels)) + 0.5)
@@ -194,7 +194,9 @@ def test_attention_broadcasts_as_its_parts_do(rng, computed):
         attend(g.x(130, 9, 8), g.x(8, 11), g.x(11), ()),
         attend(g.x(90, 0), g.x(0, 11), g.x(11, 20)),
         attend(g.x(90, 8), g.x(8, 0), g.x(0, 20)),
-        g.Transpose(attend(g.x(6, 9, 8), g.x(8, 11), heads(g, 20, 11, perm=[1, 0])), perm=[2, 0, 1]),
+        g.Transpose(
+            attend(g.x(6, 9, 8), g.x(8, 11), heads(g, 20, 11, perm=[1, 0])), perm=[2, 0, 1]
+        ),
     )
     assert computed(case) == {"FusedAttention": 8}
 
@@ -328,7 +330,9 @@ def test_a_cnn_keeps_one_layout(rng, computed, dtype):
     x = g.Relu(g.Add(g.batch_norm(g.conv(y, 48, 24, 1), 24), x))
     x = g.Concat(g.Resize(x, None, [1.0, 1.0, 2.0, 2.0], mode="linear"), stem, axis=1)
     left, right = g.Split(x, [8, 40], outputs=2, axis=-3)
-    x = g.PRelu(g.Pad(g.batch_norm(right, 40), [0, 0, 1, 2, 0, 0, 0, 1], mode="edge"), g.v(40, 1, 1))
+    x = g.PRelu(
+        g.Pad(g.batch_norm(right, 40), [0, 0, 1, 2, 0, 0, 0, 1], mode="edge"), g.v(40, 1, 1)
+    )
     case = g.case(
         g.ReduceMean(g.conv(x, 40, 16), [-1, 2], keepdims=0),
         g.MatMul(g.Transpose(left, perm=[0, 2, 3, 1]), g.w(8, 8)),

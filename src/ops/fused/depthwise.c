@@ -10,6 +10,18 @@ typedef struct {
     WindowRange inner; // the columns of the result whose taps all lie within a row
 } Depthwise;
 
+// The rows of the images that the next line adds to this one's. Small images stay in the cache.
+static CacheLines rows_after(const Depthwise *job, int64_t line) {
+    const WindowAxis *down = &job->window.down;
+    const Tensor *x = job->layer.call->in[LAYER_X];
+    int64_t size = job->window.across.input * job->window.channels;
+    int64_t first = window_element(down, line % down->output, down->kernel - 1) + 1;
+    if (first < 0 || first >= down->input || tensor_count(x) < CACHED_ELEMENTS)
+        return (CacheLines){0};
+    return lines_of((const float *)x->data + (line / down->output * down->input + first) * size,
+                    MIN(down->input - first, down->stride) * size);
+}
+
 static void convolve_pixels(const Depthwise *job, int64_t line, int64_t column, int64_t count) {
     const ImageWindow *window = &job->window;
     const Tensor *const *in = job->layer.call->in;
@@ -22,7 +34,8 @@ static void convolve_pixels(const Depthwise *job, int64_t line, int64_t column, 
                     .row_step = taps.row_step, .column_step = taps.column_step,
                     .weights = (const float *)in[LAYER_WEIGHTS]->data + taps.first_tap * channels,
                     .weights_row_step = window->across.kernel * channels,
-                    .y = job->layer.result + at, .finish = finish_from(job->layer.finish, at, 0)});
+                    .y = job->layer.result + at, .finish = finish_from(job->layer.finish, at, 0),
+                    .upcoming = count > 1 ? rows_after(job, line) : (CacheLines){0}});
 }
 
 static void convolve_line(void *context, int worker, int64_t line) {

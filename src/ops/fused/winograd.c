@@ -192,7 +192,8 @@ static void multiply_panel(const Winograd *job, const Work *work, int64_t panel)
                 Matrix next = weights_at(job, is_last ? next_panel : panel, point, next_k);
                 int64_t size =
                     MIN(inputs - next_k, BLOCK_DEPTH) * width * (int64_t)dtype_size(next.dtype);
-                strip.upcoming = (CacheLines){next.data, size / CACHE_LINE, CACHE_LINE};
+                strip.upcoming[strip.upcoming_count++] =
+                    (CacheLines){next.data, size / CACHE_LINE, CACHE_LINE};
             }
             job->kernel->multiply(&strip);
         }

@@ -68,8 +68,8 @@ static void load_panel(const BlockedProduct *blocked, Block block, Buffers *buff
 }
 
 // Names the panel after the one at `k` and `column`, in the order of multiply_block().
-static void announce_next(const BlockedProduct *blocked, Block block, int64_t k, int64_t column,
-                          Strip *strip) {
+static void announce_panel(const BlockedProduct *blocked, Block block, int64_t k, int64_t column,
+                           Strip *strip) {
     column += blocked->kernel->panel_width;
     if (column >= block.column + block.columns) {
         bool ends_block = k + strip->depth == blocked->product.depth;
@@ -81,9 +81,34 @@ static void announce_next(const BlockedProduct *blocked, Block block, int64_t k,
     int64_t rows = MIN(strip->depth, blocked->product.depth - k), step = next.row_stride * size;
     // Where its columns are contiguous instead, the CPU foresees them by itself.
     if (next.column_stride == 1)
-        strip->upcoming = blocked->b_is_packed
-                              ? (CacheLines){next.data, rows * step / CACHE_LINE, CACHE_LINE}
-                              : (CacheLines){next.data, rows, step};
+        strip->upcoming[strip->upcoming_count++] =
+            blocked->b_is_packed ? (CacheLines){next.data, rows * step / CACHE_LINE, CACHE_LINE}
+                                 : (CacheLines){next.data, rows, step};
+}
+
+// With small weights, it is the rows that must come from memory. Each strip of a block names its
+// part of those of the next block.
+static void announce_rows(const BlockedProduct *blocked, Block block, int64_t column,
+                          Strip *strip) {
+    enum { MOST_ELEMENTS = 1 << 16 };
+    const Product *product = &blocked->product;
+    int64_t width = product->depth + product->columns,
+            panels = panels_in(blocked->kernel, block.columns);
+    if (block.columns != product->c_stride || strip->depth != product->depth ||
+        block.rows * width > MOST_ELEMENTS || product->rows * width < CACHED_ELEMENTS)
+        return;
+    int64_t step = divide_up(block.rows, panels);
+    int64_t row = block.row + block.rows + column / blocked->kernel->panel_width * step;
+    int64_t rows = MIN(product->rows - row, step), at = row * product->c_stride;
+    if (rows <= 0)
+        return;
+    CacheLines *next = &strip->upcoming[strip->upcoming_count];
+    *next++ = lines_of((const float *)product->c + at, rows * product->columns);
+    if (reads_a_in_place(blocked) && product->a.row_stride == product->depth)
+        *next++ = lines_of(matrix_from(product->a, row, 0).data, rows * product->depth);
+    if (blocked->finish && blocked->finish->residual)
+        *next++ = lines_of(blocked->finish->residual + at, rows * product->columns);
+    strip->upcoming_count = (int)(next - strip->upcoming);
 }
 
 // For the last panel, where the result has fewer columns: the kernel fills a whole one aside.
@@ -120,8 +145,10 @@ static void add_terms(const BlockedProduct *blocked, Block block, int64_t k, int
     for (int64_t column = block.column; column < end; column += width) {
         strip.c = (float *)product->c + row_at + column;
         load_panel(blocked, (Block){k, depth, column, MIN(end - column, width)}, buffers, &strip);
+        strip.upcoming_count = 0;
+        announce_rows(blocked, block, column, &strip);
         if (block.rows > blocked->kernel->tile_rows)
-            announce_next(blocked, block, k, column, &strip);
+            announce_panel(blocked, block, k, column, &strip);
         if (strip.finish)
             finish = finish_from(*blocked->finish, row_at, column);
         if (end - column >= width)

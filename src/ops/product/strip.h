@@ -5,12 +5,20 @@
 #include "ops/linear/matrix.h"
 #include "ops/product/finish.h"
 
-enum { CACHE_LINE = 64 };
+enum { CACHE_LINE = 64, MOST_UPCOMING = 4 };
+
+// Fewer fp32 elements than these stay in the last cache, and fetching them ahead only costs time.
+enum { CACHED_ELEMENTS = 1 << 21 };
 
 typedef struct {
     const char *first;
     int64_t count, step; // the step is in bytes
 } CacheLines;
+
+static inline CacheLines lines_of(const float *floats, int64_t count) {
+    return (CacheLines){(const char *)floats, count * (int64_t)sizeof(float) / CACHE_LINE,
+                        CACHE_LINE};
+}
 
 // A panel's worth of the result's columns, for any number of rows.
 typedef struct {
@@ -23,8 +31,9 @@ typedef struct {
     int64_t c_stride;
     bool accumulate;
     const Finish *finish; // null if more of the depth is to come
-    // What the next strip will read. Fetching it meanwhile hides the latency of memory.
-    CacheLines upcoming;
+    // What later strips will use. Fetching it meanwhile hides the latency of memory.
+    CacheLines upcoming[MOST_UPCOMING];
+    int upcoming_count;
 } Strip;
 
 // Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.
@@ -37,6 +46,7 @@ typedef struct {
     int64_t weights_row_step;
     float *y;
     Finish finish;
+    CacheLines upcoming;
 } PixelRun;
 
 // Copies the top left corner of a matrix of fp32 or halves into rows of fp32.

@@ -23,7 +23,8 @@ _Static_assert((int)PANEL_WIDTH <= WIDEST_PANEL && TILE_ROWS <= 8, "the tile is 
 typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
 #define FOR_SUMS(rows)                                                                             \
-    UNROLLED for (int64_t i = 0; i < (rows); i++) UNROLLED for (int64_t j = 0; j < TILE_VECTORS; j++)
+    UNROLLED for (int64_t i = 0; i < (rows); i++)                                                  \
+        UNROLLED for (int64_t j = 0; j < TILE_VECTORS; j++)
 
 PART Vector load(const float *from) {
     Vector vector;
@@ -44,24 +45,30 @@ PART Vector load_panel(const void *panel, DType type, int64_t at) {
 
 // Calls `function` for the tile from row `first` on, and gives its height, which the function gets
 // as a constant. Each height is code of its own, so there are only these few.
-#define RUN_TILE(function, job, first, end) \
-    ((end) - (first) >= TILE_ROWS ? (function(job, first, TILE_ROWS), TILE_ROWS) \
-     : (end) - (first) >= 4 ? (function(job, first, 4), 4) \
-     : (end) - (first) >= 2 ? (function(job, first, 2), 2) \
-                            : (function(job, first, 1), 1))
+#define RUN_TILE(function, job, first, end)                                                        \
+    ((end) - (first) >= TILE_ROWS ? (function(job, first, TILE_ROWS), TILE_ROWS)                   \
+     : (end) - (first) >= 4       ? (function(job, first, 4), 4)                                   \
+     : (end) - (first) >= 2       ? (function(job, first, 2), 2)                                   \
+                                  : (function(job, first, 1), 1))
+
+// Asks for the next `share` of the lines, and takes them off.
+PART void fetch_some(CacheLines *lines, int64_t share) {
+    for (; share > 0 && lines->count > 0; share--, lines->count--, lines->first += lines->step)
+        __builtin_prefetch(lines->first, 0, 2);
+}
 
 // ---- Matrix products
 
 // Adds step `k` of the depth to the sums from row `first` on.
-PART void add_step(Sums sums, int first, int rows, const Strip *strip, DType type,
-                      const float *a, int64_t k) {
+PART void add_step(Sums sums, int first, int rows, const Strip *strip, DType type, const float *a,
+                   int64_t k) {
     Vector b[TILE_VECTORS];
-    UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
-        b[j] = load_panel(strip->panel, type, k * PANEL_WIDTH + (int64_t)j * LANES);
+    UNROLLED for (int j = 0; j < TILE_VECTORS; j++) b[j] =
+        load_panel(strip->panel, type, k * PANEL_WIDTH + (int64_t)j * LANES);
     UNROLLED for (int i = 0; i < rows; i++) {
         Vector factor = splat(a[i * strip->a_stride + k]);
-        UNROLLED for (int j = 0; j < TILE_VECTORS; j++)
-            sums[first + i][j] = multiply_add(factor, b[j], sums[first + i][j]);
+        UNROLLED for (int j = 0; j < TILE_VECTORS; j++) sums[first + i][j] =
+            multiply_add(factor, b[j], sums[first + i][j]);
     }
 }
 
@@ -100,7 +107,8 @@ PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
     if (finish && finish->residual)
         FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
     if (finish)
-        FOR_SUMS(rows) sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
+        FOR_SUMS(rows)
+        sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
     FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
@@ -129,11 +137,15 @@ PART void prefetch_results(const Strip *strip, int64_t row) {
 
 TARGET static void multiply_strip(const Strip *given) {
     const Strip strip = *given; // a copy, which no store can alias
-    CacheLines upcoming = strip.upcoming;
-    int64_t share = upcoming.count / MAX(strip.rows / TILE_ROWS, 1) + 1, line = 0;
+    CacheLines upcoming[MOST_UPCOMING];
+    int64_t shares[MOST_UPCOMING], tiles = MAX(strip.rows / TILE_ROWS, 1);
+    for (int i = 0; i < given->upcoming_count; i++) {
+        upcoming[i] = given->upcoming[i];
+        shares[i] = upcoming[i].count / tiles + 1;
+    }
     for (int64_t row = 0; row < strip.rows;) {
-        for (int64_t end = MIN(line + share, upcoming.count); line < end; line++)
-            __builtin_prefetch(upcoming.first + line * upcoming.step, 0, 2);
+        for (int i = 0; i < strip.upcoming_count; i++)
+            fetch_some(&upcoming[i], shares[i]);
         prefetch_results(&strip, row);
         row += RUN_TILE(multiply_tile, &strip, row, strip.rows);
     }
@@ -148,21 +160,35 @@ PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t 
         const float *x = run->x + pixel * run->pixel_step + row * run->row_step + channel;
         const float *weights = run->weights + row * run->weights_row_step + channel;
         for (int64_t tap = 0; tap < run->tap_columns; tap++)
-            FOR_SUMS(pixels) sums[i][j] = multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
-                                                       load(weights + tap * run->channels + j * LANES), sums[i][j]);
+            FOR_SUMS(pixels)
+            sums[i][j] =
+                multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
+                             load(weights + tap * run->channels + j * LANES), sums[i][j]);
     }
     Finish finish = finish_from(run->finish, 0, channel);
-    store_sums(sums, pixels, &(Strip){.c = run->y + channel, .c_stride = run->channels, .finish = &finish}, pixel);
+    store_sums(sums, pixels,
+               &(Strip){.c = run->y + channel, .c_stride = run->channels, .finish = &finish},
+               pixel);
 }
+
+// A run, and the lines to fetch with each tile.
+typedef struct {
+    PixelRun run;
+    int64_t share;
+} Sweep;
 
 // The last panel may overlap the one before it.
-PART void convolve_pixels(const PixelRun *run, int64_t pixel, int pixels) {
-    for (int64_t channel = 0; channel < run->channels; channel += PANEL_WIDTH)
-        convolve_tile(run, pixel, pixels, MIN(channel, run->channels - PANEL_WIDTH));
+PART void convolve_pixels(Sweep *sweep, int64_t pixel, int pixels) {
+    int64_t channels = sweep->run.channels;
+    for (int64_t channel = 0; channel < channels; channel += PANEL_WIDTH) {
+        fetch_some(&sweep->run.upcoming, sweep->share);
+        convolve_tile(&sweep->run, pixel, pixels, MIN(channel, channels - PANEL_WIDTH));
+    }
 }
 
-TARGET static void convolve_run(const PixelRun *given) {
-    const PixelRun run = *given; // a copy, which no store can alias
-    for (int64_t pixel = 0; pixel < run.pixels;)
-        pixel += RUN_TILE(convolve_pixels, &run, pixel, run.pixels);
+TARGET static void convolve_run(const PixelRun *run) {
+    int64_t tiles = MAX(run->pixels / TILE_ROWS, 1) * (run->channels / PANEL_WIDTH);
+    Sweep sweep = {*run, run->upcoming.count / tiles + 1}; // a copy, which no store can alias
+    for (int64_t pixel = 0; pixel < sweep.run.pixels;)
+        pixel += RUN_TILE(convolve_pixels, &sweep, pixel, sweep.run.pixels);
 }
