@@ -145,5 +145,8 @@ executable(
   dependencies: dependencies,
 )
 
+# The benchmarks compile this for the CPU at hand. It is listed so that the linters know its flags.
+executable('limits', 'benchmarks/limits.c', dependencies: dependency('openmp'), build_by_default: false)
+
 subdir('examples')
 subdir('tests')

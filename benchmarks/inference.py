@@ -75,12 +75,9 @@ def main() -> None:
 
     limits = measure_limits(options.threads)
     print(describe_machine("onnxruntime", "openvino", "torch"))
-    print(
-        f"On {options.threads} threads: {limits.operations / 1e9:.0f} GFLOP/s, {limits.bytes_read / 1e9:.0f} GB/s"
-    )
-    print(
-        f"Each peer's time over that of {OURS}: the median of {options.rounds} rounds, and their range\n"
-    )
+    gigaflops, gigabytes = limits.operations / 1e9, limits.bytes_read / 1e9
+    print(f"On {options.threads} threads: {gigaflops:.0f} GFLOP/s, {gigabytes:.0f} GB/s")
+    print(f"Each peer's time over that of {OURS}: median (range) of {options.rounds} rounds\n")
     print_row("Work", f"{OURS}, ms", "Share of limit", *peers, is_heading=True)
     encoders = []
     for workload in all_workloads():

@@ -25,10 +25,11 @@ INLINED double sum_around(const float *x, int64_t count, float center, bool squa
     int64_t i = 0;
     while (i + LANES <= count) {
         float parts[LANES] = {0};
-        for (int64_t end = MIN(i + RUN, count); i + LANES <= end; i += LANES)
+        for (int64_t end = MIN(i + RUN, count); i + LANES <= end; i += LANES) {
 #pragma omp simd
             for (int j = 0; j < LANES; j++)
                 parts[j] += (x[i + j] - center) * (squares ? x[i + j] - center : 1);
+        }
 #pragma omp simd reduction(+ : sum)
         for (int j = 0; j < LANES; j++)
             sum += parts[j];

@@ -1,7 +1,4 @@
-"""Time MiniLM's training step on one rank and on several, of one thread each, and print the ratios.
-
-python tools/benchmark_distributed.py models/real/minilm/model.onnx
-"""
+"""Time MiniLM's training step on one rank and on several, of one thread each."""
 
 import argparse
 import json
@@ -11,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from common import AMPC
+from workloads import onnx_file
 
 TOKENS, CLASSES = 128, 384
 
@@ -22,7 +22,7 @@ def write_data(path: Path, rows: int) -> None:
 
 
 def train(options: argparse.Namespace, scratch: Path, ranks: int, dtype: str) -> Any:
-    command = ["mpirun", "-n", ranks, options.ampc, "train", options.model, "--distributed"]
+    command = ["mpirun", "-n", ranks, AMPC, "train", onnx_file("minilm"), "--distributed"]
     command += ["--data", scratch / "data.npz", "--loss", "cross-entropy", "-o", "/dev/null"]
     command += ["--steps", options.steps, "--batch-size", options.batch_size, "--lr", 2e-5]
     command += ["--loss-scale", 1024, "--reduce-dtype", dtype, "--threads", 1, "--json", "--quiet"]
@@ -31,8 +31,6 @@ def train(options: argparse.Namespace, scratch: Path, ranks: int, dtype: str) ->
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--ampc", default=str(Path(__file__).parents[1] / "build" / "ampc"))
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--steps", type=int, default=8)
