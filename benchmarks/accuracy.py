@@ -1,6 +1,6 @@
 """Convert the real models with ampc and its peers, and judge all on held-out samples.
 
-python tools/benchmark_accuracy.py [NAME...]
+tools/benchmark accuracy [NAME...]
 
 Prints a Markdown table. The judge is tests/oracle/strict.py, which rounds every half tensor.
 """
@@ -21,7 +21,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-ROOT = Path(__file__).resolve().parents[1]
+from common import ROOT
+
 REAL = ROOT / "models" / "real"
 sys.path.insert(0, str(ROOT / "tests" / "oracle"))
 strict = importlib.import_module("strict")

@@ -1,6 +1,6 @@
 """Time the search for half the plain conversion's error, beside auto_convert_mixed_precision.
 
-python tools/benchmark_search.py models/real/resnet50
+tools/benchmark search models/real/resnet50
 
 The peer is stopped at --limit times ampc's CPU time, and has one thread, so that no spinning counts
 against it. It runs twice: as it is, on one sample and seeing only the rounding that onnxruntime
@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
+from common import ROOT
+
 PEER = """
 import pathlib, resource, sys, warnings, numpy as np, onnx, onnxruntime as ort
 from onnxconverter_common import auto_mixed_precision as peer
