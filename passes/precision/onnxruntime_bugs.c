@@ -53,15 +53,24 @@ void avoid_layer_norm_fusion_bug(Node *cast) {
     hide(cast);
 }
 
+static void hide_if_captured(Node *cast) {
+    bool is_captured = false;
+    FOR_USES(use, cast->outputs[0])
+        is_captured |= use->node->graph != cast->graph;
+    if (is_captured && cast->outputs[0]->type.dtype == DTYPE_F32)
+        hide(cast);
+}
+
 // onnxruntime folds a Cast of a half weight, but not a CastLike. A later step of its optimiser then
 // fails if a subgraph reads the result.
 void avoid_weight_fusion_bug(Node *cast) {
-    if (!node_is(cast, "CastLike") || cast->outputs[0]->type.dtype != DTYPE_F32 ||
-        !value_literal(node_input(cast, 0)))
-        return;
-    FOR_USES(use, cast->outputs[0])
-        if (use->node->graph != cast->graph) {
-            hide(cast);
-            return;
-        }
+    if (node_is(cast, "CastLike") && value_literal(node_input(cast, 0)))
+        hide_if_captured(cast);
+}
+
+// onnxruntime merges two casts in a row, and may drop the first although a subgraph reads it.
+void avoid_cast_merging_bug(const Node *second) {
+    Node *first = node_input(second, 0)->producer;
+    if (first && node_is(first, "Cast"))
+        hide_if_captured(first);
 }

@@ -10,7 +10,7 @@ typedef struct {
     const Plan *plan;
     Arena *scratch;
     Node **preamble; // by graph id: the last node added for the graph's inputs and initializers
-    VEC(Node *) widenings;
+    VEC(Node *) widenings, narrowings;
     size_t casts;
 } Rewrite;
 
@@ -33,6 +33,8 @@ static Value *make_twin(Rewrite *rewrite, const Slot *slot, Value *value, const 
         rewrite->casts++;
         if (slot->is_half)
             PUSH(rewrite->scratch, rewrite->widenings, twin->producer);
+        else
+            PUSH(rewrite->scratch, rewrite->narrowings, twin->producer);
     }
     if (!value->producer)
         rewrite->preamble[graph->id] = twin->producer;
@@ -95,6 +97,8 @@ size_t plan_apply(const Plan *plan) {
         avoid_layer_norm_fusion_bug(rewrite.widenings.items[i]);
         avoid_weight_fusion_bug(rewrite.widenings.items[i]);
     }
+    for (size_t i = 0; i < rewrite.narrowings.count; i++)
+        avoid_cast_merging_bug(rewrite.narrowings.items[i]);
     FOR_GRAPHS(graph, model->graph) {
         redeclare(graph->inputs.items, graph->inputs.count);
         redeclare(graph->outputs, graph->results->input_count);

@@ -17,6 +17,7 @@ void choose_storage(Plan *plan);
 // After the rewrite: keeps onnxruntime's optimiser from breaking the valid model at this cast.
 void avoid_layer_norm_fusion_bug(Node *cast);
 void avoid_weight_fusion_bug(Node *cast);
+void avoid_cast_merging_bug(const Node *second);
 
 static inline void slot_decide(Slot *slot, bool is_half, Cause cause, const char *detail) {
     slot->is_half = is_half;

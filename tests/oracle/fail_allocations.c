@@ -113,9 +113,10 @@ static void train(const ampc_model *model, ampc_options *options, const char *da
     ampc_tensors *weights = NULL;
     CALL(ampc_options_set, options, "loss", "mse");
     CALL(ampc_options_set, options, "initial-scale", "8");
+    CALL(ampc_options_set, options, "steps", "1");
     CALL(ampc_trainer_new, model, options, &trainer);
     CALL(ampc_dataset_open, data, trainer, &dataset);
-    CALL(ampc_trainer_epoch, trainer, dataset, NULL);
+    CALL(ampc_trainer_fit, trainer, dataset, NULL);
     CALL(ampc_trainer_save, trainer, "checkpoint");
     CALL(ampc_trainer_weights, trainer, &weights);
     add_and_free(weights);

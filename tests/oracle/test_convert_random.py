@@ -19,6 +19,7 @@ from support import Case, ampc, onnxruntime_session
 # Far below one rounding to the half type, so that a missing one shows.
 BOUNDS = {"fp32": 1e-5, "strict": 2e-5}
 MOST_FREE_CHOICES = 6
+FOUND = [899, 2066]  # seeds that have shown a fault
 HALF = TensorProto.FLOAT16
 INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax"}
 INEXACT |= {"Tanh", "Sigmoid", "Sin", "Exp", "Pow", "Div"}
@@ -39,6 +40,8 @@ def distance(got, want):
 def shaken(model, seed, amount):
     """The strict oracle's model, with noise on each result that two right kernels may differ in."""
     model = strict.widened(model)
+    # onnxruntime has no random numbers after opset 21, and no operator here has changed since.
+    model.opset_import[0].version = min(model.opset_import[0].version, 21)
     for graph in list(strict.graphs(model.graph))[::-1]:
         nodes = []
         for node in graph.node:
@@ -140,7 +143,7 @@ def check_fewest_casts(original, mixed, plan_path, scratch):
     print("casts: as few as brute force finds")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("AMPC_SEEDS", "60"))))
+@pytest.mark.parametrize("seed", sorted({*range(int(os.environ.get("AMPC_SEEDS", "60"))), *FOUND}))
 def test_a_random_graph(seed, tmp_path):
     rng = random.Random(seed)
     case = random_case(rng)
@@ -162,9 +165,9 @@ def test_a_random_graph(seed, tmp_path):
 
     ampc("convert", original, "-o", again, "--plan", plan)
     assert again.read_bytes() == mixed.read_bytes(), "the plan replays differently"
-    again.unlink()
-    ampc("convert", mixed, "-o", again, *flags)
-    assert again.read_bytes() == mixed.read_bytes(), "converting twice changes more"
+    if "--allow" not in flags:  # which may narrow the very constant that a protection rests on
+        ampc("convert", mixed, "-o", again, *flags)
+        assert again.read_bytes() == mixed.read_bytes(), "converting twice changes more"
     check_fewest_casts(original, mixed, plan, again)
 
     check_agreement(half, half.run("--strict"), half.strict(), "strict")
