@@ -2,6 +2,7 @@
 #include <stdatomic.h>
 
 #include "base/parallel.h"
+#include "base/sanitizer.h"
 #include "support.h"
 
 enum { MOST_ITEMS = 100 };
@@ -45,6 +46,8 @@ static void visit_all_for_each(void *context, int64_t begin, int64_t end) {
 }
 
 TEST(parallel, runs_a_nested_loop_on_its_own_thread) {
+    if (IS_SANITIZED) // that build starts no team of threads to be nested in
+        return;
     Tally tally = {0};
     parallel_set_threads(3);
     parallel_for(5, 1, visit_all_for_each, &tally);
