@@ -44,11 +44,14 @@ private_libdir_from_command = prefix_from_command / private_libdir
 subdir('package/prerequisites')
 subdir('package/onednn')
 
+# With this flag clang links oneDNN's OpenMP library and ignores the pragmas, which Meson takes for
+# no OpenMP at all. The sanitized build uses it.
+openmp = '-fopenmp=libgomp' in get_option('c_args') ? declare_dependency() : dependency('openmp')
 jansson = dependency('jansson')
 dependencies = [
   jansson,
   onednn,
-  dependency('openmp'),
+  openmp,
   dependency('threads'),
   cc.find_library('m'),
 ]
@@ -146,7 +149,7 @@ executable(
 )
 
 # The benchmarks compile this for the CPU at hand. It is listed so that the linters know its flags.
-executable('limits', 'benchmarks/limits.c', dependencies: dependency('openmp'), build_by_default: false)
+executable('limits', 'benchmarks/limits.c', dependencies: openmp, build_by_default: false)
 
 subdir('examples')
 subdir('tests')
