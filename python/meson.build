@@ -21,7 +21,7 @@ extension = shared_module(
   ),
   name_prefix: '',
   c_args: python_headers,
-  dependencies: [ampc_dep, dependency('openmp'), dependency('threads')],
+  dependencies: [ampc_dep, openmp, dependency('threads')],
   gnu_symbol_visibility: 'hidden',
 )
 if not is_wheel

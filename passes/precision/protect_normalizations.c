@@ -135,7 +135,7 @@ void protect_normalizations(Plan *plan) {
             continue;
         Search search = {plan,
                          arena_format(plan->arena, "%s '%s'", node->op_type, node_label(node))};
-        collect_sources(&search, node_input(node, 0));
+        collect_sources(&search, node->inputs[0].value);
         follow_statistic(&search, node->outputs[0], 0);
     }
 }

@@ -54,12 +54,15 @@ static void read_strings(Arena *arena, Attribute *attribute, const ProtobufCBina
     attribute->count = count;
 }
 
-// Exactly one of the two lists is given.
+// Reads the list that the attribute's kind has.
 static void read_tensors(Source *source, Attribute *attribute, TensorProto *const *dense,
                          SparseTensorProto *const *sparse, size_t count) {
     const Literal **tensors = NEW_ARRAY(source->arena, const Literal *, count);
+    bool is_sparse =
+        attribute->kind == ATTR_SPARSE_TENSOR || attribute->kind == ATTR_SPARSE_TENSORS;
     for (size_t i = 0; i < count; i++)
-        tensors[i] = sparse ? read_sparse_tensor(source, sparse[i]) : read_tensor(source, dense[i]);
+        tensors[i] =
+            is_sparse ? read_sparse_tensor(source, sparse[i]) : read_tensor(source, dense[i]);
     attribute->tensors = tensors;
     attribute->count = count;
 }
