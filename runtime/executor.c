@@ -10,7 +10,6 @@ enum { PLANS_PER_GRAPH = 16 };
 
 struct Executor {
     Shared shared;
-    Recycler *buffers;
     atomic_uint_fast64_t runs;
     pthread_mutex_t *lock; // of the idle lanes
     Lane *idle;            // the latest used first, whose memory is warm
@@ -46,7 +45,7 @@ Executor *executor_new(Arena *arena, const Model *model) {
     shared->program = program_new(arena, model);
     shared->constants = constants_new(arena, model);
     shared->kernels = kernels_new(arena, model);
-    executor->buffers = recycler_new(arena);
+    shared->buffers = recycler_new(arena);
     executor->lock = lock_new(arena);
     // The newest child ends first, so all that holds a kernel ends before the backend.
     Arena *holders = arena_new(arena);
@@ -82,7 +81,7 @@ static Loan *borrow_lane(Executor *executor, Arena *arena) {
 
 void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
                   const RunOptions *options) {
-    heap_use_recycler(heap, executor->buffers);
+    heap_use_recycler(heap, executor->shared.buffers);
     Arena *scratch = scratch_arena();
     Loan *loan = borrow_lane(executor, scratch);
     Lane *lane = loan->lane;
@@ -92,5 +91,5 @@ void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *
     lane_run(lane, heap, executor->shared.program.model->graph, inputs, outputs);
     loan->has_succeeded = true;
     arena_free(scratch);
-    recycler_age(executor->buffers);
+    recycler_age(executor->shared.buffers);
 }

@@ -5,7 +5,7 @@
 
 enum { KEPT_SCRATCH = 96 << 10 };
 
-static void add_graph(Frame *frame, const Graph *graph) {
+static void add_graph(Frame *frame, const Graph *graph, Recycler *buffers) {
     for (size_t i = 0; i < graph->initializers.count; i++) {
         const Value *value = graph->initializers.items[i];
         Subject subject;
@@ -15,18 +15,18 @@ static void add_graph(Frame *frame, const Graph *graph) {
     }
     enum { FEW_GRAPHS = 64 }; // thousands could not each keep memory
     size_t kept = graph->model->graph_count <= FEW_GRAPHS ? KEPT_SCRATCH : 0;
-    Arena *scratch = arena_reusable(frame->arena, kept);
+    Arena *scratch = arena_reusable(frame->arena, kept, buffers);
     FOR_NODES(node, graph) {
         frame->calls[node->id] = call_new(frame->arena, NULL, node, frame->tensors);
         frame->calls[node->id].scratch = scratch;
     }
 }
 
-Frame frame_new(Arena *arena, const Model *model, Constants *constants) {
+Frame frame_new(Arena *arena, const Model *model, Constants *constants, Recycler *buffers) {
     Frame frame = {arena, constants, NEW_ARRAY(arena, Tensor, model->value_count),
                    NEW_ARRAY(arena, OpCall, model->node_count)};
     FOR_GRAPHS(graph, model->graph)
-        add_graph(&frame, graph);
+        add_graph(&frame, graph, buffers);
     return frame;
 }
 

@@ -16,7 +16,8 @@ typedef struct {
     CacheKey key;    // room for looking a kernel up
 } Frame;
 
-Frame frame_new(Arena *arena, const Model *model, Constants *constants);
+// Large scratch comes from `buffers`, which must outlast the arena, or be null.
+Frame frame_new(Arena *arena, const Model *model, Constants *constants, Recycler *buffers);
 
 // The node's call, as if it were new.
 OpCall *frame_call(Frame *frame, const Node *node);

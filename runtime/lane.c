@@ -12,7 +12,7 @@ static void release_plans(void *resource) {
 Lane *lane_new(Arena *arena, const Shared *shared) {
     const Model *model = shared->program.model;
     Lane *lane = NEW(arena, Lane);
-    *lane = (Lane){arena, shared, frame_new(arena, model, shared->constants),
+    *lane = (Lane){arena, shared, frame_new(arena, model, shared->constants, shared->buffers),
                    NEW_ARRAY(arena, Stage, model->graph_count)};
     arena_defer(arena, release_plans, lane);
     return lane;

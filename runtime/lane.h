@@ -10,6 +10,7 @@ typedef struct {
     Program program;
     Constants *constants;
     Kernels *kernels;
+    Recycler *buffers;
     Cache *plans; // a shelf for each graph
 } Shared;
 

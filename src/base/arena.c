@@ -9,12 +9,14 @@
 #include <sys/mman.h>
 
 #include "base/budget.h"
+#include "base/recycler.h"
 #include "base/sanitizer.h"
 
 enum { FIRST_KEPT_SIZE = 896, FIRST_BLOCK_SIZE = 2048, LARGEST_BLOCK_SIZE = 1 << 20 };
 
 typedef struct Block {
     struct Block *next;
+    size_t size;    // with this header
     size_t charged; // to the budget
 } Block;
 
@@ -33,6 +35,7 @@ struct Arena {
     size_t left, next_block_size;
     size_t kept_size; // of the memory that follows this header
     size_t blocks_size;
+    Recycler *recycler; // may be null
 };
 
 static void rewind_arena(Arena *arena) {
@@ -44,19 +47,19 @@ static void rewind_arena(Arena *arena) {
     arena->next_block_size = FIRST_BLOCK_SIZE;
 }
 
-Arena *arena_reusable(Arena *parent, size_t size) {
+Arena *arena_reusable(Arena *parent, size_t size, Recycler *recycler) {
     size = IS_SANITIZED ? 0 : size;
     Arena *arena = malloc(sizeof *arena + size);
     if (!arena)
         fail_no_memory();
-    *arena = (Arena){.kept_size = size};
+    *arena = (Arena){.kept_size = size, .recycler = recycler};
     rewind_arena(arena);
     arena_move(arena, parent);
     return arena;
 }
 
 Arena *arena_new(Arena *parent) {
-    return arena_reusable(parent, FIRST_KEPT_SIZE);
+    return arena_reusable(parent, FIRST_KEPT_SIZE, NULL);
 }
 
 void arena_move(Arena *arena, Arena *parent) {
@@ -83,7 +86,7 @@ void arena_reset(Arena *arena) {
     for (Block *block = arena->blocks, *next; block; block = next) {
         next = block->next;
         budget_refund(block->charged);
-        free(block);
+        recycler_give(arena->recycler, block, block->size);
     }
     rewind_arena(arena);
 }
@@ -105,11 +108,11 @@ static size_t padding(const char *address, size_t alignment) {
 }
 
 static char *add_block(Arena *arena, size_t size) {
-    size_t charged = 0;
-    Block *block = budget_charge(size, &charged) ? malloc(sizeof(Block) + size) : NULL;
+    size_t charged = 0, whole = sizeof(Block) + size;
+    Block *block = budget_charge(size, &charged) ? recycler_take(arena->recycler, whole) : NULL;
     if (!block)
         return NULL;
-    *block = (Block){arena->blocks, charged};
+    *block = (Block){arena->blocks, whole, charged};
     arena->blocks = block;
     arena->blocks_size += size;
     return (char *)(block + 1);

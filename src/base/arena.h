@@ -14,12 +14,14 @@
 enum { BUFFER_ALIGNMENT = 64 };
 
 typedef struct Arena Arena;
+typedef struct Recycler Recycler; // see recycler.h
 
 Arena *arena_new(Arena *parent); // the parent may be null
 // Frees the children, runs the cleanups (newest first) and frees the memory. Accepts null.
 void arena_free(Arena *arena);
 // An arena with `size` bytes that arena_reset() keeps, so that short work need not call malloc().
-Arena *arena_reusable(Arena *parent, size_t size);
+// More comes from the recycler, which must outlast it, or be null.
+Arena *arena_reusable(Arena *parent, size_t size, Recycler *recycler);
 // Ends all that is in the arena, and keeps the arena.
 void arena_reset(Arena *arena);
 // Moves the arena under another parent, or under none so that it outlives its trap.

@@ -4,8 +4,6 @@
 
 #include "base/arena.h"
 
-typedef struct Recycler Recycler;
-
 // The recycler lasts until this arena, and every arena given to recycler_hold(), has ended.
 Recycler *recycler_new(Arena *arena);
 void recycler_hold(Arena *arena, Recycler *recycler);

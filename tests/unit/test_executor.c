@@ -70,7 +70,7 @@ TEST(executor, a_new_plan_keeps_the_kernels_whose_shapes_stay) {
     const Model *model =
         session_for(arena, DECODER, options_for(arena, "strict", "true"))->prepared;
     Program program = program_new(arena, model);
-    Frame frame = frame_new(arena, model, constants_new(arena, model));
+    Frame frame = frame_new(arena, model, constants_new(arena, model), NULL);
     Kernels *kernels = kernels_new(arena, model);
     Arena *holder = arena_new(arena);
     const RunPlan *plans[3] = {0};
@@ -152,9 +152,19 @@ TEST(recycler, returns_a_block_until_it_has_been_idle_for_long) {
     recycler_give(recycler, block, SIZE + 1000);
     recycler_give(recycler, other, SIZE);
     size_t before = mallinfo2().uordblks;
-    for (int i = 0; i < IDLE_ROUNDS; i++) {
-
+    for (int i = 0; i < IDLE_ROUNDS; i++)
         recycler_age(recycler);
-    }
     cr_assert_lt(mallinfo2().uordblks, before - 2 * (size_t)SIZE);
+}
+
+TEST(recycler, keeps_what_a_reusable_arena_outgrows) {
+    if (IS_SANITIZED)
+        return;
+    enum { SIZE = 100 << 10 };
+    Arena *scratch = arena_reusable(arena, 0, recycler_new(arena));
+    void *first = arena_buffer(scratch, SIZE, 1);
+    size_t before = mallinfo2().uordblks;
+    arena_reset(scratch);
+    cr_assert_gt(mallinfo2().uordblks, before - SIZE / 2);
+    cr_assert_eq(arena_buffer(scratch, SIZE, 1), first);
 }
