@@ -25,6 +25,7 @@ void pass_fuse(Model *model) {
         for_each_node(model, make_matrix_layer);
         for_each_node(model, absorb_into_layer);
         pack_weights(model);
+        for_each_node(model, fuse_expansion);
     }
     pass_remove_dead_code(model);
 }

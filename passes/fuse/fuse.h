@@ -21,6 +21,8 @@ void make_matrix_layer(Node *node);
 void absorb_into_layer(Node *node);
 // Gives the layers their weights in the form that their kernels read.
 void pack_weights(Model *model);
+// Joins a depthwise layer with the layer that widens its input.
+void fuse_expansion(Node *node);
 
 // ---- layers.c
 

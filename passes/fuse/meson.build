@@ -2,6 +2,7 @@ sources += files(
   'absorb.c',
   'attention.c',
   'channels_last.c',
+  'expansion.c',
   'fuse.c',
   'idioms.c',
   'layers.c',

@@ -301,6 +301,64 @@ def test_wide_three_by_three_convolutions(rng, computed, dtype):
 
 
 @needs_layers
+@every_weight_type
+def test_expansions_join_their_depthwise_convolutions(rng, computed, dtype):
+    """The images are large enough to take several bands."""
+    g = Net(rng, dtype)
+    endings = [lambda x: x, g.Relu, lambda x: g.Clip(x, 0.0, 0.5), lambda x: g.Elu(x, alpha=0.3)]
+    outputs = []
+    for number in range(16):
+        axes, end = 2 - (number % 5 == 0), endings[number % 4]
+        inputs, channels = int(rng.choice([3, 16, 48])), int(rng.choice([32, 75, 200]))
+        x = g.x(1 + number % 3, inputs, *rng.integers(9, 70, axes))
+        wide = g.batch_norm(g.Conv(x, g.w(channels, inputs, *[1] * axes)), channels)
+        narrow = g.Conv(
+            end(wide),
+            g.w(channels, 1, *rng.integers(1, 6, axes)),
+            g.v(channels),
+            group=channels,
+            strides=rng.integers(1, 4, axes).tolist(),
+            dilations=rng.choice([1, 1, 2], axes).tolist(),
+            pads=rng.integers(0, 9, 2 * axes).tolist(),
+        )
+        outputs.append(end(narrow))
+    counts = computed(g.case(*outputs), atol=1e-4)
+    assert counts["FusedExpandingConv"] == 16 and "FusedConv" not in counts
+
+
+@needs_layers
+def test_other_pairs_of_convolutions_stay_apart(rng, computed):
+    g = Net(rng)
+    x = g.x(2, 8, 12, 12)
+    wanted = g.conv(x, 8, 32, 1)
+
+    def depthwise(wide):
+        return g.conv(wide, 1, 32, group=32)
+
+    case = g.case(
+        depthwise(g.Relu(g.conv(x, 8, 32, 1))),
+        g.Relu(depthwise(g.conv(x, 8, 32, 1))),
+        g.Elu(depthwise(g.Elu(g.conv(x, 8, 32, 1), alpha=0.5)), alpha=0.3),
+        g.Tanh(depthwise(g.Sigmoid(g.conv(x, 8, 32, 1)))),
+        g.Add(depthwise(g.conv(x, 8, 32, 1)), wanted),
+        depthwise(g.Add(g.conv(x, 8, 32, 1), wanted)),
+        depthwise(g.conv(x, 8, 32, 3, pads=[0] * 4)),
+        depthwise(g.conv(x, 8, 32, 1, strides=[1, 2])),
+        depthwise(g.conv(x, 8, 32, 1, pads=[0, 0, 1, 0])),
+        depthwise(wanted),
+        wanted,
+    )
+    assert computed(case, atol=1e-4)["FusedDepthwiseConv"] == 10
+
+
+@needs_layers
+def test_an_expansion_refuses_other_channels(rng):
+    g = Net(rng)
+    g.Conv(g.conv(g.x(1, 5, 9, 9), 8, 32, 1), g.w(32, 1, 3, 3), group=32, outputs=["y"])
+    g.case("y", infer=False).fails("takes 8 channels, but got 5")
+
+
+@needs_layers
 def test_pooling_with_the_channels_last(rng, computed):
     g = Net(rng)
     image = g.v(2, 43, 15, 17)

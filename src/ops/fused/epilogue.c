@@ -47,15 +47,19 @@ static void run_broadcasting(const Layer *layer, Shape shape, void (*kernel)(con
         layer_activate(layer, layer->result, count);
 }
 
-void layer_run(const OpCall *call, Shape sums, void (*kernel)(const Layer *layer)) {
+Layer layer_for(const OpCall *call) {
     const Node *node = call->node;
     const char *activation = attr_string(node, "activation", NULL);
-    Layer layer = {call,
+    return (Layer){call,
                    call->out[0]->data,
                    {floats_at(call, LAYER_SCALE), floats_at(call, LAYER_BIAS),
                     floats_at(call, LAYER_RESIDUAL), attr_float(node, "low", -INFINITY),
                     attr_float(node, "high", INFINITY)},
                    activation ? op_find("", activation) : NULL};
+}
+
+void layer_run(const OpCall *call, Shape sums, void (*kernel)(const Layer *layer)) {
+    Layer layer = layer_for(call);
     const Tensor *residual = call->in[LAYER_RESIDUAL];
     int64_t count = tensor_count(call->out[0]);
     if (residual && (tensor_count(residual) != count || shape_count(&sums) != count))

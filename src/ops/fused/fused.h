@@ -23,6 +23,11 @@ extern const OpDef op_FusedConv;
 // [taps, channels].
 extern const OpDef op_FusedDepthwiseConv;
 
+// A FusedDepthwiseConv whose x first goes through a FusedConv with a window of one element: the
+// expansion. That has no residual, and the same clamp and activation.
+enum { EXPANSION_WEIGHTS = LAYER_INPUTS, EXPANSION_SCALE, EXPANSION_BIAS, EXPANSION_INPUTS };
+extern const OpDef op_FusedExpandingConv;
+
 static inline bool is_layer(const Node *node) {
     return node->def == &op_FusedMatMul || node->def == &op_FusedConv ||
            node->def == &op_FusedDepthwiseConv;

@@ -15,6 +15,7 @@ typedef struct {
 } Layer;
 
 Shape layer_weight_dims(const Node *node);
+Layer layer_for(const OpCall *call);
 // Both take the shape of the sums, which the residual may widen.
 void layer_set_shape(const OpCall *call, Shape sums);
 void layer_run(const OpCall *call, Shape sums, void (*kernel)(const Layer *layer));
@@ -46,6 +47,22 @@ typedef struct {
 
 // A line is a row of the result, counted through all its images.
 ImageTaps image_taps(const ImageWindow *window, int64_t line, int64_t column);
+
+// ---- depthwise.c
+
+typedef struct {
+    Layer layer;
+    ImageWindow window;
+    const StripKernel *kernel;
+    WindowRange inner; // the columns of the result whose taps all lie within a row
+    const float *x;    // holds the images from element `x_first` on
+    int64_t x_first;
+    bool fetches_ahead; // if x is whole, and too large for the cache
+} Depthwise;
+
+// The caller says where x is.
+Depthwise depthwise_of(const Layer *layer, ImageWindow window);
+void depthwise_line(const Depthwise *job, int64_t line);
 
 // ---- winograd.c
 

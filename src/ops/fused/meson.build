@@ -1,2 +1,2 @@
-sources += files('conv.c', 'depthwise.c', 'epilogue.c', 'matmul.c', 'pool.c')
+sources += files('conv.c', 'depthwise.c', 'epilogue.c', 'expanding.c', 'matmul.c', 'pool.c')
 contracted_sources += files('attention.c', 'norm.c', 'winograd.c')
