@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-from raw_models import FLOAT, branch, custom, delimited, model_of, relu, with_graph_fields
+from raw_models import FLOAT, branch, custom, delimited, model_of, relu, varint, with_graph_fields
 from support import IS_SANITIZED, ampc, f32, i64
 
 CAPS = {resource.RLIMIT_AS: 10**9, resource.RLIMIT_CPU: 10, resource.RLIMIT_STACK: 256 << 10}
@@ -19,8 +19,8 @@ X = f32([1, -2])
 needs_caps = pytest.mark.skipif(IS_SANITIZED, reason="it is about time and memory")
 
 
-def set_caps():
-    for kind, cap in CAPS.items():
+def set_caps(mapped=0):
+    for kind, cap in (CAPS | {resource.RLIMIT_AS: CAPS[resource.RLIMIT_AS] + mapped}).items():
         resource.setrlimit(kind, (cap, cap))
 
 
@@ -178,6 +178,17 @@ def adding(*nodes, **fields):
 def filled(*dims):
     shape = numpy_helper.from_array(i64(dims), "shape")
     return adding(helper.make_node("ConstantOfShape", ["shape"], ["big"]), initializer=[shape])
+
+
+@needs_caps
+def test_a_model_too_large_without_its_tensors(tmp_path):
+    """The file is a hole, whose mapping is the only address space allowed beyond the cap."""
+    path, size = tmp_path / "model.onnx", 1 << 31
+    with path.open("wb") as file:
+        file.write(model_of().SerializeToString() + varint(1000 << 3 | 2) + varint(size))
+        file.truncate(file.tell() + size)
+    done = ampc("inspect", path, "--threads", 1, status=1, preexec_fn=lambda: set_caps(size))
+    assert "over 2 GB even without its tensors' data" in done.stderr
 
 
 def test_rank_limits_running_but_not_converting(capped):
