@@ -79,8 +79,9 @@ static void announce_panel(const BlockedProduct *blocked, Block block, int64_t k
     Matrix next = panel_at(blocked, k, column);
     int64_t size = (int64_t)dtype_size(matrix_dtype(next));
     int64_t rows = MIN(strip->depth, blocked->product.depth - k), step = next.row_stride * size;
-    // Where its columns are contiguous instead, the CPU foresees them by itself.
-    if (next.column_stride == 1)
+    if (block.rows <= blocked->kernel->tile_rows)
+        strip->next_panel = blocked->b_is_packed && rows == strip->depth ? next.data : NULL;
+    else if (next.column_stride == 1) // the CPU foresees contiguous columns by itself
         strip->upcoming[strip->upcoming_count++] =
             blocked->b_is_packed ? (CacheLines){next.data, rows * step / CACHE_LINE, CACHE_LINE}
                                  : (CacheLines){next.data, rows, step};
@@ -147,8 +148,7 @@ static void add_terms(const BlockedProduct *blocked, Block block, int64_t k, int
         load_panel(blocked, (Block){k, depth, column, MIN(end - column, width)}, buffers, &strip);
         strip.upcoming_count = 0;
         announce_rows(blocked, block, column, &strip);
-        if (block.rows > blocked->kernel->tile_rows)
-            announce_panel(blocked, block, k, column, &strip);
+        announce_panel(blocked, block, k, column, &strip);
         if (strip.finish)
             finish = finish_from(*blocked->finish, row_at, column);
         if (end - column >= width)

@@ -34,6 +34,7 @@ typedef struct {
     // What later strips will use. Fetching it meanwhile hides the latency of memory.
     CacheLines upcoming[MOST_UPCOMING];
     int upcoming_count;
+    const void *next_panel; // the same for a single tile of rows: as large as `panel`, or null
 } Strip;
 
 // Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.
