@@ -115,8 +115,12 @@ static void for_each_kernel(Arena *arena, void (*check)(Arena *, const StripKern
     const StripKernel *kernels[] = {strip_kernel_plain(), strip_kernel_avx2(),
                                     strip_kernel_avx512()};
     for (size_t i = 0; i < COUNT_OF(kernels); i++)
-        if (kernels[i])
+        if (kernels[i]) {
+            StripKernel for_other_cpus = *kernels[i];
+            for_other_cpus.widens_for_free ^= true;
             check(arena, kernels[i]);
+            check(arena, &for_other_cpus);
+        }
 }
 
 static void check_random_products(Arena *arena, const StripKernel *kernel) {
