@@ -53,8 +53,20 @@ def stored_in_other_ways(folder):
     return case.model
 
 
+def inverted_residual():
+    """Fusion makes a layer of each kind of it, which mutations of single nodes never reach."""
+    g = Graph(17)
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4, "strides": [2, 2], "dilations": [1, 1]}
+    x = g.Relu(g.Conv(g.input(np.ones((2, 4, 9, 9), "f")), np.ones((32, 4, 1, 1), "f")))
+    for _ in range(2):
+        x = g.Relu(g.Conv(x, np.ones((32, 1, 3, 3), "f"), np.ones(32, "f"), group=32, **window))
+    x = g.MaxPool(g.Conv(x, np.ones((4, 32, 1, 1), "f")), **window)
+    return g.case(g.MatMul(x, np.ones((2, 8), "f"))).model
+
+
 def models(folder):
-    for model in (stored_in_other_ways(folder), *random_models(), *node_test_models()):
+    special = stored_in_other_ways(folder), inverted_residual()
+    for model in (*special, *random_models(), *node_test_models()):
         yield model.SerializeToString()
 
 
