@@ -80,6 +80,14 @@ static void redeclare(Declaration *list, size_t count) {
             list[i].type.dtype = list[i].value->type.dtype;
 }
 
+// onnxruntime may trip over a model's own cast in the result, though it did not in the original.
+static void guard_own_casts(Model *model) {
+    FOR_ALL_NODES(node, model->graph)
+        if (op_has(node, OP_CONVERTS) && node_output(node, 0) &&
+            node_input(node, 0)->type.dtype != DTYPE_F32)
+            avoid_layer_norm_fusion_bug(node);
+}
+
 size_t plan_apply(const Plan *plan) {
     Model *model = plan->model;
     Arena *scratch = scratch_arena();
@@ -99,6 +107,8 @@ size_t plan_apply(const Plan *plan) {
     }
     for (size_t i = 0; i < rewrite.narrowings.count; i++)
         avoid_cast_merging_bug(rewrite.narrowings.items[i]);
+    if (rewrite.casts > 0)
+        guard_own_casts(model);
     FOR_GRAPHS(graph, model->graph) {
         redeclare(graph->inputs.items, graph->inputs.count);
         redeclare(graph->outputs, graph->results->input_count);
