@@ -1,9 +1,12 @@
 #include "runtime/kernels.h"
 
+#include <stdio.h>
+
 #include "base/budget.h"
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "ops/evaluate.h"
+#include "runtime/program.h"
 
 enum { KERNELS_PER_NODE = 8 };
 
@@ -93,4 +96,14 @@ void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call) 
         frame_load_portable(frame, call);
     else if (kernel != &EMPTY)
         frame_load(frame, call, ~kernel->packed_inputs);
+}
+
+void kernel_describe(const Kernel *kernel, const OpCall *call, char *name, size_t size) {
+    snprintf(name, size, "%s", kernel->name);
+    if (kernel != &PORTABLE || op_has(call->node, OP_CONVERTS))
+        return;
+    for (size_t i = 0; i < call->input_count; i++)
+        if (call->in[i] && dtype_in(call->in[i]->dtype, HALVES) &&
+            value_is_constant(node_input(call->node, i)))
+            snprintf(name, size, "%s, %s weights", kernel->name, dtype_name(call->in[i]->dtype));
 }

@@ -20,3 +20,5 @@ void choice_hold(Arena *holder, Choice choice);
 
 // Makes sure that the call's inputs are as the kernel needs them.
 void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call);
+// The kernel's name in a profile, after it has run the call.
+void kernel_describe(const Kernel *kernel, const OpCall *call, char *name, size_t size);

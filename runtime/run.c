@@ -1,6 +1,4 @@
 // Running the steps of a graph.
-#include <stdio.h>
-
 #include "base/budget.h"
 #include "ops/evaluate.h"
 #include "runtime/lane.h"
@@ -89,13 +87,14 @@ static void run_observed(const Pass *pass, OpCall *call, const PlannedStep *step
     Lane *lane = pass->lane;
     const RunOptions *options = &lane->options;
     double profiled_before = lane->profiled_seconds, start = options->profile ? clock_seconds() : 0;
-    const char *kernel = step->kind == STEP_KNOWN ? "planned" : run_kernel(pass, call, step)->name;
+    static const Kernel PLANNED = {"planned"};
+    const Kernel *kernel = step->kind == STEP_KNOWN ? &PLANNED : run_kernel(pass, call, step);
     if (options->profile) {
         double seconds = clock_seconds() - start;
         NodeProfile *profile = &options->profile[call->node->id];
         profile->calls++;
         profile->seconds += seconds - (lane->profiled_seconds - profiled_before);
-        snprintf(profile->kernel, sizeof profile->kernel, "%s", kernel);
+        kernel_describe(kernel, call, profile->kernel, sizeof profile->kernel);
         lane->profiled_seconds = profiled_before + seconds;
     }
     if (options->watcher)

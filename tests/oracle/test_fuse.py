@@ -248,6 +248,22 @@ def test_products_absorb_their_epilogues(rng, computed, dtype):
 
 
 @needs_layers
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [
+        (np.float32, "portable"),
+        (np.float16, "portable, fp16 weights"),
+        (ml_dtypes.bfloat16, "portable, bf16 weights"),
+    ],
+)
+def test_a_layer_reads_its_weights_in_their_own_type(rng, tmp_path, dtype, kernel):
+    g = Net(rng, dtype)
+    model, inputs = g.case(g.MatMul(g.x(3, 70), g.w(70, 2500))).save(tmp_path)
+    report = ampc("bench", model, "--input", inputs, "--runs", 1, "--profile", "--json").stdout
+    assert [node["kernel"] for node in json.loads(report)["profile"]] == [kernel]
+
+
+@needs_layers
 def test_a_layer_keeps_the_order_of_its_users(rng, computed):
     g = Net(rng)
     x, wanted = g.x(40, 70), g.MatMul(g.x(40, 70), g.w(70, 45))

@@ -182,11 +182,9 @@ def test_it_converts_to_valid_bf16(real):
 def test_no_reference_kernel_runs(real):
     for model in (real.path, real.mixed):
         flags = ["--input", real.sample, "--runs", 1, "--profile", "--json"]
-        kernels = {
-            row["kernel"] for row in json.loads(ampc("bench", model, *flags).stdout)["profile"]
-        }
-        assert not [kernel for kernel in kernels if "ref" in kernel]
-    assert any("fp16 weights" in kernel for kernel in kernels)
+        rows = json.loads(ampc("bench", model, *flags).stdout)["profile"]
+        assert not [row for row in rows if "ref" in row["kernel"]]
+    assert any("fp16 weights" in row["kernel"] for row in rows if row["op"] != "Gather")
 
 
 def generate(step, feeds, count):
