@@ -3,6 +3,7 @@ sources += files(
   'backend.c',
   'conv.c',
   'conv_training.c',
+  'isa.c',
   'kernel.c',
   'layout.c',
   'matmul.c',
