@@ -69,6 +69,12 @@ subdir('src/ops')
 subdir('src/data')
 subdir('passes')
 subdir('runtime')
+subdir('src/compile')
+subdir('src/measure')
+subdir('src/calibrate')
+subdir('src/check')
+subdir('src/train')
+subdir('src/report')
 subdir('src/api')
 
 contracted = static_library(

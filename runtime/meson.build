@@ -13,4 +13,4 @@ sources += files(
   'support.c',
 )
 subdir('dnnl')
-subdir('train')
+subdir('optim')

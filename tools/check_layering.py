@@ -2,34 +2,49 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-CORE = ("src/ops", "src/ir", "src/base")
-# What each layer may include besides itself.
-MAY_INCLUDE = {
+# The layers right below each layer. It may include those, and all that they may.
+BELOW: dict[str, tuple[str, ...]] = {
     "include": (),
     "src/cli": ("include",),
-    "src/api": ("include", "src/onnx", "src/data", "passes", "runtime", *CORE),
-    "src/data": ("src/onnx", *CORE),
-    "src/onnx": CORE,
-    "passes": CORE,
-    "runtime": CORE,
-    "src/ops": ("src/ir", "src/base"),
+    "src/api": ("src/report",),
+    "src/report": ("src/check", "src/train"),
+    "src/check": ("src/calibrate",),
+    "src/calibrate": ("src/measure",),
+    "src/measure": ("src/compile",),
+    "src/train": ("src/compile",),
+    "src/compile": ("include", "src/data", "passes", "runtime"),
+    "src/data": ("src/onnx",),
+    "src/onnx": ("src/ops",),
+    "passes": ("src/ops",),
+    "runtime": ("src/ops",),
+    "src/ops": ("src/ir",),
     "src/ir": ("src/base",),
     "src/base": (),
 }
-# Libraries that one folder alone may see, by their headers' names.
+# Parts of the runtime that may not include each other.
+BACKENDS = ("runtime/cpu", "runtime/dnnl")
+# Outside headers, and the only places that may see them.
 CONFINED = {
-    re.compile(r"^protobuf-c[./]|\.pb-c\.h$"): "src/onnx",
-    re.compile(r"^oneapi/dnnl/|^dnnl\w*\.h$"): "runtime/dnnl",
+    re.compile(r"^protobuf-c[./]|\.pb-c\.h$"): ("src/onnx",),
+    re.compile(r"^oneapi/dnnl/|^dnnl\w*\.h$"): ("runtime/dnnl",),
+    re.compile(r"intrin\.h$|^arm_\w+\.h$"): ("runtime/cpu", "src/base/half.c"),
 }
+# A public function arms a trap and returns a status, so the library itself has no use for one.
+PUBLIC_CALL = re.compile(r"//.*|/\*[\s\S]*?\*/|\b(ampc_\w+)\(")
+USES_PUBLIC_FUNCTIONS = ("include", "src/api", "src/cli")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 
-def layer_of(path: Path) -> str | None:
-    return next((layer for layer in MAY_INCLUDE if path.is_relative_to(ROOT / layer)), None)
+def place_of(path: Path, places: Iterable[str]) -> str | None:
+    return next((place for place in places if path.is_relative_to(ROOT / place)), None)
+
+
+def visible_from(layer: str) -> set[str]:
+    return {layer}.union(*map(visible_from, BELOW[layer]))
 
 
 def resolve(name: str, includer: Path) -> Path | None:
@@ -50,18 +65,23 @@ def libraries_seen(path: Path, visited: set[Path]) -> Iterator[str]:
 
 
 def violations(path: Path) -> Iterator[str]:
-    layer = layer_of(path)
+    layer, backend = place_of(path, BELOW), place_of(path, BACKENDS)
     if layer is None:
         yield "its folder is not a known layer"
         return
     for name in INCLUDE.findall(path.read_text()):
         header = resolve(name, path)
-        if header and layer_of(header) not in (layer, *MAY_INCLUDE[layer]):
+        if header and place_of(header, BELOW) not in visible_from(layer):
             yield f"{layer} may not include {name}"
+        if header and backend and place_of(header, BACKENDS) not in (backend, None):
+            yield f"{backend} may not include {name}"
     for name in libraries_seen(path, set()):
-        for pattern, home in CONFINED.items():
-            if pattern.search(name) and not path.is_relative_to(ROOT / home):
-                yield f"only {home} may see {name}"
+        for pattern, homes in CONFINED.items():
+            if pattern.search(name) and not place_of(path, homes):
+                yield f"only {' and '.join(homes)} may see {name}"
+    if layer not in USES_PUBLIC_FUNCTIONS:
+        for name in filter(None, PUBLIC_CALL.findall(path.read_text())):
+            yield f"{layer} may not call {name}"
 
 
 def main() -> None:

@@ -34,7 +34,7 @@ AMPC_API void ampc_check_free(ampc_check *check);
 
 /* Nonzero if every output is within the tolerance on every sample. Thread-safe. */
 AMPC_API int ampc_check_passed(const ampc_check *check);
-/* JSON: each output's errors and, if it did not pass, the node at fault and the rule that mends it.
+/* JSON: each output's errors and, if it did not pass, the node at fault and the rule that fixes it.
  * The caller frees the text with ampc_text_free. Thread-safe. */
 AMPC_API ampc_status ampc_check_report(const ampc_check *check, char **text, ampc_error *error);
 

@@ -109,3 +109,6 @@ static inline Slot *plan_use_slot(const Plan *plan, const Use *use) {
 static inline bool slot_can_be_half(const Slot *slot) {
     return slot->cause != CAUSE_ILLEGAL && slot->cause != CAUSE_UNKNOWN_OPERATOR;
 }
+
+// The float type that a converted node works in: a half type if it has any, else fp32, else none.
+DType node_precision(const Node *node);

@@ -117,3 +117,17 @@ size_t plan_apply(const Plan *plan) {
     arena_free(scratch);
     return rewrite.casts;
 }
+
+static DType finer(DType so_far, const Value *value) {
+    DType dtype = value ? value->type.dtype : DTYPE_UNKNOWN;
+    return dtype_in(dtype, HALVES) || (dtype == DTYPE_F32 && !so_far) ? dtype : so_far;
+}
+
+DType node_precision(const Node *node) {
+    DType precision = DTYPE_UNKNOWN;
+    for (size_t i = 0; i < node->input_count; i++)
+        precision = finer(precision, node_input(node, i));
+    for (size_t i = 0; i < node->output_count; i++)
+        precision = finer(precision, node->outputs[i]);
+    return precision;
+}

@@ -1,4 +1,3 @@
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,18 +31,6 @@ ampc_status succeeded(Entry *entry) {
     parallel_set_threads(entry->outer_threads);
     trap_disarm(&entry->trap);
     return AMPC_OK;
-}
-
-void send_note(const ampc_options *options, const char *format, ...) {
-    if (!options->note)
-        return;
-    char note[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(note, sizeof note, format, arguments);
-    va_end(arguments);
-    make_printable(note);
-    options->note(options->note_user, note);
 }
 
 char *text_for_caller(const char *text) {

@@ -1,25 +1,11 @@
 sources += files(
-  'contents.c',
-  'convert.c',
-  'drop_in.c',
+  'check.c',
   'entry.c',
-  'environment.c',
-  'inputs.c',
-  'json.c',
   'model.c',
   'options.c',
-  'plan_read.c',
-  'plan_write.c',
-  'ports.c',
-  'profile.c',
-  'report.c',
-  'run.c',
   'samples.c',
+  'scaler.c',
   'session.c',
-  'summary.c',
-  'synthetic.c',
   'tensors.c',
+  'trainer.c',
 )
-subdir('measure')
-subdir('page')
-subdir('train')

@@ -1,19 +1,12 @@
 #include <stdlib.h>
 
 #include "api/api.h"
-#include "ir/clone.h"
-#include "ir/verify.h"
+#include "calibrate/calibrate.h"
+#include "compile/convert.h"
 #include "onnx/onnx.h"
 #include "passes/passes.h"
-
-ampc_model *model_handle_new(const char *path) {
-    Arena *arena = scratch_arena();
-    ampc_model *model = NEW(arena, ampc_model);
-    model->arena = arena;
-    model->path = arena_format(arena, "%s", path);
-    atomic_init(&model->holders, 1);
-    return model;
-}
+#include "report/page.h"
+#include "report/report.h"
 
 static ampc_model *with_graph(ampc_model *model, Model *ir) {
     Subject subject;
@@ -62,34 +55,6 @@ ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_f
     return succeeded(&entry);
 }
 
-void ampc_model_free(ampc_model *model) {
-    if (model && atomic_fetch_sub(&model->holders, 1) == 1)
-        arena_free(model->arena);
-}
-
-static void release_model(void *model) {
-    ampc_model_free(model);
-}
-
-void model_adopt(Arena *arena, ampc_model *model) {
-    arena_defer(arena, release_model, model);
-}
-
-void model_hold(Arena *arena, const ampc_model *model) {
-    ampc_model *held = (ampc_model *)model;
-    atomic_fetch_add(&held->holders, 1);
-    model_adopt(arena, held);
-}
-
-Model *model_working_copy(Arena *arena, const ampc_model *model) {
-    Model *copy = model_clone(arena, model->ir);
-    if (pass_inline(copy)) {
-        pass_infer(copy);
-        model_verify(copy, "inlining");
-    }
-    return copy;
-}
-
 ampc_status ampc_model_save(const ampc_model *model, const char *path, const ampc_options *options,
                             uint64_t *size, ampc_error *error) {
     Entry entry;
@@ -129,4 +94,59 @@ ampc_status ampc_model_save_bytes(const ampc_model *model, const ampc_options *o
 
 void ampc_bytes_free(void *bytes) {
     free(bytes);
+}
+
+void ampc_model_free(ampc_model *model) {
+    model_release(model);
+}
+
+const ampc_port *ampc_model_input(const ampc_model *model, size_t i) {
+    return model && i < model->inputs.count ? &model->inputs.items[i] : NULL;
+}
+
+const ampc_port *ampc_model_output(const ampc_model *model, size_t i) {
+    return model && i < model->ir->graph->results->input_count ? &model->outputs[i] : NULL;
+}
+
+ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
+                               ampc_model **mixed, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, options)))
+        return failed(&entry, error);
+    REQUIRE(model);
+    REQUIRE(mixed);
+    *mixed = model_convert(model, entry.options, calibrate);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char **text,
+                              ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(model);
+    REQUIRE(text);
+    *text = text_for_caller(report_text(scratch_arena(), model, report));
+    return succeeded(&entry);
+}
+
+ampc_status ampc_model_save_plan(const ampc_model *mixed, const char *path, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(mixed);
+    REQUIRE(path);
+    save_plan(mixed, path);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_model_save_page(const ampc_model *mixed, const char *path,
+                                 const ampc_options *options, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, options)))
+        return failed(&entry, error);
+    REQUIRE(mixed);
+    REQUIRE(path);
+    save_conversion_page(mixed, path, entry.options);
+    return succeeded(&entry);
 }

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "api/api.h"
+#include "compile/tensors.h"
 #include "ir/schema.h"
+#include "train/settings.h"
 
 enum { MAX_THREADS = 1024 };
 
@@ -36,14 +38,15 @@ static int64_t parse_count(const char *text, int64_t largest) {
     return number;
 }
 
-static double parse_seconds(const char *text) {
-    // strtod() would follow the host's locale, where the point may be a comma.
-    json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
-    double seconds = json_number_value(number);
-    json_decref(number);
-    if (seconds <= 0)
-        fail_as(STATUS_USAGE, "'%s' is not a number of seconds above 0, such as 0.25", text);
-    return seconds;
+// JSON's numbers, unlike strtod's, are the same in every locale of the host.
+static double parse_positive(Arena *arena, const char *text, const char *expected) {
+    json_t *json = json_loads(arena_format(arena, "%s%s", *text == '.' ? "0" : "", text),
+                              JSON_DECODE_ANY, NULL);
+    double number = json_number_value(json);
+    json_decref(json);
+    if (number <= 0)
+        fail_as(STATUS_USAGE, "'%s' is not %s", text, expected);
+    return number;
 }
 
 static size_t parse_bytes(const char *text) {
@@ -98,7 +101,8 @@ static bool set_precision(ampc_options *options, const char *key, const char *va
 // Returns false if the key is not about what ends a call early.
 static bool set_limit(ampc_options *options, const char *key, const char *value) {
     if (same(key, "timeout"))
-        options->allowance.seconds = parse_seconds(value);
+        options->allowance.seconds =
+            parse_positive(options->arena, value, "a number of seconds above 0, such as 0.25");
     else if (same(key, "max-memory"))
         options->allowance.memory = parse_bytes(value);
     else if (same(key, "guard"))
@@ -109,9 +113,42 @@ static bool set_limit(ampc_options *options, const char *key, const char *value)
     return true;
 }
 
+// Reads NAME=2x3, and returns what follows it.
+static const char *parse_shape(Arena *arena, MeasureOptions *options, const char *text) {
+    const char *equals = strchr(text, '='), *next = equals;
+    NamedShape named = {equals ? arena_string(arena, text, (size_t)(equals - text)) : ""};
+    while (next && (next == equals || *next == 'x') && named.shape.rank < MAX_RANK) {
+        char *end = NULL;
+        errno = 0;
+        int64_t size = strtoll(next + 1, &end, 10);
+        shape_push(&named.shape, size);
+        next = errno || end == next + 1 || size < 0 ? NULL : end;
+    }
+    if (!*named.name || !next || (*next && *next != ','))
+        fail_as(STATUS_USAGE, "'%s' is like neither batch=4 nor image=1x3x224x224", text);
+    PUSH(arena, options->shapes, named);
+    return *next ? next + 1 : NULL;
+}
+
+// Returns false if the key is not about calibrating or checking.
+static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, const char *value) {
+    if (same(key, "calibrate"))
+        options->calibrate = value;
+    else if (same(key, "input"))
+        options->input = value;
+    else if (same(key, "tolerance"))
+        options->tolerance = parse_positive(arena, value, "a number above 0");
+    else if (same(key, "shape"))
+        while (value)
+            value = parse_shape(arena, options, value);
+    else
+        return false;
+    return true;
+}
+
 static void set_option(ampc_options *options, const char *key, const char *value) {
     if (set_limit(options, key, value) ||
-        measure_option_set(options->arena, &options->measure, key, value) ||
+        set_measure(options->arena, &options->measure, key, value) ||
         training_option_add(options, key, value))
         return;
     if (set_precision(options, key, value))
@@ -166,4 +203,57 @@ void ampc_options_on_note(ampc_options *options, ampc_note_fn *callback, void *u
         options->note = callback;
         options->note_user = user;
     }
+}
+
+static void add_sample(ampc_options *options, const ampc_tensor *inputs, size_t count) {
+    Arena *scratch = scratch_arena(), *arena = scratch_arena();
+    NamedTensors sample = {0};
+    for (size_t i = 0; i < count; i++) {
+        if (!inputs[i].name)
+            fail_as(STATUS_USAGE, "input %zu has no name", i);
+        const char *name = arena_format(arena, "%s", inputs[i].name);
+        Subject subject;
+        subject_open_text(&subject, arena_format(scratch, "input '%s'", name));
+        Tensor tensor = tensor_from_caller(scratch, &inputs[i]);
+        PUSH(arena, sample, (NamedTensor){name, *tensors_copy(arena, &tensor, 1)});
+        subject_close(&subject);
+    }
+    PUSH(options->arena, options->measure.samples, sample);
+    arena_move(arena, options->arena);
+}
+
+ampc_status ampc_options_add_sample(ampc_options *options, const ampc_tensor *inputs,
+                                    size_t input_count, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(options);
+    if (input_count > 0)
+        REQUIRE(inputs);
+    add_sample(options, inputs, input_count);
+    return succeeded(&entry);
+}
+
+void ampc_options_on_step(ampc_options *options, ampc_step_fn *callback, void *user) {
+    if (options) {
+        options->training.on_step = callback;
+        options->training.step_user = user;
+    }
+}
+
+ampc_status ampc_options_on_reduce(ampc_options *options, int rank, int ranks,
+                                   ampc_reduce_fn *callback, void *user, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(options);
+    if (rank < 0 || rank >= ranks)
+        fail_as(STATUS_USAGE, "there is no rank %d among %d", rank, ranks);
+    if (ranks > 1 && !callback)
+        fail_as(STATUS_USAGE, "several ranks need a callback");
+    options->training.rank = rank;
+    options->training.other_ranks = ranks - 1;
+    options->training.reduce = callback;
+    options->training.reduce_user = user;
+    return succeeded(&entry);
 }

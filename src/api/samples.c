@@ -1,5 +1,6 @@
 // Inputs from files or made up, and outputs to files.
-#include "api/session.h"
+#include "api/api.h"
+#include "compile/session.h"
 
 struct ampc_samples {
     Arena *arena;

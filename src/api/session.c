@@ -1,68 +1,6 @@
-// Preparing a model and running it.
-#include "api/session.h"
-
-#include "base/lock.h"
-#include "base/parallel.h"
-#include "ir/schema.h"
-#include "passes/passes.h"
-#include "runtime/backend.h"
-
-// The model to run, held until the arena ends.
-static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
-                                     const ampc_options *options) {
-    if (!options->has_policy) {
-        model_hold(arena, model);
-        return model;
-    }
-    ampc_model *mixed = NULL;
-    ampc_error error;
-    if (ampc_model_convert(model, options, &mixed, &error))
-        fail_as((Status)error.status, "%s", error.message);
-    model_adopt(arena, mixed);
-    return mixed;
-}
-
-static const Model *prepare(Arena *arena, const ampc_model *source, bool strict) {
-    Model *model = model_working_copy(arena, source);
-    pass_freeze_defaults(model);
-    pass_raise_opset(model, schema_newest_opset(""));
-    pass_fold(model);
-    pass_widen(model, strict, backend_half_weights);
-    pass_fold(model);
-    if (!strict)
-        pass_fuse(model);
-    return model;
-}
-
-static ampc_session *session_new(const ampc_model *original, const ampc_options *options) {
-    Arena *arena = scratch_arena();
-    const ampc_model *model = with_policy(arena, original, options);
-    Subject subject;
-    subject_open_text(&subject, model->path);
-    ampc_session *session = NEW(arena, ampc_session);
-    session->arena = arena;
-    session->options = (ampc_options){.threads = parallel_threads(),
-                                      .guard = options->guard,
-                                      .poll = options->poll,
-                                      .note = options->note,
-                                      .note_user = options->note_user};
-    session->path = model->path;
-    session->declared = model->ir->graph;
-    session->prepared = prepare(arena, model, options->strict);
-    session->executor = executor_new(arena, session->prepared);
-    const Graph *graph = session->prepared->graph;
-    session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
-    session->outputs = describe_ports(arena, graph->outputs, graph->results->input_count);
-    for (size_t i = 0; i < graph->results->input_count; i++)
-        session->outputs[i].name = session->declared->outputs[i].value->name;
-    session->input_count = graph->inputs.count;
-    session->output_count = graph->results->input_count;
-    session->inlet = inlet_new(arena, session->declared, graph, &session->options);
-    session->profile_lock = lock_new(arena);
-    subject_close(&subject);
-    arena_move(arena, NULL);
-    return session;
-}
+#include "compile/session.h"
+#include "api/api.h"
+#include "calibrate/calibrate.h"
 
 ampc_status ampc_session_new(const ampc_model *model, const ampc_options *options,
                              ampc_session **session, ampc_error *error) {
@@ -75,7 +13,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
     REQUIRE(session);
     if (!entry.trap.outer) // a session that the library makes for itself runs the model as it is
         adopt_environment_policy(&preparing, model);
-    *session = session_new(model, &preparing);
+    *session = session_new(model, &preparing, calibrate);
     if (options)
         (*session)->options.allowance = options->allowance;
     return succeeded(&entry);
@@ -92,4 +30,80 @@ const ampc_port *ampc_session_input(const ampc_session *session, size_t i) {
 
 const ampc_port *ampc_session_output(const ampc_session *session, size_t i) {
     return session && i < session->output_count ? &session->outputs[i] : NULL;
+}
+
+ampc_status ampc_session_run(ampc_session *session, const ampc_tensor *inputs, size_t input_count,
+                             ampc_tensors **outputs, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, session_options(session))))
+        return failed(&entry, error);
+    REQUIRE(session);
+    if (input_count > 0)
+        REQUIRE(inputs);
+    REQUIRE(outputs);
+    Arena *arena = scratch_arena();
+    RunRequest request = {inputs, input_count, .guards = entry.options->guard};
+    *outputs = tensors_for_caller(arena, session_run(arena, session, &request));
+    return succeeded(&entry);
+}
+
+// The session's settings, but for those that the call's options give.
+static ampc_options settings_for_run(const ampc_session *session, const ampc_options *given) {
+    ampc_options settings = session ? session->options : (ampc_options){0};
+    if (!given)
+        return settings;
+    settings.is_cancelled = given->is_cancelled;
+    if (given->threads)
+        settings.threads = given->threads;
+    if (given->has_guard)
+        settings.guard = given->guard;
+    if (given->allowance.seconds > 0)
+        settings.allowance.seconds = given->allowance.seconds;
+    if (given->allowance.memory)
+        settings.allowance.memory = given->allowance.memory;
+    if (given->poll.wants_stop)
+        settings.poll = given->poll;
+    return settings;
+}
+
+ampc_status ampc_session_run_with(ampc_session *session, const ampc_tensor *inputs,
+                                  size_t input_count, const ampc_buffer *buffers,
+                                  size_t buffer_count, const ampc_options *options,
+                                  ampc_tensors **outputs, ampc_error *error) {
+    const ampc_options settings = settings_for_run(session, options);
+    Entry entry;
+    if (setjmp(*enter(&entry, &settings)))
+        return failed(&entry, error);
+    REQUIRE(session);
+    if (input_count > 0)
+        REQUIRE(inputs);
+    if (buffer_count > 0)
+        REQUIRE(buffers);
+    else
+        REQUIRE(outputs);
+    Arena *arena = scratch_arena();
+    RunRequest request = {inputs, input_count, buffers, buffer_count, settings.guard};
+    NamedTensors results = session_run(arena, session, &request);
+    if (outputs)
+        *outputs = tensors_for_caller(arena, results);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_session_start_profile(ampc_session *session, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(session);
+    profile_start(session);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_session_profile(const ampc_session *session, char **text, ampc_error *error) {
+    Entry entry;
+    if (setjmp(*enter(&entry, NULL)))
+        return failed(&entry, error);
+    REQUIRE(session);
+    REQUIRE(text);
+    *text = text_for_caller(profile_text(scratch_arena(), session));
+    return succeeded(&entry);
 }

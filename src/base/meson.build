@@ -4,6 +4,7 @@ sources += files(
   'error.c',
   'half.c',
   'input_file.c',
+  'json.c',
   'lock.c',
   'map.c',
   'output_file.c',

@@ -39,19 +39,19 @@ static void print_line(const char *before, const char *text) {
     putchar('\n');
 }
 
-static void print_mend(const json_t *mend) {
+static void print_fix(const json_t *fix) {
     enum { MOST_NODES = 200 };
-    size_t count = json_array_size(json_object_get(mend, "nodes"));
+    size_t count = json_array_size(json_object_get(fix, "nodes"));
     if (count > MOST_NODES) {
-        printf("\nMending it takes %zu nodes in fp32; --json has the --deny flag for them.\n",
+        printf("\nFixing it takes %zu nodes in fp32; --json has the --deny flag for them.\n",
                count);
     } else if (count) {
-        printf("\nThis flag of 'ampc convert' mends it, to an error of %s:\n",
-               error_label(json_object_get(mend, "error")).chars);
-        print_line("  ", text_at(mend, "flag"));
+        printf("\nThis flag of 'ampc convert' fixes it, to an error of %s:\n",
+               error_label(json_object_get(fix, "error")).chars);
+        print_line("  ", text_at(fix, "flag"));
     }
     printf("%s'ampc convert --calibrate DATA' searches for a conversion that passes.\n",
-           count ? "" : "\nNo --deny flag mends it. ");
+           count ? "" : "\nNo --deny flag fixes it. ");
 }
 
 static void print_diagnosis(const json_t *report) {
@@ -66,7 +66,7 @@ static void print_diagnosis(const json_t *report) {
                error_label(json_object_get(fault, "error_made")).chars,
                error_label(json_object_get(fault, "error_inherited")).chars);
     }
-    print_mend(json_object_get(report, "mend"));
+    print_fix(json_object_get(report, "mend"));
 }
 
 static void print_check(const json_t *report, bool passed) {

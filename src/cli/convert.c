@@ -60,7 +60,7 @@ static void print_error(const char *title, const json_t *part) {
 
 static void print_accuracy(const json_t *accuracy) {
     if (!json_is_object(accuracy)) {
-        puts("Accuracy is unmeasured: --calibrate DATA measures it, and mends what misses.");
+        puts("Accuracy is unmeasured: --calibrate DATA measures it, and fixes what misses.");
         return;
     }
     printf("Within the tolerance of %g, with every half tensor rounded\n",

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "cli.h"
-#include "job.h"
+#include "process_group.h"
 
 static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN,
                                           &CHECK,   &BENCH,   &TRAIN,   NULL};
@@ -32,7 +32,7 @@ static int run_command(const Command *command, int argc, char **argv) {
         status = command->run(&arguments);
     }
     if (status != EXIT_DONE && command == &TRAIN)
-        job_abandon(argc, argv, status);
+        group_abandon(argc, argv, status);
     json_decref(arguments.values);
     ampc_options_free(arguments.options);
     return status;

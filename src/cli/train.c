@@ -10,12 +10,12 @@
 #include <unistd.h>
 
 #include "cli.h"
-#include "job.h"
+#include "process_group.h"
 #include "train.h"
 
 typedef struct {
     const Arguments *arguments;
-    Job job;
+    ProcessGroup group;
     bool is_quiet;
     ampc_trainer *trainer;
     ampc_dataset *data, *validation;
@@ -93,8 +93,8 @@ static ampc_status prepare(TrainRun *run, ampc_error *error) {
     const Arguments *arguments = run->arguments;
     ampc_model *model = NULL;
     ampc_status status =
-        job_leads(&run->job) ? check_writable(flag(arguments, "output"), error) : AMPC_OK;
-    if (!status && job_leads(&run->job) && flag(arguments, "report"))
+        group_is_leader(&run->group) ? check_writable(flag(arguments, "output"), error) : AMPC_OK;
+    if (!status && group_is_leader(&run->group) && flag(arguments, "report"))
         status = check_writable(flag(arguments, "report"), error);
     ampc_options_on_step(arguments->options, on_step, run);
     if (!status)
@@ -127,7 +127,7 @@ static json_t *trainer_report(const ampc_trainer *trainer, ampc_error *error) {
 static void write_page(const TrainRun *run) {
     const char *path = flag(run->arguments, "report");
     ampc_error error;
-    if (path && job_leads(&run->job) && ampc_trainer_save_page(run->trainer, path, &error))
+    if (path && group_is_leader(&run->group) && ampc_trainer_save_page(run->trainer, path, &error))
         report_warning("%s", error.message);
 }
 
@@ -172,7 +172,7 @@ static ampc_status train_and_write(TrainRun *run, ampc_error *error) {
     ampc_status status = prepare(run, error);
     if (!status)
         status = fit(run, error);
-    if (status || !job_leads(&run->job))
+    if (status || !group_is_leader(&run->group))
         return status;
     if (!run->was_stopped)
         return write_result(run, error);
@@ -183,11 +183,11 @@ static ampc_status train_and_write(TrainRun *run, ampc_error *error) {
 static int train(const Arguments *arguments) {
     TrainRun run = {arguments};
     int status = check_paths(arguments);
-    if (status || (status = job_join(&run.job, arguments)))
+    if (status || (status = group_join(&run.group, arguments)))
         return status;
-    run.is_quiet = flag(arguments, "quiet") || !job_leads(&run.job);
+    run.is_quiet = flag(arguments, "quiet") || !group_is_leader(&run.group);
     ampc_error error;
-    status = job_leave(&run.job, train_and_write(&run, &error) ? &error : NULL);
+    status = group_leave(&run.group, train_and_write(&run, &error) ? &error : NULL);
     ampc_dataset_free(run.validation);
     ampc_dataset_free(run.data);
     ampc_trainer_free(run.trainer);

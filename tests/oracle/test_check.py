@@ -71,7 +71,7 @@ def test_top_1_counts_the_rows_that_agree(tmp_path):
 
 
 @pytest.mark.parametrize("build", [*faults.OVERFLOWS, faults.a_tensor_underflows])
-def test_it_names_the_node_and_its_flag_mends_the_model(build, tmp_path):
+def test_it_names_the_node_and_its_flag_fixes_the_model(build, tmp_path):
     files = Files(build(), tmp_path)
     files.convert()
     report = files.check(status=3)

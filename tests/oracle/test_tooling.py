@@ -61,10 +61,22 @@ def test_the_library_exports_what_its_headers_declare():
         ("runtime/dnnl/a.c", "<oneapi/dnnl/dnnl.h>", None),
         ("runtime/a.c", "<dnnl.h>", "only runtime/dnnl may see dnnl.h"),
         ("src/data/a.c", '"onnx/inner.h"', "only src/onnx may see onnx.pb-c.h"),
+        ("passes/a.c", '"runtime/cpu/b.h"', "passes may not include runtime/cpu/b.h"),
+        ("runtime/dnnl/a.c", '"../cpu/b.h"', "runtime/dnnl may not include ../cpu/b.h"),
+        ("runtime/a.c", '"cpu/b.h"', None),
+        ("runtime/cpu/a.c", "<immintrin.h>", None),
+        ("src/base/half.c", "<arm_neon.h>", None),
+        ("src/ops/a.c", "<arm_neon.h>", "only runtime/cpu and src/base/half.c may see arm_neon.h"),
+        ("src/report/a.c", '"train/b.h"', None),
+        ("src/compile/a.c", '"train/b.h"', "src/compile may not include train/b.h"),
+        ("src/check/a.c", '"train/b.h"', "src/check may not include train/b.h"),
+        ("src/train/a.c", "<a.h> // as ampc_version() says", None),
+        ("src/train/a.c", "<a.h>\nf(ampc_version());", "src/train may not call ampc_version"),
     ],
 )
 def test_layering(path, include, problem, tmp_path, monkeypatch):
     files = dict.fromkeys(["src/ir/ir.h", "src/ops/op.h", "passes/passes.h"], "")
+    files |= dict.fromkeys(["runtime/cpu/b.h", "src/train/b.h"], "")
     files |= {"src/onnx/inner.h": '#include "onnx.pb-c.h"', path: f"#include {include}"}
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

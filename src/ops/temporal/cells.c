@@ -122,7 +122,7 @@ static const float *open_gate(const Step *step, int64_t row, int64_t number, con
 
 VECTORIZED static void step_lstm(const Step *step) {
     int64_t size = step->size;
-    bool forgets_as_it_learns = step->is_variant;
+    bool couples_gates = step->is_variant;
     step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, 0, LSTM_GATES);
     for (int64_t row = 0; row < step->rows; row++) {
         const float *memory = step->memory + row * size;
@@ -131,7 +131,7 @@ VECTORIZED static void step_lstm(const Step *step) {
         float *candidate = gate(step, row, LSTM_CANDIDATE), *next = step->next_memory + row * size;
         activate_gates(step, 1, candidate, 1);
         for (int64_t i = 0; i < size; i++) {
-            float kept = forgets_as_it_learns ? 1 - input[i] : forget[i];
+            float kept = couples_gates ? 1 - input[i] : forget[i];
             next[i] = kept * memory[i] + input[i] * candidate[i];
         }
 

@@ -1,0 +1,194 @@
+#include "calibrate/calibrate.h"
+
+#include <math.h>
+
+#include "calibrate/search.h"
+
+// The search aims under the tolerance, since other data and other runtimes will differ a little.
+static const double MARGIN = 0.8;
+// One sample in this many is kept from the search.
+enum { HOLD_OUT_EVERY = 4 };
+
+typedef struct {
+    Arena *arena;
+    const EvalSet *set;
+    Search *search;
+    double tolerance, aim;
+    bool holds_out;
+    Accuracy searched, held_out;
+} Calibration;
+
+static EvalSet *open_eval_set(Arena *arena, const Model *model, const ampc_options *options) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap))) {
+        bool is_unsupported = trap.failure.status == STATUS_UNSUPPORTED;
+        fail_as(trap.failure.status, "%s%s", trap.failure.message,
+                is_unsupported ? "; to convert it without data, leave out --calibrate" : "");
+    }
+    EvalSet *set = eval_set_new(arena, model, options->measure.calibrate, options);
+    trap_disarm(&trap);
+    return set;
+}
+
+static Accuracy *part_of(void *context, size_t sample) {
+    Calibration *calibration = context;
+    // After the first round, any sample that misses will do for the next.
+    if (calibration->search->has_shares && calibration->searched.error > calibration->aim)
+        return NULL;
+    bool is_held_out = calibration->holds_out && sample % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1;
+    return is_held_out ? &calibration->held_out : &calibration->searched;
+}
+
+static void verify(Calibration *calibration) {
+    Arena *scratch = scratch_arena();
+    StrictModel mixed = search_model(scratch, calibration->search);
+    calibration->searched = accuracy_new(calibration->arena, calibration->set);
+    calibration->held_out = accuracy_new(calibration->arena, calibration->set);
+    eval_set_measure(calibration->set, &mixed, false, part_of, calibration);
+    const Graph *graph = calibration->set->reference.source->graph;
+    if (calibration->searched.error <= calibration->aim)
+        accuracy_conclude(&calibration->searched, graph);
+    accuracy_conclude(&calibration->held_out, graph);
+    arena_free(scratch);
+}
+
+// The flag by which the user asked for a slot in half.
+static const char *demand_of(const Calibration *calibration, const Slot *slot) {
+    if (!slot_is_demanded(slot))
+        return NULL;
+    if (slot->cause == CAUSE_RULE && slot->detail)
+        return slot->detail;
+    if (slot->is_forced)
+        return "--plan";
+    if (slot->kind == SLOT_INPUT)
+        return "--half-inputs";
+    bool by_policy = calibration->search->base->policy.half_results;
+    return by_policy ? "the half outputs of --policy" : "--half-outputs";
+}
+
+static const char *error_text(Arena *arena, double error) {
+    return isfinite(error) ? arena_format(arena, "%.2g", error) : "unbounded";
+}
+
+static double error_of_demand(const Calibration *calibration, const Example *example,
+                              const char *demand) {
+    const Plan *base = calibration->search->base;
+    bool *is_half = NEW_ARRAY(calibration->arena, bool, base->slots.count);
+    for (size_t i = 0; i < base->slots.count; i++) {
+        const char *own = demand_of(calibration, base->slots.items[i]);
+        is_half[i] = own && same(own, demand);
+    }
+    return search_isolated_error(calibration->search, example, is_half);
+}
+
+// Names the demands that miss the tolerance each by itself, or else all that add any error.
+static _Noreturn void fail_unreachable(const Calibration *calibration, const Example *example,
+                                       double floor) {
+    Arena *arena = calibration->arena;
+    const Plan *base = calibration->search->base;
+    Text alone = text_new(arena), together = text_new(arena);
+    Map seen = {0};
+    for (size_t i = 0; i < base->slots.count; i++) {
+        const char *demand = demand_of(calibration, base->slots.items[i]);
+        if (!demand || map_get(&seen, demand))
+            continue;
+        map_put(arena, &seen, demand, &seen);
+        double error = error_of_demand(calibration, example, demand);
+        Text *list = error > calibration->tolerance ? &alone : &together;
+        if (error > 0)
+            text_add(list, "%s%s", list->length ? " and " : " under ", demand);
+    }
+    fail_as(STATUS_INACCURATE,
+            "the tolerance of %g cannot be met%s: with all else in fp32, the error on %s is %s",
+            calibration->tolerance, alone.length ? alone.chars : together.chars,
+            eval_set_sample_name(arena, calibration->set, calibration->searched.worst_sample),
+            error_text(arena, floor));
+}
+
+// Works on the worst sample alone, so that neither time nor memory grows with their number.
+static void fix_worst_sample(Calibration *calibration) {
+    Arena *scratch = scratch_arena();
+    const Accuracy *accuracy = &calibration->searched;
+    Example example = eval_set_load(scratch, calibration->set, accuracy->worst_sample, false);
+    double floor = search_floor(calibration->search, &example);
+    if (floor > calibration->tolerance)
+        fail_unreachable(calibration, &example, floor);
+    if (floor > calibration->aim)
+        calibration->aim = calibration->tolerance;
+    if (accuracy->error > calibration->aim)
+        search_promote(calibration->search, &example, calibration->aim);
+    arena_free(scratch);
+}
+
+// Each round takes a promotion, gives up the margin or takes in the held-out samples, so it ends.
+static void meet_tolerance(Calibration *calibration) {
+    for (;; verify(calibration)) {
+        if (calibration->searched.error > calibration->aim) {
+            fix_worst_sample(calibration);
+        } else if (calibration->held_out.error > calibration->tolerance) {
+            send_note(calibration->set->options,
+                      "the held-out samples missed the tolerance, so the search took them in; more "
+                      "data would make the result more reliable");
+            calibration->holds_out = false;
+        } else {
+            return;
+        }
+    }
+}
+
+static size_t count_taken(const Search *search, bool weights) {
+    size_t count = 0;
+    for (size_t i = 0; i < search->count; i++)
+        count += candidate_is_promoted(&search->candidates[i]) &&
+                 search->candidates[i].promotion->is_weights == weights;
+    return count;
+}
+
+static json_t *accuracy_json(Arena *arena, const Calibration *calibration, double first_error) {
+    const Graph *graph = calibration->set->reference.source->graph;
+    json_t *root = json_own(arena, json_object());
+    put_real(root, "tolerance", calibration->tolerance);
+    put_accuracy(root, &calibration->searched, graph);
+    if (calibration->held_out.samples)
+        put_accuracy(put_object(root, "held_out"), &calibration->held_out, graph);
+    else
+        put_json(root, "held_out", json_null());
+    put_real(root, "error_before_search", first_error);
+    put_integer(root, "promoted_nodes", (int64_t)count_taken(calibration->search, false));
+    put_integer(root, "promoted_weights", (int64_t)count_taken(calibration->search, true));
+    put_integer(root, "trials", (int64_t)calibration->search->trials);
+    return root;
+}
+
+json_t *calibrate(Plan *plan, const ampc_options *options) {
+    Arena *arena = scratch_arena();
+    double tolerance = tolerance_for(options, plan->policy.half);
+    Calibration calibration = {arena,
+                               open_eval_set(arena, plan->model, options),
+                               NULL,
+                               tolerance,
+                               MARGIN * tolerance,
+                               .holds_out = true};
+    eval_set_find_ranges(calibration.set);
+    pin_half_weights(plan);
+    protect_ranges(plan, calibration.set->ranges->of);
+    calibration.search = search_new(arena, calibration.set, plan);
+    verify(&calibration);
+    double first_error = calibration.searched.error;
+    meet_tolerance(&calibration);
+    json_t *accuracy = accuracy_json(plan->arena, &calibration, first_error);
+    search_apply(calibration.search, plan);
+    arena_free(arena);
+    return accuracy;
+}
+
+double settle_within(Plan *plan, const EvalSet *set, double tolerance) {
+    Arena *arena = scratch_arena();
+    Calibration calibration = {arena, set, search_new(arena, set, plan), tolerance,
+                               MARGIN * tolerance};
+    verify(&calibration);
+    meet_tolerance(&calibration);
+    search_apply(calibration.search, plan);
+    arena_free(arena);
+    return calibration.searched.error;
+}

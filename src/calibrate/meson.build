@@ -1,0 +1,1 @@
+sources += files('calibrate.c', 'search.c', 'shares.c')

@@ -1,0 +1,75 @@
+#include "check/comparison.h"
+
+#include "compile/pipeline.h"
+#include "ir/clone.h"
+#include "ir/schema.h"
+#include "passes/passes.h"
+
+// Every node of the file gets the name by which a rule would know it, before raising the opset
+// renames outputs. The nodes without one are then ampc's own.
+static const Model *source_of(Arena *arena, const ampc_model *handle) {
+    Model *model = model_working_copy(arena, handle->ir);
+    FOR_ALL_NODES(node, model->graph)
+        node->name = node_label(node);
+    pass_freeze_defaults(model);
+    pass_raise_opset(model, schema_newest_opset(""));
+    return model_clone(arena, model);
+}
+
+static DType half_type_of(const Model *model) {
+    DTypeSet types = 0;
+    FOR_ALL_NODES(node, model->graph)
+        for (size_t i = 0; i < node->input_count; i++)
+            types |= node_input(node, i) ? ONLY(node_input(node, i)->type.dtype) : 0;
+    for (size_t i = 0; i < model->graph->results->input_count; i++)
+        types |= ONLY(node_input(model->graph->results, i)->type.dtype);
+    return dtype_in(DTYPE_BF16, types) ? DTYPE_BF16 : DTYPE_F16;
+}
+
+static void require_among(const Value *value, const Declaration *list, size_t count,
+                          const char *noun, const char *owner) {
+    for (size_t i = 0; i < count; i++) {
+        Type a = value->type, b = list[i].value->type;
+        if (!same(value->name, list[i].value->name))
+            continue;
+        if (a.container != b.container ||
+            (a.dtype != b.dtype && !(dtype_in(a.dtype, FLOATS) && dtype_in(b.dtype, FLOATS))))
+            fail("%s '%s' has another type in %s", noun, value->name, owner);
+        return;
+    }
+    fail("%s '%s' is not in %s, so the models cannot be compared", noun, value->name, owner);
+}
+
+static void require_one_interface(const Graph *original, const Graph *mixed) {
+    for (size_t i = 0; i < mixed->inputs.count; i++)
+        if (!mixed->inputs.items[i].value->initializer)
+            require_among(mixed->inputs.items[i].value, original->inputs.items,
+                          original->inputs.count, "input", "the original");
+    for (size_t i = 0; i < original->results->input_count; i++)
+        require_among(original->outputs[i].value, mixed->outputs, mixed->results->input_count,
+                      "the original's output", "this model");
+}
+
+static Accuracy *whole(void *accuracy, size_t sample) {
+    (void)sample;
+    return accuracy;
+}
+
+Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_model *mixed,
+                          const char *path, const ampc_options *options) {
+    Subject subject;
+    subject_open_text(&subject, original->path);
+    const EvalSet *set = eval_set_new(arena, source_of(arena, original), path, options);
+    subject_close(&subject);
+
+    subject_open_text(&subject, mixed->path);
+    StrictModel strict = strict_model_new(arena, source_of(arena, mixed));
+    require_one_interface(set->reference.source->graph, strict.source->graph);
+    subject_close(&subject);
+
+    Comparison comparison = {set, half_type_of(strict.source), accuracy_new(arena, set)};
+    eval_set_measure(set, &strict, true, whole, &comparison.accuracy);
+    accuracy_conclude(&comparison.accuracy, set->reference.source->graph);
+    comparison.trace = trace_new(arena, set, &strict, comparison.accuracy.worst_sample);
+    return comparison;
+}

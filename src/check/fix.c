@@ -1,0 +1,96 @@
+#include "check/fix.h"
+
+#include "calibrate/calibrate.h"
+#include "ir/clone.h"
+#include "passes/precision/steps.h"
+
+// By the original's id, which its clones share.
+static bool *half_nodes(Arena *arena, const Model *original, const Trace *trace) {
+    bool *is_half = NEW_ARRAY(arena, bool, original->node_count);
+    FOR_ALL_NODES(node, trace->mixed->graph) {
+        const Node *matched = trace->matching.nodes[node->id];
+        if (matched)
+            is_half[matched->id] = dtype_in(node_precision(node), HALVES);
+    }
+    return is_half;
+}
+
+// What only moves activations is left to follow, so that the flag need not list it.
+static bool is_left_open(const Plan *plan, const Slot *slot) {
+    bool reads_weight = false;
+    for (size_t i = 0; i < slot->uses.count; i++)
+        reads_weight |= plan->definitions[slot->uses.items[i]->value->id]->kind == SLOT_WEIGHT;
+    return op_has(slot->node, OP_SHAPE_ONLY) || (op_has(slot->node, OP_MOVES) && !reads_weight) ||
+           !*slot->node->name;
+}
+
+static Plan *mirror(Arena *arena, const Model *original, const bool *is_half, DType half) {
+    Policy policy = DEFAULT_POLICY;
+    policy.half = half;
+    Plan *plan = plan_new(arena, model_clone(arena, original), &policy);
+    choose_interface(plan);
+    for (size_t i = 0; i < plan->slots.count; i++) {
+        Slot *slot = plan->slots.items[i];
+        if (slot->kind != SLOT_NODE || slot->cause)
+            continue;
+        if (!is_half[slot->node->id])
+            slot_decide(slot, false, CAUSE_DENY_LIST, NULL);
+        else if (!is_left_open(plan, slot))
+            slot_decide(slot, true, CAUSE_ALLOW_LIST, NULL);
+    }
+    return plan;
+}
+
+static bool was_promoted(const PlannedNode *planned) {
+    for (size_t i = 0; i < planned->slots.count; i++)
+        if (cause_is_protection(planned->slots.items[i]->cause))
+            return *planned->node->name != 0;
+    return false;
+}
+
+// A comma would end the rule. It becomes a wildcard, and so must all else that a glob would
+// misread.
+static void add_rule(Text *rules, const char *name) {
+    bool is_glob = strchr(name, ',') != NULL;
+    text_add(rules, "%snode:", rules->length ? "," : "");
+    for (const char *c = name; *c; c++)
+        text_add(rules, "%c", is_glob && strchr(",[]*\\", *c) ? '?' : *c);
+}
+
+static const char *shell_quoted(Arena *arena, const char *word) {
+    Text text = text_new(arena);
+    for (const char *c = word; *c; c++)
+        text_add(&text, *c == '\'' ? "'\\'%c" : "%c", *c);
+    return arena_format(arena, "'%s'", text.chars);
+}
+
+static void put_promoted(json_t *report, const Plan *plan, double error) {
+    json_t *fix = put_object(report, "mend"), *nodes = put_array(fix, "nodes");
+    Text rules = text_new(plan->arena);
+    for (size_t i = 0; i < plan->order.count; i++)
+        if (was_promoted(plan->order.items[i])) {
+            put_text(nodes, NULL, plan->order.items[i]->node->name);
+            add_rule(&rules, plan->order.items[i]->node->name);
+        }
+    put_text(fix, "deny", rules.chars);
+    put_text(fix, "flag",
+             arena_format(plan->arena, "--deny %s", shell_quoted(plan->arena, rules.chars)));
+    put_real(fix, "error", error);
+    if (!rules.length)
+        put_json(report, "mend", json_null());
+}
+
+void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault, DType half,
+             double tolerance) {
+    Arena *scratch = scratch_arena();
+    const Model *original = set->reference.source;
+    Plan *plan = mirror(scratch, original, half_nodes(scratch, original, trace), half);
+    // The mirror has the original's constants, so it would not show one that was clamped.
+    const Node *culprit =
+        fault->value && fault->kind != FAULT_DRIFT ? node_to_name(trace, fault->value) : NULL;
+    if (culprit)
+        protect_node(plan, culprit, CAUSE_OUTPUT_ERROR, NULL);
+    protect_ranges(plan, set->ranges->of);
+    put_promoted(report, plan, settle_within(plan, set, tolerance));
+    arena_free(scratch);
+}

@@ -1,0 +1,133 @@
+// Converters keep most names, but rename what lies next to a new cast. So a node is matched by its
+// output's name, else by its own, else by its place: the same operator on the same inputs.
+#include "check/match.h"
+
+#include "ir/attribute.h"
+#include "ops/op.h"
+
+typedef struct {
+    Arena *arena;
+    Matching matching;
+    bool *is_taken; // by the original's node id
+} Matcher;
+
+// The names of one graph of the original.
+typedef struct {
+    const Graph *graph;
+    Map values, nodes;
+} Scope;
+
+static Scope scope_of(Arena *arena, const Graph *graph) {
+    Scope scope = {graph};
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        map_put(arena, &scope.values, graph->inputs.items[i].value->name,
+                graph->inputs.items[i].value);
+    for (size_t i = 0; i < graph->initializers.count; i++)
+        map_put(arena, &scope.values, graph->initializers.items[i]->name,
+                graph->initializers.items[i]);
+    FOR_NODES(node, graph) {
+        if (*node->name && !map_get(&scope.nodes, node->name))
+            map_put(arena, &scope.nodes, node->name, node);
+        for (size_t i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                map_put(arena, &scope.values, node->outputs[i]->name, node->outputs[i]);
+    }
+    return scope;
+}
+
+static bool fits(const Matcher *matcher, const Scope *scope, const Node *node, const Node *other) {
+    return other && other->graph == scope->graph && other != scope->graph->results &&
+           !matcher->is_taken[other->id] && same(other->op_type, node->op_type);
+}
+
+static const Value *counterpart(const Matcher *matcher, const Value *value) {
+    return value ? matcher->matching.values[value->id] : NULL;
+}
+
+static bool reads_the_same(const Matcher *matcher, const Node *node, const Node *other) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *known = counterpart(matcher, node_input(node, i));
+        if (known && known != node_input(other, i))
+            return false;
+    }
+    return true;
+}
+
+static const Node *find_by_place(const Matcher *matcher, const Scope *scope, const Node *node) {
+    const Node *first = NULL;
+    for (size_t i = 0; i < node->input_count && !first; i++) {
+        const Value *known = counterpart(matcher, node_input(node, i));
+        for (const Use *use = known ? known->uses : NULL; use; use = use->next)
+            if (fits(matcher, scope, node, use->node) && reads_the_same(matcher, node, use->node) &&
+                (!first || use->node->id < first->id))
+                first = use->node;
+    }
+    return first;
+}
+
+// Whether it may be a converter's addition that leaves the numbers as they are, but for rounding.
+static bool passes_on(const Node *node) {
+    return op_has(node, OP_CONVERTS) || node_is(node, "Identity") ||
+           (node_is(node, "Sum") && node->input_count == 1);
+}
+
+static const Node *find(const Matcher *matcher, const Scope *scope, const Node *node) {
+    const Value *namesake = map_get(&scope->values, node_output_name(node));
+    if (namesake && fits(matcher, scope, node, namesake->producer))
+        return namesake->producer;
+    const Node *named = *node->name ? map_get(&scope->nodes, node->name) : NULL;
+    if (fits(matcher, scope, node, named))
+        return named;
+    return passes_on(node) ? NULL : find_by_place(matcher, scope, node);
+}
+
+static void match_graph(Matcher *matcher, const Graph *original, const Graph *mixed);
+
+static void match_node(Matcher *matcher, const Scope *scope, const Node *node) {
+    const Node *other = find(matcher, scope, node);
+    matcher->matching.nodes[node->id] = other;
+    for (size_t i = 0; i < node->output_count; i++) {
+        if (!node->outputs[i])
+            continue;
+        const Value *value =
+            other ? node_output(other, i) : map_get(&scope->values, node->outputs[i]->name);
+        if (!value && passes_on(node))
+            value = counterpart(matcher, node_input(node, 0));
+        matcher->matching.values[node->outputs[i]->id] = value;
+    }
+    if (!other)
+        return;
+    matcher->is_taken[other->id] = true;
+    for (size_t i = 0; i < node->attributes.count; i++) {
+        const Attribute *own = &node->attributes.items[i], *theirs = attr_find(other, own->name);
+        if (own->kind == ATTR_GRAPH && theirs && theirs->kind == ATTR_GRAPH)
+            match_graph(matcher, theirs->graphs[0], own->graphs[0]);
+    }
+}
+
+static void match_graph(Matcher *matcher, const Graph *original, const Graph *mixed) {
+    Scope scope = scope_of(matcher->arena, original);
+    const Value **values = matcher->matching.values;
+    for (size_t i = 0; i < mixed->initializers.count; i++)
+        values[mixed->initializers.items[i]->id] =
+            map_get(&scope.values, mixed->initializers.items[i]->name);
+    for (size_t i = 0; i < mixed->inputs.count; i++) {
+        const Value *input = mixed->inputs.items[i].value;
+        bool is_by_position = mixed->owner && i < original->inputs.count;
+        values[input->id] =
+            is_by_position ? original->inputs.items[i].value : map_get(&scope.values, input->name);
+    }
+    FOR_NODES(node, mixed)
+        match_node(matcher, &scope, node);
+}
+
+Matching match_models(Arena *arena, const Model *original, const Model *mixed) {
+    Arena *scratch = scratch_arena();
+    Matcher matcher = {scratch,
+                       {NEW_ARRAY(arena, const Node *, mixed->node_count),
+                        NEW_ARRAY(arena, const Value *, mixed->value_count)},
+                       NEW_ARRAY(scratch, bool, original->node_count)};
+    match_graph(&matcher, original->graph, mixed->graph);
+    arena_free(scratch);
+    return matcher.matching;
+}

@@ -1,0 +1,43 @@
+// The error of every tensor of a mixed model on one sample, and where it comes from.
+//
+// For each node there are three results: the original's; the mixed model's; and between them the
+// exact one, which the original node would compute in fp32, with its own constants, from the inputs
+// that the mixed node got. The first gap is inherited, and the second is made there.
+#pragma once
+
+#include "check/match.h"
+#include "measure/eval_set.h"
+
+typedef struct {
+    const char *name; // in the original; null if no constant changed
+    double error;
+    float before, after; // the element that changed most
+} ConstantChange;
+
+typedef struct {
+    size_t order; // from 1, by when it was first computed; 0 if it never was
+    size_t runs;
+    bool has_reference; // or else only `made` is known
+    Difference total, made, inherited;
+    // Elements that are finite, not zero, or normal in the exact result, and not so here.
+    int64_t overflowed, flushed, subnormal;
+    float peak; // of the exact result
+    ConstantChange constant;
+} TensorTrace;
+
+typedef struct {
+    const Model *mixed;
+    Matching matching;
+    TensorTrace *tensors; // by the mixed model's value id
+    const char *failure;  // that ended its run, if one did
+} Trace;
+
+// Both strict models' sources are at the newest opset, so that preparing them keeps every node.
+Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size_t sample);
+
+// ---- For trace.c
+
+// The outputs of the original's prepared node, on its own constants and the other inputs of the
+// mixed model's. Null if no constant differs, or the two cannot be compared.
+const Tensor *exact_results(Arena *arena, const Node *original, const Node *mixed,
+                            const Tensor *tensors, ConstantChange *change);

@@ -1,0 +1,122 @@
+#include "compile/convert.h"
+
+#include <inttypes.h>
+
+#include "compile/drop_in.h"
+#include "compile/pipeline.h"
+#include "compile/plan_file.h"
+#include "ir/clone.h"
+#include "ir/verify.h"
+#include "passes/passes.h"
+
+// The first opset whose Cast takes both half types.
+enum { OPSET_FOR_CASTS = 13 };
+
+static void raise_opset(Model *model, int64_t opset) {
+    if (opset && opset != opset_version(&model->opsets, "")) {
+        pass_raise_opset(model, opset);
+        model_verify(model, "raising the opset");
+    }
+}
+
+static void choose_opset(Model *model, const Policy *policy, const ampc_options *options,
+                         int64_t planned) {
+    if (planned && options->opset && planned != options->opset)
+        fail("the plan is for opset %" PRId64 ", not %" PRId64, planned, options->opset);
+    bool wants_half = policy->half_parameters || policy->half_compute || policy->half_results ||
+                      policy->half_inputs.count || policy->half_outputs.count ||
+                      policy->half_interface;
+    int64_t own = opset_version(&model->opsets, ""), asked = planned ? planned : options->opset;
+    if (!own) { // it has no standard operators so far, but may be about to get casts
+        PUSH(model->arena, model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
+        return;
+    }
+    int64_t needed = wants_half ? opset_needed_for(model, policy) : own;
+    raise_opset(model, asked ? asked : needed);
+    const char *half = dtype_name(policy->half);
+    if (!asked && needed > own)
+        send_note(options, "raised the opset from %" PRId64 " to %" PRId64 ", which %s needs", own,
+                  needed, half);
+    if (asked && asked < needed && asked < OPSET_FOR_CASTS)
+        fail("%s needs opset %d or newer", half, OPSET_FOR_CASTS);
+    if (asked && asked < needed)
+        send_note(options, "some layers stay in fp32: they take %s only from opset %" PRId64, half,
+                  needed);
+}
+
+static size_t count_calls(const Model *model) {
+    size_t calls = 0;
+    FOR_ALL_NODES(node, model->graph)
+        calls += model_function_for(model, node) != NULL;
+    return calls;
+}
+
+// The conversion outlives the options, so it keeps nothing that points into them.
+static Plan *make_plan(Arena *arena, Conversion *conversion, const ampc_options *options,
+                       Calibrator *calibrate) {
+    Policy policy = options->policy;
+    PlanFile file = {0};
+    Arena *scratch = scratch_arena();
+    if (options->plan_path)
+        file = plan_file_read(scratch, options->plan_path, &policy);
+    Model *model = model_working_copy(arena, conversion->source->ir);
+    choose_opset(model, &policy, options, file.opset);
+    bool has_data = options_have_data(options);
+    Plan *plan = plan_new(arena, has_data ? model_clone(arena, model) : model, &policy);
+    if (options->plan_path)
+        plan_file_replay(&file, plan);
+    Progress progress = options->progress;
+    plan_constrain(plan, &progress);
+    if (has_data)
+        conversion->accuracy = calibrate(plan, options);
+    else
+        plan_settle(plan);
+    plan->policy = policy_types_alone(&policy);
+    arena_free(scratch);
+    return plan;
+}
+
+static void convert(ampc_model *mixed, const ampc_model *source, const ampc_options *options,
+                    Calibrator *calibrate) {
+    Conversion *conversion = NEW(mixed->arena, Conversion);
+    conversion->source = source;
+    conversion->plan = make_plan(mixed->arena, conversion, options, calibrate);
+    mixed->conversion = conversion;
+    const Model *original = source->ir;
+    Model *model = conversion->plan->model;
+    int64_t own = opset_version(&original->opsets, "");
+    if (plan_is_empty(conversion->plan) && (!own || own == opset_version(&model->opsets, ""))) {
+        mixed->ir = original; // with its functions still functions
+        return;
+    }
+    if (original->has_training_info)
+        fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
+    if (pass_drop_stale_shapes(model))
+        send_note(options, "dropped the shapes in value_info, which contradict the graph");
+    conversion->casts = plan_apply(conversion->plan);
+    conversion->inlined_calls = count_calls(original);
+    model_verify(model, "the precision pass");
+    mixed->ir = model;
+}
+
+ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
+                          Calibrator *calibrate) {
+    if (options->plan_path && options->has_types)
+        fail_as(STATUS_USAGE, "a plan holds its own policy, so none can be given beside it");
+    if (options->measure.tolerance > 0 && !options_have_data(options))
+        fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    drop_in_check(model->ir, options);
+    ampc_model *result = model_handle_new(model->path);
+    model_hold(result->arena, model);
+    convert(result, model, options, calibrate);
+    subject_close(&subject);
+    return model_for_caller(result);
+}
+
+const Conversion *conversion_of(const ampc_model *model) {
+    if (!model->conversion)
+        fail_as(STATUS_USAGE, "%s was loaded, not converted, so it has no plan", model->path);
+    return model->conversion;
+}

@@ -1,0 +1,23 @@
+// From a model and options to the model in mixed precision.
+#pragma once
+
+#include "base/json.h"
+#include "compile/model.h"
+#include "passes/precision/precision.h"
+
+typedef struct Conversion {
+    const ampc_model *source;
+    const Plan *plan;
+    size_t casts, inlined_calls;
+    json_t *accuracy; // null unless it was calibrated
+} Conversion;
+
+// Settles a plan on the options' data, as calibrate() does.
+typedef json_t *Calibrator(Plan *plan, const ampc_options *options);
+
+// The result is the caller's to release. The calibrator is called only if the options have data.
+ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
+                          Calibrator *calibrate);
+
+// Fails if the model was only loaded.
+const Conversion *conversion_of(const ampc_model *model);

@@ -1,0 +1,29 @@
+// A run's inputs: checking the caller's, and making some up.
+#pragma once
+
+#include "compile/options.h"
+#include "compile/tensors.h"
+
+// What a run's inputs are checked against.
+typedef struct {
+    const Graph *declared, *prepared;
+    const ampc_options *options; // for notes
+    atomic_bool *is_noted;       // by input: its conversion has been told
+} Signature;
+
+Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
+                        const ampc_options *options);
+
+typedef struct {
+    const Tensor *tensors; // one for each input of the prepared graph
+    // Says where one name stands for two sizes; null if nowhere. Exporters reuse names loosely, so
+    // this is no error by itself, but is the likely cause of one.
+    const char *disagreement;
+} BoundInputs;
+
+// Checks the caller's inputs against the model.
+BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_tensor *given,
+                        size_t count);
+
+// Makes up the inputs that must be fed, the same each time, and tells their shapes in a note.
+NamedTensors synthetic_inputs(Arena *arena, const Graph *graph, const ampc_options *options);

@@ -1,0 +1,16 @@
+sources += files(
+  'convert.c',
+  'drop_in.c',
+  'environment.c',
+  'inputs.c',
+  'model.c',
+  'options.c',
+  'pipeline.c',
+  'plan_read.c',
+  'plan_write.c',
+  'profile.c',
+  'run.c',
+  'session.c',
+  'synthetic.c',
+  'tensors.c',
+)

@@ -1,0 +1,26 @@
+// A model as the caller holds it. It never changes, and lasts until its last reference ends.
+#pragma once
+
+#include "compile/options.h"
+
+struct ampc_model {
+    Arena *arena;
+    atomic_size_t holders;
+    const char *path;                    // for messages
+    const Model *ir;                     // typed, and with its functions as they were
+    const struct Conversion *conversion; // null unless it was converted
+    VEC(ampc_port) inputs;
+    const ampc_port *outputs;
+};
+
+// A handle in a scratch arena.
+ampc_model *model_handle_new(const char *path);
+// Detaches the handle once its `ir` is whole.
+ampc_model *model_for_caller(ampc_model *model);
+ampc_port *describe_ports(Arena *arena, const Declaration *declarations, size_t count);
+// Ends a reference. Accepts null.
+void model_release(ampc_model *model);
+// Hands the caller's reference to the arena.
+void model_adopt(Arena *arena, ampc_model *model);
+// Takes a reference that ends with the arena.
+void model_hold(Arena *arena, const ampc_model *model);

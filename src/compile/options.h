@@ -1,0 +1,64 @@
+// All that a caller can ask for. src/api/options.c fills it in.
+#pragma once
+
+#include <ampc/ampc.h>
+#include <stdatomic.h>
+
+#include "base/progress.h"
+#include "data/data.h"
+#include "passes/precision/policy.h"
+
+// The sizes of a synthetic input, or with rank 1 perhaps the size that a symbol stands for.
+typedef struct {
+    const char *name;
+    Shape shape;
+} NamedShape;
+
+typedef struct {
+    const char *calibrate, *input; // paths
+    VEC(NamedTensors) samples;
+    double tolerance; // 0 for the half type's default
+    VEC(NamedShape) shapes;
+} MeasureOptions;
+
+typedef struct {
+    const char *key, *value;
+} GivenOption;
+
+typedef struct {
+    VEC(GivenOption) given; // in their order; train/settings.h reads them
+    ampc_step_fn *on_step;
+    void *step_user;
+    int rank, other_ranks;
+    ampc_reduce_fn *reduce;
+    void *reduce_user;
+} TrainingOptions;
+
+struct ampc_options {
+    Arena *arena;
+    Policy policy;
+    bool has_policy; // some precision setting was given
+    bool has_types;  // "policy" was one of them
+    const char *plan_path, *external_data;
+    int64_t opset; // 0 keeps the model's
+    int threads;   // 0 keeps OpenMP's
+    bool strict;
+    bool refuses_half;
+    bool guard, has_guard;
+    Allowance allowance;
+    atomic_bool *is_cancelled; // in the arena, so that a copy sees it; may be null
+    Poll poll;
+    MeasureOptions measure;
+    TrainingOptions training;
+    Progress progress;
+    ampc_note_fn *note;
+    void *note_user;
+};
+
+#define DEFAULT_OPTIONS ((ampc_options){.policy = DEFAULT_POLICY})
+
+static inline bool options_have_data(const ampc_options *options) {
+    return options->measure.calibrate || options->measure.samples.count;
+}
+
+void send_note(const ampc_options *options, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,27 @@
+// Plans as JSON. docs/plans.md describes the format.
+#pragma once
+
+#include "base/json.h"
+#include "passes/precision/precision.h"
+
+enum { PLAN_VERSION = 1 };
+
+// A saved plan has the decisions alone. For explaining, it also has what follows from them, and
+// the nodes with nothing to decide.
+json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining);
+
+typedef struct {
+    const char *path;
+    json_t *json;
+    int64_t opset;
+} PlanFile;
+
+// Also sets the policy's types to those of the plan.
+PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy);
+// Makes the file's decisions in a new plan. Fails unless it has exactly the model's.
+void plan_file_replay(const PlanFile *file, Plan *plan);
+
+// Which subgraph the slot is in, such as "loop_out/body"; empty for the main graph.
+const char *slot_scope(Arena *arena, const Plan *plan, const Slot *slot);
+// The list of a plan file that holds slots of this kind.
+const char *slot_list(SlotKind kind);

@@ -1,0 +1,152 @@
+#include "compile/plan_file.h"
+
+#include <strings.h>
+
+#include "ir/schema.h"
+
+static const char *text_or(const json_t *object, const char *key, const char *fallback) {
+    const json_t *member = json_object_get(object, key);
+    if (!member && fallback)
+        return fallback;
+    if (!json_is_string(member))
+        fail("\"%s\" is missing or is not text", key);
+    return json_string_value(member);
+}
+
+static json_t *parse(Arena *arena, const char *path) {
+    static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
+    Bytes bytes = input_file_open(arena, path)->bytes;
+    size_t skipped = bytes.size >= 3 && memcmp(bytes.data, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    json_error_t error;
+    json_t *json = json_loadb((const char *)bytes.data + skipped, bytes.size - skipped,
+                              JSON_REJECT_DUPLICATES, &error);
+    if (!json)
+        fail("this is not a plan: line %d: %s", error.line, error.text);
+    json_own(arena, json);
+    if (!same(text_or(json, "format", ""), "ampc-plan"))
+        fail("this is not a plan: its \"format\" is not \"ampc-plan\"");
+    json_int_t version = json_integer_value(json_object_get(json, "version"));
+    if (version != PLAN_VERSION)
+        fail_as(STATUS_UNSUPPORTED, "the plan has version %lld, and this ampc reads version %d",
+                version, PLAN_VERSION);
+    return json;
+}
+
+// A bad type in the file is the file's fault, not a fault of usage.
+static void read_types(Arena *arena, const json_t *json, Policy *policy) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap)))
+        fail("%s", trap.failure.message);
+    policy_set_dtype(policy, text_or(json, "dtype", NULL));
+    policy_set_types(arena, policy, text_or(json, "policy", NULL));
+    trap_disarm(&trap);
+}
+
+PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy) {
+    Subject subject;
+    subject_open_text(&subject, path);
+    PlanFile file = {path, parse(arena, path)};
+    read_types(arena, file.json, policy);
+    const json_t *opset = json_object_get(file.json, "opset");
+    file.opset = json_integer_value(opset);
+    if (!json_is_integer(opset) || file.opset < 0 || file.opset > schema_newest_opset(""))
+        fail("\"opset\" is missing or is not one that ampc knows");
+    subject_close(&subject);
+    return file;
+}
+
+// A key doubles as the words for its slot in a message.
+static const char *key_for(Arena *arena, SlotKind kind, const char *scope, const char *name,
+                           const char *op_type, const char *variable) {
+    Text key = text_new(arena);
+    if (kind == SLOT_NODE)
+        text_add(&key, "%s of the %s that makes '%s'", variable, op_type, name);
+    else
+        text_add(&key, "'%s' among the %s", name, slot_list(kind));
+    if (*scope)
+        text_add(&key, " in %s", scope);
+    return key.chars;
+}
+
+static const char *slot_key(Arena *arena, const Plan *plan, const Slot *slot) {
+    const Node *node = slot->node;
+    return key_for(arena, slot->kind, utf8_text(arena, slot_scope(arena, plan, slot)),
+                   utf8_text(arena, node ? plan->nodes[node->id].output : slot->name),
+                   node ? utf8_text(arena, node->op_type) : "", slot->name);
+}
+
+static bool explains(Cause cause, const Slot *slot, bool is_half) {
+    if (cause == CAUSE_USERS || cause == CAUSE_SIZE)
+        return slot->kind == SLOT_WEIGHT && (is_half || cause == CAUSE_USERS);
+    if (cause == CAUSE_ALLOW_LIST || cause == CAUSE_SAVES_CAST || cause == CAUSE_ASKED)
+        return is_half;
+    return cause == CAUSE_RULE || (!is_half && cause > CAUSE_UNKNOWN_OPERATOR) ||
+           (!is_half && cause == CAUSE_SEQUENCE);
+}
+
+static void replay_entry(Plan *plan, Slot *slot, const json_t *entry) {
+    const char *precision = text_or(entry, "precision", NULL),
+               *half = dtype_name(plan->policy.half);
+    bool is_half = strcasecmp(precision, half) == 0;
+    if (!is_half && strcasecmp(precision, "fp32") != 0)
+        fail("the precision is '%s', not fp32 or %s", precision, half);
+    if (is_half && !slot_can_be_half(slot))
+        fail("it cannot be %s: %s", half, cause_text(slot->cause));
+    if (!slot_can_be_half(slot))
+        return;
+    Cause cause = CAUSE_COUNT - 1;
+    while (cause && !same(cause_name(cause), text_or(entry, "reason", "")))
+        cause--;
+    // A precision that its reason does not explain was edited by hand.
+    bool is_edited = !explains(cause, slot, is_half);
+    const char *detail = is_edited ? "an edit of the plan" : text_or(entry, "detail", "");
+    slot->is_half = is_half;
+    slot->is_forced = true;
+    slot->cause = is_edited ? CAUSE_RULE : cause;
+    slot->detail = *detail ? arena_format(plan->arena, "%s", detail) : NULL;
+}
+
+static void replay_list(Arena *arena, Plan *plan, const Map *slots, bool *replayed,
+                        const json_t *list, SlotKind kind) {
+    if (!json_is_array(list))
+        fail("\"%s\" is missing or is not a list", slot_list(kind));
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *entry = json_array_get(list, i);
+        bool is_node = kind == SLOT_NODE;
+        if (is_node && json_is_object(entry) && !json_object_get(entry, "variable"))
+            continue; // `explain --json` lists the nodes with nothing to decide too
+        const char *key = key_for(arena, kind, text_or(entry, "graph", ""),
+                                  text_or(entry, is_node ? "output" : "name", NULL),
+                                  text_or(entry, "op", ""), text_or(entry, "variable", ""));
+        Slot *slot = map_get(slots, key);
+        if (!slot)
+            fail("the plan is for another model: this one has no fp32 %s", key);
+        if (replayed[slot->id])
+            fail("the plan has %s twice", key);
+        replayed[slot->id] = true;
+        Subject subject;
+        subject_open_text(&subject, key);
+        replay_entry(plan, slot, entry);
+        subject_close(&subject);
+    }
+}
+
+void plan_file_replay(const PlanFile *file, Plan *plan) {
+    Subject subject;
+    subject_open_text(&subject, file->path);
+    Arena *scratch = scratch_arena();
+    Map slots = {0};
+    for (size_t i = 0; i < plan->slots.count; i++)
+        map_put(scratch, &slots, slot_key(scratch, plan, plan->slots.items[i]),
+                plan->slots.items[i]);
+    bool *replayed = NEW_ARRAY(scratch, bool, plan->slots.count);
+    for (SlotKind kind = SLOT_NODE; kind <= SLOT_OUTPUT; kind++)
+        replay_list(scratch, plan, &slots, replayed, json_object_get(file->json, slot_list(kind)),
+                    kind);
+    for (size_t i = 0; i < plan->slots.count; i++)
+        if (!replayed[i] && plan->slots.items[i]->kind != SLOT_WEIGHT)
+            fail("the plan is for another model: it has no decision for %s",
+                 slot_key(scratch, plan, plan->slots.items[i]));
+    arena_free(scratch);
+    subject_close(&subject);
+}

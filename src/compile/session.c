@@ -1,0 +1,48 @@
+#include "compile/session.h"
+
+#include "base/lock.h"
+#include "base/parallel.h"
+#include "compile/pipeline.h"
+
+// The model to run, held until the arena ends.
+static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
+                                     const ampc_options *options, Calibrator *calibrate) {
+    if (!options->has_policy) {
+        model_hold(arena, model);
+        return model;
+    }
+    ampc_model *mixed = model_convert(model, options, calibrate);
+    model_adopt(arena, mixed);
+    return mixed;
+}
+
+ampc_session *session_new(const ampc_model *original, const ampc_options *options,
+                          Calibrator *calibrate) {
+    Arena *arena = scratch_arena();
+    const ampc_model *model = with_policy(arena, original, options, calibrate);
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    ampc_session *session = NEW(arena, ampc_session);
+    session->arena = arena;
+    session->options = (ampc_options){.threads = parallel_threads(),
+                                      .guard = options->guard,
+                                      .poll = options->poll,
+                                      .note = options->note,
+                                      .note_user = options->note_user};
+    session->path = model->path;
+    session->declared = model->ir->graph;
+    session->prepared = pipeline_run(arena, model->ir, (PipelineOptions){options->strict});
+    session->executor = executor_new(arena, session->prepared);
+    const Graph *graph = session->prepared->graph;
+    session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
+    session->outputs = describe_ports(arena, graph->outputs, graph->results->input_count);
+    for (size_t i = 0; i < graph->results->input_count; i++)
+        session->outputs[i].name = session->declared->outputs[i].value->name;
+    session->input_count = graph->inputs.count;
+    session->output_count = graph->results->input_count;
+    session->signature = signature_new(arena, session->declared, graph, &session->options);
+    session->profile_lock = lock_new(arena);
+    subject_close(&subject);
+    arena_move(arena, NULL);
+    return session;
+}

@@ -1,0 +1,53 @@
+// A model that is ready to run, for any number of threads at once.
+#pragma once
+
+#include <pthread.h>
+
+#include "compile/convert.h"
+#include "compile/inputs.h"
+#include "runtime/executor.h"
+
+struct ampc_session {
+    Arena *arena;
+    ampc_options options; // what concerns a run, alone
+    const char *path;
+    const Graph *declared; // the graph as the caller knows it
+    const Model *prepared;
+    Executor *executor;
+    ampc_port *inputs, *outputs; // of the prepared graph
+    size_t input_count, output_count;
+    Signature signature;
+    atomic_bool has_noted_sizes;
+    _Atomic(NodeProfile *) profile; // null until it is started
+    pthread_mutex_t *profile_lock;
+};
+
+// Converts the model first if the options have a policy. The session is the caller's.
+ampc_session *session_new(const ampc_model *original, const ampc_options *options,
+                          Calibrator *calibrate);
+
+typedef struct {
+    const ampc_tensor *inputs;
+    size_t input_count;
+    const ampc_buffer *buffers;
+    size_t buffer_count;
+    bool guards;
+} RunRequest;
+
+// The results are held in the arena.
+NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *request);
+
+// Gives the options the policy in AMPC_POLICY, if nothing else has chosen one for the model.
+void adopt_environment_policy(ampc_options *options, const ampc_model *model);
+
+// Both hold the profile's lock until the trap ends.
+void profile_start(ampc_session *session);
+const char *profile_text(Arena *arena, const ampc_session *session);
+// Null unless the session is being profiled.
+NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session);
+void profile_end_run(ampc_session *session, const NodeProfile *run);
+
+// What a call on the session enters with. Accepts null.
+static inline const ampc_options *session_options(const ampc_session *session) {
+    return session ? &session->options : NULL;
+}

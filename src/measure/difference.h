@@ -1,0 +1,63 @@
+// How far a result is from its reference.
+#pragma once
+
+#include <math.h>
+
+#include "base/json.h"
+#include "ir/ir.h"
+#include "ops/tensor.h"
+
+// Sums over pairs of elements; zeroed means none. An infinity or a NaN that both have is left out.
+typedef struct {
+    double error, reference, result; // sums of squares
+    double product, largest;
+    int64_t count, unequal, non_finite;
+    int64_t rows, agreeing_rows; // on where the largest element is
+    bool is_exact;               // the elements are not floats, so they must be equal
+    bool shapes_differ;
+    bool is_slightly_longer; // or shorter: a float tensor whose size differs by under 1%
+} Difference;
+
+static inline void difference_add(Difference *sums, double result, double reference) {
+    double error = result - reference;
+    sums->count++;
+    if (!isfinite(error)) {
+        sums->non_finite += result != reference && !(isnan(result) && isnan(reference));
+        return;
+    }
+    sums->error += error * error;
+    sums->reference += reference * reference;
+    sums->result += result * result;
+    sums->product += result * reference;
+    sums->largest = MAX(sums->largest, fabs(error));
+    sums->unequal += error != 0;
+}
+
+Difference tensor_difference(const Tensor *result, const Tensor *reference);
+// The relative L2 error. It is infinite for another shape, other integers, or a new infinity or
+// NaN.
+double difference_error(const Difference *difference);
+
+// The worst that one output did over several samples; zeroed means none.
+typedef struct {
+    double error, largest, cosine;
+    int64_t rows, agreeing_rows;
+    int64_t samples, non_finite_samples, unequal_samples, reshaped_samples;
+} OutputAccuracy;
+
+void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference);
+
+typedef struct {
+    size_t samples;
+    double error; // of the worst output on the worst sample
+    size_t worst_sample;
+    // A length that is computed from floats, such as that of speech, tips over at a tie whatever
+    // the precision. Such samples cannot be compared, and are set aside while they are few.
+    size_t set_aside, last_set_aside;
+    OutputAccuracy *outputs;
+} Accuracy;
+
+// Counts the samples that were set aside as misses after all, if they are the majority.
+void accuracy_conclude(Accuracy *accuracy, const Graph *graph);
+// Adds "samples", "set_aside", "error" and "outputs".
+void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph);

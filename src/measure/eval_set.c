@@ -1,0 +1,255 @@
+#include "measure/eval_set.h"
+
+#include <math.h>
+
+enum { KEPT_SAMPLES = 8, LARGEST_KEPT = 8 << 20 };
+static const double FP16_TOLERANCE = 1e-2, BF16_TOLERANCE = 8e-2;
+
+double tolerance_for(const ampc_options *options, DType half) {
+    if (options->measure.tolerance > 0)
+        return options->measure.tolerance;
+    return half == DTYPE_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;
+}
+
+EvalSet *eval_set_new(Arena *arena, const Model *source, const char *path,
+                      const ampc_options *options) {
+    EvalSet *set = NEW(arena, EvalSet);
+    *set = (EvalSet){arena, options, strict_model_new(arena, source),
+                     .kept = NEW_ARRAY(arena, Example, KEPT_SAMPLES)};
+    const Model *prepared = set->reference.prepared;
+    set->ranges = ranges_new(arena, &set->reference);
+    set->signature = signature_new(arena, source->graph, prepared->graph, options);
+    if (path)
+        set->files = data_samples(arena, path, source->graph);
+    set->count = set->files.count + options->measure.samples.count;
+    set->is_synthetic = set->count == 0;
+    if (set->is_synthetic) {
+        set->synthetic = synthetic_inputs(arena, prepared->graph, options);
+        set->count = 1;
+    }
+    return set;
+}
+
+const char *eval_set_sample_name(Arena *arena, const EvalSet *set, size_t i) {
+    if (set->is_synthetic)
+        return "the synthetic sample";
+    if (i < set->files.count)
+        return arena_format(arena, "%s", set->files.items[i].path);
+    return arena_format(arena, "sample %zu", i - set->files.count);
+}
+
+static size_t output_count(const EvalSet *set) {
+    return set->reference.source->graph->results->input_count;
+}
+
+static NamedTensors read_sample(Arena *arena, const EvalSet *set, size_t i) {
+    if (set->is_synthetic)
+        return set->synthetic;
+    if (i < set->files.count)
+        return data_read(arena, set->files.items[i].path, set->reference.source->graph);
+    return set->options->measure.samples.items[i - set->files.count];
+}
+
+static NamedTensors checked_inputs(Arena *arena, const EvalSet *set, NamedTensors given) {
+    const Graph *graph = set->reference.prepared->graph;
+    BoundInputs bound =
+        bind_inputs(arena, &set->signature, tensors_described(arena, given), given.count);
+    NamedTensors inputs = {0};
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        PUSH(arena, inputs, (NamedTensor){graph->inputs.items[i].value->name, bound.tensors[i]});
+    return inputs;
+}
+
+static bool holds(const Tensor *tensor, bool infinities_too) {
+    enum { PIECE = 1024 };
+    double piece[PIECE];
+    int64_t count = tensor->kind == TENSOR_NONE ? 0 : tensor_count(tensor);
+    bool found = false;
+    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < count; i++)
+        found |= holds((const Tensor *)tensor->data + i, infinities_too);
+    if (tensor->kind != TENSOR_DENSE || !dtype_in(tensor->dtype, FLOATS))
+        return found;
+    for (int64_t done = 0; done < count && !found; done += PIECE) {
+        int64_t size = MIN(count - done, PIECE);
+        convert_elements(DTYPE_F64, piece, tensor->dtype,
+                         (char *)tensor->data + (size_t)done * dtype_size(tensor->dtype), size);
+        for (int64_t i = 0; i < size; i++)
+            found |= isnan(piece[i]) || (infinities_too && isinf(piece[i]));
+    }
+    return found;
+}
+
+static void note_first_nan(void *context, const Node *node, const Tensor *tensors) {
+    const Node **first = (const Node **)context;
+    for (size_t i = 0; !*first && i < node->output_count; i++)
+        if (node->outputs[i] && holds(&tensors[node->outputs[i]->id], false))
+            *first = node;
+}
+
+// The inputs on which a node depends. Nodes are in order, so one walk back finds them.
+static const char *inputs_behind(Arena *arena, const Model *model, const Node *node) {
+    bool *is_needed = NEW_ARRAY(arena, bool, model->value_count);
+    const Node *last = node_ancestor_in(node, model->graph);
+    for (const Node *each = last; each; each = each->previous) {
+        bool matters = each == last;
+        for (size_t i = 0; i < each->output_count; i++)
+            matters |= each->outputs[i] && is_needed[each->outputs[i]->id];
+        for (const Node *inner = each; matters && inner && inner != each->next;
+             inner = node_after(inner, model->graph))
+            for (size_t i = 0; i < inner->input_count; i++)
+                if (node_input(inner, i))
+                    is_needed[node_input(inner, i)->id] = true;
+    }
+    Text names = text_new(arena);
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const Value *input = model->graph->inputs.items[i].value;
+        if (is_needed[input->id])
+            text_add(&names, "%s'%s'", names.length ? " and " : ", from input ", input->name);
+    }
+    return names.chars;
+}
+
+static _Noreturn void fail_nan(Arena *arena, const EvalSet *set, NamedTensors inputs,
+                               const char *output) {
+    for (size_t i = 0; i < inputs.count; i++)
+        if (holds(&inputs.items[i].tensor, true))
+            fail("input '%s' holds NaN or infinity, so output '%s' is NaN in fp32 already",
+                 inputs.items[i].name, output);
+    const Node *first = NULL;
+    strict_model_run(arena, &set->reference, inputs, &(Watcher){note_first_nan, (void *)&first});
+    if (!first)
+        fail("output '%s' is NaN in fp32 already", output);
+    fail("output '%s' is NaN in fp32 already; the first is made by node '%s' (%s)%s", output,
+         node_label(first), first->op_type, inputs_behind(arena, set->reference.prepared, first));
+}
+
+static void keep(const EvalSet *set, Example *kept, const Example *example) {
+    size_t outputs = output_count(set), size = 0;
+    for (size_t i = 0; i < outputs; i++)
+        size += tensor_size(&example->reference.outputs[i]);
+    for (size_t i = 0; i < example->inputs.count; i++)
+        size += tensor_size(&example->inputs.items[i].tensor);
+    if (size > LARGEST_KEPT)
+        return;
+    for (size_t i = 0; i < example->inputs.count; i++) {
+        const NamedTensor *input = &example->inputs.items[i];
+        PUSH(set->arena, kept->inputs,
+             (NamedTensor){input->name, *tensors_copy(set->arena, &input->tensor, 1)});
+    }
+    kept->reference = example->reference;
+    kept->reference.inputs = NULL;
+    kept->reference.outputs = tensors_copy(set->arena, example->reference.outputs, outputs);
+}
+
+Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_ranges) {
+    Example *kept = i < KEPT_SAMPLES ? &set->kept[i] : NULL;
+    if (kept && kept->reference.outputs && !with_ranges)
+        return *kept;
+    NamedTensors given = read_sample(arena, set, i);
+    Subject subject;
+    subject_open_text(&subject, eval_set_sample_name(arena, set, i));
+    Example example = {checked_inputs(arena, set, given)};
+    example.reference = with_ranges
+                            ? ranges_run(arena, set->ranges, example.inputs)
+                            : strict_model_run(arena, &set->reference, example.inputs, NULL);
+    const Graph *graph = set->reference.source->graph;
+    for (size_t output = 0; output < graph->results->input_count; output++)
+        if (holds(&example.reference.outputs[output], false))
+            fail_nan(arena, set, example.inputs, graph->outputs[output].value->name);
+    subject_close(&subject);
+    if (kept && !kept->reference.outputs)
+        keep(set, kept, &example);
+    return example;
+}
+
+void eval_set_find_ranges(const EvalSet *set) {
+    Progress progress = set->options->progress;
+    progress_begin(&progress, "finding ranges", set->count);
+    for (size_t i = 0; i < set->count; i++) {
+        Arena *scratch = scratch_arena();
+        eval_set_load(scratch, set, i, true);
+        arena_free(scratch);
+        progress_advance(&progress, 1);
+    }
+}
+
+static const Tensor *output_named(const StrictModel *strict, const Outcome *outcome,
+                                  const char *name) {
+    const Graph *graph = strict->source->graph;
+    for (size_t i = 0; outcome->outputs && i < graph->results->input_count; i++)
+        if (same(graph->outputs[i].value->name, name))
+            return &outcome->outputs[i];
+    return NULL;
+}
+
+// One for each output.
+static const Difference *differences(Arena *arena, const EvalSet *set, const Example *example,
+                                     const StrictModel *mixed, const Outcome *outcome) {
+    const Graph *graph = set->reference.source->graph;
+    Difference *all = NEW_ARRAY(arena, Difference, output_count(set));
+    for (size_t i = 0; i < output_count(set); i++) {
+        const Tensor *result = output_named(mixed, outcome, graph->outputs[i].value->name);
+        all[i] = result ? tensor_difference(result, &example->reference.outputs[i])
+                        : (Difference){.shapes_differ = true};
+    }
+    return all;
+}
+
+double outcome_error(const EvalSet *set, const Example *example, const StrictModel *mixed,
+                     const Outcome *outcome) {
+    Arena *scratch = scratch_arena();
+    const Difference *all = differences(scratch, set, example, mixed, outcome);
+    double worst = 0;
+    for (size_t i = 0; i < output_count(set); i++)
+        worst = fmax(worst, difference_error(&all[i]));
+    arena_free(scratch);
+    return worst;
+}
+
+double example_error(const EvalSet *set, const Example *example, const StrictModel *mixed) {
+    Arena *scratch = scratch_arena();
+    Outcome outcome = strict_model_try(scratch, mixed, example->inputs, NULL, &example->reference);
+    double error = outcome_error(set, example, mixed, &outcome);
+    arena_free(scratch);
+    return error;
+}
+
+static void accuracy_add(Accuracy *accuracy, size_t sample, const Difference *all, size_t count) {
+    double error = 0;
+    bool is_set_aside = false;
+    for (size_t i = 0; i < count; i++) {
+        output_accuracy_add(&accuracy->outputs[i], &all[i]);
+        is_set_aside |= all[i].is_slightly_longer;
+        error = fmax(error, all[i].is_slightly_longer ? 0 : difference_error(&all[i]));
+    }
+    if (accuracy->samples++ == 0 || error > accuracy->error) {
+        accuracy->error = error;
+        accuracy->worst_sample = sample;
+    }
+    accuracy->set_aside += is_set_aside;
+    if (is_set_aside)
+        accuracy->last_set_aside = sample;
+}
+
+Accuracy accuracy_new(Arena *arena, const EvalSet *set) {
+    return (Accuracy){.outputs = NEW_ARRAY(arena, OutputAccuracy, output_count(set))};
+}
+
+void eval_set_measure(const EvalSet *set, const StrictModel *mixed, bool with_ranges,
+                      AccuracyFor *part, void *context) {
+    Progress progress = set->options->progress;
+    progress_begin(&progress, "verifying", set->count);
+    for (size_t i = 0; i < set->count; i++) {
+        Accuracy *accuracy = part(context, i);
+        if (!accuracy)
+            return;
+        Arena *scratch = scratch_arena();
+        Example example = eval_set_load(scratch, set, i, with_ranges);
+        Outcome outcome =
+            strict_model_try(scratch, mixed, example.inputs, NULL, &example.reference);
+        accuracy_add(accuracy, i, differences(scratch, set, &example, mixed, &outcome),
+                     output_count(set));
+        arena_free(scratch);
+        progress_advance(&progress, 1);
+    }
+}

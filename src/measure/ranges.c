@@ -1,0 +1,104 @@
+#include "measure/ranges.h"
+
+#include "base/vectorize.h"
+
+// Neighbours mostly share an exponent, so one counter for all would wait on its own stores.
+enum { PIECE = 4096, LANES = 4, MANTISSA_BITS = 23 };
+static const uint32_t MAGNITUDE = 0x7fffffff, INFINITE = 0x7f800000;
+
+// Magnitudes order as their bits do.
+typedef struct {
+    uint32_t largest, smallest;
+    uint64_t zeros;
+    uint64_t exponents[LANES][EXPONENTS];
+} Tally;
+
+VECTORIZED static void tally_extremes(Tally *tally, const uint32_t *bits, int64_t count) {
+    uint32_t largest = tally->largest, smallest = tally->smallest, zeros = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint32_t magnitude = bits[i] & MAGNITUDE;
+        uint32_t finite = magnitude < INFINITE ? magnitude : 0;
+        uint32_t nonzero = magnitude ? magnitude : INFINITE;
+        largest = MAX(largest, finite);
+        smallest = MIN(smallest, nonzero);
+        zeros += magnitude == 0;
+    }
+    tally->largest = largest;
+    tally->smallest = smallest;
+    tally->zeros += zeros;
+}
+
+static void tally_tensor(Tally *tally, const Tensor *tensor) {
+    union {
+        float floats[PIECE];
+        uint32_t bits[PIECE];
+    } piece;
+    for (int64_t done = 0, count = tensor_count(tensor); done < count; done += PIECE) {
+        int64_t size = MIN(count - done, PIECE);
+        convert_elements(DTYPE_F32, piece.floats, tensor->dtype,
+                         (char *)tensor->data + (size_t)done * dtype_size(tensor->dtype), size);
+        tally_extremes(tally, piece.bits, size);
+        for (int64_t i = 0; i < size; i++)
+            tally->exponents[i % LANES][(piece.bits[i] & MAGNITUDE) >> MANTISSA_BITS]++;
+    }
+}
+
+static float from_bits(uint32_t bits) {
+    float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+static float least_positive(float so_far, float number) {
+    return number > 0 && (so_far == 0 || number < so_far) ? number : so_far;
+}
+
+static void range_add(Range *range, const Tensor *tensor) {
+    Tally tally = {.smallest = INFINITE};
+    tally_tensor(&tally, tensor);
+    range->largest = MAX(range->largest, from_bits(tally.largest));
+    range->lowest_peak = least_positive(range->lowest_peak, from_bits(tally.largest));
+    if (tally.smallest < INFINITE)
+        range->smallest = least_positive(range->smallest, from_bits(tally.smallest));
+    range->zeros += tally.zeros;
+    for (int lane = 0; lane < LANES; lane++)
+        for (int exponent = 0; exponent < EXPONENTS; exponent++)
+            range->exponents[exponent] += tally.exponents[lane][exponent];
+    range->exponents[0] -= tally.zeros;
+}
+
+static void take(Ranges *ranges, const Value *value, const Tensor *tensor) {
+    if (value->id >= ranges->strict->source->value_count || tensor->kind != TENSOR_DENSE ||
+        !dtype_in(tensor->dtype, FLOATS))
+        return;
+    if (!ranges->of[value->id])
+        ranges->of[value->id] = NEW(ranges->arena, Range);
+    range_add(ranges->of[value->id], tensor);
+}
+
+// What a subgraph is handed, such as a slice of a Scan's input, shows only where it is read.
+static bool is_subgraph_input(const Node *reader, const Value *value) {
+    return value && value->is_input && value->graph->owner && !op_has(reader, OP_SHAPE_ONLY);
+}
+
+static void watch(void *context, const Node *node, const Tensor *tensors) {
+    for (size_t i = 0; i < node->input_count; i++)
+        if (is_subgraph_input(node, node_input(node, i)))
+            take(context, node_input(node, i), &tensors[node_input(node, i)->id]);
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i])
+            take(context, node->outputs[i], &tensors[node->outputs[i]->id]);
+}
+
+Ranges *ranges_new(Arena *arena, const StrictModel *strict) {
+    Ranges ranges = {arena, strict, NEW_ARRAY(arena, Range *, strict->source->value_count)};
+    return arena_copy(arena, &ranges, 1, sizeof ranges);
+}
+
+Outcome ranges_run(Arena *arena, Ranges *ranges, NamedTensors inputs) {
+    Outcome outcome = strict_model_run(arena, ranges->strict, inputs, &(Watcher){watch, ranges});
+    const Graph *graph = ranges->strict->prepared->graph;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        take(ranges, graph->inputs.items[i].value, &outcome.inputs[i]);
+    return outcome;
+}

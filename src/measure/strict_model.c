@@ -1,0 +1,95 @@
+#include "measure/strict_model.h"
+
+#include "compile/pipeline.h"
+#include "ops/evaluate.h"
+
+// Casts and widening multiply a model's nodes by less than this.
+enum { MOST_NODES_PER_NODE = 16 };
+
+StrictModel strict_model_new(Arena *arena, const Model *source) {
+    Model *model =
+        pipeline_run(arena, source, (PipelineOptions){.strict = true, .is_watched = true});
+    return (StrictModel){source, model, executor_new(arena, model)};
+}
+
+Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype) {
+    if (tensor->dtype == dtype)
+        return *tensor;
+    Tensor result = {tensor->kind, dtype, tensor->shape};
+    result.data = arena_buffer(arena, tensor_size(&result), 1);
+    if (tensor->kind == TENSOR_DENSE)
+        convert_elements(dtype, result.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < tensor_count(tensor); i++)
+        ((Tensor *)result.data)[i] = tensor_retyped(arena, (const Tensor *)tensor->data + i, dtype);
+    return result;
+}
+
+static Tensor input_for(Arena *arena, const Value *input, NamedTensors given) {
+    for (size_t i = 0; i < given.count; i++)
+        if (same(given.items[i].name, input->name))
+            return tensor_retyped(arena, &given.items[i].tensor, input->type.dtype);
+    if (!input->initializer)
+        fail("input '%s' is missing", input->name);
+    Tensor tensor = tensor_for_literal(input->initializer);
+    tensor.data = (void *)literal_elements(arena, input->initializer);
+    return tensor;
+}
+
+typedef struct {
+    Outcome *outcome;
+    uint64_t most_nodes;
+    const Watcher *watcher;
+} Counter;
+
+static void count_node(void *context, const Node *node, const Tensor *tensors) {
+    const Counter *counter = context;
+    if (++counter->outcome->nodes_run > counter->most_nodes)
+        fail("a loop runs far longer than in the original");
+    if (node_output(node, 0) && !op_has(node, OP_VIEW))
+        counter->outcome->elements += (uint64_t)tensor_count(&tensors[node->outputs[0]->id]);
+    if (counter->watcher)
+        counter->watcher->after_node(counter->watcher->context, node, tensors);
+}
+
+static Outcome *outcome_new(Arena *arena, const StrictModel *strict, NamedTensors inputs) {
+    const Graph *graph = strict->prepared->graph;
+    Outcome *outcome = NEW(arena, Outcome);
+    outcome->inputs = NEW_ARRAY(arena, Tensor, graph->inputs.count);
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        outcome->inputs[i] = input_for(arena, graph->inputs.items[i].value, inputs);
+    return outcome;
+}
+
+static void run(Arena *arena, const StrictModel *strict, Counter counter) {
+    Tensor *outputs = NEW_ARRAY(arena, Tensor, strict->prepared->graph->results->input_count);
+    executor_run(strict->executor, heap_new(arena), counter.outcome->inputs, outputs,
+                 &(RunOptions){.watcher = &(Watcher){count_node, &counter}});
+    counter.outcome->outputs = outputs;
+}
+
+Outcome strict_model_run(Arena *arena, const StrictModel *strict, NamedTensors inputs,
+                         const Watcher *watcher) {
+    Outcome *outcome = outcome_new(arena, strict, inputs);
+    run(arena, strict, (Counter){outcome, UINT64_MAX, watcher});
+    return *outcome;
+}
+
+static void run_under_trap(Arena *arena, const StrictModel *strict, const Counter *counter) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap))) {
+        if (trap.failure.status != STATUS_INVALID)
+            fail_as(trap.failure.status, "%s", trap.failure.message);
+        counter->outcome->failure = arena_format(arena, "%s", trap.failure.message);
+        return;
+    }
+    run(arena, strict, *counter);
+    trap_disarm(&trap);
+}
+
+Outcome strict_model_try(Arena *arena, const StrictModel *strict, NamedTensors inputs,
+                         const Watcher *watcher, const Outcome *reference) {
+    uint64_t nodes = reference->nodes_run + strict->prepared->node_count;
+    Counter counter = {outcome_new(arena, strict, inputs), MOST_NODES_PER_NODE * nodes, watcher};
+    run_under_trap(arena, strict, &counter);
+    return *counter.outcome;
+}

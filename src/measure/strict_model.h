@@ -1,0 +1,35 @@
+// A model that is prepared to be measured: it rounds every half tensor, runs every node as it is
+// written, and draws the same random numbers each time.
+#pragma once
+
+#include "data/data.h"
+#include "runtime/executor.h"
+
+typedef struct {
+    const Model *source;
+    const Model *prepared; // has the source's ids where it kept a node or a value
+    Executor *executor;
+} StrictModel;
+
+// The source has no function calls. For the ids to agree it must be a clone without later edits,
+// since a clone's clone is numbered as the clone is.
+StrictModel strict_model_new(Arena *arena, const Model *source);
+
+typedef struct {
+    Tensor *inputs;      // as they were fed, by input of the prepared graph
+    Tensor *outputs;     // null if the run failed
+    const char *failure; // why
+    uint64_t nodes_run;
+    uint64_t elements; // that those nodes wrote
+} Outcome;
+
+// Feeds the inputs by name, rounding them if the model takes half. The watcher may be null.
+Outcome strict_model_run(Arena *arena, const StrictModel *strict, NamedTensors inputs,
+                         const Watcher *watcher);
+// The same for a model that rounding may have broken: a bad index or shape is an outcome, and so is
+// a loop that goes on far longer than in the reference.
+Outcome strict_model_try(Arena *arena, const StrictModel *strict, NamedTensors inputs,
+                         const Watcher *watcher, const Outcome *reference);
+
+// A dense tensor or a sequence as another type. It is copied only if its type differs.
+Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype);

@@ -1,0 +1,104 @@
+// Running the training graphs on batches.
+#include <math.h>
+
+#include "runtime/optim/fingerprint.h"
+#include "train/dataset.h"
+
+Runner runner_new(Arena *arena, const TrainingGraph *graph) {
+    return (Runner){graph, executor_new(arena, graph->model)};
+}
+
+// Dropout differs by step, batch and rank, and repeats when a step is run again.
+static uint64_t batch_seed(const ampc_trainer *trainer, int64_t number) {
+    uint64_t seed = fingerprint_number(0, (uint64_t)trainer->place.seed);
+    seed = fingerprint_number(seed, (uint64_t)trainer->place.steps);
+    seed = fingerprint_number(seed, (uint64_t)number);
+    return fingerprint_number(seed, (uint64_t)trainer->ranks.rank) | 1;
+}
+
+static void feed(Tensor *inputs, const FlatWeights *flat, const float *vector) {
+    for (size_t i = 0; i < flat->weights.count; i++)
+        inputs[i] = flat_tensor(flat, vector, i);
+}
+
+static void aim(Destination *destinations, const FlatWeights *flat, const float *vector) {
+    for (size_t i = 0; i < flat->weights.count; i++) {
+        Tensor tensor = flat_tensor(flat, vector, i);
+        destinations[i] = (Destination){tensor.data, tensor_size(&tensor)};
+    }
+}
+
+Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
+    const TrainingGraph *graph = run->runner->graph;
+    size_t output_count = graph->model->graph->results->input_count;
+    Tensor *inputs = NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count);
+    Tensor *outputs = NEW_ARRAY(arena, Tensor, output_count);
+    Destination *destinations = NEW_ARRAY(arena, Destination, output_count);
+
+    rows_gather(arena, run->rows, run->selection, inputs);
+    inputs[graph->scale_input] =
+        (Tensor){TENSOR_DENSE, DTYPE_F32, .data = &trainer->scaler.scaler.scale};
+    feed(inputs + graph->parameter_input, &trainer->parameters, trainer->parameters.values);
+    feed(inputs + graph->statistic_input, &trainer->statistics,
+         run->gradients ? trainer->pending_statistics : trainer->statistics.values);
+    if (run->gradients) {
+        aim(destinations + graph->gradient_output, &trainer->parameters, run->gradients);
+        aim(destinations + graph->statistic_output, &trainer->statistics, trainer->next_statistics);
+    }
+    executor_run(run->runner->executor, heap_new(arena), inputs, outputs,
+                 &(RunOptions){.watcher = run->watcher,
+                               .seed = batch_seed(trainer, run->number),
+                               .destinations = destinations});
+    return outputs;
+}
+
+bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor,
+               Selection *batch) {
+    int64_t fixed = trainer->training->fixed_batch;
+    for (; cursor->batch * work->batch_size < work->selection.count; cursor->batch++) {
+        Selection ours =
+            selection_part(work->selection, cursor->batch * work->batch_size, work->batch_size);
+        if (work->is_shared)
+            ours = selection_share(ours, trainer->ranks.rank, trainer->ranks.others + 1,
+                                   MAX(fixed, 1));
+        if (cursor->done < ours.count) {
+            *batch = selection_part(ours, cursor->done, fixed ? fixed : ours.count);
+            cursor->done += batch->count;
+            return true;
+        }
+        cursor->done = 0;
+    }
+    return false;
+}
+
+Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
+    enum { LOSS, TERMS, CORRECT, SUMS };
+    const TrainingGraph *graph = trainer->evaluator.graph;
+    Work work = {&data->rows, {NULL, 0, data->rows.count}, trainer->settings.batch_size, true};
+    BatchRun run = {&trainer->evaluator, &data->rows};
+    double sums[SUMS] = {0};
+    Progress progress = trainer->options.progress;
+    progress_begin(&progress, "validating", (uint64_t)data->rows.count);
+    for (WorkCursor cursor = {0}; work_next(trainer, &work, &cursor, &run.selection);
+         run.number++) {
+        Arena *scratch = scratch_arena();
+        const Tensor *outputs = run_batch(scratch, trainer, &run);
+        double terms = batch_terms(trainer, &run, outputs);
+        sums[LOSS] += terms * tensor_real(&outputs[graph->loss_output], 0);
+        sums[TERMS] += terms;
+        sums[CORRECT] += tensor_real(&outputs[graph->correct_output], 0);
+        arena_free(scratch);
+        progress_advance(&progress, (uint64_t)run.selection.count * (trainer->ranks.others + 1u));
+    }
+    ranks_sum(&trainer->ranks, sums, SUMS);
+    bool classifies =
+        trainer->settings.loss == LOSS_CROSS_ENTROPY || trainer->settings.loss == LOSS_BCE;
+    return (Scores){sums[LOSS] / sums[TERMS], classifies ? sums[CORRECT] / sums[TERMS] : NAN};
+}
+
+// A loss that the model computes is taken for a mean over the rows.
+double batch_terms(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs) {
+    return trainer->settings.loss == LOSS_MODEL
+               ? (double)run->selection.count
+               : tensor_real(&outputs[run->runner->graph->weight_output], 0);
+}

@@ -1,0 +1,169 @@
+// Checkpoints. docs/training.md describes the format.
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/optim/vectors.h"
+#include "train/safetensors.h"
+#include "train/trainer.h"
+
+#define FORMAT "ampc-checkpoint"
+#define VERSION "1"
+
+static const char *moment_prefix(Arena *arena, const Optimizer *optimizer, size_t i) {
+    return arena_format(arena, "optimizer/%s/", optimizer_moment_name(optimizer, i));
+}
+
+static const char *model_hash(Arena *arena, ampc_trainer *trainer) {
+    return arena_format(arena, "%016" PRIx64, trainer_model_fingerprint(trainer));
+}
+
+json_t *place_json(Arena *arena, const ampc_trainer *trainer) {
+    const Place *place = &trainer->place;
+    const Scaler *scaler = &trainer->scaler.scaler;
+    json_t *state = json_own(arena, json_object());
+    put_integer(state, "step", place->steps);
+    put_integer(state, "updates", trainer->optimizer.updates);
+    put_integer(state, "epoch", place->epoch);
+    put_integer(state, "row", place->row);
+    put_integer(state, "rows", place->rows);
+    put_integer(state, "seed", place->seed);
+    put_real(state, "loss", place->loss);
+    put_real(state, "scale", scaler->scale);
+    put_integer(state, "good_steps", scaler->good_steps);
+    put_integer(state, "stuck_steps", scaler->stuck_steps);
+    put_json(state, "overflowed", json_boolean(scaler->overflowed));
+    return state;
+}
+
+void checkpoint_write(ampc_trainer *trainer, const char *path) {
+    Arena *arena = scratch_arena();
+    Safetensors contents = {.metadata = json_own(arena, json_object())};
+    put_text(contents.metadata, "format", FORMAT);
+    put_text(contents.metadata, "version", VERSION);
+    put_text(contents.metadata, "model", model_hash(arena, trainer));
+    put_text(contents.metadata, "state", json_line(arena, place_json(arena, trainer), 0));
+    put_text(contents.metadata, "settings", json_line(arena, trainer->settings_json, 0));
+    flat_list(arena, &trainer->parameters, trainer->parameters.values, "", &contents.tensors);
+    flat_list(arena, &trainer->statistics, trainer->statistics.values, "", &contents.tensors);
+    for (size_t i = 0; i < trainer->optimizer.moment_count; i++)
+        flat_list(arena, &trainer->parameters, trainer->optimizer.moments[i],
+                  moment_prefix(arena, &trainer->optimizer, i), &contents.tensors);
+    OutputFile *file = output_file_open(arena, path);
+    safetensors_write(file, &contents);
+    output_file_sync(file);
+    output_file_commit(file);
+    arena_free(arena);
+}
+
+static const char *text_of(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+static json_t *object_of(Arena *arena, const json_t *metadata, const char *key) {
+    json_t *object = json_loads(text_of(metadata, key), JSON_REJECT_DUPLICATES, NULL);
+    if (object)
+        json_own(arena, object);
+    if (!json_is_object(object))
+        fail("its \"%s\" is missing or damaged", key);
+    return object;
+}
+
+static int64_t count_of(const json_t *state, const char *key, int64_t largest) {
+    const json_t *number = json_object_get(state, key);
+    if (!json_is_integer(number) || json_integer_value(number) < 0 ||
+        json_integer_value(number) > largest)
+        fail("its \"%s\" is missing or out of range", key);
+    return json_integer_value(number);
+}
+
+// A scale of the flags' own, and their bounds, win over the checkpoint's.
+static void read_scaler(Scaler *scaler, const json_t *state, int64_t steps, bool was_dynamic) {
+    double scale = json_number_value(json_object_get(state, "scale"));
+    if (!(scale > 0))
+        fail("its \"scale\" is missing or out of range");
+    if (was_dynamic)
+        scaler->scale = (float)fmin(fmax(scale, scaler->rule.minimum), scaler->rule.maximum);
+    scaler->good_steps = count_of(state, "good_steps", steps);
+    scaler->stuck_steps = count_of(state, "stuck_steps", steps);
+    scaler->overflowed = json_is_true(json_object_get(state, "overflowed"));
+}
+
+static void read_place(ampc_trainer *trainer, const json_t *state) {
+    Place *place = &trainer->place;
+    place->steps = count_of(state, "step", INT64_MAX / 2);
+    trainer->optimizer.updates = count_of(state, "updates", place->steps);
+    place->epoch = count_of(state, "epoch", place->steps);
+    place->rows = count_of(state, "rows", INT64_MAX);
+    place->row = count_of(state, "row", MAX(place->rows - 1, 0));
+    if (place->row % MAX(trainer->training->fixed_batch, 1) != 0)
+        fail("its \"row\" is not at the start of a batch");
+    if (!map_get(&trainer->settings.given, "seed"))
+        place->seed = count_of(state, "seed", INT64_MAX);
+    const json_t *loss = json_object_get(state, "loss");
+    place->loss = json_is_number(loss) ? json_number_value(loss) : NAN;
+}
+
+static void read_vector(const FlatWeights *flat, float *vector, NamedTensors tensors,
+                        const char *prefix) {
+    flat_fill(flat, vector, tensors, prefix, ONLY(DTYPE_F32));
+    for (size_t i = 0; i < flat->weights.count; i++) {
+        Tensor tensor = flat_tensor(flat, vector, i);
+        if (tensor_finiteness(&tensor) == HAS_NAN)
+            fail("'%s%s' holds NaN", prefix, flat->weights.items[i].name);
+    }
+}
+
+static void read_tensors(Arena *arena, ampc_trainer *trainer, NamedTensors tensors) {
+    const FlatWeights *flat = &trainer->parameters;
+    const Optimizer *optimizer = &trainer->optimizer;
+    size_t expected =
+        flat->weights.count * (1 + optimizer->moment_count) + trainer->statistics.weights.count;
+    if (tensors.count != expected)
+        fail("it holds %zu tensors, and this run has %zu: give the --freeze, --train, --optimizer "
+             "and --momentum that it was written with",
+             tensors.count, expected);
+    read_vector(flat, flat->values, tensors, "");
+    read_vector(&trainer->statistics, trainer->statistics.values, tensors, "");
+    for (size_t i = 0; i < optimizer->moment_count; i++)
+        read_vector(flat, optimizer->moments[i], tensors, moment_prefix(arena, optimizer, i));
+}
+
+// Running for longer is what resuming is for, and the seed is part of the state.
+static json_t *without_length(Arena *arena, json_t *settings) {
+    json_t *copy = json_own(arena, json_copy(settings));
+    json_object_del(copy, "steps");
+    json_object_del(copy, "epochs");
+    json_object_del(copy, "seed");
+    return copy;
+}
+
+void checkpoint_read(ampc_trainer *trainer, const char *path) {
+    Arena *arena = scratch_arena();
+    Subject subject;
+    subject_open_text(&subject, path);
+    Safetensors contents = safetensors_read(arena, input_file_open(arena, path)->bytes);
+    if (!same(text_of(contents.metadata, "format"), FORMAT))
+        fail("it is a safetensors file, but not a checkpoint of ampc's");
+    if (!same(text_of(contents.metadata, "version"), VERSION))
+        fail_as(STATUS_UNSUPPORTED, "the checkpoint has version '%s', and this ampc reads %s",
+                text_of(contents.metadata, "version"), VERSION);
+    if (!same(text_of(contents.metadata, "model"), model_hash(arena, trainer)))
+        fail("it is the checkpoint of another model than %s: their nodes or first weights differ",
+             trainer->source->path);
+    json_t *settings = object_of(arena, contents.metadata, "settings");
+    if (!same(text_of(settings, "optimizer"), text_of(trainer->settings_json, "optimizer")))
+        fail("it was written with --optimizer %s", text_of(settings, "optimizer"));
+    read_tensors(arena, trainer, contents.tensors);
+    const json_t *state = object_of(arena, contents.metadata, "state");
+    read_place(trainer, state);
+    read_scaler(&trainer->scaler.scaler, state, trainer->place.steps,
+                same(text_of(settings, "loss-scale"), "dynamic"));
+    subject_close(&subject);
+
+    const char *changes = settings_difference(arena, without_length(arena, trainer->settings_json),
+                                              "now", without_length(arena, settings), "before");
+    trainer_note(trainer, "resuming after step %" PRId64 "%s%s", trainer->place.steps,
+                 changes ? "; " : "", changes ? changes : "");
+    arena_free(arena);
+}

@@ -1,0 +1,18 @@
+sources += files(
+  'agreement.c',
+  'batch.c',
+  'checkpoint.c',
+  'dataset.c',
+  'fit.c',
+  'flat_weights.c',
+  'history.c',
+  'log.c',
+  'own_loop.c',
+  'ranks.c',
+  'results.c',
+  'safetensors.c',
+  'scan.c',
+  'settings.c',
+  'step.c',
+  'trainer.c',
+)

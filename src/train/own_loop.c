@@ -1,0 +1,102 @@
+// Steps and their halves, on batches that the caller brings.
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/backend.h"
+#include "runtime/optim/vectors.h"
+#include "train/dataset.h"
+#include "train/step.h"
+
+static Work callers_work(const ampc_trainer *trainer, const Rows *rows, int64_t parts) {
+    int64_t unit = MAX(trainer->training->fixed_batch, 1), units = rows->count / unit;
+    return (Work){rows, {NULL, 0, rows->count}, MAX((units + parts - 1) / parts, 1) * unit};
+}
+
+void trainer_step(ampc_trainer *trainer, const Rows *rows) {
+    if (!trainer->has_agreed)
+        require_agreement(trainer, NULL, NULL);
+    Work work = callers_work(trainer, rows, trainer->settings.accumulate);
+    take_step(trainer, &work);
+    require_progress(trainer);
+}
+
+static Runner *full_stepper(ampc_trainer *trainer) {
+    if (!trainer->full_stepper.graph) {
+        Arena *arena = scratch_arena();
+        TrainingRequest request = trainer->request;
+        request.wants_outputs = true;
+        trainer->full_stepper = runner_new(
+            arena, &training_new(arena, trainer->model, &request, backend_half_weights)->step);
+        arena_move(arena, trainer->arena);
+    }
+    return &trainer->full_stepper;
+}
+
+static ampc_tensors *model_outputs(Arena *arena, const ampc_trainer *trainer, Tensor *outputs) {
+    const TrainingGraph *graph = trainer->full_stepper.graph;
+    NamedTensors named = {0};
+    for (size_t i = 0; i < graph->model_output_count; i++)
+        PUSH(arena, named,
+             (NamedTensor){trainer->model->graph->outputs[i].value->name,
+                           outputs[graph->model_output + i]});
+    return tensors_for_caller(arena, named);
+}
+
+static void release_tensors(void *holder) {
+    const ampc_tensors *tensors = *(ampc_tensors **)holder;
+    if (tensors)
+        arena_free(tensors->arena);
+}
+
+void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
+                       ampc_tensors **gradients, ampc_tensors **outputs) {
+    int64_t fixed = trainer->training->fixed_batch;
+    if (rows->count == 0 || (fixed && rows->count != fixed))
+        fail("the batch has %" PRId64 " rows, but the model takes %s%" PRId64, rows->count,
+             fixed ? "" : "at least ", MAX(fixed, 1));
+    if (trainer->tally.gradient_terms > 0 || trainer->tally.batches == 0)
+        begin_step(trainer); // what is there is left from a step that failed
+    const FlatWeights *flat = &trainer->parameters;
+    Arena *output_arena = scratch_arena(), *arena = scratch_arena(), *undo = scratch_arena();
+    Work work = callers_work(trainer, rows, 1);
+    BatchRun run = {outputs ? full_stepper(trainer) : &trainer->stepper, rows, work.selection,
+                    trainer->tally.batches, flat_vector(arena, flat)};
+    double terms = 0;
+    Tensor *results = tally_batch(output_arena, trainer, &run, &terms);
+    vector_scale(run.gradients, flat->count, 1 / trainer->scaler.scaler.scale);
+    double value = tensor_real(&results[run.runner->graph->loss_output], 0);
+    if (!isfinite(value + vector_norm(run.gradients, flat->count, 1)) && !*trainer->tally.overflow)
+        find_overflow(trainer, &work, run.number);
+
+    NamedTensors list = {0};
+    flat_list(arena, flat, run.gradients, "", &list);
+    ampc_tensors **made = NEW(undo, ampc_tensors *);
+    arena_defer(undo, release_tensors, (void *)made);
+    *made = gradients ? tensors_for_caller(arena, list) : NULL;
+    if (outputs)
+        *outputs = model_outputs(output_arena, trainer, results);
+    if (gradients)
+        *gradients = *made;
+    *made = NULL;
+    if (loss)
+        *loss = value;
+}
+
+void trainer_update(ampc_trainer *trainer, NamedTensors gradients) {
+    require_schedule(trainer);
+    const FlatWeights *flat = &trainer->parameters;
+    flat_fill(flat, trainer->gradients, gradients, "", FLOATS);
+    if (gradients.count != flat->weights.count)
+        fail("there are %zu gradients for %zu trained weights", gradients.count,
+             flat->weights.count);
+    if (!trainer->has_agreed)
+        require_agreement(trainer, NULL, NULL);
+    Tally *tally = &trainer->tally;
+    if (tally->gradient_terms > 0 || tally->batches == 0) { // they were computed elsewhere
+        begin_step(trainer);
+        tally->terms = 1;
+    }
+    tally->gradient_terms = tally->terms * trainer->scaler.scaler.scale;
+    conclude_step(trainer, NULL);
+    require_progress(trainer);
+}

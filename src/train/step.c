@@ -1,0 +1,198 @@
+#include "train/step.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/budget.h"
+#include "runtime/optim/overflow.h"
+#include "runtime/optim/vectors.h"
+
+static void copy_vector(float *to, const float *from, const FlatWeights *flat) {
+    memcpy(to, from, (size_t)flat->count * sizeof *to);
+}
+
+void begin_step(ampc_trainer *trainer) {
+    trainer->tally = (Tally){0};
+    copy_vector(trainer->pending_statistics, trainer->statistics.values, &trainer->statistics);
+}
+
+Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, double *terms) {
+    Tensor *outputs = run_batch(arena, trainer, run);
+    *terms = batch_terms(trainer, run, outputs);
+    Tally *tally = &trainer->tally;
+    tally->loss += *terms * tensor_real(&outputs[run->runner->graph->loss_output], 0);
+    tally->terms += *terms;
+    tally->rows += (double)run->selection.count;
+    tally->batches++;
+    copy_vector(trainer->pending_statistics, trainer->next_statistics, &trainer->statistics);
+    return outputs;
+}
+
+// Batches count by their terms, so that any split of the rows gives the gradient of their mean. The
+// first sets the unit, which spares it a pass.
+static void accumulate(ampc_trainer *trainer, const Work *work) {
+    Tally *tally = &trainer->tally;
+    const FlatWeights *flat = &trainer->parameters;
+    BatchRun run = {&trainer->stepper, work->rows};
+    for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
+        bool is_first = tally->gradient_terms == 0;
+        if (!is_first && !trainer->more_gradients)
+            trainer->more_gradients = flat_vector(trainer->arena, flat);
+        run.gradients = is_first ? trainer->gradients : trainer->more_gradients;
+        Arena *scratch = scratch_arena();
+        double terms = 0;
+        tally_batch(scratch, trainer, &run, &terms);
+        arena_free(scratch);
+        if (is_first)
+            tally->gradient_terms = terms;
+        else
+            vector_add_scaled(trainer->gradients, run.gradients, flat->count,
+                              (float)(terms / tally->gradient_terms));
+    }
+    if (tally->batches == 0)
+        memset(trainer->gradients, 0, (size_t)flat->count * sizeof(float));
+}
+
+static void describe_overflow(ampc_trainer *trainer, Overflow overflow) {
+    const TrainingGraph *graph = trainer->stepper.graph;
+    const Node *node = overflow.value->producer, *source = graph->sources[node->id];
+    bool is_backward = graph->is_backward[node->id];
+    bool is_half = dtype_in(overflow.value->type.dtype, HALVES);
+    Arena *scratch = scratch_arena();
+    Text text = text_new(scratch);
+    if (trainer->ranks.others)
+        text_add(&text, "on rank %d, ", trainer->ranks.rank);
+    text_add(&text, "%s '%s' %s in ", dtype_name(overflow.value->type.dtype), overflow.value->name,
+             overflow.is_nan ? "became NaN" : "overflowed");
+    if (source)
+        text_add(&text, "%snode '%s' (%s)", is_backward ? "the gradient of " : "",
+                 node_label(source), source->op_type);
+    else
+        text_add(&text, "%sthe loss", is_backward ? "the gradient of " : "");
+    Tally *tally = &trainer->tally;
+    snprintf(tally->overflow, sizeof tally->overflow, "%s", text.chars);
+    if (source && is_half)
+        snprintf(tally->remedy, sizeof tally->remedy, "keep it in fp32 with --deny 'node:%s'",
+                 node_label(source));
+    arena_free(scratch);
+}
+
+void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number) {
+    Overflow first = {0};
+    Watcher watcher = overflow_watcher(&first);
+    BatchRun run = {&trainer->stepper, work->rows, .number = first_number,
+                    .gradients = trainer->gradients, .watcher = &watcher};
+    for (WorkCursor cursor = {0}; !first.value && work_next(trainer, work, &cursor, &run.selection);
+         run.number++) {
+        Arena *scratch = scratch_arena();
+        run_batch(scratch, trainer, &run);
+        arena_free(scratch);
+    }
+    if (first.value)
+        describe_overflow(trainer, first);
+}
+
+// Leaves every rank with the same gradients and statistics, and so with the same verdict on them.
+static Gradient combine(ampc_trainer *trainer, double *loss) {
+    const Tally *tally = &trainer->tally;
+    Ranks *ranks = &trainer->ranks;
+    enum { LOSS, TERMS, ROWS, SUMS };
+    double sums[SUMS] = {tally->loss, tally->terms, tally->rows};
+    ranks_sum(ranks, sums, SUMS);
+    *loss = sums[TERMS] > 0 ? sums[LOSS] / sums[TERMS] : 0;
+    double share = sums[TERMS] > 0 ? tally->gradient_terms / sums[TERMS] : 0;
+    int64_t count = trainer->parameters.count;
+    if (ranks->others) {
+        // They travel scaled, which keeps them in the range of a half type.
+        ranks_sum_vector(ranks, trainer->gradients, count, (float)share,
+                         settings_reduce_dtype(&trainer->settings));
+        if (sums[ROWS] > 0)
+            ranks_sum_vector(ranks, trainer->pending_statistics, trainer->statistics.count,
+                             (float)(tally->rows / sums[ROWS]), DTYPE_F32);
+        share = 1;
+    }
+    double factor = share / trainer->scaler.scaler.scale;
+    return (Gradient){trainer->gradients, factor,
+                      vector_norm(trainer->gradients, count, (float)factor)};
+}
+
+static void keep_text(char *to, Arena *arena, Ranks *ranks, const char *ours) {
+    const char *text = ranks_first_text(arena, ranks, *ours ? ours : NULL);
+    snprintf(to, MESSAGE_SIZE, "%s", text ? text : "");
+}
+
+void conclude_step(ampc_trainer *trainer, const Work *work) {
+    Place *place = &trainer->place;
+    FlatWeights *statistics = &trainer->statistics;
+    double rate = schedule_rate(&trainer->schedule, place->steps, trainer->planned_steps), loss = 0;
+    Gradient gradient = combine(trainer, &loss);
+    Tensor pending = {TENSOR_DENSE, DTYPE_F32, SHAPE(statistics->count),
+                      trainer->pending_statistics};
+    bool is_finite =
+        isfinite(loss) && isfinite(gradient.norm) && tensor_finiteness(&pending) == ALL_FINITE;
+    if (is_finite) {
+        optimizer_update(&trainer->optimizer, trainer->parameters.values, gradient, rate);
+        copy_vector(statistics->values, trainer->pending_statistics, statistics);
+    } else {
+        if (work)
+            find_overflow(trainer, work, 0);
+        Arena *scratch = scratch_arena();
+        keep_text(trainer->overflow, scratch, &trainer->ranks, trainer->tally.overflow);
+        keep_text(trainer->remedy, scratch, &trainer->ranks, trainer->tally.remedy);
+        arena_free(scratch);
+    }
+    place->steps++;
+    place->loss = loss;
+    trainer->last_step =
+        (ampc_step){.step = place->steps,
+                    .steps = trainer->planned_steps,
+                    .loss = loss,
+                    .scale = trainer->scaler.scaler.scale,
+                    .learning_rate = rate,
+                    .gradient_norm = gradient.norm,
+                    .skipped = !is_finite,
+                    .overflow = !is_finite && *trainer->overflow ? trainer->overflow : NULL,
+                    .validation_loss = NAN,
+                    .validation_accuracy = NAN};
+    scaler_adjust(&trainer->scaler.scaler, is_finite);
+    begin_step(trainer);
+    history_add(trainer->arena, &trainer->history, &trainer->last_step);
+}
+
+void require_schedule(const ampc_trainer *trainer) {
+    if (trainer->schedule.is_cosine && trainer->place.steps >= trainer->planned_steps)
+        fail_as(STATUS_USAGE,
+                "the cosine schedule has no step %" PRId64
+                ": set \"steps\" to all that will be taken",
+                trainer->place.steps + 1);
+}
+
+void take_step(ampc_trainer *trainer, const Work *work) {
+    require_schedule(trainer);
+    double start = clock_seconds();
+    Ranks before = trainer->ranks;
+    begin_step(trainer);
+    accumulate(trainer, work);
+    conclude_step(trainer, work);
+    if (trainer->spent.steps == 1 && !trainer->is_warm) {
+        trainer->spent = (Costs){0}; // the first step also planned, compiled and touched memory
+        trainer->is_warm = true;
+    }
+    trainer->spent.steps++;
+    trainer->spent.seconds += clock_seconds() - start;
+    trainer->spent.reduce_seconds += trainer->ranks.seconds - before.seconds;
+    trainer->spent.reduce_bytes += trainer->ranks.bytes - before.bytes;
+}
+
+void require_progress(const ampc_trainer *trainer) {
+    const Scaler *scaler = &trainer->scaler.scaler;
+    if (!scaler_is_stuck(scaler))
+        return;
+    fail("step %" PRId64 ": overflow persists, for %" PRId64
+         " steps at the %s loss scale %g: %s; %s%s",
+         trainer->place.steps, scaler->stuck_steps, scaler_is_dynamic(scaler) ? "minimum" : "fixed",
+         scaler->scale, *trainer->overflow ? trainer->overflow : "the gradients are not finite",
+         *trainer->remedy ? trainer->remedy : "try a lower --lr, or --clip-norm",
+         scaler->scale > 1 ? ", or allow a lower scale" : "");
+}

@@ -1,0 +1,176 @@
+// Making a trainer.
+#include "train/trainer.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+#include "compile/convert.h"
+#include "compile/pipeline.h"
+#include "runtime/backend.h"
+#include "runtime/optim/fingerprint.h"
+
+enum { DEFAULT_BATCH_SIZE = 32 };
+
+// The training graph has other nodes than a plan knows, so the plan's decisions become rules.
+static Policy planned_policy(Arena *arena, const ampc_trainer *trainer,
+                             const ampc_options *options) {
+    ampc_options without_data = *options;
+    without_data.measure = (MeasureOptions){0};
+    ampc_model *mixed = model_convert(trainer->source, &without_data, NULL);
+    model_adopt(scratch_arena(), mixed);
+    const Plan *plan = mixed->conversion->plan;
+    Policy policy = policy_types_alone(&plan->policy);
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        if (planned->slots.count > 0 && map_get(&trainer->model->names, planned->output))
+            PUSH(arena, policy.rules,
+                 (Rule){planned->slots.items[0]->is_half ? CLASS_ALLOW : CLASS_DENY, true,
+                        arena_format(arena, "%s", planned->output)});
+    }
+    return policy;
+}
+
+static Policy own_policy(Arena *arena, const Policy *given) {
+    Policy policy = policy_types_alone(given);
+    for (size_t i = 0; i < given->rules.count; i++) {
+        Rule rule = given->rules.items[i];
+        rule.pattern = arena_format(arena, "%s", rule.pattern);
+        PUSH(arena, policy.rules, rule);
+    }
+    return policy;
+}
+
+static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
+    Arena *arena = trainer->arena;
+    const Settings *settings = &trainer->settings;
+    trainer->request =
+        (TrainingRequest){.policy = options->plan_path ? planned_policy(arena, trainer, options)
+                                                       : own_policy(arena, &options->policy),
+                          .loss = (LossKind)settings->loss,
+                          .target = settings->target,
+                          .weight_rules = settings->weight_rules};
+    trainer->request.policy.half_parameters = false;
+    if (settings->asks_half_parameters)
+        trainer_note(trainer, "the master weights stay in fp32, whatever the policy's p");
+
+    Subject subject;
+    subject_open_text(&subject, trainer->source->path);
+    const Training *training =
+        training_new(arena, trainer->model, &trainer->request, backend_half_weights);
+    trainer->training = training;
+    trainer->stepper = runner_new(arena, &training->step);
+    trainer->evaluator = runner_new(arena, &training->evaluation);
+    subject_close(&subject);
+    for (size_t i = 0; i < training->notes.count; i++)
+        trainer_note(trainer, "%s", training->notes.items[i]);
+}
+
+static void settle_batch_size(ampc_trainer *trainer) {
+    int64_t fixed = trainer->training->fixed_batch, *size = &trainer->settings.batch_size;
+    if (!*size)
+        *size = fixed > 1 ? fixed : DEFAULT_BATCH_SIZE;
+    if (fixed && *size % fixed != 0)
+        fail("%s takes exactly %" PRId64
+             " rows at a time, so --batch-size must be a multiple of that",
+             trainer->source->path, fixed);
+    if (fixed && *size > fixed)
+        trainer_note(trainer,
+                     "the model's batch size is fixed at %" PRId64 ", so each batch of %" PRId64
+                     " is run in parts%s",
+                     fixed, *size,
+                     trainer->training->statistics.count ? ", which are normalised apart" : "");
+}
+
+static json_t *describe_settings(const ampc_trainer *trainer) {
+    Arena *arena = trainer->arena;
+    json_t *json = settings_json(arena, &trainer->settings);
+    const Policy *policy = &trainer->request.policy;
+    const Scaler *scaler = &trainer->scaler.scaler;
+    if (scaler_is_dynamic(scaler))
+        put_text(json, "loss-scale", "dynamic");
+    else
+        put_real(json, "loss-scale", scaler->scale);
+    put_text(json, "policy", policy_types_text(arena, policy));
+    json_t *rules = put_array(json, "rules");
+    for (size_t i = 0; i < policy->rules.count; i++)
+        put_text(rules, NULL, rule_text(arena, &policy->rules.items[i]));
+    for (size_t i = 0; i < trainer->settings.weight_rules.count; i++) {
+        const WeightRule *rule = &trainer->settings.weight_rules.items[i];
+        put_text(rules, NULL,
+                 arena_format(arena, "--%s %s", rule->trains ? "train" : "freeze", rule->pattern));
+    }
+    return json;
+}
+
+static void start_state(ampc_trainer *trainer) {
+    Arena *arena = trainer->arena;
+    const Settings *settings = &trainer->settings;
+    trainer->parameters = flat_new(arena, trainer->training->parameters);
+    trainer->statistics = flat_new(arena, trainer->training->statistics);
+    trainer->gradients = flat_vector(arena, &trainer->parameters);
+    trainer->pending_statistics = flat_vector(arena, &trainer->statistics);
+    trainer->next_statistics = flat_vector(arena, &trainer->statistics);
+    trainer->optimizer = optimizer_new(arena, settings->update, trainer->parameters.count);
+    trainer->schedule = settings_schedule(settings);
+    trainer->scaler.scaler = scaler_new(settings_scale_rule(settings, &trainer->request.policy));
+    trainer->place = (Place){.seed = settings->seed, .loss = NAN};
+    trainer->planned_steps = settings->steps;
+    trainer->validation = (Scores){NAN, NAN};
+}
+
+// One command line can then be run again and again, even if it was killed before its first
+// checkpoint.
+static void resume(ampc_trainer *trainer) {
+    const char *path = trainer->settings.resume, *checkpoint = trainer->settings.checkpoint;
+    if (checkpoint && same(path, checkpoint) && access(path, F_OK) != 0)
+        trainer_note(trainer, "%s does not exist yet, so training starts at step 1", path);
+    else
+        checkpoint_read(trainer, path);
+}
+
+ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) {
+    Arena *arena = scratch_arena();
+    ampc_trainer *trainer = NEW(arena, ampc_trainer);
+    trainer->arena = arena;
+    trainer->options = (ampc_options){.threads = parallel_threads(),
+                                      .allowance = options->allowance,
+                                      .poll = options->poll,
+                                      .progress = options->progress,
+                                      .note = options->note,
+                                      .note_user = options->note_user,
+                                      .training.on_step = options->training.on_step,
+                                      .training.step_user = options->training.step_user};
+    const TrainingOptions *given = &options->training;
+    trainer->ranks = (Ranks){given->rank, given->other_ranks, given->reduce, given->reduce_user};
+    trainer->settings = settings_read(arena, options);
+    if (trainer->settings.loss < 0)
+        fail_as(STATUS_USAGE, "no loss is given: choose mse, cross-entropy, bce or model");
+
+    ampc_model *copy = model_handle_new(model->path);
+    model_hold(copy->arena, model);
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    copy->ir = trainer->model = model_working_copy(copy->arena, model->ir);
+    subject_close(&subject);
+    arena_move(copy->arena, NULL);
+    model_adopt(arena, copy);
+    trainer->source = model;
+    trainer->copy = copy;
+
+    build_graphs(trainer, options);
+    settle_batch_size(trainer);
+    start_state(trainer);
+    trainer->settings_json = describe_settings(trainer);
+    if (trainer->settings.resume)
+        resume(trainer);
+    arena_move(arena, NULL);
+    return trainer;
+}
+
+uint64_t trainer_model_fingerprint(ampc_trainer *trainer) {
+    if (!trainer->model_fingerprint)
+        trainer->model_fingerprint = fingerprint_model(trainer->source->ir);
+    return trainer->model_fingerprint;
+}

@@ -1,0 +1,155 @@
+// A trainer's state, and what the files of this folder do with it.
+#pragma once
+
+#include "compile/model.h"
+#include "compile/tensors.h"
+#include "runtime/executor.h"
+#include "runtime/optim/rows.h"
+#include "train/flat_weights.h"
+#include "train/history.h"
+#include "train/ranks.h"
+#include "train/settings.h"
+
+struct ampc_scaler {
+    Arena *arena; // null for a trainer's
+    Scaler scaler;
+};
+
+typedef struct {
+    const TrainingGraph *graph;
+    Executor *executor;
+} Runner;
+
+Runner runner_new(Arena *arena, const TrainingGraph *graph);
+
+// What the batches since the last update have added up to, on this rank.
+typedef struct {
+    double loss, terms; // the sum of the loss's terms, and their number
+    double rows;
+    int64_t batches;
+    double gradient_terms; // the gradient vector times this is the sum of the terms' gradients
+    char overflow[MESSAGE_SIZE], remedy[MESSAGE_SIZE]; // empty if none is known
+} Tally;
+
+// How far training has come. With the weights, the optimizer and the scaler, it is a checkpoint.
+typedef struct {
+    int64_t steps;
+    int64_t epoch, row; // the next step starts at this place in this epoch's order
+    int64_t rows;       // of the data that `row` is about
+    int64_t seed;
+    double loss; // of the last step
+} Place;
+
+typedef struct {
+    double loss, accuracy;
+} Scores;
+
+typedef struct {
+    uint64_t steps, reduce_bytes;
+    double seconds, reduce_seconds;
+} Costs;
+
+struct ampc_trainer {
+    Arena *arena;
+    ampc_options options; // threads and callbacks alone
+    Settings settings;
+    json_t *settings_json; // with the precision
+    const ampc_model *source;
+    const ampc_model *copy; // owns `model`, and holds the source
+    Model *model;           // has the weights' sources
+    TrainingRequest request;
+    const Training *training;
+    Runner stepper, evaluator;
+    Runner full_stepper; // gives the model's outputs too; made when they are first asked for
+
+    FlatWeights parameters, statistics;
+    Optimizer optimizer;
+    Schedule schedule;
+    ampc_scaler scaler;
+    Place place;
+
+    float *gradients, *more_gradients; // the second is made when batches first accumulate
+    float *pending_statistics, *next_statistics;
+    Tally tally;
+    ampc_step last_step;
+    char overflow[MESSAGE_SIZE], remedy[MESSAGE_SIZE]; // of the last skipped step, on any rank
+    int64_t planned_steps;                             // 0 while unknown
+
+    Ranks ranks;
+    bool has_agreed;            // with the other ranks, on all but the data
+    uint64_t model_fingerprint; // 0 until it is needed
+
+    // For the report, and not in a checkpoint.
+    Costs spent; // by the steps, less the first once there are others
+    bool is_warm;
+    Scores validation;
+    History history;
+};
+
+struct ampc_dataset {
+    Arena *arena;
+    const char *name; // for messages
+    Rows rows;
+    const char **column_names;
+    uint64_t fingerprint; // 0 for a trainer on its own
+};
+
+// Every rank has the same to tell, so rank 0 alone tells it.
+#define trainer_note(trainer, ...)                                                                 \
+    ((trainer)->ranks.rank == 0 ? send_note(&(trainer)->options, __VA_ARGS__) : (void)0)
+
+// ---- Each does the work of the public function of its name; see <ampc/train.h>.
+
+ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options);
+void trainer_fit(ampc_trainer *trainer, const ampc_dataset *data, const ampc_dataset *validation);
+double trainer_epoch(ampc_trainer *trainer, const ampc_dataset *data);
+void trainer_step(ampc_trainer *trainer, const Rows *rows);
+void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
+                       ampc_tensors **gradients, ampc_tensors **outputs);
+void trainer_update(ampc_trainer *trainer, NamedTensors gradients);
+ampc_tensors *trainer_weights(const ampc_trainer *trainer);
+ampc_model *trainer_model(const ampc_trainer *trainer);
+const char *trainer_report(Arena *arena, const ampc_trainer *trainer);
+
+// ---- Their parts
+
+uint64_t trainer_model_fingerprint(ampc_trainer *trainer);
+
+// Runs a graph on some rows, and returns its outputs. The step graph writes to the gradient vector
+// that is given, and to the trainer's next statistics.
+typedef struct {
+    Runner *runner;
+    const Rows *rows;
+    Selection selection;
+    int64_t number; // among the step's batches
+    float *gradients;
+    const Watcher *watcher;
+} BatchRun;
+Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run);
+// The number of terms in the mean that is the batch's loss.
+double batch_terms(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs);
+
+// The rows of one step, which are run `batch_size` at a time.
+typedef struct {
+    const Rows *rows;
+    Selection selection;
+    int64_t batch_size;
+    bool is_shared; // each rank takes a share of each batch
+} Work;
+// This rank's batches in turn, from `*cursor`, which starts zeroed. False after the last.
+typedef struct {
+    int64_t batch, done;
+} WorkCursor;
+bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor, Selection *batch);
+
+Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data);
+
+// Fails on every rank, saying what differs, unless all have the same model, settings and state, and
+// the same data. Either dataset may be null.
+void require_agreement(ampc_trainer *trainer, const ampc_dataset *data,
+                       const ampc_dataset *validation);
+
+// The place, and the state of the scaler.
+json_t *place_json(Arena *arena, const ampc_trainer *trainer);
+void checkpoint_write(ampc_trainer *trainer, const char *path);
+void checkpoint_read(ampc_trainer *trainer, const char *path);
