@@ -65,7 +65,7 @@ AMPC_API void ampc_options_free(ampc_options *options);
  *
  *   precision  dtype, policy, allow, follow, deny, half-inputs, half-outputs, plan, opset
  *   saving     external-data
- *   running    strict, guard
+ *   running    strict, arithmetic, guard; advice, which has no flag, asks for notes on speed
  *   any call   threads; timeout, in seconds; max-memory, in bytes or as 640K, 64M or 2G */
 AMPC_API ampc_status ampc_options_set(ampc_options *options, const char *key, const char *value,
                                       ampc_error *error);

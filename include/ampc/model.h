@@ -62,7 +62,8 @@ typedef struct {
 AMPC_API const ampc_port *ampc_model_input(const ampc_model *model, size_t i);
 AMPC_API const ampc_port *ampc_model_output(const ampc_model *model, size_t i);
 
-/* Makes the mixed-precision form of a model. Free it with ampc_model_free. Thread-safe. */
+/* Makes the mixed-precision form of a model, and refuses the dtype "auto". Free it with
+ * ampc_model_free. Thread-safe. */
 AMPC_API ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                         ampc_model **mixed, ampc_error *error);
 

@@ -39,10 +39,10 @@ AMPC_API void ampc_tensors_free(ampc_tensors *tensors);
 typedef struct ampc_session ampc_session;
 
 /* Converts the model first if the options hold a precision setting or, for a model without half
- * types, if the environment has AMPC_POLICY. Fails, naming all that is missing, if the model cannot
- * be run. The session keeps, for its later calls, the options' threads, guard, note and poll
- * callbacks, timeout and max-memory; the last two do not bind this call. Free it with
- * ampc_session_free. Thread-safe. */
+ * types, if AMPC_POLICY does. The option "arithmetic", or else AMPC_POLICY's, applies to any model.
+ * Fails, naming all that is missing, if the model cannot be run. The session keeps, for its later
+ * calls, the options' threads, guard, note and poll callbacks, timeout and max-memory; the last two
+ * do not bind this call. Free it with ampc_session_free. Thread-safe. */
 AMPC_API ampc_status ampc_session_new(const ampc_model *model, const ampc_options *options,
                                       ampc_session **session, ampc_error *error);
 AMPC_API void ampc_session_free(ampc_session *session);

@@ -5,6 +5,7 @@
 // their random operators draw depends on the seed of the run alone.
 #pragma once
 
+#include "ops/arithmetic.h"
 #include "ops/backward/objective.h"
 #include "passes/passes.h"
 #include "passes/precision/policy.h"
@@ -23,6 +24,7 @@ typedef struct {
     const char *target; // what the labels are called
     WeightRules weight_rules;
     bool wants_outputs; // the model's own, beside the loss
+    Arithmetic arithmetic;
 } TrainingRequest;
 
 // A constant of the model that training changes. It is fed to every run, as fp32.

@@ -34,7 +34,6 @@ class CallOptions(Limits, total=False):
 
 
 class PolicyOptions(CallOptions, total=False):
-    dtype: Literal["fp16", "bf16"] | None
     policy: str | None
     allow: Rules | None
     follow: Rules | None
@@ -42,7 +41,13 @@ class PolicyOptions(CallOptions, total=False):
     plan: Path | None
 
 
+class RunningPolicyOptions(PolicyOptions, total=False):
+    dtype: Literal["fp16", "bf16", "auto"] | None
+    arithmetic: Literal["auto", "fp32", "half"] | None
+
+
 class ConvertOptions(PolicyOptions, total=False):
+    dtype: Literal["fp16", "bf16"] | None
     half_inputs: Rules | None
     half_outputs: Rules | None
     opset: int | None
@@ -55,11 +60,11 @@ class CheckOptions(CallOptions, total=False):
     shape: Rules | None
 
 
-class SessionOptions(PolicyOptions, RunOptions, total=False):
+class SessionOptions(RunningPolicyOptions, RunOptions, total=False):
     strict: bool | None
 
 
-class TrainOptions(PolicyOptions, total=False):
+class TrainOptions(RunningPolicyOptions, total=False):
     target: str | None
     freeze: Rules | None
     train: Rules | None

@@ -71,7 +71,7 @@ static bool set_precision(ampc_options *options, const char *key, const char *va
     Arena *arena = options->arena;
     Policy *policy = &options->policy;
     if (same(key, "dtype"))
-        policy_set_dtype(policy, value);
+        options_set_dtype(options, value);
     else if (same(key, "policy"))
         policy_set_types(arena, policy, value);
     else if (same(key, "allow"))
@@ -163,6 +163,10 @@ static void set_option(ampc_options *options, const char *key, const char *value
         options->refuses_half = parse_switch(value);
     else if (same(key, "strict"))
         options->strict = parse_switch(value);
+    else if (same(key, "arithmetic"))
+        options_set_arithmetic(options, value);
+    else if (same(key, "advice"))
+        options->wants_advice = parse_switch(value);
     else
         fail_as(STATUS_USAGE, "there is no such option");
 }

@@ -11,8 +11,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
         return failed(&entry, error);
     REQUIRE(model);
     REQUIRE(session);
-    if (!entry.trap.outer) // a session that the library makes for itself runs the model as it is
-        adopt_environment_policy(&preparing, model);
+    adopt_environment_for_session(&preparing, model);
     *session = session_new(model, &preparing, calibrate);
     if (options)
         (*session)->options.allowance = options->allowance;

@@ -13,7 +13,9 @@ ampc_status ampc_trainer_new(const ampc_model *model, const ampc_options *option
         return failed(&entry, error);
     REQUIRE(model);
     REQUIRE(trainer);
-    *trainer = trainer_new(model, entry.options);
+    ampc_options chosen = *entry.options;
+    adopt_environment_for_trainer(&chosen);
+    *trainer = trainer_new(model, &chosen);
     return succeeded(&entry);
 }
 

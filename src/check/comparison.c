@@ -16,16 +16,6 @@ static const Model *source_of(Arena *arena, const ampc_model *handle) {
     return model_clone(arena, model);
 }
 
-static DType half_type_of(const Model *model) {
-    DTypeSet types = 0;
-    FOR_ALL_NODES(node, model->graph)
-        for (size_t i = 0; i < node->input_count; i++)
-            types |= node_input(node, i) ? ONLY(node_input(node, i)->type.dtype) : 0;
-    for (size_t i = 0; i < model->graph->results->input_count; i++)
-        types |= ONLY(node_input(model->graph->results, i)->type.dtype);
-    return dtype_in(DTYPE_BF16, types) ? DTYPE_BF16 : DTYPE_F16;
-}
-
 static void require_among(const Value *value, const Declaration *list, size_t count,
                           const char *noun, const char *owner) {
     for (size_t i = 0; i < count; i++) {
@@ -67,7 +57,8 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
     require_one_interface(set->reference.source->graph, strict.source->graph);
     subject_close(&subject);
 
-    Comparison comparison = {set, half_type_of(strict.source), accuracy_new(arena, set)};
+    DType half = dtype_in(DTYPE_BF16, model_dtypes(strict.source)) ? DTYPE_BF16 : DTYPE_F16;
+    Comparison comparison = {set, half, accuracy_new(arena, set)};
     eval_set_measure(set, &strict, true, whole, &comparison.accuracy);
     accuracy_conclude(&comparison.accuracy, set->reference.source->graph);
     comparison.trace = trace_new(arena, set, &strict, comparison.accuracy.worst_sample);

@@ -5,15 +5,23 @@
 
 #include "cli.h"
 
-const FlagGroup POLICY_FLAGS = {
-    "Precision",
-    FLAGS({"dtype", "TYPE", "the half type: fp16 or bf16", IS_OPTION},
-          {"policy", "TYPES", "of parameters, compute and outputs: p=f16,c=f16,o=f32", IS_OPTION},
-          {"allow", "R", "run in half; R is a list of operator types and node:GLOBs", IS_OPTION},
-          {"follow", "R", "run in whichever precision needs fewer casts", IS_OPTION},
-          {"deny", "R", "keep in fp32", IS_OPTION},
-          {"plan", "FILE", "replay a saved plan", IS_OPTION}),
-};
+// clang-format off
+#define POLICY_GROUP(...) {"Precision", FLAGS(__VA_ARGS__,                                         \
+    {"policy", "TYPES", "of parameters, compute and outputs: p=f16,c=f16,o=f32", IS_OPTION},       \
+    {"allow", "R", "run in half; R is a list of operator types and node:GLOBs", IS_OPTION},        \
+    {"follow", "R", "run in whichever precision needs fewer casts", IS_OPTION},                    \
+    {"deny", "R", "keep in fp32", IS_OPTION},                                                      \
+    {"plan", "FILE", "replay a saved plan", IS_OPTION})}
+// clang-format on
+
+const FlagGroup POLICY_FLAGS =
+    POLICY_GROUP({"dtype", "TYPE", "the half type: fp16 or bf16", IS_OPTION});
+
+// Only what runs here may depend on this CPU.
+const FlagGroup RUNNING_POLICY_FLAGS = POLICY_GROUP(
+    {"dtype", "TYPE", "the half type: fp16, bf16, or auto for this CPU's fastest", IS_OPTION},
+    {"arithmetic", "KIND", "what products multiply: auto, fp32 or half (default: auto)",
+     IS_OPTION});
 
 const FlagGroup INTERFACE_FLAGS = {
     "The model's interface",

@@ -24,7 +24,8 @@ static ampc_status lack_memory(Bench *bench) {
 
 static ampc_status load(Bench *bench) {
     double start = seconds_now();
-    if (open_session(bench->arguments, &bench->session, &bench->error))
+    if (ampc_options_set(bench->arguments->options, "advice", "true", &bench->error) ||
+        open_session(bench->arguments, &bench->session, &bench->error))
         return bench->error.status;
     bench->load_ms = 1e3 * (seconds_now() - start);
     const char *path = flag(bench->arguments, "input");
@@ -207,6 +208,6 @@ const Command BENCH = {
     .summary = "Measure a model's load time, latency and peak memory",
     .groups = GROUPS(GROUP(NULL, INPUT_FLAG(0), STRICT_FLAG, {"runs", "N", "how many runs to time"},
                            {"profile", NULL, "show each node's time and kernel"}),
-                     &POLICY_FLAGS),
+                     &RUNNING_POLICY_FLAGS),
     .run = run_bench,
 };

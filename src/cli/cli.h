@@ -30,7 +30,8 @@ typedef struct {
 #define GROUP(title, ...) (&(const FlagGroup){title, FLAGS(__VA_ARGS__)})
 
 // Those that commands share; the others are defined beside their command.
-extern const FlagGroup POLICY_FLAGS, INTERFACE_FLAGS, CALIBRATION_FLAGS, COMMON_FLAGS;
+extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALIBRATION_FLAGS,
+    COMMON_FLAGS;
 #define OUTPUT_FLAG(help)                                                                          \
     { "output", "OUT", help, IS_REQUIRED, 'o' }
 #define INPUT_FLAG(traits)                                                                         \

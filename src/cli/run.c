@@ -158,6 +158,6 @@ const Command RUN = {
     .groups = GROUPS(
         GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"), STRICT_FLAG,
               {"guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION}),
-        &POLICY_FLAGS),
+        &RUNNING_POLICY_FLAGS),
     .run = run,
 };

@@ -266,6 +266,7 @@ const Command TRAIN = {
                      {"loss", "NAME", "mse, cross-entropy, bce, or model for the model's own",
                       IS_OPTION | IS_REQUIRED},
                      OUTPUT_FLAG("where to write the trained model"), EXTERNAL_DATA_FLAG),
-               &DATA_FLAGS, &UPDATE_FLAGS, &POLICY_FLAGS, &SCALE_FLAGS, &RECORD_FLAGS, &RANK_FLAGS),
+               &DATA_FLAGS, &UPDATE_FLAGS, &RUNNING_POLICY_FLAGS, &SCALE_FLAGS, &RECORD_FLAGS,
+               &RANK_FLAGS),
     .run = train,
 };

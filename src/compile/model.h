@@ -24,3 +24,10 @@ void model_release(ampc_model *model);
 void model_adopt(Arena *arena, ampc_model *model);
 // Takes a reference that ends with the arena.
 void model_hold(Arena *arena, const ampc_model *model);
+
+// The element types of all that its nodes read and write, and of its outputs.
+DTypeSet model_dtypes(const Model *model);
+
+// Each takes from AMPC_POLICY what the options leave open. A trainer takes no p, c or o.
+void adopt_environment_for_session(ampc_options *options, const ampc_model *model);
+void adopt_environment_for_trainer(ampc_options *options);

@@ -6,6 +6,7 @@
 
 #include "base/progress.h"
 #include "data/data.h"
+#include "ops/arithmetic.h"
 #include "passes/precision/policy.h"
 
 // The sizes of a synthetic input, or with rank 1 perhaps the size that a symbol stands for.
@@ -39,10 +40,14 @@ struct ampc_options {
     Policy policy;
     bool has_policy; // some precision setting was given
     bool has_types;  // "policy" was one of them
+    bool has_auto_dtype;
     const char *plan_path, *external_data;
     int64_t opset; // 0 keeps the model's
     int threads;   // 0 keeps OpenMP's
     bool strict;
+    Arithmetic arithmetic;
+    bool has_arithmetic;
+    bool wants_advice;
     bool refuses_half;
     bool guard, has_guard;
     Allowance allowance;
@@ -60,5 +65,10 @@ struct ampc_options {
 static inline bool options_have_data(const ampc_options *options) {
     return options->measure.calibrate || options->measure.samples.count;
 }
+
+// Each parses a flag's value, and fails with STATUS_USAGE.
+int parse_choice(const char *text, const char *const *choices); // which end in null
+void options_set_dtype(ampc_options *options, const char *text);
+void options_set_arithmetic(ampc_options *options, const char *text);
 
 void send_note(const ampc_options *options, const char *format, ...) PRINTF_LIKE(2, 3);

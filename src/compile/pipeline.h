@@ -2,9 +2,11 @@
 #pragma once
 
 #include "ir/ir.h"
+#include "ops/arithmetic.h"
 
 typedef struct {
     bool strict; // every half tensor is rounded, and no nodes are fused
+    Arithmetic arithmetic;
     // For measuring: no arithmetic is folded away, and random operators draw the same each time.
     bool is_watched;
 } PipelineOptions;

@@ -3,6 +3,7 @@
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "compile/pipeline.h"
+#include "runtime/isa.h"
 
 // The model to run, held until the arena ends.
 static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
@@ -25,13 +26,15 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     ampc_session *session = NEW(arena, ampc_session);
     session->arena = arena;
     session->options = (ampc_options){.threads = parallel_threads(),
+                                      .arithmetic = options->arithmetic,
                                       .guard = options->guard,
                                       .poll = options->poll,
                                       .note = options->note,
                                       .note_user = options->note_user};
     session->path = model->path;
     session->declared = model->ir->graph;
-    session->prepared = pipeline_run(arena, model->ir, (PipelineOptions){options->strict});
+    session->prepared = pipeline_run(
+        arena, model->ir, (PipelineOptions){options->strict, session->options.arithmetic});
     session->executor = executor_new(arena, session->prepared);
     const Graph *graph = session->prepared->graph;
     session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
@@ -42,6 +45,10 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     session->output_count = graph->results->input_count;
     session->signature = signature_new(arena, session->declared, graph, &session->options);
     session->profile_lock = lock_new(arena);
+    if (options->wants_advice && isa_has_fast_bf16() &&
+        dtype_in(DTYPE_F16, model_dtypes(model->ir)))
+        send_note(options, "this CPU has bf16 units, so bf16 would be faster than fp16: give the "
+                           "fp32 model --dtype bf16");
     subject_close(&subject);
     arena_move(arena, NULL);
     return session;

@@ -9,7 +9,7 @@
 
 struct ampc_session {
     Arena *arena;
-    ampc_options options; // what concerns a run, alone
+    ampc_options options; // what concerns its runs, alone
     const char *path;
     const Graph *declared; // the graph as the caller knows it
     const Model *prepared;
@@ -36,9 +36,6 @@ typedef struct {
 
 // The results are held in the arena.
 NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *request);
-
-// Gives the options the policy in AMPC_POLICY, if nothing else has chosen one for the model.
-void adopt_environment_policy(ampc_options *options, const ampc_model *model);
 
 // Both hold the profile's lock until the trap ends.
 void profile_start(ampc_session *session);

@@ -7,8 +7,8 @@
 enum { MOST_NODES_PER_NODE = 16 };
 
 StrictModel strict_model_new(Arena *arena, const Model *source) {
-    Model *model =
-        pipeline_run(arena, source, (PipelineOptions){.strict = true, .is_watched = true});
+    PipelineOptions options = {.strict = true, .arithmetic = ARITHMETIC_FP32, .is_watched = true};
+    Model *model = pipeline_run(arena, source, options);
     return (StrictModel){source, model, executor_new(arena, model)};
 }
 

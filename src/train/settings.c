@@ -103,16 +103,6 @@ static int64_t read_whole(const char *text, const Field *field) {
     return number;
 }
 
-static int read_choice(Arena *arena, const char *text, const char *const *choices) {
-    Text list = text_new(arena);
-    for (int i = 0; choices[i]; i++) {
-        if (same(text, choices[i]))
-            return i;
-        text_add(&list, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-    }
-    fail_as(STATUS_USAGE, "'%s' is not %s", text, list.chars);
-}
-
 // 0 for a dynamic one.
 static double fixed_scale(const char *text) {
     static const Field RANGE = {NULL, 0, SCALES};
@@ -130,9 +120,9 @@ static void set_field(Arena *arena, Settings *settings, const Field *field, cons
     else if (field->kind == IS_WHOLE)
         *(int64_t *)place = read_whole(value, field);
     else if (field->kind == IS_CHOICE)
-        *(int *)place = read_choice(arena, value, field->choices);
+        *(int *)place = parse_choice(value, field->choices);
     else if (field->kind == IS_SWITCH)
-        *(bool *)place = read_choice(arena, value, SWITCH_WORDS);
+        *(bool *)place = parse_choice(value, SWITCH_WORDS);
     else if (*value)
         *(const char **)place = arena_format(arena, "%s", value);
     else

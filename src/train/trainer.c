@@ -48,6 +48,7 @@ static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
     trainer->request =
         (TrainingRequest){.policy = options->plan_path ? planned_policy(arena, trainer, options)
                                                        : own_policy(arena, &options->policy),
+                          .arithmetic = options->arithmetic,
                           .loss = (LossKind)settings->loss,
                           .target = settings->target,
                           .weight_rules = settings->weight_rules};

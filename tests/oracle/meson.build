@@ -9,6 +9,15 @@ executable(
 )
 
 executable(
+  'pretend_bf16',
+  'pretend_bf16.c',
+  objects: ampc.extract_all_objects(recursive: false),
+  link_with: internals,
+  link_args: '-Wl,--wrap=isa_has_fast_bf16',
+  dependencies: dependencies,
+)
+
+executable(
   'fail_allocations',
   'fail_allocations.c',
   include_directories: public_includes,

@@ -99,6 +99,8 @@ def test_completion_offers_commands_flags_and_choices(prefix):
         assert complete(prefix, name, "model.onnx", "--") == flags_in(text)
     assert complete(prefix, "convert", "--half-i") == ["--half-inputs"]
     assert complete(prefix, "convert", "--dtype", "") == ["fp16", "bf16"]
+    assert complete(prefix, "run", "--dtype", "") == ["fp16", "bf16", "auto"]
+    assert complete(prefix, "train", "--arithmetic", "") == ["auto", "fp32", "half"]
     assert complete(prefix, "convert", "--dtype", "=", "b") == ["bf16"]
     assert complete(prefix, "train", "--loss", "") == ["mse", "cross-entropy", "bce", "model"]
     assert complete(prefix, "train", "--optimizer", "ad") == ["adam", "adamw"]

@@ -2,6 +2,7 @@ unit_sources = files(
   'handles.c',
   'support.c',
   'training_support.c',
+  'api/test_arithmetic.c',
   'api/test_budget.c',
   'api/test_check.c',
   'api/test_model.c',
