@@ -60,12 +60,15 @@ static bool is_exact(const PlannedNode *planned) {
     return false;
 }
 
-static void settle_precision(Draft *draft, Policy policy) {
+static void settle_precision(Draft *draft, const TrainingRequest *request) {
     Arena *scratch = scratch_arena();
+    Policy policy = request->policy;
     policy.half_inputs.count = 0;
     Plan *plan = plan_new(scratch, draft->model, &policy);
     keep_in_fp32(plan, draft->parameters, draft->training->parameters.count);
     keep_in_fp32(plan, draft->statistics, draft->training->statistics.count);
+    FOR_ALL_NODES(node, draft->model->graph)
+        plan_inherit(plan, node, request->plan, descent_of(draft, node)->source);
     plan_decide(plan, &(Progress){0});
     for (size_t i = 0; i < plan->order.count; i++)
         descent_of(draft, plan->order.items[i]->node)->is_exact = is_exact(plan->order.items[i]);
@@ -150,7 +153,7 @@ static TrainingGraph graph_from(Draft draft, const TrainingRequest *request,
     pass_raise_opset(model, schema_newest_opset(""));
     set_random_modes(&draft);
     append_outputs(graph, (Value *[]){prediction_for(&draft, request->loss)}, 1);
-    settle_precision(&draft, request->policy);
+    settle_precision(&draft, request);
     complete_descents(&draft);
     add_inputs(&draft, request, &result);
     set_batch_norm_modes(&draft);

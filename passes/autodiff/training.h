@@ -8,7 +8,7 @@
 #include "ops/arithmetic.h"
 #include "ops/backward/objective.h"
 #include "passes/passes.h"
-#include "passes/precision/policy.h"
+#include "passes/precision/precision.h"
 
 // One pattern of --freeze or --train: a glob for a weight's name, or "node:GLOB" for the weights
 // of nodes. An exact name beats a glob, which beats "*". Among equals the last wins.
@@ -25,6 +25,7 @@ typedef struct {
     WeightRules weight_rules;
     bool wants_outputs; // the model's own, beside the loss
     Arithmetic arithmetic;
+    const Plan *plan; // to replay, of a model whose nodes have the same ids; may be null
 } TrainingRequest;
 
 // A constant of the model that training changes. It is fed to every run, as fp32.

@@ -74,6 +74,28 @@ Plan *plan_copy(Arena *arena, const Plan *plan) {
     return copy;
 }
 
+static void inherit_slot(Slot *slot, const Slot *from) {
+    if (from->cause == CAUSE_SAVES_CAST || from->cause == CAUSE_SAVES_NO_CAST) {
+        // A rule made it follow, unless it does so anyway.
+        slot->is_forced = from->detail || op_class(slot->node) != CLASS_FOLLOW;
+    } else if (slot_can_be_half(from)) {
+        slot_decide(slot, from->is_half, from->cause, from->detail);
+        slot->is_forced = from->cause == CAUSE_RULE;
+    }
+}
+
+void plan_inherit(Plan *plan, const Node *node, const Plan *saved, const Node *original) {
+    if (!saved || !original)
+        return;
+    const PlannedNode *to = &plan->nodes[node->id], *from = &saved->nodes[original->id];
+    for (size_t i = 0; from->slots.count && i < to->slots.count; i++) {
+        // A newer opset may have split a type variable in two.
+        const Slot *match = from->slots.items[from->slots.count == to->slots.count ? i : 0];
+        if (slot_can_be_half(to->slots.items[i]))
+            inherit_slot(to->slots.items[i], match);
+    }
+}
+
 bool plan_is_empty(const Plan *plan) {
     for (size_t i = 0; i < plan->slots.count; i++)
         if (plan->slots.items[i]->is_half)

@@ -51,36 +51,37 @@ static size_t count_calls(const Model *model) {
     return calls;
 }
 
-// The conversion outlives the options, so it keeps nothing that points into them.
-static Plan *make_plan(Arena *arena, Conversion *conversion, const ampc_options *options,
-                       Calibrator *calibrate) {
+Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
+                           Calibrator *calibrate) {
+    drop_in_check(source->ir, options);
+    Conversion conversion = {source};
     Policy policy = options->policy;
     PlanFile file = {0};
     Arena *scratch = scratch_arena();
     if (options->plan_path)
         file = plan_file_read(scratch, options->plan_path, &policy);
-    Model *model = model_working_copy(arena, conversion->source->ir);
+    Model *model = model_working_copy(arena, source->ir);
     choose_opset(model, &policy, options, file.opset);
-    bool has_data = options_have_data(options);
+    bool has_data = calibrate && options_have_data(options);
     Plan *plan = plan_new(arena, has_data ? model_clone(arena, model) : model, &policy);
     if (options->plan_path)
         plan_file_replay(&file, plan);
     Progress progress = options->progress;
     plan_constrain(plan, &progress);
     if (has_data)
-        conversion->accuracy = calibrate(plan, options);
+        conversion.accuracy = calibrate(plan, options);
     else
         plan_settle(plan);
     plan->policy = policy_types_alone(&policy);
+    conversion.plan = plan;
     arena_free(scratch);
-    return plan;
+    return conversion;
 }
 
 static void convert(ampc_model *mixed, const ampc_model *source, const ampc_options *options,
                     Calibrator *calibrate) {
     Conversion *conversion = NEW(mixed->arena, Conversion);
-    conversion->source = source;
-    conversion->plan = make_plan(mixed->arena, conversion, options, calibrate);
+    *conversion = conversion_plan(mixed->arena, source, options, calibrate);
     mixed->conversion = conversion;
     const Model *original = source->ir;
     Model *model = conversion->plan->model;
@@ -99,15 +100,18 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     mixed->ir = model;
 }
 
-ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
-                          Calibrator *calibrate) {
+void check_conversion_options(const ampc_options *options) {
     if (options->plan_path && options->has_types)
         fail_as(STATUS_USAGE, "a plan holds its own policy, so none can be given beside it");
     if (options->measure.tolerance > 0 && !options_have_data(options))
         fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
+}
+
+ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
+                          Calibrator *calibrate) {
+    check_conversion_options(options);
     Subject subject;
     subject_open_text(&subject, model->path);
-    drop_in_check(model->ir, options);
     ampc_model *result = model_handle_new(model->path);
     model_hold(result->arena, model);
     convert(result, model, options, calibrate);

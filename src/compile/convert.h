@@ -19,5 +19,12 @@ typedef json_t *Calibrator(Plan *plan, const ampc_options *options);
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
                           Calibrator *calibrate);
 
+// Its first two steps. The plan is not applied, and its model's nodes have the ids that
+// model_working_copy() gives them. It keeps nothing that points into the options. Without a
+// calibrator, the options' data is ignored.
+void check_conversion_options(const ampc_options *options);
+Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
+                           Calibrator *calibrate);
+
 // Fails if the model was only loaded.
 const Conversion *conversion_of(const ampc_model *model);

@@ -36,6 +36,11 @@ static void put_forward_plan(Arena *arena, json_t *data, const ampc_trainer *tra
     Policy policy = trainer->request.policy;
     policy.half_inputs.count = 0;
     Plan *plan = plan_new(arena, model_clone(arena, trainer->model), &policy);
+    const Node *copy = plan->model->graph->first;
+    FOR_ALL_NODES(node, trainer->model->graph) { // which a clone has in the same order
+        plan_inherit(plan, copy, trainer->request.plan, node);
+        copy = node_after(copy, plan->model->graph);
+    }
     plan_decide(plan, &(Progress){0});
     plan_apply(plan);
     put_text(data, "dtype", dtype_name(policy.half));

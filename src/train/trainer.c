@@ -13,23 +13,15 @@
 
 enum { DEFAULT_BATCH_SIZE = 32 };
 
-// The training graph has other nodes than a plan knows, so the plan's decisions become rules.
-static Policy planned_policy(Arena *arena, const ampc_trainer *trainer,
-                             const ampc_options *options) {
-    ampc_options without_data = *options;
-    without_data.measure = (MeasureOptions){0};
-    ampc_model *mixed = model_convert(trainer->source, &without_data, NULL);
-    model_adopt(scratch_arena(), mixed);
-    const Plan *plan = mixed->conversion->plan;
-    Policy policy = policy_types_alone(&plan->policy);
-    for (size_t i = 0; i < plan->order.count; i++) {
-        const PlannedNode *planned = plan->order.items[i];
-        if (planned->slots.count > 0 && map_get(&trainer->model->names, planned->output))
-            PUSH(arena, policy.rules,
-                 (Rule){planned->slots.items[0]->is_half ? CLASS_ALLOW : CLASS_DENY, true,
-                        arena_format(arena, "%s", planned->output)});
-    }
-    return policy;
+static const Plan *saved_plan(const ampc_trainer *trainer, const ampc_options *options) {
+    if (!options->plan_path)
+        return NULL;
+    check_conversion_options(options);
+    Subject subject;
+    subject_open_text(&subject, trainer->source->path);
+    const Plan *plan = conversion_plan(trainer->arena, trainer->source, options, NULL).plan;
+    subject_close(&subject);
+    return plan;
 }
 
 static Policy own_policy(Arena *arena, const Policy *given) {
@@ -45,9 +37,10 @@ static Policy own_policy(Arena *arena, const Policy *given) {
 static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
     Arena *arena = trainer->arena;
     const Settings *settings = &trainer->settings;
+    const Plan *plan = saved_plan(trainer, options);
     trainer->request =
-        (TrainingRequest){.policy = options->plan_path ? planned_policy(arena, trainer, options)
-                                                       : own_policy(arena, &options->policy),
+        (TrainingRequest){.policy = own_policy(arena, plan ? &plan->policy : &options->policy),
+                          .plan = plan,
                           .arithmetic = options->arithmetic,
                           .loss = (LossKind)settings->loss,
                           .target = settings->target,
@@ -84,6 +77,21 @@ static void settle_batch_size(ampc_trainer *trainer) {
                      trainer->training->statistics.count ? ", which are normalised apart" : "");
 }
 
+// A checkpoint records a plan as a rule for each node.
+static void put_plan_rules(json_t *rules, const ampc_trainer *trainer) {
+    Arena *scratch = scratch_arena();
+    const Plan *plan = trainer->request.plan;
+    for (size_t i = 0; plan && i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        if (planned->slots.count == 0 || !map_get(&trainer->model->names, planned->output))
+            continue;
+        Rule rule = {planned->slots.items[0]->is_half ? CLASS_ALLOW : CLASS_DENY, true,
+                     planned->output};
+        put_text(rules, NULL, rule_text(scratch, &rule));
+    }
+    arena_free(scratch);
+}
+
 static json_t *describe_settings(const ampc_trainer *trainer) {
     Arena *arena = trainer->arena;
     json_t *json = settings_json(arena, &trainer->settings);
@@ -95,6 +103,7 @@ static json_t *describe_settings(const ampc_trainer *trainer) {
         put_real(json, "loss-scale", scaler->scale);
     put_text(json, "policy", policy_types_text(arena, policy));
     json_t *rules = put_array(json, "rules");
+    put_plan_rules(rules, trainer);
     for (size_t i = 0; i < policy->rules.count; i++)
         put_text(rules, NULL, rule_text(arena, &policy->rules.items[i]));
     for (size_t i = 0; i < trainer->settings.weight_rules.count; i++) {

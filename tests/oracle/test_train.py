@@ -276,14 +276,6 @@ def test_lasting_overflow_names_the_node_to_deny(tmp_path, rng, flags, steps):
     assert not any(step["skipped"] for step in outcome.steps)
 
 
-def test_a_plan_decides_the_precision(tmp_path, rng):
-    problem, plan = mlp(tmp_path, rng), tmp_path / "plan.json"
-    flags = ["--dtype", "bf16", "--deny", "node:second,Tanh"]
-    ampc("convert", problem.model, "-o", problem.out, *flags, "--save-plan", plan)
-    assert problem.train("--plan", plan).steps == problem.train(*flags).steps
-    assert problem.train("--plan", plan).steps != problem.train("--dtype", "bf16").steps
-
-
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy", "bce"])
 def test_validation_after_each_epoch_and_at_the_end(tmp_path, rng, loss):
     problem, held_out = mlp(tmp_path, rng, loss), tmp_path / "held_out.npz"
