@@ -1,8 +1,9 @@
 // Ways around onnxruntime's optimiser, where it would reject a valid model.
+#include "ir/clone.h"
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/constant.h"
-#include "passes/precision/steps.h"
+#include "passes/precision/precision.h"
 
 // Longer chains do not occur, and the bound keeps the search cheap.
 enum { MAX_DROPPED = 4 };
@@ -35,7 +36,10 @@ static bool may_be_read_by(const Value *value, const char *op_type, int dropped)
 }
 
 // A Sum of one operand hides the cast from its users. An Identity would be removed first.
-static void hide(Node *cast) {
+static void hide(Node *cast, const Model **before) {
+    Model *model = cast->graph->model;
+    if (*before == model)
+        *before = model_clone(model->arena, model);
     Value *wide = cast->outputs[0];
     Node *barrier = op_node_new(cast->graph, cast, "Sum", 1, 1);
     node_set_output(cast, 0, value_derived(cast->graph, wide, "cast", wide->type));
@@ -45,32 +49,48 @@ static void hide(Node *cast) {
 
 // onnxruntime fuses a spelled-out LayerNorm together with the Cast before it, and so gives
 // LayerNormalization a half input beside fp32 weights, which opset 17 forbids.
-void avoid_layer_norm_fusion_bug(Node *cast) {
+static void avoid_layer_norm_fusion_bug(Node *cast, const Model **before) {
     const Value *wide = cast->outputs[0];
     if (opset_version(&cast->graph->model->opsets, "") < 17 || wide->type.dtype != DTYPE_F32 ||
         !may_be_read_by(wide, "ReduceMean", 0) || !may_be_read_by(wide, "Sub", 0))
         return;
-    hide(cast);
+    hide(cast, before);
 }
 
-static void hide_if_captured(Node *cast) {
+static void hide_if_captured(Node *cast, const Model **before) {
     bool is_captured = false;
     FOR_USES(use, cast->outputs[0])
         is_captured |= use->node->graph != cast->graph;
     if (is_captured && cast->outputs[0]->type.dtype == DTYPE_F32)
-        hide(cast);
+        hide(cast, before);
 }
 
 // onnxruntime folds a Cast of a half weight, but not a CastLike. A later step of its optimiser then
 // fails if a subgraph reads the result.
-void avoid_weight_fusion_bug(Node *cast) {
+static void avoid_weight_fusion_bug(Node *cast, const Model **before) {
     if (node_is(cast, "CastLike") && value_literal(node_input(cast, 0)))
-        hide_if_captured(cast);
+        hide_if_captured(cast, before);
 }
 
 // onnxruntime merges two casts in a row, and may drop the first although a subgraph reads it.
-void avoid_cast_merging_bug(const Node *second) {
+static void avoid_cast_merging_bug(const Node *second, const Model **before) {
     Node *first = node_input(second, 0)->producer;
     if (first && node_is(first, "Cast"))
-        hide_if_captured(first);
+        hide_if_captured(first, before);
+}
+
+const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
+    const Model *before = model;
+    for (size_t i = 0; i < casts->widenings.count; i++) {
+        avoid_layer_norm_fusion_bug(casts->widenings.items[i], &before);
+        avoid_weight_fusion_bug(casts->widenings.items[i], &before);
+    }
+    for (size_t i = 0; i < casts->narrowings.count; i++)
+        avoid_cast_merging_bug(casts->narrowings.items[i], &before);
+    // It may trip over a model's own cast in the result, though it did not in the original.
+    FOR_ALL_NODES(node, model->graph)
+        if (casts->count > 0 && op_has(node, OP_CONVERTS) && node_output(node, 0) &&
+            node_input(node, 0)->type.dtype != DTYPE_F32)
+            avoid_layer_norm_fusion_bug(node, &before);
+    return before;
 }

@@ -99,8 +99,17 @@ void plan_inherit(Plan *plan, const Node *node, const Plan *saved, const Node *o
 
 // Whether applying the plan would leave the model as it is.
 bool plan_is_empty(const Plan *plan);
-// Returns the number of casts that it added.
-size_t plan_apply(const Plan *plan);
+
+typedef struct {
+    size_t count;                      // that were added
+    VEC(Node *) widenings, narrowings; // the first with the model's own that now read half
+} Casts;
+// The lists are in the plan's arena.
+Casts plan_apply(const Plan *plan);
+
+// For a file: hides the casts at which onnxruntime's optimiser would break the valid model. Returns
+// the model as it was, which is a clone if anything changed.
+const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts);
 
 // The oldest opset, from the model's on, in which all that the policy wants in half can be.
 int64_t opset_needed_for(const Model *model, const Policy *policy);

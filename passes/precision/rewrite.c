@@ -8,10 +8,8 @@
 
 typedef struct {
     const Plan *plan;
-    Arena *scratch;
     Node **preamble; // by graph id: the last node added for the graph's inputs and initializers
-    VEC(Node *) widenings, narrowings;
-    size_t casts;
+    Casts casts;
 } Rewrite;
 
 static DType dtype_for(const Plan *plan, bool is_half) {
@@ -30,11 +28,11 @@ static Value *make_twin(Rewrite *rewrite, const Slot *slot, Value *value, const 
                             slot->is_half ? literal : literal_retyped(arena, literal, dtype));
     } else {
         twin = cast_new(graph, previous, value, dtype)->outputs[0];
-        rewrite->casts++;
+        rewrite->casts.count++;
         if (slot->is_half)
-            PUSH(rewrite->scratch, rewrite->widenings, twin->producer);
+            PUSH(rewrite->plan->arena, rewrite->casts.widenings, twin->producer);
         else
-            PUSH(rewrite->scratch, rewrite->narrowings, twin->producer);
+            PUSH(rewrite->plan->arena, rewrite->casts.narrowings, twin->producer);
     }
     if (!value->producer)
         rewrite->preamble[graph->id] = twin->producer;
@@ -80,35 +78,19 @@ static void redeclare(Declaration *list, size_t count) {
             list[i].type.dtype = list[i].value->type.dtype;
 }
 
-// onnxruntime may trip over a model's own cast in the result, though it did not in the original.
-static void guard_own_casts(Model *model) {
-    FOR_ALL_NODES(node, model->graph)
-        if (op_has(node, OP_CONVERTS) && node_output(node, 0) &&
-            node_input(node, 0)->type.dtype != DTYPE_F32)
-            avoid_layer_norm_fusion_bug(node);
-}
-
-size_t plan_apply(const Plan *plan) {
+Casts plan_apply(const Plan *plan) {
     Model *model = plan->model;
     Arena *scratch = scratch_arena();
-    Rewrite rewrite = {plan, scratch, NEW_ARRAY(scratch, Node *, model->graph_count)};
+    Rewrite rewrite = {plan, NEW_ARRAY(scratch, Node *, model->graph_count)};
     for (size_t i = 0; i < plan->slots.count; i++) {
         const Slot *slot = plan->slots.items[i];
         if (slot->is_half && slot->sets_attribute)
             op_state_dtype(slot->node, plan->policy.half);
         if (slot->is_half && slot->node && op_has(slot->node, OP_CONVERTS) && !slot->values.count)
-            PUSH(scratch, rewrite.widenings, slot->node);
+            PUSH(plan->arena, rewrite.casts.widenings, slot->node);
         for (size_t j = 0; j < slot->values.count; j++)
             rewrite_value(&rewrite, slot, slot->values.items[j]);
     }
-    for (size_t i = 0; i < rewrite.widenings.count; i++) {
-        avoid_layer_norm_fusion_bug(rewrite.widenings.items[i]);
-        avoid_weight_fusion_bug(rewrite.widenings.items[i]);
-    }
-    for (size_t i = 0; i < rewrite.narrowings.count; i++)
-        avoid_cast_merging_bug(rewrite.narrowings.items[i]);
-    if (rewrite.casts > 0)
-        guard_own_casts(model);
     FOR_GRAPHS(graph, model->graph) {
         redeclare(graph->inputs.items, graph->inputs.count);
         redeclare(graph->outputs, graph->results->input_count);

@@ -14,11 +14,6 @@ void keep_master_weights(Plan *plan);
 void settle_followers(Plan *plan);
 void choose_storage(Plan *plan);
 
-// After the rewrite: keeps onnxruntime's optimiser from breaking the valid model at this cast.
-void avoid_layer_norm_fusion_bug(Node *cast);
-void avoid_weight_fusion_bug(Node *cast);
-void avoid_cast_merging_bug(const Node *second);
-
 static inline void slot_decide(Slot *slot, bool is_half, Cause cause, const char *detail) {
     slot->is_half = is_half;
     slot->cause = cause;

@@ -88,13 +88,16 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     int64_t own = opset_version(&original->opsets, "");
     if (plan_is_empty(conversion->plan) && (!own || own == opset_version(&model->opsets, ""))) {
         mixed->ir = original; // with its functions still functions
+        conversion->to_run = model_to_run(source);
         return;
     }
     if (original->has_training_info)
         fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
     if (pass_drop_stale_shapes(model))
         send_note(options, "dropped the shapes in value_info, which contradict the graph");
-    conversion->casts = plan_apply(conversion->plan);
+    Casts casts = plan_apply(conversion->plan);
+    conversion->casts = casts.count;
+    conversion->to_run = avoid_onnxruntime_bugs(model, &casts);
     conversion->inlined_calls = count_calls(original);
     model_verify(model, "the precision pass");
     mixed->ir = model;
@@ -123,4 +126,8 @@ const Conversion *conversion_of(const ampc_model *model) {
     if (!model->conversion)
         fail_as(STATUS_USAGE, "%s was loaded, not converted, so it has no plan", model->path);
     return model->conversion;
+}
+
+const Model *model_to_run(const ampc_model *model) {
+    return model->conversion ? model->conversion->to_run : model->ir;
 }

@@ -8,6 +8,7 @@
 typedef struct Conversion {
     const ampc_model *source;
     const Plan *plan;
+    const Model *to_run;
     size_t casts, inlined_calls;
     json_t *accuracy; // null unless it was calibrated
 } Conversion;
@@ -28,3 +29,6 @@ Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_op
 
 // Fails if the model was only loaded.
 const Conversion *conversion_of(const ampc_model *model);
+
+// A model's `ir` is what its file holds. This lacks what converting added for onnxruntime alone.
+const Model *model_to_run(const ampc_model *model);

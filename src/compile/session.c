@@ -33,8 +33,9 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
                                       .note_user = options->note_user};
     session->path = model->path;
     session->declared = model->ir->graph;
-    session->prepared = pipeline_run(
-        arena, model->ir, (PipelineOptions){options->strict, session->options.arithmetic});
+    session->prepared =
+        pipeline_run(arena, model_to_run(model),
+                     (PipelineOptions){options->strict, session->options.arithmetic});
     session->executor = executor_new(arena, session->prepared);
     const Graph *graph = session->prepared->graph;
     session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);

@@ -1,5 +1,7 @@
 // The runtime's public functions.
+#include "compile/session.h"
 #include "handles.h"
+#include "train/trainer.h"
 
 static const char LOOKUP[] = "opset 26 graph (i: int64[N], scale: fp32[]) { scale: fp32[] = {2}"
                              "  table: fp32[3] = {10, 20, 30}  rows = Gather(table, i) @look"
@@ -84,4 +86,34 @@ TEST(session, takes_its_own_sequence_back) {
         cr_assert_eq(*(const float *)((const ampc_tensor *)input.data)[0].data, 7);
     }
     ampc_tensors_free(previous);
+}
+
+static bool has_sum(const Model *model) {
+    FOR_ALL_NODES(node, model->graph)
+        if (node_is(node, "Sum"))
+            return true;
+    return false;
+}
+
+TEST(session, runs_and_trains_without_what_a_file_has_for_onnxruntime) {
+    static const char CENTRED[] = "opset 26 graph (x: fp32[N,2]) { w: fp32[2,2] = {1, 2, 3, 4}"
+                                  "  h = MatMul(x, w)  mean = ReduceMean(h)  y = Sub(h, mean)"
+                                  "  return y: fp32[N,2] }";
+    ampc_options *options = options_for(arena, "deny", "ReduceMean,Sub");
+    ampc_model *model = model_for(arena, CENTRED), *mixed = NULL;
+    ampc_session *session = NULL;
+    ampc_trainer *trainer = NULL;
+    ampc_error error;
+    ASSERT_OK(ampc_options_set(options, "strict", "true", &error));
+    ASSERT_OK(ampc_options_set(options, "loss", "mse", &error));
+    ASSERT_OK(ampc_model_convert(model, options, &mixed, &error));
+    model_adopt(arena, mixed);
+    cr_assert(has_sum(mixed->ir));
+    ASSERT_OK(ampc_session_new(mixed, NULL, &session, &error));
+    cr_assert(!has_sum(session->prepared));
+    ampc_session_free(session);
+    cr_assert(!has_sum(session_for(arena, CENTRED, options)->prepared));
+    ASSERT_OK(ampc_trainer_new(model, options, &trainer, &error));
+    cr_assert(!has_sum(trainer->training->evaluation.model));
+    ampc_trainer_free(trainer);
 }

@@ -243,6 +243,6 @@ TEST(precision, no_choice_has_fewer_casts_or_as_few_with_less_half) {
             if (casts < fewest || (casts == fewest && (chosen & ~choice)))
                 cr_assert_fail("trial %d has a better choice", trial);
         }
-        cr_assert_eq(plan_apply(plan), fewest);
+        cr_assert_eq(plan_apply(plan).count, fewest);
     }
 }
