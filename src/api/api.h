@@ -11,16 +11,16 @@ typedef struct {
     int outer_threads;
 } Entry;
 
-// A public function reads:
-//
-//     Entry entry;
-//     if (setjmp(*enter(&entry, options)))
-//         return failed(&entry, error);
-//     ...
-//     return succeeded(&entry);
 jmp_buf *enter(Entry *entry, const ampc_options *options);
 ampc_status failed(Entry *entry, ampc_error *error);
 ampc_status succeeded(Entry *entry);
+
+// Opens a public function, which ends with `return succeeded(&entry)`. After a failure it returns
+// the status, and fills in the function's `error`. setjmp() must be in that function's own frame.
+#define ENTER(options)                                                                             \
+    Entry entry;                                                                                   \
+    if (setjmp(*enter(&entry, options)))                                                           \
+    return failed(&entry, error)
 
 #define REQUIRE(argument) require_argument(argument, #argument, __func__)
 static inline void require_argument(const void *argument, const char *name, const char *function) {

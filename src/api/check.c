@@ -27,9 +27,7 @@ static ampc_check *check_new(const ampc_model *original, const ampc_model *mixed
 
 ampc_status ampc_check_new(const ampc_model *original, const ampc_model *mixed,
                            const ampc_options *options, ampc_check **check, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(original);
     REQUIRE(mixed);
     REQUIRE(check);
@@ -47,9 +45,7 @@ int ampc_check_passed(const ampc_check *check) {
 }
 
 ampc_status ampc_check_report(const ampc_check *check, char **text, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(check);
     REQUIRE(text);
     *text = text_for_caller(check->report);
@@ -57,9 +53,7 @@ ampc_status ampc_check_report(const ampc_check *check, char **text, ampc_error *
 }
 
 ampc_status ampc_check_save_page(const ampc_check *check, const char *path, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(check);
     REQUIRE(path);
     page_save(&check->page, path);

@@ -18,9 +18,7 @@ static ampc_model *with_graph(ampc_model *model, Model *ir) {
 }
 
 ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(path);
     REQUIRE(model);
     ampc_model *loaded = model_handle_new(path);
@@ -41,9 +39,7 @@ static void end_loan(void *resource) {
 
 ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_fn *release,
                                   void *user, ampc_model **model, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(bytes);
     REQUIRE(model);
     ampc_model *loaded = model_handle_new("the model in memory");
@@ -57,9 +53,7 @@ ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_f
 
 ampc_status ampc_model_save(const ampc_model *model, const char *path, const ampc_options *options,
                             uint64_t *size, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(model);
     REQUIRE(path);
     Progress progress = entry.options->progress;
@@ -75,9 +69,7 @@ ampc_status ampc_model_save(const ampc_model *model, const char *path, const amp
 
 ampc_status ampc_model_save_bytes(const ampc_model *model, const ampc_options *options,
                                   void **bytes, size_t *size, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(model);
     REQUIRE(bytes);
     REQUIRE(size);
@@ -110,9 +102,7 @@ const ampc_port *ampc_model_output(const ampc_model *model, size_t i) {
 
 ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                ampc_model **mixed, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(model);
     REQUIRE(mixed);
     if (entry.options->has_auto_dtype)
@@ -124,9 +114,7 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
 
 ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char **text,
                               ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(model);
     REQUIRE(text);
     *text = text_for_caller(report_text(scratch_arena(), model, report));
@@ -134,9 +122,7 @@ ampc_status ampc_model_report(const ampc_model *model, ampc_report report, char 
 }
 
 ampc_status ampc_model_save_plan(const ampc_model *mixed, const char *path, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(mixed);
     REQUIRE(path);
     save_plan(mixed, path);
@@ -145,9 +131,7 @@ ampc_status ampc_model_save_plan(const ampc_model *mixed, const char *path, ampc
 
 ampc_status ampc_model_save_page(const ampc_model *mixed, const char *path,
                                  const ampc_options *options, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(mixed);
     REQUIRE(path);
     save_conversion_page(mixed, path, entry.options);

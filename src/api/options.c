@@ -11,9 +11,7 @@
 enum { MAX_THREADS = 1024 };
 
 ampc_status ampc_options_new(ampc_options **options, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(options);
     Arena *arena = scratch_arena();
     ampc_options *made = arena_copy(arena, entry.options, 1, sizeof *made);
@@ -173,9 +171,7 @@ static void set_option(ampc_options *options, const char *key, const char *value
 
 ampc_status ampc_options_set(ampc_options *options, const char *key, const char *value,
                              ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(options);
     REQUIRE(key);
     REQUIRE(value);
@@ -228,9 +224,7 @@ static void add_sample(ampc_options *options, const ampc_tensor *inputs, size_t 
 
 ampc_status ampc_options_add_sample(ampc_options *options, const ampc_tensor *inputs,
                                     size_t input_count, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(options);
     if (input_count > 0)
         REQUIRE(inputs);
@@ -247,9 +241,7 @@ void ampc_options_on_step(ampc_options *options, ampc_step_fn *callback, void *u
 
 ampc_status ampc_options_on_reduce(ampc_options *options, int rank, int ranks,
                                    ampc_reduce_fn *callback, void *user, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(options);
     if (rank < 0 || rank >= ranks)
         fail_as(STATUS_USAGE, "there is no rank %d among %d", rank, ranks);

@@ -9,9 +9,7 @@ struct ampc_samples {
 
 ampc_status ampc_samples_open(const char *path, const ampc_session *session, ampc_samples **samples,
                               ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(path);
     REQUIRE(session);
     REQUIRE(samples);
@@ -40,9 +38,7 @@ const char *ampc_samples_member(const ampc_samples *samples, size_t i) {
 
 ampc_status ampc_samples_read(const ampc_samples *samples, size_t i, const ampc_session *session,
                               ampc_tensors **inputs, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, session_options(session))))
-        return failed(&entry, error);
+    ENTER(session_options(session));
     REQUIRE(samples);
     REQUIRE(session);
     REQUIRE(inputs);
@@ -56,9 +52,7 @@ ampc_status ampc_samples_read(const ampc_samples *samples, size_t i, const ampc_
 
 ampc_status ampc_session_save_outputs(const ampc_session *session, const ampc_tensors *outputs,
                                       const char *path, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, session_options(session))))
-        return failed(&entry, error);
+    ENTER(session_options(session));
     REQUIRE(session);
     REQUIRE(outputs);
     REQUIRE(path);
@@ -76,9 +70,7 @@ ampc_status ampc_session_save_outputs(const ampc_session *session, const ampc_te
 
 ampc_status ampc_session_make_inputs(const ampc_session *session, ampc_tensors **inputs,
                                      ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, session_options(session))))
-        return failed(&entry, error);
+    ENTER(session_options(session));
     REQUIRE(session);
     REQUIRE(inputs);
     Subject subject;

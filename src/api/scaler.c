@@ -3,9 +3,7 @@
 #include "train/trainer.h"
 
 ampc_status ampc_scaler_new(const ampc_options *options, ampc_scaler **scaler, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(scaler);
     Settings settings = settings_read(scratch_arena(), entry.options);
     Arena *arena = scratch_arena();
@@ -22,9 +20,7 @@ void ampc_scaler_free(ampc_scaler *scaler) {
 
 ampc_status ampc_scaler_scale(const ampc_scaler *scaler, const ampc_tensor *tensors, size_t count,
                               ampc_tensors **result, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(scaler);
     if (count > 0)
         REQUIRE(tensors);
@@ -35,9 +31,7 @@ ampc_status ampc_scaler_scale(const ampc_scaler *scaler, const ampc_tensor *tens
 
 ampc_status ampc_scaler_unscale(const ampc_scaler *scaler, const ampc_tensor *tensors, size_t count,
                                 ampc_tensors **result, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(scaler);
     if (count > 0)
         REQUIRE(tensors);

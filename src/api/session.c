@@ -6,9 +6,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
                              ampc_session **session, ampc_error *error) {
     ampc_options preparing = options ? *options : DEFAULT_OPTIONS;
     preparing.allowance = (Allowance){0}; // the limits are for the runs
-    Entry entry;
-    if (setjmp(*enter(&entry, &preparing)))
-        return failed(&entry, error);
+    ENTER(&preparing);
     REQUIRE(model);
     REQUIRE(session);
     adopt_environment_for_session(&preparing, model);
@@ -33,9 +31,7 @@ const ampc_port *ampc_session_output(const ampc_session *session, size_t i) {
 
 ampc_status ampc_session_run(ampc_session *session, const ampc_tensor *inputs, size_t input_count,
                              ampc_tensors **outputs, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, session_options(session))))
-        return failed(&entry, error);
+    ENTER(session_options(session));
     REQUIRE(session);
     if (input_count > 0)
         REQUIRE(inputs);
@@ -70,9 +66,7 @@ ampc_status ampc_session_run_with(ampc_session *session, const ampc_tensor *inpu
                                   size_t buffer_count, const ampc_options *options,
                                   ampc_tensors **outputs, ampc_error *error) {
     const ampc_options settings = settings_for_run(session, options);
-    Entry entry;
-    if (setjmp(*enter(&entry, &settings)))
-        return failed(&entry, error);
+    ENTER(&settings);
     REQUIRE(session);
     if (input_count > 0)
         REQUIRE(inputs);
@@ -89,18 +83,14 @@ ampc_status ampc_session_run_with(ampc_session *session, const ampc_tensor *inpu
 }
 
 ampc_status ampc_session_start_profile(ampc_session *session, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(session);
     profile_start(session);
     return succeeded(&entry);
 }
 
 ampc_status ampc_session_profile(const ampc_session *session, char **text, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(session);
     REQUIRE(text);
     *text = text_for_caller(profile_text(scratch_arena(), session));

@@ -25,9 +25,7 @@ void ampc_tensors_free(ampc_tensors *tensors) {
 
 ampc_status ampc_tensors_cast(const ampc_tensor *tensors, size_t count, ampc_dtype dtype,
                               ampc_tensors **result, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     if (count > 0)
         REQUIRE(tensors);
     REQUIRE(result);
@@ -50,9 +48,7 @@ static bool are_all_finite(const ampc_tensor *tensors, size_t count) {
 
 ampc_status ampc_tensors_all_finite(const ampc_tensor *tensors, size_t count, int *finite,
                                     ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     if (count > 0)
         REQUIRE(tensors);
     REQUIRE(finite);

@@ -8,9 +8,7 @@ static const ampc_options *trainer_options(const ampc_trainer *trainer) {
 
 ampc_status ampc_trainer_new(const ampc_model *model, const ampc_options *options,
                              ampc_trainer **trainer, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, options)))
-        return failed(&entry, error);
+    ENTER(options);
     REQUIRE(model);
     REQUIRE(trainer);
     ampc_options chosen = *entry.options;
@@ -29,9 +27,7 @@ const ampc_scaler *ampc_trainer_scaler(const ampc_trainer *trainer) {
 }
 
 ampc_status ampc_trainer_set_learning_rate(ampc_trainer *trainer, double rate, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(trainer);
     if (!(rate >= 0 && rate <= 1e30))
         fail_as(STATUS_USAGE, "the learning rate %g is not a number from 0 to 1e30", rate);
@@ -42,9 +38,7 @@ ampc_status ampc_trainer_set_learning_rate(ampc_trainer *trainer, double rate, a
 
 ampc_status ampc_trainer_fit(ampc_trainer *trainer, const ampc_dataset *data,
                              const ampc_dataset *validation, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(data);
     trainer_fit(trainer, data, validation);
@@ -53,9 +47,7 @@ ampc_status ampc_trainer_fit(ampc_trainer *trainer, const ampc_dataset *data,
 
 ampc_status ampc_trainer_epoch(ampc_trainer *trainer, const ampc_dataset *data, double *loss,
                                ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(data);
     double mean = trainer_epoch(trainer, data);
@@ -66,9 +58,7 @@ ampc_status ampc_trainer_epoch(ampc_trainer *trainer, const ampc_dataset *data, 
 
 ampc_status ampc_trainer_evaluate(ampc_trainer *trainer, const ampc_dataset *data, double *loss,
                                   double *accuracy, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(data);
     dataset_require_fit(data, trainer);
@@ -83,9 +73,7 @@ ampc_status ampc_trainer_evaluate(ampc_trainer *trainer, const ampc_dataset *dat
 
 ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
                               const ampc_step **step, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     if (count > 0)
         REQUIRE(batch);
@@ -98,9 +86,7 @@ ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, s
 ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
                                    double *loss, ampc_tensors **gradients, ampc_tensors **outputs,
                                    ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     if (count > 0)
         REQUIRE(batch);
@@ -111,9 +97,7 @@ ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *bat
 
 ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tensor *gradients, size_t count,
                                 const ampc_step **step, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     if (count > 0)
         REQUIRE(gradients);
@@ -124,9 +108,7 @@ ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tensor *gradie
 }
 
 ampc_status ampc_trainer_save(const ampc_trainer *trainer, const char *path, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(path);
     checkpoint_write((ampc_trainer *)trainer, path); // which may fill in the model's fingerprint
@@ -135,9 +117,7 @@ ampc_status ampc_trainer_save(const ampc_trainer *trainer, const char *path, amp
 
 ampc_status ampc_trainer_weights(const ampc_trainer *trainer, ampc_tensors **weights,
                                  ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(weights);
     *weights = trainer_weights(trainer);
@@ -145,9 +125,7 @@ ampc_status ampc_trainer_weights(const ampc_trainer *trainer, ampc_tensors **wei
 }
 
 ampc_status ampc_trainer_model(const ampc_trainer *trainer, ampc_model **model, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(model);
     *model = trainer_model(trainer);
@@ -155,9 +133,7 @@ ampc_status ampc_trainer_model(const ampc_trainer *trainer, ampc_model **model, 
 }
 
 ampc_status ampc_trainer_report(const ampc_trainer *trainer, char **text, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(trainer);
     REQUIRE(text);
     *text = text_for_caller(trainer_report(scratch_arena(), trainer));
@@ -166,9 +142,7 @@ ampc_status ampc_trainer_report(const ampc_trainer *trainer, char **text, ampc_e
 
 ampc_status ampc_trainer_save_page(const ampc_trainer *trainer, const char *path,
                                    ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, NULL)))
-        return failed(&entry, error);
+    ENTER(NULL);
     REQUIRE(trainer);
     REQUIRE(path);
     save_training_page(trainer, path);
@@ -177,9 +151,7 @@ ampc_status ampc_trainer_save_page(const ampc_trainer *trainer, const char *path
 
 ampc_status ampc_dataset_open(const char *path, ampc_trainer *trainer, ampc_dataset **dataset,
                               ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(path);
     REQUIRE(trainer);
     REQUIRE(dataset);
@@ -189,9 +161,7 @@ ampc_status ampc_dataset_open(const char *path, ampc_trainer *trainer, ampc_data
 
 ampc_status ampc_dataset_new(const ampc_tensor *tensors, size_t count, ampc_trainer *trainer,
                              ampc_dataset **dataset, ampc_error *error) {
-    Entry entry;
-    if (setjmp(*enter(&entry, trainer_options(trainer))))
-        return failed(&entry, error);
+    ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(dataset);
     if (count > 0)
