@@ -4,8 +4,9 @@ sources += files(
   'freeze_defaults.c',
   'infer.c',
   'inline.c',
+  'lower_types.c',
   'stale_shapes.c',
-  'widen.c',
+  'store_halves.c',
 )
 subdir('autodiff')
 subdir('fuse')

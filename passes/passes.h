@@ -15,7 +15,7 @@ void pass_raise_opset(Model *model, int64_t opset);
 // Drops the shapes in value_info if they contradict the graph, and returns whether it did.
 bool pass_drop_stale_shapes(Model *model);
 
-// ---- For the runtime, in this order: freeze, raise, fold, widen, fold, fuse.
+// ---- For the runtime. compile/pipeline.c has their order.
 
 // Makes constants of the inputs that are only weights listed as inputs.
 void pass_freeze_defaults(Model *model);
@@ -25,12 +25,26 @@ void pass_fold(Model *model);
 // The same for what only rearranges or converts a constant, so that all arithmetic can be watched.
 void pass_fold_weights(Model *model);
 
-// Tells at which of a node's inputs a large half constant is to stay half.
-typedef InputSet HalfWeights(const Node *node);
-// Casts half tensors to fp32 for the kernels that need it. If `strict`, no rounding is skipped.
-void pass_widen(Model *model, bool strict, HalfWeights *half_weights);
+// Makes a product by the transpose of a weight read that weight, before folding would copy it.
+void pass_absorb_transposes(Model *model);
 
-// Joins nodes that run faster as one, and packs their weights.
-void pass_fuse(Model *model);
+// Each includes those before it.
+typedef enum {
+    FUSE_BIASES,     // all that has a gradient: norms, attention, the channels last, and a bias
+    FUSE_EPILOGUES,  // whole epilogues
+    FUSE_EXPANSIONS, // pairs of convolutions, which pays only where they multiply fp32
+} Fusions;
+// Joins nodes that run faster as one.
+void pass_fuse(Model *model, Fusions fusions);
+
+// What becomes of a tensor between two nodes that the model has in a half type.
+typedef enum {
+    HALVES_WIDENED, // it stays fp32, and is not rounded
+    HALVES_ROUNDED, // it is computed in fp32 and then rounded by a Cast, where both can be watched
+    HALVES_STORED,  // the kernels write and read it in half
+} HalfStorage;
+// Gives every kernel types that it takes. With `multiplies_halves`, marks the half products as
+// that.
+void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves);
 
 void pass_remove_dead_code(Model *model);

@@ -1,28 +1,38 @@
-// What the executor asks of a library of fast kernels. runtime/dnnl implements it with oneDNN.
+// What the executor asks of a source of fast kernels. It asks each backend in turn, and ends at the
+// operator's reference kernel. No two threads are inside these functions at once.
 #pragma once
 
 #include "ops/op.h"
+#include "runtime/weights.h"
 
-// Holds what outlives a plan: the engine, and the weights, each packed once per layout.
-typedef struct Backend Backend;
-
-// One node's kernel for fixed shapes. It is immutable, and ends with the arena it was made in.
+// One node's kernel for fixed shapes. Threads may share it, and it ends with the request's arena.
 typedef struct Kernel {
-    const char *name; // for the profile, such as "onednn brg_matmul:avx2"
-    size_t scratch_size;
-    // Inputs that the kernel has a copy of. The executor passes no data for them.
+    const char *name; // for the profile. It starts with the backend's: "onednn brg_matmul:avx2"
+    // Inputs that the kernel has a packed copy of. The executor passes no data for them.
     InputSet packed_inputs;
-    // The scratch is aligned to BUFFER_ALIGNMENT.
-    void (*run)(const struct Kernel *kernel, const OpCall *call, void *scratch);
+    void (*run)(const struct Kernel *kernel, const OpCall *call);
 } Kernel;
 
-Backend *backend_new(Arena *arena);
+typedef struct {
+    void *state; // the backend's
+    Arena *arena;
+    const Node *node;
+    DType arithmetic;       // fp32, or the node's half type if this CPU has kernels for that
+    PackedWeights *weights; // null if constants are to be read where they lie
+    // It has passed the shape rule, and has data only where that may read it. No factor is empty.
+    const OpCall *call;
+} KernelRequest;
 
-// The inputs of this node that the backend wants to get as half constants, not widened. Should it
-// decline the node after all, the executor widens them for the portable kernel.
-InputSet backend_half_weights(const Node *node);
+typedef struct {
+    // Makes the state, which ends with the arena and after every kernel. May be null.
+    void *(*open)(Arena *arena);
+    // Before any shape is known, so without a call: whether the node is the backend's. If it is,
+    // its constant weights are packed now, as far as that needs no shapes.
+    bool (*prepare)(const KernelRequest *request);
+    // Null leaves the call to the next backend.
+    const Kernel *(*kernel)(const KernelRequest *request);
+} Backend;
 
-// A kernel, or null to leave the node to its portable one. The call has passed the shape rule, and
-// has data only where the shape rule may read it. An input whose value has an initializer and is
-// no graph input is constant, and may be packed from that literal.
-const Kernel *backend_kernel(Backend *backend, Arena *arena, const OpCall *call);
+extern const Backend ONEDNN_BACKEND;
+// ampc's own tuned kernels, and the same for only the work at which they beat oneDNN's.
+extern const Backend CPU_BACKEND, CPU_BACKEND_WHERE_FASTER;

@@ -8,11 +8,15 @@ struct Cache {
     size_t shelf_count, shelf_capacity;
 };
 
+void key_add_words(Arena *arena, CacheKey *key, const int64_t *words, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        PUSH(arena, *key, words[i]);
+}
+
 void key_add_shape(Arena *arena, CacheKey *key, const Tensor *tensor) {
     bool is_dense = tensor->kind == TENSOR_DENSE;
     PUSH(arena, *key, is_dense ? tensor->shape.rank : -1);
-    for (int axis = 0; is_dense && axis < tensor->shape.rank; axis++)
-        PUSH(arena, *key, tensor->shape.dims[axis]);
+    key_add_words(arena, key, tensor->shape.dims, is_dense ? (size_t)tensor->shape.rank : 0);
 }
 
 void key_add_elements(Arena *arena, CacheKey *key, const Tensor *tensor) {

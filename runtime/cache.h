@@ -8,6 +8,7 @@
 
 typedef VEC(int64_t) CacheKey;
 
+void key_add_words(Arena *arena, CacheKey *key, const int64_t *words, size_t count);
 void key_add_shape(Arena *arena, CacheKey *key, const Tensor *tensor);
 void key_add_elements(Arena *arena, CacheKey *key, const Tensor *tensor);
 

@@ -2,21 +2,20 @@
 
 #include "base/budget.h"
 #include "base/lock.h"
-#include "ops/evaluate.h"
+#include "ops/op.h"
 
-typedef _Atomic(const Tensor *) Slot;
+typedef _Atomic(const void *) Slot;
 
 struct Constants {
     Arena *arena;
     pthread_mutex_t *lock; // for filling a slot
-    Slot *own, *widened;   // by value id
+    Slot *slots;           // by value id
 };
 
 Constants *constants_new(Arena *arena, const Model *model) {
     Constants *constants = NEW(arena, Constants);
     *constants =
-        (Constants){arena_new(arena), lock_new(arena), NEW_ARRAY(arena, Slot, model->value_count),
-                    NEW_ARRAY(arena, Slot, model->value_count)};
+        (Constants){arena_new(arena), lock_new(arena), NEW_ARRAY(arena, Slot, model->value_count)};
     return constants;
 }
 
@@ -29,32 +28,22 @@ static bool serves_unaligned(const Value *value) {
     return literal->held_as == literal->dtype && literal->bytes.size > 0;
 }
 
-static const Tensor *load(Arena *parent, const Value *value, DType dtype) {
-    const Literal *literal = value->initializer;
+static const void *load(Arena *parent, const Value *value) {
+    if (serves_unaligned(value))
+        return value->initializer->bytes.data;
     Arena *arena = scratch_arena();
-    Tensor *tensor = NEW(arena, Tensor);
-    *tensor = tensor_for_literal(literal);
-    tensor->dtype = dtype;
-    if (dtype == literal->dtype && serves_unaligned(value)) {
-        tensor->data = (void *)literal->bytes.data;
-    } else if (dtype == literal->dtype) {
-        tensor->data = (void *)literal_elements(arena, literal);
-    } else {
-        tensor->data = arena_buffer(arena, (size_t)literal->count, sizeof(float));
-        literal_read_floats(literal, 0, literal->count, tensor->data);
-    }
+    const void *data = literal_elements(arena, value->initializer);
     arena_move(arena, parent);
-    return tensor;
+    return data;
 }
 
-const Tensor *constant_as(Constants *constants, const Value *value, DType dtype) {
-    const Literal *literal = value->initializer;
-    Slot *slot = &(dtype == literal->dtype ? constants->own : constants->widened)[value->id];
+const void *constant_data(Constants *constants, const Value *value) {
+    Slot *slot = &constants->slots[value->id];
     if (!*slot) {
         Arena *holder = lock_hold(constants->lock);
         bool was_exempt = budget_exempt(true);
         if (!*slot)
-            *slot = load(constants->arena, value, dtype);
+            *slot = load(constants->arena, value);
         budget_exempt(was_exempt);
         arena_free(holder);
     }

@@ -5,9 +5,13 @@
 
 typedef struct Executor Executor;
 
-// The model must be at the newest opset, folded and widened, and must outlive the executor. Fails
-// if the runtime lacks something that the model needs.
-Executor *executor_new(Arena *arena, const Model *model);
+// Packed weights are faster to read. But training reads a frozen one in two directions and from
+// several graphs, which would each want a copy.
+typedef enum { WEIGHTS_PACKED, WEIGHTS_IN_PLACE } WeightStorage;
+
+// The model must have come through the pipeline, and must outlive the executor. Fails if the
+// runtime lacks something that the model needs.
+Executor *executor_new(Arena *arena, const Model *model, WeightStorage weights);
 
 // Sees every node of a run, in subgraphs too, right after it has run. It may fail(), which ends the
 // run. `tensors` is indexed by value id, and holds the node's outputs and its inputs, of which

@@ -38,26 +38,12 @@ OpCall *frame_call(Frame *frame, const Node *node) {
 const Tensor *frame_read(Frame *frame, const Value *value) {
     Tensor *tensor = &frame->tensors[value->id];
     if (!tensor->data && value_is_constant(value))
-        tensor->data = constant_as(frame->constants, value, tensor->dtype)->data;
+        tensor->data = (void *)constant_data(frame->constants, value);
     return tensor;
 }
 
 void frame_load(Frame *frame, const OpCall *call, InputSet inputs) {
-    for (size_t i = 0; i < call->input_count; i++)
+    for (size_t i = 0; i < call->input_count && !op_has(call->node, OP_SHAPE_ONLY); i++)
         if (call->in[i] && !call->in[i]->data && input_in(i, inputs))
             frame_read(frame, node_input(call->node, i));
-}
-
-void frame_load_portable(Frame *frame, const OpCall *call) {
-    for (size_t i = 0; i < call->input_count; i++) {
-        const Tensor *input = call->in[i];
-        if (!input || (input->data && !dtype_in(input->dtype, HALVES)) ||
-            op_has(call->node, OP_SHAPE_ONLY))
-            continue;
-        const Value *value = node_input(call->node, i);
-        if (dtype_in(value->type.dtype, HALVES) && !op_takes_half(call->node))
-            call_set_input(call, i, constant_as(frame->constants, value, DTYPE_F32));
-        else
-            frame_read(frame, value);
-    }
 }

@@ -23,7 +23,5 @@ Frame frame_new(Arena *arena, const Model *model, Constants *constants, Recycler
 OpCall *frame_call(Frame *frame, const Node *node);
 
 const Tensor *frame_read(Frame *frame, const Value *value);
-// Makes sure that these inputs of the call have data.
+// Makes sure that these inputs of the call have data, unless it reads their shapes alone.
 void frame_load(Frame *frame, const OpCall *call, InputSet inputs);
-// Makes sure that the call's inputs are as its portable kernel needs them.
-void frame_load_portable(Frame *frame, const OpCall *call);

@@ -4,11 +4,14 @@
 
 #include <stdbool.h>
 
+#include "ir/type.h"
 #include "ops/arithmetic.h"
 
 // Each includes those before it. Arm64 has the baseline, which is NEON there.
 typedef enum { ISA_BASELINE, ISA_AVX2, ISA_AVX512 } Isa;
 
 Isa isa_in_use(void);
+// Whether oneDNN generates code that multiplies the half type here, if only by emulating it.
+bool isa_has_kernels_for(DType half);
 // Whether this CPU multiplies bf16 faster than fp32.
 bool isa_has_fast_bf16(void);

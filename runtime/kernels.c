@@ -6,37 +6,72 @@
 #include "base/lock.h"
 #include "base/parallel.h"
 #include "ops/evaluate.h"
+#include "runtime/isa.h"
 #include "runtime/program.h"
 
 enum { KERNELS_PER_NODE = 8 };
 
+static const Backend *const BACKENDS[] = {&CPU_BACKEND_WHERE_FASTER, &ONEDNN_BACKEND, &CPU_BACKEND};
+
 struct Kernels {
-    Backend *backend;
-    pthread_mutex_t *lock; // of the backend
-    Cache *answers;        // a shelf for each node; an item is null where the backend declined
+    void *states[COUNT_OF(BACKENDS)];
+    PackedWeights *weights;
+    DTypeSet arithmetics;  // the half types that nodes ask for and the CPU has kernels for
+    pthread_mutex_t *lock; // of all above
+    Cache *answers;        // a shelf for each node; an item is null where all backends declined
 };
 
-static void run_portable(const Kernel *kernel, const OpCall *call, void *scratch) {
-    (void)kernel, (void)scratch;
+static void run_reference(const Kernel *kernel, const OpCall *call) {
+    (void)kernel;
     call->node->def->run(call);
 }
 
 // These calls need no more than their outputs' shapes and addresses.
-static void run_trivial(const Kernel *kernel, const OpCall *call, void *scratch) {
-    (void)kernel, (void)scratch;
+static void run_trivial(const Kernel *kernel, const OpCall *call) {
+    (void)kernel;
     call_run(call);
 }
 
-static const Kernel PORTABLE = {"portable", .run = run_portable};
-static const Kernel VIEW = {"view", .run = run_trivial}, EMPTY = {"portable", .run = run_trivial};
-static const Kernel UNREAD = {"shape alone", .packed_inputs = ALL_INPUTS, .run = run_portable};
+static const Kernel REFERENCE = {"portable", 0, run_reference};
+static const Kernel VIEW = {"view", 0, run_trivial}, EMPTY = {"portable", ALL_INPUTS, run_trivial};
+static const Kernel UNREAD = {"shape alone", ALL_INPUTS, run_reference};
 
-Kernels *kernels_new(Arena *arena, const Model *model) {
+static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *arena,
+                                 const Node *node) {
+    DType arithmetic =
+        dtype_in(node->arithmetic, kernels->arithmetics) ? node->arithmetic : DTYPE_F32;
+    return (KernelRequest){kernels->states[backend], arena, node, arithmetic, kernels->weights};
+}
+
+static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratch) {
+    Subject subject;
+    subject_open_node(&subject, node);
+    for (size_t i = 0; i < COUNT_OF(BACKENDS); i++) {
+        KernelRequest request = request_for(kernels, i, scratch, node);
+        if (BACKENDS[i]->prepare(&request))
+            break;
+    }
+    subject_close(&subject);
+    arena_reset(scratch);
+}
+
+Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights) {
     Kernels *kernels = NEW(arena, Kernels);
-    kernels->backend = backend_new(arena_new(arena));
+    for (size_t i = 0; i < COUNT_OF(BACKENDS); i++)
+        kernels->states[i] = BACKENDS[i]->open ? BACKENDS[i]->open(arena_new(arena)) : NULL;
+    kernels->weights = packs_weights ? packed_weights_new(arena) : NULL;
     kernels->lock = lock_new(arena);
-    // The newer child ends first, so kernels end before their backend.
+    // The newer child ends first, so kernels end before their backends.
     kernels->answers = cache_new(arena_new(arena), model->node_count, KERNELS_PER_NODE);
+    Arena *scratch = scratch_arena();
+    DTypeSet asked = ONLY(DTYPE_UNKNOWN);
+    FOR_ALL_NODES(node, model->graph) {
+        if (!dtype_in(node->arithmetic, asked) && isa_has_kernels_for(node->arithmetic))
+            kernels->arithmetics |= ONLY(node->arithmetic);
+        asked |= ONLY(node->arithmetic);
+        prepare_node(kernels, node, scratch);
+    }
+    arena_free(scratch);
     return kernels;
 }
 
@@ -51,18 +86,30 @@ static void make_key(Frame *frame, const OpCall *call) {
     }
 }
 
-static CacheEntry *ask_backend(Kernels *kernels, const OpCall *call, const CacheKey *key) {
+static CacheEntry *ask_backends(Kernels *kernels, const OpCall *call, const CacheKey *key) {
     Arena *holder = lock_hold(kernels->lock);
     CacheEntry *answer = cache_find(kernels->answers, call->node->id, key); // by another thread
     if (!answer) {
         bool was_exempt = budget_exempt(true);
         Arena *arena = scratch_arena();
-        const Kernel *kernel = backend_kernel(kernels->backend, arena, call);
+        const Kernel *kernel = NULL;
+        for (size_t i = 0; i < COUNT_OF(BACKENDS) && !kernel; i++) {
+            KernelRequest request = request_for(kernels, i, arena, call->node);
+            request.call = call;
+            kernel = BACKENDS[i]->kernel(&request);
+        }
         answer = cache_add(kernels->answers, call->node->id, key, arena, kernel);
         budget_exempt(was_exempt);
     }
     arena_free(holder);
     return answer;
+}
+
+static bool has_empty_factor(const OpCall *call) {
+    for (size_t i = 0; i < call->input_count; i++)
+        if (input_in(i, call->node->def->factor_inputs) && tensor_count(call->in[i]) == 0)
+            return true;
+    return false;
 }
 
 Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder) {
@@ -71,16 +118,18 @@ Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *
     if (op_has(call->node, OP_UNREAD))
         return (Choice){&UNREAD};
     if (!call->node->def->shape)
-        return (Choice){&PORTABLE};
+        return (Choice){&REFERENCE};
     if (call_output_count(call) == 0)
         return (Choice){&EMPTY};
+    if (has_empty_factor(call))
+        return (Choice){&REFERENCE};
     make_key(frame, call);
     CacheEntry *answer = cache_find(kernels->answers, call->node->id, &frame->key);
     if (!answer)
-        answer = ask_backend(kernels, call, &frame->key);
+        answer = ask_backends(kernels, call, &frame->key);
     if (!answer->item) {
         entry_release(answer);
-        return (Choice){&PORTABLE};
+        return (Choice){&REFERENCE};
     }
     arena_defer(holder, entry_release, answer);
     return (Choice){answer->item, answer};
@@ -91,16 +140,9 @@ void choice_hold(Arena *holder, Choice choice) {
         arena_defer(holder, entry_release, entry_hold(choice.answer));
 }
 
-void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call) {
-    if (kernel == &PORTABLE)
-        frame_load_portable(frame, call);
-    else if (kernel != &EMPTY)
-        frame_load(frame, call, ~kernel->packed_inputs);
-}
-
 void kernel_describe(const Kernel *kernel, const OpCall *call, char *name, size_t size) {
     snprintf(name, size, "%s", kernel->name);
-    if (kernel != &PORTABLE || op_has(call->node, OP_CONVERTS))
+    if (kernel == &VIEW || kernel == &UNREAD || op_has(call->node, OP_CONVERTS))
         return;
     for (size_t i = 0; i < call->input_count; i++)
         if (call->in[i] && dtype_in(call->in[i]->dtype, HALVES) &&

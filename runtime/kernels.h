@@ -1,5 +1,5 @@
-// Choosing a kernel for a call. The backend's answers are kept by node and by shapes, so a new plan
-// asks it only about the steps whose shapes have changed. Threads may share it.
+// Choosing a kernel for a call. The backends' answers are kept by node and by shapes, so a new plan
+// asks them only about the steps whose shapes have changed. Threads may share it.
 #pragma once
 
 #include "runtime/backend.h"
@@ -7,18 +7,16 @@
 
 typedef struct Kernels Kernels;
 
-Kernels *kernels_new(Arena *arena, const Model *model);
+Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights);
 
 typedef struct {
     const Kernel *kernel;
-    CacheEntry *answer; // keeps one of the backend's alive; null for any other
+    CacheEntry *answer; // keeps a backend's alive; null for any other
 } Choice;
 
 // For a call that has passed the shape rule. The kernel lasts at least as long as `holder`.
 Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *holder);
 void choice_hold(Arena *holder, Choice choice);
 
-// Makes sure that the call's inputs are as the kernel needs them.
-void kernel_load_inputs(const Kernel *kernel, Frame *frame, const OpCall *call);
 // The kernel's name in a profile, after it has run the call.
 void kernel_describe(const Kernel *kernel, const OpCall *call, char *name, size_t size);

@@ -1,16 +1,19 @@
 sources += files(
   'cache.c',
   'constants.c',
+  'context.c',
   'executor.c',
   'frame.c',
   'guard.c',
   'kernels.c',
-  'lane.c',
+  'layout.c',
   'memory_plan.c',
   'plan.c',
   'program.c',
   'run.c',
   'support.c',
+  'weights.c',
 )
+subdir('cpu')
 subdir('dnnl')
 subdir('optim')

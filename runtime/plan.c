@@ -22,7 +22,7 @@ typedef struct {
     Kernels *kernels;
     Knowledge *knowledge; // by value id
     Block *blocks;
-    size_t block_count, kernel_scratch;
+    size_t block_count;
 } Planner;
 
 // ---- Planning a step anew.
@@ -67,7 +67,7 @@ static PlannedStep settle(Planner *planner, const Node *node) {
     call->heap = planner->heap;
     PlannedStep planned = {shape_step(planner, call)};
     if (planned.kind == STEP_KNOWN) {
-        frame_load_portable(planner->frame, call);
+        frame_load(planner->frame, call, ALL_INPUTS);
         call_run(call);
     } else if (planned.kind == STEP_SHAPED) {
         planned.choice = choose_kernel(planner->kernels, planner->frame, call, planner->arena);
@@ -156,8 +156,6 @@ static PlannedStep plan_step(Planner *planner, const Step *step, size_t position
         planner->knowledge[id] = (Knowledge){(unsigned char)planned.kind,
                                              is_new && differs(&planned, earlier, i), block};
     }
-    if (planned.choice.kernel)
-        planner->kernel_scratch = MAX(planner->kernel_scratch, planned.choice.kernel->scratch_size);
     return planned;
 }
 
@@ -191,8 +189,7 @@ const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *g
     for (size_t i = 0; i + 1 < routine->steps.count; i++)
         plan->steps[i] =
             plan_step(&planner, &routine->steps.items[i], i, earlier ? &earlier->steps[i] : NULL);
-    plan->kernel_scratch_at = memory_plan(planner.blocks, planner.block_count);
-    plan->workspace_size = plan->kernel_scratch_at + planner.kernel_scratch;
+    plan->workspace_size = memory_plan(planner.blocks, planner.block_count);
     arena_free(scratch);
     return plan;
 }

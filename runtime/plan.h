@@ -27,8 +27,7 @@ typedef struct {
     int threads;
     Tensor *arguments;  // their kinds and shapes
     PlannedStep *steps; // one for each node
-    // The workspace holds the tensors, and then scratch for one kernel at a time.
-    size_t kernel_scratch_at, workspace_size;
+    size_t workspace_size;
 } RunPlan;
 
 // Plans for the arguments that the frame holds, and overwrites the graph's other values there.

@@ -1,19 +1,18 @@
 // Running the steps of a graph.
 #include "base/budget.h"
 #include "ops/evaluate.h"
-#include "runtime/lane.h"
+#include "runtime/context.h"
 
 // One pass through a graph.
 typedef struct {
-    Lane *lane;
+    Context *context;
     Heap *heap;
-    char *kernel_scratch;
     const Destination *destinations; // null in a subgraph
 } Pass;
 
 static void run_subgraph(const OpCall *call, const Graph *graph, const Tensor *inputs,
                          Tensor *outputs) {
-    lane_run(call->executor, call->heap, graph, inputs, outputs);
+    context_run(call->executor, call->heap, graph, inputs, outputs);
 }
 
 // Types cannot promise this, since a branch or a loop may yield any kind.
@@ -27,7 +26,7 @@ static void check_kinds(const OpCall *call) {
 
 // The caller's memory for a value, if the value can be made right there.
 static void *destination_of(const Pass *pass, const Value *value, const Tensor *tensor) {
-    const Lifetime *lifetime = &pass->lane->shared->program.lifetimes[value->id];
+    const Lifetime *lifetime = &pass->context->shared->program.lifetimes[value->id];
     if (!pass->destinations || !lifetime->escapes || tensor->kind != TENSOR_DENSE)
         return NULL;
     const Destination *destination = &pass->destinations[lifetime->output];
@@ -48,22 +47,18 @@ static void allocate_outputs(const Pass *pass, const OpCall *call, const Planned
 }
 
 static const Kernel *run_dynamic(const Pass *pass, const OpCall *call) {
-    Frame *frame = &pass->lane->frame;
+    Frame *frame = &pass->context->frame;
     const OpDef *def = call->node->def;
     call_reset(call, frame->tensors);
     check_kinds(call);
     frame_load(frame, call, def->shape_inputs);
     call_shape(call);
     const Kernel *kernel =
-        choose_kernel(pass->lane->shared->kernels, frame, call, call->scratch).kernel;
-    kernel_load_inputs(kernel, frame, call);
+        choose_kernel(pass->context->shared->kernels, frame, call, call->scratch).kernel;
+    frame_load(frame, call, ~kernel->packed_inputs);
     if (def->shape && !op_has(call->node, OP_VIEW))
         allocate_outputs(pass, call, NULL);
-    Tensor scratch = {TENSOR_DENSE, DTYPE_U8, SHAPE((int64_t)kernel->scratch_size)};
-    if (kernel->scratch_size > 0)
-        tensor_allocate(pass->heap, &scratch);
-    kernel->run(kernel, call, scratch.data);
-    tensor_release(&scratch);
+    kernel->run(kernel, call);
     return kernel;
 }
 
@@ -71,34 +66,35 @@ static const Kernel *run_dynamic(const Pass *pass, const OpCall *call) {
 static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedStep *step) {
     call->heap = pass->heap;
     call->run_graph = run_subgraph;
-    call->executor = pass->lane;
+    call->executor = pass->context;
     if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
-        call->seed = pass->lane->options.seed += 0x9E3779B97F4A7C15u;
+        call->seed = pass->context->options.seed += 0x9E3779B97F4A7C15u;
     if (step->kind == STEP_DYNAMIC)
         return run_dynamic(pass, call);
     if (step->allocates)
         allocate_outputs(pass, call, step->outputs);
     const Kernel *kernel = step->choice.kernel;
-    kernel->run(kernel, call, pass->kernel_scratch);
+    kernel->run(kernel, call);
     return kernel;
 }
 
 static void run_observed(const Pass *pass, OpCall *call, const PlannedStep *step) {
-    Lane *lane = pass->lane;
-    const RunOptions *options = &lane->options;
-    double profiled_before = lane->profiled_seconds, start = options->profile ? clock_seconds() : 0;
+    Context *context = pass->context;
+    const RunOptions *options = &context->options;
+    double profiled_before = context->profiled_seconds,
+           start = options->profile ? clock_seconds() : 0;
     static const Kernel PLANNED = {"planned"};
     const Kernel *kernel = step->kind == STEP_KNOWN ? &PLANNED : run_kernel(pass, call, step);
     if (options->profile) {
         double seconds = clock_seconds() - start;
         NodeProfile *profile = &options->profile[call->node->id];
         profile->calls++;
-        profile->seconds += seconds - (lane->profiled_seconds - profiled_before);
+        profile->seconds += seconds - (context->profiled_seconds - profiled_before);
         kernel_describe(kernel, call, profile->kernel, sizeof profile->kernel);
-        lane->profiled_seconds = profiled_before + seconds;
+        context->profiled_seconds = profiled_before + seconds;
     }
     if (options->watcher)
-        options->watcher->after_node(options->watcher->context, call->node, lane->frame.tensors);
+        options->watcher->after_node(options->watcher->context, call->node, context->frame.tensors);
 }
 
 // What is in the workspace, or known, stays where it is for the next run.
@@ -109,13 +105,13 @@ static void release_dying(Frame *frame, const Step *step) {
 }
 
 static void run_steps(const Pass *pass, const Routine *routine, const RunPlan *plan) {
-    Lane *lane = pass->lane;
-    bool is_observed = lane->options.profile || lane->options.watcher;
+    Context *context = pass->context;
+    bool is_observed = context->options.profile || context->options.watcher;
     for (size_t i = 0; i + 1 < routine->steps.count; i++) {
         if (plan->steps[i].kind == STEP_KNOWN && !is_observed)
             continue;
         const Step *step = &routine->steps.items[i];
-        OpCall *call = &lane->frame.calls[step->node->id];
+        OpCall *call = &context->frame.calls[step->node->id];
         Subject subject;
         subject_open_node(&subject, step->node);
         budget_check();
@@ -125,7 +121,7 @@ static void run_steps(const Pass *pass, const Routine *routine, const RunPlan *p
             run_kernel(pass, call, &plan->steps[i]);
         subject_close(&subject);
         arena_reset(call->scratch);
-        release_dying(&lane->frame, step);
+        release_dying(&context->frame, step);
     }
 }
 
@@ -145,24 +141,24 @@ static Tensor deliver(const Value *value, const Tensor *result, const Destinatio
 static void hand_over(const Pass *pass, const Graph *graph, Tensor *outputs) {
     for (size_t i = 0; i < graph->results->input_count; i++) {
         const Value *value = node_input(graph->results, i);
-        const Tensor *result = frame_read(&pass->lane->frame, value);
+        const Tensor *result = frame_read(&pass->context->frame, value);
         outputs[i] = pass->destinations && pass->destinations[i].data
                          ? deliver(value, result, &pass->destinations[i])
                          : tensor_hold(pass->heap, result);
     }
 }
 
-void lane_run(Lane *lane, Heap *heap, const Graph *graph, const Tensor *inputs, Tensor *outputs) {
+void context_run(Context *context, Heap *heap, const Graph *graph, const Tensor *inputs,
+                 Tensor *outputs) {
     budget_check(); // a loop's body may have no step to run
-    const Routine *routine = &lane->shared->program.routines[graph->id];
+    const Routine *routine = &context->shared->program.routines[graph->id];
     for (size_t i = 0; i < graph->inputs.count; i++)
-        lane->frame.tensors[graph->inputs.items[i].value->id] = inputs[i];
+        context->frame.tensors[graph->inputs.items[i].value->id] = inputs[i];
     size_t charged = 0;
-    const RunPlan *plan = lane_enter(lane, graph, &charged);
-    Pass pass = {lane, heap, lane->stages[graph->id].workspace.data + plan->kernel_scratch_at,
-                 graph->owner ? NULL : lane->options.destinations};
+    const RunPlan *plan = context_enter(context, graph, &charged);
+    Pass pass = {context, heap, graph->owner ? NULL : context->options.destinations};
     run_steps(&pass, routine, plan);
     hand_over(&pass, graph, outputs);
-    release_dying(&lane->frame, &routine->steps.items[routine->steps.count - 1]);
+    release_dying(&context->frame, &routine->steps.items[routine->steps.count - 1]);
     budget_refund(charged);
 }

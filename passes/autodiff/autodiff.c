@@ -11,13 +11,20 @@
 #include "passes/autodiff/steps.h"
 
 typedef struct {
-    Draft *draft;
+    TrainingDraft *draft;
     Arena *arena;
     // By value id, for the forward pass.
     const bool *is_behind_loss;
     bool *is_trained, *is_data; // whether it depends on a parameter, and on the batch
     Value **gradients;          // summed over the users that have been visited
 } Driver;
+
+Value *behind_copies(Value *value) {
+    while (value->producer &&
+           (op_has(value->producer, OP_CONVERTS) || node_is(value->producer, "Identity")))
+        value = node_input(value->producer, 0);
+    return value;
+}
 
 static bool passes_gradient(const Node *node, size_t input) {
     const Value *value = node_input(node, input);
@@ -58,7 +65,7 @@ bool *values_behind(Arena *arena, const Model *model, const Value *goal) {
 }
 
 static void trace_dependence(const Driver *driver) {
-    const Draft *draft = driver->draft;
+    const TrainingDraft *draft = driver->draft;
     const Graph *graph = draft->model->graph;
     for (size_t i = 0; i < draft->training->parameters.count; i++)
         driver->is_trained[draft->parameters[i]->id] = true;
@@ -82,7 +89,7 @@ static DType gradient_type(const Driver *driver, const Value *value) {
 }
 
 static Value *kept_copy(const Driver *driver, const Node *node, Value *y) {
-    if (y->type.dtype != DTYPE_F32 || descent_of(driver->draft, node)->is_exact)
+    if (y->type.dtype != DTYPE_F32 || node->provenance.is_exact)
         return y;
     FOR_USES(use, y)
         if (op_has(use->node, OP_CONVERTS) && dtype_in(use->node->outputs[0]->type.dtype, HALVES) &&
@@ -99,9 +106,8 @@ static Backward backward_new(const Driver *driver, Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         Value *x = b.x[i] = node_input(node, i);
         if (x)
-            b.operands[i] =
-                (InputGradient){passes_gradient(node, i) && driver->is_trained[x->id],
-                                gradient_type(driver, x), known_shape(driver->draft, x)};
+            b.operands[i] = (InputGradient){passes_gradient(node, i) && driver->is_trained[x->id],
+                                            gradient_type(driver, x)};
     }
     for (size_t k = 0; k < node->output_count; k++) {
         const Value *y = node->outputs[k];
@@ -137,14 +143,10 @@ static void differentiate_node(const Driver *driver, Node *node) {
     if (!node->def || !node->def->gradient)
         fail_as(STATUS_UNSUPPORTED, "there is no gradient rule for this operator; freeze the "
                                     "weights that it depends on to train the rest");
-    const Node *last = node->graph->last;
-    uint32_t first_id = node->graph->model->node_count;
     Backward b = backward_new(driver, node);
     size_t outputs = node->output_count; // the rule may add some
     node->def->gradient(&b);
     collect(driver, &b, outputs);
-    inherit_after(driver->draft, node, first_id, *descent_of(driver->draft, node));
-    inherit_after(driver->draft, last, first_id, *descent_of(driver->draft, node));
     subject_close(&subject);
 }
 
@@ -155,7 +157,7 @@ static bool is_reached(const Driver *driver, const Node *node) {
     return false;
 }
 
-Value **differentiate(Draft *draft, Value *value, Value *gradient) {
+Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient) {
     Arena *scratch = scratch_arena();
     uint32_t count = draft->model->value_count;
     Driver driver = {draft,

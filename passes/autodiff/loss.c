@@ -80,11 +80,11 @@ void choose_loss_source(const Model *model, LossKind loss, Training *training) {
 }
 
 // Rearranges `logits` as the nodes from `head` to `output` rearrange the result of `head`.
-static Value *rearranged_alike(Draft *draft, const Value *output, const Node *head) {
+static Value *rearranged_alike(const Value *output, const Node *head) {
     const Node *node = output->producer;
     if (node == head)
         return node_input(head, 0);
-    Value *operand = rearranged_alike(draft, node_input(node, 0), head);
+    Value *operand = rearranged_alike(node_input(node, 0), head);
     if (op_has(node, OP_CONVERTS))
         return operand;
     Graph *graph = node->graph;
@@ -94,18 +94,17 @@ static Value *rearranged_alike(Draft *draft, const Value *output, const Node *he
     for (size_t i = 0; i < node->attributes.count; i++)
         attr_set(copy, node->attributes.items[i]);
     node_set_output(copy, 0, value_derived(graph, output, "logits", operand->type));
-    Descent descent = *descent_of(draft, node);
-    *descent_of(draft, copy) = descent;
+    copy->provenance = node->provenance;
     return copy->outputs[0];
 }
 
-Value *prediction_for(Draft *draft, LossKind loss) {
+Value *prediction_for(TrainingDraft *draft, LossKind loss) {
     enum { LONGEST_TAIL = 16 };
     Value *output = draft->model->graph->outputs[draft->training->loss_source].value;
     const Node *head = output->producer;
     for (int i = 0; i < LONGEST_TAIL && only_rearranges(head); i++)
         head = node_input(head, 0)->producer;
-    return is_part_of(loss, head) ? rearranged_alike(draft, output, head) : output;
+    return is_part_of(loss, head) ? rearranged_alike(output, head) : output;
 }
 
 // What stands for the labels of a model that has its own loss: the shape of a batch.
@@ -117,11 +116,12 @@ static Value *batch_shape(Graph *graph) {
     return shape->outputs[0];
 }
 
-Node *add_objective(Draft *draft, LossKind loss, Value *prediction, Value *target, Value *scale) {
+Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Value *target,
+                    Value *scale) {
     static const char *const OUTPUTS[] = {"loss", "weight", "correct", "gradient"};
     Graph *graph = draft->model->graph;
     target = target ? target : batch_shape(graph);
-    Node *node = private_node_new(graph, graph->last, &op_Objective, 3, 0);
+    Node *node = def_node_new(graph, graph->last, &op_Objective, 3, 0);
     node->name = "loss";
     node_set_input(node, OBJECTIVE_PREDICTION, prediction);
     node_set_input(node, OBJECTIVE_TARGET, target);

@@ -1,8 +1,7 @@
 // The operators that act differently in training.
 #include "ir/edit.h"
-#include "ops/backward/rules.h"
-#include "ops/build.h"
 #include "ops/constant.h"
+#include "ops/fused/fused.h"
 #include "passes/autodiff/steps.h"
 
 enum { DROPOUT_MODE = 2, BATCH_NORM_MEAN = 3 };
@@ -15,7 +14,7 @@ static bool is_dropout_switch(const Value *input) {
 }
 
 // An input that only switches dropout is on for a step. Any other default stands.
-static void settle_inputs(const Draft *draft) {
+static void settle_inputs(const TrainingDraft *draft) {
     Graph *graph = draft->model->graph;
     size_t kept = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {
@@ -43,7 +42,7 @@ bool is_dropout_off(const Node *dropout) {
     return !is_on;
 }
 
-void set_random_modes(Draft *draft) {
+void set_random_modes(TrainingDraft *draft) {
     settle_inputs(draft);
     FOR_ALL_NODES(node, draft->model->graph) {
         if (op_has(node, OP_RANDOM))
@@ -54,7 +53,7 @@ void set_random_modes(Draft *draft) {
 }
 
 // Its index among the statistics, or their count.
-static size_t statistic_at(const Draft *draft, const Node *node, size_t input) {
+static size_t statistic_at(const TrainingDraft *draft, const Node *node, size_t input) {
     const Value *value = behind_copies(node_input(node, input));
     size_t i = 0;
     while (i < draft->training->statistics.count && draft->statistics[i] != value)
@@ -63,9 +62,8 @@ static size_t statistic_at(const Draft *draft, const Node *node, size_t input) {
 }
 
 // A statistic that several nodes share passes from one to the next.
-static void use_batch_statistics(Draft *draft, Node *node, const size_t *statistics) {
-    attr_set_string(node, "form", node->op_type);
-    redefine_node(node, &op_ChannelNorm);
+static void use_batch_statistics(TrainingDraft *draft, Node *node, const size_t *statistics) {
+    make_channel_norm(node);
     attr_set_int(node, "training_mode", 1);
     for (size_t k = 0; k < 2; k++) {
         Value **latest = &draft->new_statistics[statistics[k]];
@@ -75,7 +73,7 @@ static void use_batch_statistics(Draft *draft, Node *node, const size_t *statist
     }
 }
 
-void set_batch_norm_modes(Draft *draft) {
+void set_batch_norm_modes(TrainingDraft *draft) {
     size_t count = draft->training->statistics.count;
     draft->new_statistics = arena_copy(draft->arena, draft->statistics, count, sizeof(Value *));
     FOR_NODES(node, draft->model->graph) {

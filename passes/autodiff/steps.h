@@ -1,4 +1,4 @@
-// The steps of training_new(), in the order in which it takes them.
+// The steps of the functions in training.h, in the order in which they are taken.
 #pragma once
 
 #include "passes/autodiff/training.h"
@@ -13,57 +13,38 @@ void choose_weights(Arena *arena, const Model *model, const WeightRules *rules, 
 
 // ---- On a copy, which becomes a TrainingGraph.
 
-// What is known of a node of the copy.
-typedef struct {
-    const Node *source; // as in TrainingGraph
-    bool is_exact;      // it is in fp32 by the user's rule or a protection, so its gradient is too
-} Descent;
-
-typedef struct {
+struct TrainingDraft {
     Arena *arena;
     Model *model;
     const Training *training;
+    const TrainingRequest *request;
     bool is_step; // else it is the evaluation
     Value **parameters, **statistics;
     Value **new_statistics;
-    VEC(Descent) descents;     // by node id
-    VEC(const Shape *) shapes; // by value id, of the parameters
-} Draft;
+    Node *objective;
+    TrainingGraph result;
+};
 
-Descent *descent_of(Draft *draft, const Node *node);
-// Gives the nodes made since `first_id` that descent. They must all follow `previous`, in a row.
-void inherit_after(Draft *draft, const Node *previous, uint32_t first_id, Descent descent);
-// Gives each node that has no source that of its neighbours. A Cast serves its half side.
-void complete_descents(Draft *draft);
-// The shape of a parameter or a constant, also behind Casts; else null.
-const Shape *known_shape(const Draft *draft, const Value *value);
 // The value without the Casts and Identities that lead to it.
 Value *behind_copies(Value *value);
 
 // Settles what Dropout's training_mode inputs say, and drops the seeds of random operators.
-void set_random_modes(Draft *draft);
+void set_random_modes(TrainingDraft *draft);
 // The output that the loss judges, but without a final Softmax or Sigmoid that the loss includes.
-Value *prediction_for(Draft *draft, LossKind loss);
+Value *prediction_for(TrainingDraft *draft, LossKind loss);
 // Has each BatchNormalization use the batch's statistics or the running ones.
-void set_batch_norm_modes(Draft *draft);
-// Replaces what exporters spell out with the operators that train faster.
-void simplify_for_training(Draft *draft);
+void set_batch_norm_modes(TrainingDraft *draft);
+// Takes out the nodes that only copy, or branch between views, so that none needs a gradient.
+void drop_copies(Model *model);
 // Appends the objective. The target is null for LOSS_MODEL.
-Node *add_objective(Draft *draft, LossKind loss, Value *prediction, Value *target, Value *scale);
+Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Value *target,
+                    Value *scale);
 
 // Appends the backward pass, from the gradient of one value, and returns those of the parameters.
-Value **differentiate(Draft *draft, Value *value, Value *gradient);
-
-// Has kernels read and write half tensors themselves where they can, and widens for the others.
-void settle_storage(Draft *draft, HalfWeights *half_weights);
+Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient);
 
 // ---- Shared by several steps.
 
-// Whether the node casts a half type to fp32, or the other way.
-bool is_widening(const Node *node);
-bool is_narrowing(const Node *node);
-// Whether no other node reads more of the value than its shape.
-bool is_read_only_by(const Value *value, const Node *node);
 bool is_dropout_off(const Node *dropout);
 // By value id: whether a gradient flows back to it from `goal`.
 bool *values_behind(Arena *arena, const Model *model, const Value *goal);

@@ -2,8 +2,8 @@
 // alone, as `convert` would decide it, and the backward pass follows.
 #include "ir/clone.h"
 #include "ir/edit.h"
-#include "ir/schema.h"
 #include "ops/build.h"
+#include "ops/constant.h"
 #include "passes/autodiff/steps.h"
 #include "passes/precision/steps.h"
 
@@ -15,23 +15,27 @@ static Value **copies_of(Arena *arena, const Weights *weights, Value *const *cop
 }
 
 // A clone has its initializers and nodes in the original's order.
-static Draft draft_new(Arena *arena, const Model *original, const Training *training,
-                       bool is_step) {
-    Draft draft = {arena, model_clone(arena, original), training, is_step};
+TrainingDraft *draft_new(Arena *arena, const Model *original, const Training *training,
+                         const TrainingRequest *request, bool is_step) {
+    TrainingDraft draft = {arena, model_clone(arena, original), training, request, is_step};
     const Graph *from = original->graph, *graph = draft.model->graph;
     Value **copies = NEW_ARRAY(arena, Value *, original->value_count);
     for (size_t i = 0; i < from->initializers.count; i++)
         copies[from->initializers.items[i]->id] = graph->initializers.items[i];
-    const Node *copy = graph->first;
+    Node *copy = graph->first;
     FOR_ALL_NODES(node, from) {
-        descent_of(&draft, copy)->source = node;
+        copy->provenance.source = node;
         if (node_output(node, 0))
             copies[node->outputs[0]->id] = copy->outputs[0];
         copy = node_after(copy, graph);
     }
     draft.parameters = copies_of(arena, &training->parameters, copies);
     draft.statistics = copies_of(arena, &training->statistics, copies);
-    return draft;
+    return arena_copy(arena, &draft, 1, sizeof draft);
+}
+
+Model *draft_model(const TrainingDraft *draft) {
+    return draft->model;
 }
 
 static void append_outputs(Graph *graph, Value *const *values, size_t count) {
@@ -60,7 +64,7 @@ static bool is_exact(const PlannedNode *planned) {
     return false;
 }
 
-static void settle_precision(Draft *draft, const TrainingRequest *request) {
+static void settle_precision(TrainingDraft *draft, const TrainingRequest *request) {
     Arena *scratch = scratch_arena();
     Policy policy = request->policy;
     policy.half_inputs.count = 0;
@@ -68,10 +72,10 @@ static void settle_precision(Draft *draft, const TrainingRequest *request) {
     keep_in_fp32(plan, draft->parameters, draft->training->parameters.count);
     keep_in_fp32(plan, draft->statistics, draft->training->statistics.count);
     FOR_ALL_NODES(node, draft->model->graph)
-        plan_inherit(plan, node, request->plan, descent_of(draft, node)->source);
+        plan_inherit(plan, node, request->plan, node->provenance.source);
     plan_decide(plan, &(Progress){0});
     for (size_t i = 0; i < plan->order.count; i++)
-        descent_of(draft, plan->order.items[i]->node)->is_exact = is_exact(plan->order.items[i]);
+        ((Node *)plan->order.items[i]->node)->provenance.is_exact = is_exact(plan->order.items[i]);
     plan_apply(plan);
     arena_free(scratch);
 }
@@ -86,7 +90,7 @@ static Value *add_input(Graph *graph, const char *name, DType dtype) {
 }
 
 // Returns the index of the first.
-static size_t feed_weights(Draft *draft, const Weights *weights, Value **values) {
+static size_t feed_weights(TrainingDraft *draft, const Weights *weights, Value **values) {
     Graph *graph = draft->model->graph;
     size_t first = graph->inputs.count;
     for (size_t i = 0; i < weights->count; i++) {
@@ -95,14 +99,13 @@ static size_t feed_weights(Draft *draft, const Weights *weights, Value **values)
         value_replace_uses(
             stored, dtype == DTYPE_F32 ? input : cast_new(graph, NULL, input, dtype)->outputs[0]);
         values[i] = input;
-        while (draft->shapes.count <= input->id)
-            PUSH(draft->arena, draft->shapes, NULL);
-        draft->shapes.items[input->id] = &weights->items[i].shape;
+        input->trained = value_literal(weights->items[i].source);
     }
     return first;
 }
 
-static void add_inputs(Draft *draft, const TrainingRequest *request, TrainingGraph *result) {
+static void add_inputs(TrainingDraft *draft, const TrainingRequest *request,
+                       TrainingGraph *result) {
     Graph *graph = draft->model->graph;
     if (request->loss != LOSS_MODEL)
         add_input(graph, request->target ? request->target : "target",
@@ -116,7 +119,7 @@ static void add_inputs(Draft *draft, const TrainingRequest *request, TrainingGra
 // ---- Outputs
 
 // Takes back the prediction, which was the last output, and has the objective judge it.
-static Node *add_loss(Draft *draft, const TrainingRequest *request, TrainingGraph *result) {
+static Node *add_loss(TrainingDraft *draft, const TrainingRequest *request, TrainingGraph *result) {
     Graph *graph = draft->model->graph;
     size_t own = graph->results->input_count - 1;
     Value *target =
@@ -132,49 +135,67 @@ static Node *add_loss(Draft *draft, const TrainingRequest *request, TrainingGrap
     return objective;
 }
 
-static void describe_nodes(Draft *draft, const Node *objective, TrainingGraph *result) {
-    complete_descents(draft);
-    const Node **sources = NEW_ARRAY(draft->arena, const Node *, draft->model->node_count);
-    bool *is_backward = NEW_ARRAY(draft->arena, bool, draft->model->node_count), has_turned = false;
-    FOR_ALL_NODES(node, draft->model->graph) {
-        sources[node->id] = descent_of(draft, node)->source;
-        is_backward[node->id] = has_turned |= node == objective && draft->is_step;
-    }
-    result->sources = sources;
-    result->is_backward = is_backward;
+// ---- The passes
+
+static const Node *source_of_users(const Value *value) {
+    const Node *source = NULL;
+    for (const Use *use = value ? value->uses : NULL; use && !source; use = use->next)
+        if (!op_has(use->node, OP_SHAPE_ONLY))
+            source = use->node->provenance.source;
+    return source;
 }
 
-static TrainingGraph graph_from(Draft draft, const TrainingRequest *request,
-                                HalfWeights *half_weights) {
-    Model *model = draft.model;
-    Graph *graph = model->graph;
-    TrainingGraph result = {model};
-    pass_freeze_defaults(model);
-    pass_raise_opset(model, schema_newest_opset(""));
-    set_random_modes(&draft);
-    append_outputs(graph, (Value *[]){prediction_for(&draft, request->loss)}, 1);
-    settle_precision(&draft, request);
-    complete_descents(&draft);
-    add_inputs(&draft, request, &result);
-    set_batch_norm_modes(&draft);
-    Node *objective = add_loss(&draft, request, &result);
-    if (draft.is_step) {
-        result.statistic_output = graph->results->input_count;
-        append_outputs(graph, draft.new_statistics, draft.training->statistics.count);
+// Gives each node that has no source that of its neighbours. A Cast serves its half side.
+static void complete_sources(const Graph *graph) {
+    for (Node *node = graph->last; node; node = node->previous) {
+        const Value *input = node_input(node, 0);
+        const Node *source = node->provenance.source;
+        if (!source && op_has(node, OP_CONVERTS) && dtype_in(input->type.dtype, HALVES) &&
+            input->producer)
+            source = input->producer->provenance.source;
+        node->provenance.source = source ? source : source_of_users(node_output(node, 0));
     }
-    pass_fold(model);
-    simplify_for_training(&draft);
-    if (draft.is_step) {
-        Value **gradients = differentiate(&draft, node_input(objective, OBJECTIVE_PREDICTION),
-                                          objective->outputs[OBJECTIVE_GRADIENT]);
-        result.gradient_output = graph->results->input_count;
-        append_outputs(graph, gradients, draft.training->parameters.count);
-        pass_fold(model);
-    }
-    settle_storage(&draft, half_weights);
-    describe_nodes(&draft, objective, &result);
-    return result;
 }
+
+void pass_add_loss(TrainingDraft *draft) {
+    const TrainingRequest *request = draft->request;
+    Graph *graph = draft->model->graph;
+    draft->result.model = draft->model;
+    set_random_modes(draft);
+    append_outputs(graph, (Value *[]){prediction_for(draft, request->loss)}, 1);
+    settle_precision(draft, request);
+    complete_sources(graph);
+    add_inputs(draft, request, &draft->result);
+    set_batch_norm_modes(draft);
+    draft->objective = add_loss(draft, request, &draft->result);
+    if (draft->is_step) {
+        draft->result.statistic_output = graph->results->input_count;
+        append_outputs(graph, draft->new_statistics, draft->training->statistics.count);
+    }
+    drop_copies(draft->model);
+}
+
+void pass_differentiate(TrainingDraft *draft) {
+    if (!draft->is_step)
+        return;
+    Graph *graph = draft->model->graph;
+    Value **gradients = differentiate(draft, node_input(draft->objective, OBJECTIVE_PREDICTION),
+                                      draft->objective->outputs[OBJECTIVE_GRADIENT]);
+    draft->result.gradient_output = graph->results->input_count;
+    append_outputs(graph, gradients, draft->training->parameters.count);
+    pass_fold(draft->model);
+}
+
+TrainingGraph draft_finish(TrainingDraft *draft) {
+    complete_sources(draft->model->graph);
+    bool *is_backward = NEW_ARRAY(draft->arena, bool, draft->model->node_count), has_turned = false;
+    FOR_ALL_NODES(node, draft->model->graph)
+        is_backward[node->id] = has_turned |= node == draft->objective && draft->is_step;
+    draft->result.is_backward = is_backward;
+    return draft->result;
+}
+
+// ---- The model as a whole
 
 // The size that all the inputs declare for axis 0, or 0.
 static int64_t fixed_batch(const TrainingGraph *step, LossKind loss) {
@@ -199,21 +220,20 @@ static void note_idle_dropout(Arena *arena, const Model *model, Training *traini
                  count == 1 ? " does" : "s do");
 }
 
-const Training *training_new(Arena *arena, Model *model, const TrainingRequest *request,
-                             HalfWeights *half_weights) {
+Training *training_new(Arena *arena, Model *model, const TrainingRequest *request) {
     Training *training = NEW(arena, Training);
     untie_weights(arena, model, training);
     choose_loss_source(model, request->loss, training);
     choose_weights(arena, model, &request->weight_rules, training);
     note_idle_dropout(arena, model, training);
-    training->step = graph_from(draft_new(arena, model, training, true), request, half_weights);
-    training->evaluation =
-        graph_from(draft_new(arena, model, training, false), request, half_weights);
-    training->fixed_batch = fixed_batch(&training->step, request->loss);
+    return training;
+}
+
+void training_settle_batch(Arena *arena, Training *training, LossKind loss) {
+    training->fixed_batch = fixed_batch(&training->step, loss);
     if (training->fixed_batch == 1 && training->statistics.count)
         ADD_NOTE(
             arena, training,
             "the model's batch size is fixed at 1, so batch normalisation measures each row by "
             "itself; export it with a free batch size, or --freeze the running statistics");
-    return training;
 }

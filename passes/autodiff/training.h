@@ -1,7 +1,7 @@
 // From an inference model to the graphs that train and evaluate it.
 //
 // Needs: a typed model without function calls, as model_working_copy() gives.
-// Leaves: that model with the same results, and new models that are ready for executor_new(). What
+// Leaves: that model with the same results, and new models for the rest of the pipeline. What
 // their random operators draw depends on the seed of the run alone.
 #pragma once
 
@@ -56,9 +56,6 @@ typedef struct {
     size_t gradient_output;  // fp32, one for each parameter, times the scale and maybe not finite
     size_t statistic_output; // fp32, the new value of each statistic
 
-    // By node id: the node of the given model that this one computes or differentiates, which is
-    // the one to deny if it overflows. Null for the loss and for what serves no single node.
-    const Node *const *sources;
     const bool *is_backward; // by node id
 } TrainingGraph;
 
@@ -76,8 +73,22 @@ typedef struct Training {
     TrainingGraph evaluation;
 } Training;
 
-// The model is changed only where an exporter made one weight stand for several equal ones: each
-// gets an initializer of its own. The result borrows from the model, but not from the request.
-// `half_weights` is as for pass_widen().
-const Training *training_new(Arena *arena, Model *model, const TrainingRequest *request,
-                             HalfWeights *half_weights);
+// Chooses what is trained, and leaves the graphs to the caller. The model is changed only where an
+// exporter made one weight stand for several equal ones: each gets an initializer of its own. The
+// result borrows from the model, but not from the request.
+Training *training_new(Arena *arena, Model *model, const TrainingRequest *request);
+// Sets the fixed batch size, once the step graph is there.
+void training_settle_batch(Arena *arena, Training *training, LossKind loss);
+
+// A copy of the model on its way through the pipeline, to become a TrainingGraph. A node's
+// provenance tells which node of the model to deny if it overflows.
+typedef struct TrainingDraft TrainingDraft;
+
+TrainingDraft *draft_new(Arena *arena, const Model *model, const Training *training,
+                         const TrainingRequest *request, bool is_step);
+Model *draft_model(const TrainingDraft *draft);
+// Needs the newest opset. Decides the precisions, feeds the weights as inputs and appends the loss.
+void pass_add_loss(TrainingDraft *draft);
+// Appends a step's backward pass, and does nothing for an evaluation.
+void pass_differentiate(TrainingDraft *draft);
+TrainingGraph draft_finish(TrainingDraft *draft);

@@ -2,7 +2,7 @@
 // epilogue: scales and biases, a residual, a clamp, an activation.
 #include <math.h>
 
-#include "ir/schema.h"
+#include "ops/layers/window.h"
 #include "passes/fuse/fuse.h"
 
 typedef enum { STAGE_AFFINE, STAGE_RESIDUAL, STAGE_CLAMP, STAGE_ACTIVATION } Stage;
@@ -35,10 +35,20 @@ static Value *changed_parameter(const Node *layer, size_t role, const float *cha
     return value;
 }
 
+static bool is_channel_vector(const Node *layer, const Value *value) {
+    const Literal *weights = weight_behind(value);
+    return weights && weights->rank == 1 && weights->count > 0 &&
+           weights->count == layer_channels(layer);
+}
+
 static Node *absorb_affine(const Node *layer, Node *user, const Value *operand) {
     Arena *scratch = scratch_arena();
+    const Value *old_bias = node_input(layer, LAYER_BIAS);
+    int64_t count = layer_channels(layer);
+    bool can_change =
+        count > 0 && (!old_bias || (constant_of(old_bias) && is_channel_vector(layer, old_bias)));
     const float *change =
-        vector_of(scratch, operand, layer_channels(layer), layer_least_rank(layer));
+        can_change ? vector_of(scratch, operand, count, layer_least_rank(layer)) : NULL;
     bool adds = node_is(user, "Add");
     Value *bias = change ? changed_parameter(layer, LAYER_BIAS, change, adds) : NULL;
     Value *scale = bias && !adds ? changed_parameter(layer, LAYER_SCALE, change, false) : NULL;
@@ -78,7 +88,13 @@ static Node *absorb_clamp(const Node *layer, Node *user) {
 
 static Node *absorb_activation(const Node *layer, Node *user) {
     Node *fused = extension_of(layer, user);
-    copy_attributes(fused, user);
+    for (size_t i = 0; i < user->attributes.count; i++) {
+        const Attribute *setting = &user->attributes.items[i];
+        bool is_stray = is_window_attribute(setting->name) || same(setting->name, "low") ||
+                        same(setting->name, "high");
+        if (!is_stray && (setting->kind == ATTR_FLOAT || setting->kind == ATTR_STRING))
+            attr_set(fused, *setting);
+    }
     attr_set_string(fused, "activation", user->op_type);
     return fused;
 }
@@ -87,7 +103,7 @@ static Node *absorb_activation(const Node *layer, Node *user) {
 static Node *absorb(const Node *layer, Node *user, size_t i) {
     Stage stage = stage_reached(layer);
     if (node_is(user, "Add") || node_is(user, "Mul"))
-        return stage == STAGE_AFFINE ? absorb_arithmetic(layer, user, node_input(user, 1 - i))
+        return stage == STAGE_AFFINE ? absorb_arithmetic(layer, user, operand_of(user, 1 - i))
                                      : NULL;
     if (node_is(user, "Relu") || node_is(user, "Clip"))
         return i == 0 && stage < STAGE_CLAMP ? absorb_clamp(layer, user) : NULL;
@@ -97,17 +113,35 @@ static Node *absorb(const Node *layer, Node *user, size_t i) {
     return is_activation && stage < STAGE_ACTIVATION ? absorb_activation(layer, user) : NULL;
 }
 
-void absorb_into_layer(Node *node) {
+static Node *absorb_only_bias(const Node *layer, Node *user, size_t i) {
+    if (!node_is(user, "Add") || node_input(layer, LAYER_BIAS) ||
+        !is_channel_vector(layer, node_input(user, 1 - i)))
+        return NULL;
+    Node *fused = extension_of(layer, user);
+    node_set_input(fused, LAYER_BIAS, operand_of(user, 1 - i));
+    return fused;
+}
+
+static void absorb_by(Node *(*extend)(const Node *layer, Node *user, size_t i), Node *node) {
     for (size_t i = 0; i < MIN(node->input_count, 2); i++) {
-        const Value *operand = node_input(node, i);
+        const Value *operand = operand_of(node, i);
         Node *layer = operand ? operand->producer : NULL;
-        if (!layer || !is_layer(layer) || !made_only_by(operand, layer->op_type, node))
+        if (!layer || !is_layer(layer) || !made_only_by(operand, layer->op_type, node) ||
+            (layer->def == &op_FusedConv && !attr_int(layer, "channels_last", 0)))
             continue;
-        Node *fused = absorb(layer, node, i);
+        Node *fused = extend(layer, node, i);
         if (fused) {
             take_over(fused, node);
             retire_if_unread(layer);
             return;
         }
     }
+}
+
+void absorb_into_layer(Node *node) {
+    absorb_by(absorb, node);
+}
+
+void absorb_bias(Node *node) {
+    absorb_by(absorb_only_bias, node);
 }

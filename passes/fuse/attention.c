@@ -10,7 +10,8 @@
 
 typedef struct {
     Value *value;
-    Ints perm; // empty for none
+    Ints perm;           // empty for none
+    const Value *factor; // what its product read in its place, which tells the type
 } Operand;
 
 typedef struct {
@@ -29,10 +30,10 @@ static Value *unscaled(Match *match, Value *value) {
     return factors.items[0];
 }
 
-static Operand untransposed(const Match *match, Value *value) {
+static Operand untransposed(const Match *match, Value *value, const Value *factor) {
     const Node *transpose = made_by(value, "Transpose", match->last);
     Ints perm = permutation_of(transpose);
-    return (Operand){perm.count ? node_input(transpose, 0) : value, perm};
+    return (Operand){perm.count ? node_input(transpose, 0) : value, perm, factor};
 }
 
 // MatMul treats a vector in another way, and ranks are not known in general.
@@ -60,9 +61,9 @@ static bool match_scores(Match *match, Value *scores) {
     const Node *product = made_only_by(unscaled(match, scores), "MatMul", match->last);
     for (size_t i = ATTENTION_Q; product && i <= ATTENTION_KEYS; i++) {
         Value *factor = node_input(product, i);
-        if (factor->type.dtype != DTYPE_F32 || !has_two_axes(factor, DEPTH))
+        if (!has_two_axes(factor, DEPTH))
             return false;
-        match->operands[i] = untransposed(match, unscaled(match, factor));
+        match->operands[i] = untransposed(match, unscaled(match, factor), factor);
         match->operands[i].value = unscaled(match, match->operands[i].value);
     }
     return product != NULL;
@@ -72,7 +73,7 @@ static bool match_masked_scores(Match *match, Value *scores) {
     const Node *add = made_only_by(scores, "Add", match->last);
     for (size_t i = 0; add && i < 2; i++) {
         Match masked = *match;
-        masked.operands[ATTENTION_MASK].value = node_input(add, 1 - i);
+        masked.operands[ATTENTION_MASK].value = operand_of(add, 1 - i);
         if (match_scores(&masked, node_input(add, i))) {
             *match = masked;
             return true;
@@ -87,8 +88,8 @@ static const Node *match_softmax(Match *match, const Value *weights) {
     if (!where)
         return made_only_by(weights, "Softmax", match->last);
     const Node *test = node_input(where, 0)->producer;
-    weights = node_input(where, 2);
-    match->zeroes_nan = test && node_is(test, "IsNaN") && node_input(test, 0) == weights &&
+    weights = operand_of(where, 2);
+    match->zeroes_nan = test && node_is(test, "IsNaN") && operand_of(test, 0) == weights &&
                         is_scalar(node_input(where, 1), 0) && reader_count(weights) == 2;
     return match->zeroes_nan ? made_by(weights, "Softmax", match->last) : NULL;
 }
@@ -98,14 +99,15 @@ static void fuse_products(Node *last) {
     Match match = {last, .scale = 1};
     const Node *softmax = match_softmax(&match, node_input(last, 0));
     if (!softmax || attr_int(softmax, "axis", -1) != -1 ||
-        node_input(last, 1)->type.dtype != DTYPE_F32 ||
         !match_masked_scores(&match, node_input(softmax, 0)))
         return;
-    match.operands[ATTENTION_V] = untransposed(&match, node_input(last, 1));
+    match.operands[ATTENTION_V] = untransposed(&match, node_input(last, 1), node_input(last, 1));
     Node *attention = node_instead(last, &op_FusedAttention, ATTENTION_INPUTS);
     for (size_t i = 0; i < ATTENTION_INPUTS; i++) {
         Operand operand = match.operands[i];
-        node_set_input(attention, i, operand.value);
+        node_set_input(attention, i,
+                       operand.factor ? factor_for(last, operand.value, operand.factor)
+                                      : operand.value);
         if (i < COUNT_OF(PERMS) && operand.perm.count)
             attr_set_ints(attention, PERMS[i], operand.perm.items, operand.perm.count);
     }

@@ -5,7 +5,7 @@
 
 #include "passes/fuse/fuse.h"
 
-enum { MOST_RANK = 4 };
+enum { MOST_RANK = 5 };
 
 typedef struct {
     Value *value;
@@ -17,16 +17,19 @@ typedef struct {
     uint32_t first_new_value;
 } Layout;
 
-static const int64_t TO_LAST[][MOST_RANK] = {[3] = {0, 2, 1}, [4] = {0, 2, 3, 1}};
-static const int64_t TO_FIRST[][MOST_RANK] = {[3] = {0, 2, 1}, [4] = {0, 3, 1, 2}};
+static const int64_t TO_LAST[][MOST_RANK] = {
+    [3] = {0, 2, 1}, [4] = {0, 2, 3, 1}, [5] = {0, 2, 3, 4, 1}};
+static const int64_t TO_FIRST[][MOST_RANK] = {
+    [3] = {0, 2, 1}, [4] = {0, 3, 1, 2}, [5] = {0, 4, 1, 2, 3}};
 
 static Twin known_twin(const Layout *layout, const Value *value) {
     return value && value->id < layout->first_new_value ? layout->twins[value->id] : (Twin){0};
 }
 
 static Node *node_beside(Node *node, Node *previous, const char *op_type, Value *input) {
-    Node *added = op_node_new(node->graph, previous, op_type, 1, 1);
+    Node *added = def_node_new(node->graph, previous, op_find("", op_type), 1, 1);
     added->name = node_label(node);
+    added->provenance = node->provenance;
     node_set_input(added, 0, input);
     return added;
 }
@@ -56,9 +59,9 @@ static Value *twin_for(Layout *layout, Node *user, int rank) {
     return twin;
 }
 
-// Makes each of the node's results a twin.
+// Makes each of the node's results a twin, but for a normalisation's statistics.
 static void give_twins(Layout *layout, Node *node, int rank) {
-    for (size_t i = 0; i < node->output_count; i++) {
+    for (size_t i = 0; i < (node->def == &op_FusedChannelNorm ? 1 : node->output_count); i++) {
         Value *result = node->outputs[i];
         if (!result)
             continue;
@@ -83,11 +86,13 @@ static Value *axes_constant(const Node *node, const int64_t *axes, int64_t count
 // that is to give twins, or returns null.
 
 static Node *move_pool(Node *node, Twin x) {
-    if (attr_ints(node, "kernel_shape").count != (size_t)x.rank - 2 || node_output(node, 1))
+    if (attr_ints(node, "kernel_shape").count != (size_t)x.rank - 2 || x.rank > 4 ||
+        node_output(node, 1))
         return NULL;
     Node *pool =
         node_instead(node, node_is(node, "MaxPool") ? &op_FusedMaxPool : &op_FusedAveragePool, 1);
-    copy_attributes(pool, node);
+    copy_window_attributes(pool, node);
+    attr_set_int(pool, "count_include_pad", attr_int(node, "count_include_pad", 0));
     node_set_input(pool, 0, x.value);
     take_over(pool, node);
     return pool;
@@ -108,18 +113,17 @@ static Node *move_mean(Node *node, Twin x) {
         return NULL;
     bool keeps_dims = attr_int(node, "keepdims", 1);
     Node *mean = node_beside(node, node, "ReduceMean", x.value);
-    node_set_input(mean, 1, axes_constant(node, (const int64_t[]){1, 2}, x.rank - 2));
+    node_set_input(mean, 1, axes_constant(node, (const int64_t[]){1, 2, 3}, x.rank - 2));
     attr_set_int(mean, "keepdims", keeps_dims);
     take_over(mean, node);
     return keeps_dims ? mean : NULL;
 }
 
 // As a Mul and an Add, which the layer before may absorb.
-static Node *move_batch_norm(Node *node, Twin x) {
+static Node *unfold_batch_norm(Node *node, Twin x) {
     enum { SCALE = 1, BIAS, MEAN, VARIANCE };
     const Literal *first = constant_of(node_input(node, SCALE));
-    if (!first || first->count < 2 || attr_int(node, "training_mode", 0) || node_output(node, 1) ||
-        node_output(node, 2))
+    if (!first || first->count < 2)
         return NULL;
     Arena *scratch = scratch_arena();
     float *in[VARIANCE + 1], epsilon = attr_float(node, "epsilon", 1e-5f);
@@ -140,12 +144,30 @@ static Node *move_batch_norm(Node *node, Twin x) {
         node_set_input(mul, 1,
                        vector_constant(result, node->graph, "scale", in[SCALE], first->count));
         add = node_beside(node, mul, "Add", new_result(mul, result));
+        mul->outputs[0]->type.dtype = DTYPE_F32;
         node_set_input(add, 1,
                        vector_constant(result, node->graph, "bias", in[BIAS], first->count));
         take_over(add, node);
     }
     arena_free(scratch);
     return add;
+}
+
+static Node *move_channel_norm(Node *node, Twin x) {
+    if (!same(attr_string(node, "form", ""), "BatchNormalization"))
+        return NULL;
+    attr_set_int(node, "channels_last", 1);
+    node_set_input(node, 0, x.value);
+    return node;
+}
+
+static Node *move_batch_norm(Node *node, Twin x) {
+    if (attr_int(node, "training_mode", 0) || node_output(node, 1) || node_output(node, 2))
+        return NULL;
+    Node *add = unfold_batch_norm(node, x);
+    if (!add)
+        make_channel_norm(node);
+    return add ? add : move_channel_norm(node, x);
 }
 
 static Node *move_axis(Node *node, Twin x) {
@@ -194,7 +216,7 @@ static const struct {
     {"GlobalAveragePool", move_mean}, {"MaxPool", move_pool},
     {"Pad", move_listed_axes},        {"ReduceMean", move_mean},
     {"Resize", move_listed_axes},     {"Split", move_axis},
-    {"Transpose", move_transpose},
+    {"Transpose", move_transpose},    {"FusedChannelNorm", move_channel_norm},
 };
 
 // ---- Nodes whose operands must agree
@@ -244,28 +266,27 @@ static int move_operands(const Layout *layout, Node *node) {
     return rank;
 }
 
-static void move_conv(Layout *layout, Node *conv) {
-    const OpDef *def = conv_layer_for(conv);
-    if (!def)
-        return;
-    Node *layer = conv_layer_new(conv, def);
+static void move_conv(Layout *layout, Node *layer) {
     int rank = layer_least_rank(layer);
-    node_set_input(layer, LAYER_X, twin_for(layout, conv, rank));
-    take_over(layer, conv);
+    if (rank < 3 || rank > MOST_RANK)
+        return;
+    node_set_input(layer, LAYER_X, twin_for(layout, layer, rank));
+    attr_set_int(layer, "channels_last", 1);
     give_twins(layout, layer, rank);
 }
 
 static void visit(Layout *layout, Node *node) {
     Twin x = known_twin(layout, node_input(node, 0));
-    if (node_is(node, "Conv")) {
+    if (node->def == &op_FusedConv) {
         move_conv(layout, node);
     } else if (op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat")) {
         int rank = move_operands(layout, node);
         if (rank)
             give_twins(layout, node, rank);
-    } else if (x.value && x.value->type.dtype == DTYPE_F32 && node_output(node, 0)) {
+    } else if (has_mixed_floats(x.value) && node->def && node_output(node, 0)) {
+        const char *op_type = node->op_type;
         for (size_t i = 0; i < COUNT_OF(RULES); i++) {
-            Node *moved = node_is(node, RULES[i].op_type) ? RULES[i].move(node, x) : NULL;
+            Node *moved = same(op_type, RULES[i].op_type) ? RULES[i].move(node, x) : NULL;
             if (moved)
                 give_twins(layout, moved, x.rank);
         }

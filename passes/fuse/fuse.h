@@ -3,52 +3,57 @@
 
 #include "ir/edit.h"
 #include "ops/build.h"
+#include "ops/constant.h"
 #include "ops/fused/fused.h"
 
 // ---- The steps, in order. Each leaves what it has replaced to retire_unread().
 
+// Makes a layer of a product by a transposed weight.
+void absorb_transposed_weights(Node *node);
 // Finds spelled-out GELU, Swish and normalisations.
 void fuse_idiom(Node *node);
-// Gives a standard normalisation over the last axis the same kernel.
+// Gives a standard normalisation the fused kernel.
 void fuse_norm_operator(Node *node);
 // Finds two products with a Softmax between.
 void fuse_attention(Node *node);
-// Makes layers of the convolutions, and keeps the channels last from one to the next.
+// Makes a layer of a product or a convolution.
+void make_layer(Node *node);
+// Keeps the channels last from one convolution to the next.
 void put_channels_last(Model *model);
-// Makes a layer of a product by constant weights.
-void make_matrix_layer(Node *node);
-// Lets a layer do this node's work too.
+// Lets a layer do this node's work too: any that its epilogue can, or only adding a bias.
 void absorb_into_layer(Node *node);
-// Gives the layers their weights in the form that their kernels read.
-void pack_weights(Model *model);
+void absorb_bias(Node *node);
 // Joins a depthwise layer with the layer that widens its input.
 void fuse_expansion(Node *node);
 
 // ---- layers.c
 
-// The operator of the layer that a Conv can become; null if there is none.
-const OpDef *conv_layer_for(const Node *conv);
-// Makes that layer, but for its x and its result.
-Node *conv_layer_new(Node *conv, const OpDef *def);
+// Both are 0 if they are unknown.
 int64_t layer_channels(const Node *layer);
 int layer_least_rank(const Node *layer); // of its sums
 
 // ---- match.c. All accept a null value, and find nothing in it.
 
-// The literal of an initializer that no caller can replace.
-const Literal *constant_of(const Value *value);
+static inline bool has_mixed_floats(const Value *value) {
+    return value && dtype_in(value->type.dtype, MIXED_FLOATS);
+}
+
+// What the node reads at an input, whatever its precision.
+static inline Value *operand_of(const Node *node, size_t i) {
+    return before_casts(node_input(node, i));
+}
+
 // Whether it is an fp32 or half constant with one element and at most one axis.
 bool scalar_of(const Value *value, float *scalar);
 bool is_scalar(const Value *value, float wanted);
-// The elements of an fp32 constant that varies along its last axis alone, of which it has 1 or
+// The elements of such a constant that varies along its last axis alone, of which it has 1 or
 // `count`, repeated to that many. Null if it is not one, or has more axes than `rank`.
 float *vector_of(Arena *arena, const Value *value, int64_t count, int rank);
 
-// Whether more than its shape is read by the node, and by how many inputs in all.
+// Whether more than its shape is read by the node, and by how many inputs in all, Casts aside.
 bool reads_elements(const Node *node);
 size_t reader_count(const Value *value);
-// The value's producer, if that is the operator, is in `user`'s graph, and computes fp32, or
-// the half type that `user` does.
+// The value's producer, Casts aside, if that is the operator and is in `user`'s graph.
 Node *made_by(const Value *value, const char *op_type, const Node *user);
 // The same, if also nothing else reads it.
 Node *made_only_by(const Value *value, const char *op_type, const Node *user);
@@ -74,8 +79,9 @@ Node *node_instead(Node *old, const OpDef *def, size_t inputs);
 // A copy of a fused node, right after the user whose work it is to do too. The original may still
 // have to give its shape.
 Node *extension_of(const Node *fused, Node *user);
-// From a model's node, less any stray ones that would mean something to a layer.
-void copy_attributes(Node *to, const Node *from);
+void copy_window_attributes(Node *to, const Node *from);
+// The value in the type of `like`, which it replaces as a factor of `user`.
+Value *factor_for(Node *user, Value *value, const Value *like);
 // Makes `replacement` define the first result of `old`, which is retired.
 void take_over(Node *replacement, Node *old);
 // A new fp32 constant, named after a value and its role.

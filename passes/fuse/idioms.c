@@ -26,8 +26,8 @@ static bool is_monomial(Factors factors, double coefficient, const Value *x, siz
 static Value *above_one(const Value *value, const Node *user) {
     const Node *add = made_only_by(value, "Add", user);
     for (size_t i = 0; add && i < 2; i++)
-        if (is_scalar(node_input(add, i), 1))
-            return node_input(add, 1 - i);
+        if (is_scalar(operand_of(add, i), 1))
+            return operand_of(add, 1 - i);
     return NULL;
 }
 
@@ -41,8 +41,8 @@ static bool is_gelu_cubic(Value *value, const Value *x, const Node *user) {
         return false;
     for (size_t i = 0; i < 2; i++) {
         const Node *add = factors.count == 1 ? made_only_by(factors.items[0], "Add", user) : NULL;
-        if (add && node_input(add, i) == x &&
-            is_monomial(factors_of(node_input(add, 1 - i), user), bend, x, 3))
+        if (add && operand_of(add, i) == x &&
+            is_monomial(factors_of(operand_of(add, 1 - i), user), bend, x, 3))
             return true;
         Value *square = factors.count == 2 && factors.items[i] == x
                             ? above_one(factors.items[1 - i], user)
@@ -54,8 +54,7 @@ static bool is_gelu_cubic(Value *value, const Value *x, const Node *user) {
 }
 
 static Node *activation_instead(Node *old, const char *op_type, Value *x) {
-    Node *node = op_node_new(old->graph, old, op_type, 1, 1);
-    node->name = node_label(old);
+    Node *node = node_instead(old, op_find("", op_type), 1);
     node_set_input(node, 0, x);
     take_over(node, old);
     return node;
@@ -64,8 +63,8 @@ static Node *activation_instead(Node *old, const char *op_type, Value *x) {
 static bool fuse_gelu(Node *last, Value *x, const Value *gate) {
     const Value *curve = above_one(gate, last);
     const Node *erf = made_only_by(curve, "Erf", last), *tanh = made_only_by(curve, "Tanh", last);
-    bool is_exact = erf && is_monomial(factors_of(node_input(erf, 0), last), M_SQRT1_2, x, 1);
-    if (!is_exact && !(tanh && is_gelu_cubic(node_input(tanh, 0), x, last)))
+    bool is_exact = erf && is_monomial(factors_of(operand_of(erf, 0), last), M_SQRT1_2, x, 1);
+    if (!is_exact && !(tanh && is_gelu_cubic(operand_of(tanh, 0), x, last)))
         return false;
     attr_set_string(activation_instead(last, "Gelu", x), "approximate", is_exact ? "none" : "tanh");
     return true;
@@ -73,13 +72,13 @@ static bool fuse_gelu(Node *last, Value *x, const Value *gate) {
 
 static bool fuse_swish(Node *last, Value *x, const Value *gate) {
     const Node *hard = made_only_by(gate, "HardSigmoid", last);
-    if (hard && node_input(hard, 0) == x && rounds_to(1.0 / 6, attr_float(hard, "alpha", 0.2f)) &&
+    if (hard && operand_of(hard, 0) == x && rounds_to(1.0 / 6, attr_float(hard, "alpha", 0.2f)) &&
         attr_float(hard, "beta", 0.5f) == 0.5f) {
         activation_instead(last, "HardSwish", x);
         return true;
     }
     const Node *sigmoid = made_only_by(gate, "Sigmoid", last);
-    Factors argument = sigmoid ? factors_of(node_input(sigmoid, 0), last) : (Factors){0};
+    Factors argument = sigmoid ? factors_of(operand_of(sigmoid, 0), last) : (Factors){0};
     if (argument.count != 1 || argument.items[0] != x)
         return false;
     attr_set_float(activation_instead(last, "Swish", x), "alpha", (float)argument.coefficient);
@@ -104,14 +103,14 @@ static Value *averaged(const Value *value, const Node *user) {
     const Node *mean = made_by(value, "ReduceMean", user);
     Ints axes = mean_axes(mean);
     return axes.count == 1 && axes.items[0] == -1 && attr_int(mean, "keepdims", 1)
-               ? node_input(mean, 0)
+               ? operand_of(mean, 0)
                : NULL;
 }
 
 // x, if the value is x - mean(x); else null.
 static Value *uncentered(const Value *value, const Node *user) {
     const Node *sub = made_by(value, "Sub", user);
-    return sub && averaged(node_input(sub, 1), user) == node_input(sub, 0) ? node_input(sub, 0)
+    return sub && averaged(operand_of(sub, 1), user) == operand_of(sub, 0) ? operand_of(sub, 0)
                                                                            : NULL;
 }
 
@@ -127,11 +126,11 @@ static bool is_mean_square(const Value *value, const Value *x, const Node *user)
 
 static bool fuse_quotient(Node *last, Value *x, const Value *divisor) {
     const Node *root = made_only_by(divisor, "Sqrt", last);
-    const Node *add = root ? made_only_by(node_input(root, 0), "Add", last) : NULL;
+    const Node *add = root ? made_only_by(operand_of(root, 0), "Add", last) : NULL;
     float epsilon;
     for (size_t i = 0; add && i < 2; i++)
-        if (scalar_of(node_input(add, i), &epsilon) &&
-            is_mean_square(node_input(add, 1 - i), x, last)) {
+        if (scalar_of(operand_of(add, i), &epsilon) &&
+            is_mean_square(operand_of(add, 1 - i), x, last)) {
             Value *source = uncentered(x, last);
             Node *norm = node_instead(last, &op_FusedNorm, 1);
             node_set_input(norm, 0, source ? source : x);
@@ -147,19 +146,20 @@ static bool fuse_quotient(Node *last, Value *x, const Value *divisor) {
 static Value *inverted(const Value *value, const Node *user) {
     const Node *reciprocal = made_only_by(value, "Reciprocal", user),
                *div = made_only_by(value, "Div", user);
-    if (div && is_scalar(node_input(div, 0), 1))
-        return node_input(div, 1);
-    return reciprocal ? node_input(reciprocal, 0) : NULL;
+    if (div && is_scalar(operand_of(div, 0), 1))
+        return operand_of(div, 1);
+    return reciprocal ? operand_of(reciprocal, 0) : NULL;
 }
 
-static bool is_row(const Literal *literal) {
-    return literal && literal->dtype == DTYPE_F32 && literal->rank == 1 && literal->count > 1;
+static bool is_row(const Value *value) {
+    const Literal *literal = has_mixed_floats(value) ? weight_behind(value) : NULL;
+    return literal && literal->rank == 1 && literal->count > 1;
 }
 
 // Takes a Mul or an Add by a vector into the normalisation before it, as its input `role`.
 static bool fuse_parameter(Node *last, const Value *operand, Value *parameter, size_t role) {
     Node *norm = made_only_by(operand, op_FusedNorm.name, last);
-    if (!norm || norm->input_count != role || !is_row(constant_of(parameter)))
+    if (!norm || norm->input_count != role || !is_row(parameter))
         return false;
     Node *fused = extension_of(norm, last);
     node_set_input(fused, role, parameter);
@@ -175,24 +175,24 @@ static bool fuse_operands(Node *last, Value *first, Value *second) {
 }
 
 void fuse_norm_operator(Node *node) {
+    if (node_is(node, "InstanceNormalization") || node_is(node, "GroupNormalization"))
+        make_channel_norm(node);
     if (!node_is(node, "LayerNormalization") && !node_is(node, "RMSNormalization"))
         return;
-    const Literal *scale = constant_of(node_input(node, 1)),
-                  *bias = constant_of(node_input(node, 2));
+    const Value *scale = operand_of(node, 1), *bias = operand_of(node, 2);
     if (attr_int(node, "axis", -1) != -1 || node_output(node, 1) || node_output(node, 2) ||
-        node_input(node, 0)->type.dtype != DTYPE_F32 || !is_row(scale) ||
-        (node_input(node, 2) && !is_row(bias)))
+        !has_mixed_floats(node_input(node, 0)) || !is_row(scale) || (bias && !is_row(bias)))
         return;
     Node *norm = node_instead(node, &op_FusedNorm, node->input_count);
     for (size_t i = 0; i < node->input_count; i++)
-        node_set_input(norm, i, node_input(node, i));
+        node_set_input(norm, i, operand_of(node, i));
     attr_set_int(norm, "centers", node_is(node, "LayerNormalization"));
     attr_set_float(norm, "epsilon", attr_float(node, "epsilon", 1e-5f));
     take_over(norm, node);
 }
 
 void fuse_idiom(Node *node) {
-    Value *a = node_input(node, 0), *b = node_input(node, 1);
+    Value *a = operand_of(node, 0), *b = operand_of(node, 1);
     bool is_product = node_is(node, "Mul") || node_is(node, "Div");
     if (is_product && fuse_gated(node))
         return;

@@ -1,96 +1,93 @@
-// Making layers (ops/fused/fused.h) of products and convolutions by constant weights. What is
-// malformed stays as it is, for its own operator to refuse.
-#include "ops/product/strip.h"
+// Making layers (ops/fused/fused.h) of products and convolutions. What is malformed stays as it
+// is, for its own operator to refuse.
 #include "passes/fuse/fuse.h"
 
-// With fewer, most of a panel would be padding.
-enum { FEWEST_CHANNELS = 4 };
-
-static Ints weight_dims(const Node *layer) {
-    return attr_ints(layer, "weight_dims");
-}
-
 int64_t layer_channels(const Node *layer) {
-    return weight_dims(layer).items[layer->def == &op_FusedMatMul];
+    const Literal *weights = weight_behind(node_input(layer, LAYER_WEIGHTS));
+    if (!weights || weights->rank < 2)
+        return 0;
+    if (layer->def == &op_FusedMatMul)
+        return weights->dims[attr_int(layer, "transB", 0) ? 0 : weights->rank - 1];
+    int64_t groups = attr_int(layer, "group", 1);
+    if (!attr_int(layer, "transposed", 0))
+        return weights->dims[0];
+    return groups > 0 && groups <= weights->dims[0] ? weights->dims[1] * groups : 0;
 }
 
 int layer_least_rank(const Node *layer) {
-    return layer->def == &op_FusedMatMul ? (int)attr_int(layer, "rank", 1)
-                                         : (int)weight_dims(layer).count;
+    if (layer->def == &op_FusedMatMul)
+        return (int)attr_int(layer, "rank", 1);
+    const Literal *weights = weight_behind(node_input(layer, LAYER_WEIGHTS));
+    size_t axes = attr_ints(layer, "kernel_shape").count;
+    return (int)MIN(weights ? weights->rank : axes ? axes + 2 : 0, MAX_RANK);
 }
 
-// The node's second input, if it is one that a layer can take.
-static const Literal *weights_of(const Node *node) {
-    const Literal *weights = constant_of(node_input(node, 1));
-    bool is_fp32 = node_input(node, 0)->type.dtype == DTYPE_F32;
-    return weights && weights->count > 0 && is_fp32 ? weights : NULL;
-}
-
-static Node *layer_new(Node *old, const OpDef *def, const int64_t *dims, size_t rank) {
+static Node *layer_instead(Node *old, const OpDef *def, Value *bias) {
     Node *layer = node_instead(old, def, LAYER_INPUTS);
+    node_set_input(layer, LAYER_X, node_input(old, 0));
     node_set_input(layer, LAYER_WEIGHTS, node_input(old, 1));
-    attr_set_ints(layer, "weight_dims", dims, rank);
-    return layer;
-}
-
-const OpDef *conv_layer_for(const Node *conv) {
-    const Literal *weights = weights_of(conv), *bias = constant_of(node_input(conv, 2));
-    if (!weights || weights->rank < 3 || weights->rank > 4 || weights->dims[0] < FEWEST_CHANNELS)
-        return NULL;
-    if (node_input(conv, 2) && !(bias && bias->rank == 1 && bias->count == weights->dims[0]))
-        return NULL;
-    int64_t groups = attr_int(conv, "group", 1);
-    if (groups == weights->dims[0] && weights->dims[1] == 1)
-        return groups >= best_strip_kernel()->panel_width ? &op_FusedDepthwiseConv : NULL;
-    return groups == 1 ? &op_FusedConv : NULL;
-}
-
-Node *conv_layer_new(Node *conv, const OpDef *def) {
-    const Literal *weights = weights_of(conv);
-    Node *layer = layer_new(conv, def, weights->dims, weights->rank);
-    copy_attributes(layer, conv);
-    node_set_input(layer, LAYER_BIAS, node_input(conv, 2));
-    return layer;
-}
-
-// Alpha and beta become the scale and the bias. Returns false if C is not a row of constants.
-static bool take_gemm_parameters(const Node *gemm, int64_t columns, Value **scale, Value **bias) {
-    Arena *scratch = scratch_arena();
-    float *row = vector_of(scratch, node_input(gemm, 2), columns, 2);
-    float alpha = attr_float(gemm, "alpha", 1), beta = attr_float(gemm, "beta", 1);
-    bool is_row = row || !node_input(gemm, 2);
-    if (row && beta != 0) {
-        for (int64_t i = 0; i < columns; i++)
-            row[i] *= beta;
-        *bias = vector_constant(gemm->outputs[0], gemm->graph, "bias", row, columns);
-    }
-    if (is_row && alpha != 1) {
-        row = NEW_ARRAY(scratch, float, columns);
-        for (int64_t i = 0; i < columns; i++)
-            row[i] = alpha;
-        *scale = vector_constant(gemm->outputs[0], gemm->graph, "scale", row, columns);
-    }
-    arena_free(scratch);
-    return is_row;
-}
-
-void make_matrix_layer(Node *node) {
-    bool is_gemm = node_is(node, "Gemm") && !attr_int(node, "transA", 0);
-    const Literal *weights = is_gemm || node_is(node, "MatMul") ? weights_of(node) : NULL;
-    if (!weights || weights->rank != 2)
-        return;
-    bool is_turned = is_gemm && attr_int(node, "transB", 0);
-    int64_t dims[] = {weights->dims[is_turned], weights->dims[!is_turned]};
-    Value *scale = NULL, *bias = NULL;
-    if (dims[1] < FEWEST_CHANNELS ||
-        (is_gemm && !take_gemm_parameters(node, dims[1], &scale, &bias)))
-        return;
-    Node *layer = layer_new(node, &op_FusedMatMul, dims, 2);
-    attr_set_int(layer, "transB", is_turned);
-    if (is_gemm)
-        attr_set_int(layer, "rank", 2);
-    node_set_input(layer, LAYER_X, node_input(node, 0));
-    node_set_input(layer, LAYER_SCALE, scale);
     node_set_input(layer, LAYER_BIAS, bias);
+    return layer;
+}
+
+static void make_conv_layer(Node *conv) {
+    Node *layer = layer_instead(conv, &op_FusedConv, node_input(conv, 2));
+    copy_window_attributes(layer, conv);
+    attr_set_int(layer, "transposed", node_is(conv, "ConvTranspose"));
+    take_over(layer, conv);
+}
+
+// Gemm's beta times C, as a vector. Null if C is not a row of weights.
+static Value *gemm_bias(const Node *gemm, int64_t columns) {
+    Value *c = node_input(gemm, 2);
+    const Literal *weights = weight_behind(c);
+    float beta = attr_float(gemm, "beta", 1);
+    if (weights && weights->rank == 1 && weights->count == columns && beta == 1)
+        return c;
+    Arena *scratch = scratch_arena();
+    float *row = vector_of(scratch, c, columns, 2);
+    for (int64_t i = 0; row && i < columns; i++)
+        row[i] = beta == 0 ? 0 : row[i] * beta;
+    Value *bias = row ? vector_constant(gemm->outputs[0], gemm->graph, "bias", row, columns) : NULL;
+    arena_free(scratch);
+    return bias;
+}
+
+static void make_gemm_layer(Node *gemm) {
+    const Literal *weights = weight_behind(node_input(gemm, 1));
+    bool is_transposed = attr_int(gemm, "transB", 0);
+    Value *bias = weights && weights->rank == 2 && weights->count > 0
+                      ? gemm_bias(gemm, weights->dims[!is_transposed])
+                      : NULL;
+    if (attr_float(gemm, "alpha", 1) != 1 || (node_input(gemm, 2) && !bias))
+        return;
+    Node *layer = layer_instead(gemm, &op_FusedMatMul, bias);
+    attr_set_int(layer, "transA", attr_int(gemm, "transA", 0));
+    attr_set_int(layer, "transB", is_transposed);
+    attr_set_int(layer, "rank", 2);
+    take_over(layer, gemm);
+}
+
+void make_layer(Node *node) {
+    if (node_is(node, "MatMul"))
+        take_over(layer_instead(node, &op_FusedMatMul, NULL), node);
+    else if (node_is(node, "Gemm"))
+        make_gemm_layer(node);
+    else if (node_is(node, "Conv") || node_is(node, "ConvTranspose"))
+        make_conv_layer(node);
+}
+
+void absorb_transposed_weights(Node *node) {
+    const Node *transpose =
+        node_is(node, "MatMul") ? made_by(node_input(node, 1), "Transpose", node) : NULL;
+    const Literal *weights = transpose ? weight_behind(node_input(transpose, 0)) : NULL;
+    Ints perm = permutation_of(transpose);
+    if (!weights || weights->rank != 2 ||
+        (attr_find(transpose, "perm") && !(perm.count == 2 && perm.items[0] == 1)))
+        return;
+    Value *plain = factor_for(node, node_input(transpose, 0), node_input(node, 1));
+    Node *layer = layer_instead(node, &op_FusedMatMul, NULL);
+    node_set_input(layer, LAYER_WEIGHTS, plain);
+    attr_set_int(layer, "transB", 1);
     take_over(layer, node);
 }

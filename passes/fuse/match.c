@@ -3,14 +3,9 @@
 
 #include "passes/fuse/fuse.h"
 
-const Literal *constant_of(const Value *value) {
-    const Literal *literal = value && !value->is_input ? value->initializer : NULL;
-    return literal && !literal->sparse_values ? literal : NULL;
-}
-
 bool scalar_of(const Value *value, float *scalar) {
     const Literal *literal = constant_of(value);
-    if (!literal || !dtype_in(literal->dtype, ONLY(DTYPE_F32) | HALVES) || literal->count != 1 ||
+    if (!literal || !dtype_in(literal->dtype, MIXED_FLOATS) || literal->count != 1 ||
         literal->rank > 1)
         return false;
     literal_read_floats(literal, 0, 1, scalar);
@@ -24,13 +19,13 @@ bool is_scalar(const Value *value, float wanted) {
 
 float *vector_of(Arena *arena, const Value *value, int64_t count, int rank) {
     const Literal *literal = constant_of(value);
-    if (!literal || literal->dtype != DTYPE_F32 || literal->rank > (size_t)rank)
+    if (!literal || !has_mixed_floats(value) || literal->rank > (size_t)rank)
         return NULL;
     if (literal->count != 1 &&
         (literal->count != count || literal->dims[literal->rank - 1] != count))
         return NULL;
     float *vector = NEW_ARRAY(arena, float, MAX(count, 1));
-    literal_read(literal, 0, literal->count, vector);
+    literal_read_floats(literal, 0, literal->count, vector);
     for (int64_t i = literal->count; i < count; i++)
         vector[i] = vector[0];
     return vector;
@@ -40,20 +35,24 @@ bool reads_elements(const Node *node) {
     return !op_has(node, OP_SHAPE_ONLY);
 }
 
-size_t reader_count(const Value *value) {
+static size_t readers_from(const Value *value) {
     size_t count = 0;
     for (const Use *use = value ? value->uses : NULL; use; use = use->next)
-        count += reads_elements(use->node);
+        if (is_precision_cast(use->node) && use->node->graph == value->graph)
+            count += readers_from(use->node->outputs[0]);
+        else
+            count += reads_elements(use->node);
     return count;
 }
 
+size_t reader_count(const Value *value) {
+    return readers_from(before_casts(value));
+}
+
 Node *made_by(const Value *value, const char *op_type, const Node *user) {
-    Node *node = value ? value->producer : NULL;
-    if (!node || !node_is(node, op_type) || node->graph != user->graph)
-        return NULL;
-    const Value *result = node_output(user, 0);
-    bool is_half = result && dtype_in(result->type.dtype, HALVES); // only in a training graph
-    return value->type.dtype == (is_half ? result->type.dtype : DTYPE_F32) ? node : NULL;
+    Node *node = has_mixed_floats(value) ? before_casts(value)->producer : NULL;
+    return node && node->def && same(node->op_type, op_type) && node->graph == user->graph ? node
+                                                                                           : NULL;
 }
 
 Node *made_only_by(const Value *value, const char *op_type, const Node *user) {
@@ -105,15 +104,15 @@ static void collect_factors(Factors *factors, Value *value, const Node *user, in
     bool is_open =
         node && depth < DEEPEST && (node == user || made_only_by(value, node->op_type, user));
     if (is_open && node_is(node, "Mul")) {
-        collect_factors(factors, node_input(node, 0), user, depth + 1);
-        collect_factors(factors, node_input(node, 1), user, depth + 1);
+        collect_factors(factors, operand_of(node, 0), user, depth + 1);
+        collect_factors(factors, operand_of(node, 1), user, depth + 1);
     } else if (is_open && node_is(node, "Div") && scalar_of(node_input(node, 1), &scalar) &&
                isnormal(scalar)) {
         factors->coefficient /= scalar;
-        collect_factors(factors, node_input(node, 0), user, depth + 1);
+        collect_factors(factors, operand_of(node, 0), user, depth + 1);
     } else if (is_open && node_is(node, "Pow") && small_exponent(node)) {
         for (int i = small_exponent(node); i > 0; i--)
-            add_factor(factors, node_input(node, 0));
+            add_factor(factors, operand_of(node, 0));
     } else {
         add_factor(factors, value);
     }
@@ -121,6 +120,6 @@ static void collect_factors(Factors *factors, Value *value, const Node *user, in
 
 Factors factors_of(Value *value, const Node *user) {
     Factors factors = {.coefficient = 1};
-    collect_factors(&factors, value, user, 0);
+    collect_factors(&factors, before_casts(value), user, 0);
     return factors;
 }

@@ -7,6 +7,5 @@ sources += files(
   'idioms.c',
   'layers.c',
   'match.c',
-  'pack.c',
   'replace.c',
 )

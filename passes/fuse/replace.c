@@ -1,32 +1,35 @@
 // Putting new nodes in place of old ones.
+#include "ops/layers/window.h"
 #include "passes/fuse/fuse.h"
 
-static bool is_private(const char *attribute) {
-    static const char *const NAMES[] = {"activation", "high",   "low",
-                                        "rank",       "transB", "weight_dims"};
-    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
-        if (same(attribute, NAMES[i]))
-            return true;
-    return false;
-}
-
-void copy_attributes(Node *to, const Node *from) {
+void copy_window_attributes(Node *to, const Node *from) {
     for (size_t i = 0; i < from->attributes.count; i++)
-        if (!is_private(from->attributes.items[i].name) &&
+        if (is_window_attribute(from->attributes.items[i].name) &&
             !attribute_holds_graphs(&from->attributes.items[i]))
             attr_set(to, from->attributes.items[i]);
 }
 
+Value *factor_for(Node *user, Value *value, const Value *like) {
+    if (value->type.dtype == like->type.dtype)
+        return value;
+    Node *cast = cast_new(user->graph, user->previous, value, like->type.dtype);
+    cast->provenance = user->provenance;
+    return cast->outputs[0];
+}
+
 Node *node_instead(Node *old, const OpDef *def, size_t inputs) {
-    Node *node = private_node_new(old->graph, old, def, inputs, 1);
+    Node *node = def_node_new(old->graph, old, def, inputs, 1);
     node->name = node_label(old);
     node->call = old->call;
+    node->provenance = old->provenance;
     return node;
 }
 
 Node *extension_of(const Node *fused, Node *user) {
     Node *node = node_instead(user, fused->def, fused->input_count);
     node->name = fused->name;
+    node->provenance.source = fused->provenance.source;
+    node->provenance.is_exact |= fused->provenance.is_exact;
     for (size_t i = 0; i < fused->attributes.count; i++)
         attr_set(node, fused->attributes.items[i]);
     for (size_t i = 0; i < fused->input_count; i++)
@@ -66,9 +69,10 @@ void retire_if_unread(Node *node) {
         node_remove(node);
     } else if (node->def && node->def->shape && !node->def->shape_inputs && reads_elements(node)) {
         OpDef *shape_alone = NEW(node->graph->model->arena, OpDef);
-        *shape_alone = (OpDef){node->def->name, OP_SHAPE_ONLY | OP_UNREAD,
+        *shape_alone = (OpDef){node->def->name, node->def->schema, OP_SHAPE_ONLY | OP_UNREAD,
                                .shape = node->def->shape, .run = compute_nothing};
         node->def = shape_alone;
+        node->mixes_floats = true;
     }
 }
 

@@ -1,80 +1,174 @@
-// Conv and ConvTranspose.
-#include "ops/linear/conv.h"
-#include "runtime/dnnl/kernel.h"
-#include "runtime/dnnl/window.h"
+// Convolutions and their gradients, with the channels last.
+#include "ops/fused/conv.h"
 
-// For both operators, oneDNN's weights are [groups, outputs, inputs, kernel...], without the
-// groups if there is only one. ConvTranspose has the inputs before the outputs in memory.
-static Shape weights_shape(const Convolution *conv, int64_t *strides) {
-    Shape shape = {0};
-    if (conv->groups > 1)
-        shape_push(&shape, conv->groups);
-    int outputs = shape.rank, inputs = outputs + 1;
-    shape_push(&shape, conv->outputs);
-    shape_push(&shape, conv->inputs);
-    for (int i = 0; i < conv->window.rank; i++)
-        shape_push(&shape, conv->window.axes[i].kernel);
-    shape_strides(&shape, strides);
-    if (conv->is_transposed) {
-        strides[outputs] = strides[inputs];
-        strides[inputs] *= conv->outputs;
+#include "runtime/dnnl/kernels.h"
+
+typedef struct {
+    Kernel base;
+    Operation operation;
+    const Packed *weights; // may be null
+} ConvKernel;
+
+// A window in oneDNN's terms, where a gap is a dilation less one.
+typedef struct {
+    ConvRole wanted;
+    dnnl_dims_t strides, gaps, pads_begin, pads_end;
+} Geometry;
+
+// For each wanted role: the roles of the operands, and their arguments.
+static const ConvRole ROLES[CONV_ROLES][OPERANDS] = {
+    [CONV_IMAGES] = {CONV_POSITIONS, CONV_WEIGHTS, CONV_IMAGES},
+    [CONV_POSITIONS] = {CONV_IMAGES, CONV_WEIGHTS, CONV_POSITIONS},
+    [CONV_WEIGHTS] = {CONV_IMAGES, CONV_POSITIONS, CONV_WEIGHTS}};
+static const int ARGUMENTS[CONV_ROLES][OPERANDS] = {
+    [CONV_IMAGES] = {DNNL_ARG_DIFF_DST, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_SRC},
+    [CONV_POSITIONS] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
+    [CONV_WEIGHTS] = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS}};
+
+// With the axes in oneDNN's order: the channels second, and the weights' groups apart.
+static View view_for(const ConvTask *task, ConvRole role, const Tensor *tensor) {
+    Shape shape = task->tensors[role].shape;
+    if (role == CONV_WEIGHTS && task->groups > 1) {
+        memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof *shape.dims);
+        shape.dims[0] = task->groups;
+        shape.dims[1] = task->channels[CONV_POSITIONS];
     }
-    return shape;
+    View view = view_dense(tensor->data, tensor->dtype, shape);
+    const int64_t order[] = {0, shape.rank - 1, 1, 2, 3};
+    return role == CONV_WEIGHTS ? view : view_permuted(&view, order);
 }
 
-static Offer offer_conv(Builder *builder, const Convolution *conv, const WindowArguments *window,
-                        Desc weights) {
-    const OpCall *call = builder->call;
-    Arena *arena = builder->arena;
-    Desc x = desc_any(arena, DTYPE_F32, call->in[0]->shape);
-    Desc y = desc_any(arena, DTYPE_F32, call->out[0]->shape);
-    Desc bias = call->in[2] ? desc_dense(arena, DTYPE_F32, call->in[2]->shape) : NULL;
-    dnnl_primitive_desc_t made = NULL;
-    dnnl_status_t status = (conv->is_transposed ? dnnl_deconvolution_forward_primitive_desc_create
-                                                : dnnl_convolution_forward_primitive_desc_create)(
-        &made, builder->backend->engine, dnnl_forward_inference,
-        conv->is_transposed ? dnnl_deconvolution_direct : dnnl_convolution_direct, x, weights, bias,
-        y, window->strides, window->gaps, window->pads_begin, window->pads_end,
-        builder->backend->attributes);
-    return offer_accept(builder, status, &made);
+static void run_conv(const Kernel *base, const OpCall *call) {
+    const ConvKernel *kernel = (const ConvKernel *)base;
+    ConvTask task = conv_open(call);
+    View given[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++) {
+        ConvRole role = ROLES[task.wanted][i];
+        given[i] = view_for(&task, role, i == RESULT ? &task.epilogue.result : &task.tensors[role]);
+    }
+    operation_run(&kernel->operation, given, kernel->weights, &task.epilogue, call->scratch);
+    conv_close(&task);
 }
 
-static bool handles_halves(Offer offer, const Convolution *conv) {
-    // With narrow groups, a kernel can be JIT by name and yet fifty times slower than for fp32.
-    // Such weights are few, so widening them costs little.
-    enum { WIDE_GROUP = 16 };
-    if (conv->groups > 1 && MIN(conv->inputs, conv->outputs) < WIDE_GROUP)
-        return false;
-    // For a single column on AVX-512, oneDNN 3.13 takes the input channels of half weights to be
-    // padded when they are not, and gives wrong results.
-    const WindowAxis *last = &conv->window.axes[conv->window.rank - 1];
-    return !(last->kernel == 1 && last->output == 1 && strstr(offer_name(offer), "brg_conv_fwd"));
+// ---- What is left to other kernels
+
+// One with more than three axes, with figures that could overflow oneDNN's 32-bit sums, or that can
+// lie wholly in the padding.
+static bool has_unusual_window(const Window *window) {
+    enum { LARGEST_STEP = 1 << 12, LARGEST_SIZE = 1 << 24 };
+    for (const WindowAxis *axis = window->axes; axis < window->axes + window->rank; axis++) {
+        int64_t extent = window_extent(axis);
+        if (MAX(axis->stride, extent) > LARGEST_STEP ||
+            MAX(axis->input, axis->output) > LARGEST_SIZE || axis->pad_begin < 0 ||
+            axis->pad_begin >= extent || axis->pad_end >= extent || axis->pad_end <= -axis->stride)
+            return true;
+    }
+    return window->rank > 3;
 }
 
-// oneDNN's vectors run along the output channels, and the last layer of a vocoder has one.
-static bool wastes_vectors(const Convolution *conv) {
-    enum { FEWEST_OUTPUTS = 4 };
-    return conv->is_transposed && conv->groups == 1 && conv->outputs < FEWEST_OUTPUTS;
+// oneDNN 3.13 returns wrong gradients of the weights for these, or hangs: a strided window of one
+// element over fewer channels than a vector holds, and a window that is both strided and dilated.
+static bool meets_known_fault(const ConvTask *task) {
+    enum { VECTOR = 16 };
+    bool is_strided = false, is_dilated = false, is_single = true;
+    for (int i = 0; i < task->window.rank; i++) {
+        const WindowAxis *axis = &task->window.axes[i];
+        is_strided |= axis->stride > 1;
+        is_dilated |= axis->dilation > 1 && axis->kernel > 1;
+        is_single &= axis->kernel == 1;
+    }
+    return task->wanted == CONV_WEIGHTS && is_strided &&
+           (is_dilated || (is_single && task->channels[CONV_IMAGES] < VECTOR));
 }
 
-const Kernel *conv_kernel(Builder *builder) {
-    const OpCall *call = builder->call;
-    Convolution conv = convolution_of(call);
-    WindowArguments window;
-    if (wastes_vectors(&conv) || !window_arguments(&conv.window, &window))
+// ---- Making the kernel
+
+static dnnl_status_t describe_conv(const Problem *problem, dnnl_primitive_desc_t *made,
+                                   const Desc *descs, Desc bias,
+                                   const_dnnl_primitive_attr_t attributes) {
+    const Geometry *geometry = problem->context;
+    Desc by_role[CONV_ROLES];
+    for (int i = 0; i < OPERANDS; i++)
+        by_role[ROLES[geometry->wanted][i]] = descs[i];
+    Desc x = by_role[CONV_IMAGES], w = by_role[CONV_WEIGHTS], y = by_role[CONV_POSITIONS];
+#define WINDOW geometry->strides, geometry->gaps, geometry->pads_begin, geometry->pads_end
+    if (geometry->wanted == CONV_POSITIONS)
+        return dnnl_convolution_forward_primitive_desc_create(
+            made, problem->engine, dnnl_forward_inference, dnnl_convolution_direct, x, w, bias, y,
+            WINDOW, attributes);
+    if (geometry->wanted == CONV_IMAGES)
+        return dnnl_convolution_backward_data_primitive_desc_create(
+            made, problem->engine, dnnl_convolution_direct, x, w, y, WINDOW, NULL, attributes);
+    return dnnl_convolution_backward_weights_primitive_desc_create(
+        made, problem->engine, dnnl_convolution_direct, x, w, NULL, y, WINDOW, NULL, attributes);
+#undef WINDOW
+}
+
+static Geometry geometry_of(const ConvTask *task) {
+    Geometry geometry = {task->wanted};
+    for (int i = 0; i < task->window.rank; i++) {
+        const WindowAxis *axis = &task->window.axes[i];
+        geometry.strides[i] = axis->stride;
+        geometry.gaps[i] = axis->kernel > 1 ? axis->dilation - 1 : 0;
+        geometry.pads_begin[i] = axis->pad_begin;
+        geometry.pads_end[i] = axis->pad_end;
+    }
+    return geometry;
+}
+
+// A signal has another length at every call. Zeros after its end change none of its results.
+static void pad_signal(ConvTask *task) {
+    const WindowAxis *axis = &task->window.axes[0];
+    int64_t more = task->window.rank == 1 ? bucket_size(axis->output) - axis->output : 0;
+    task->tensors[CONV_POSITIONS].shape.dims[1] += more;
+    task->tensors[CONV_IMAGES].shape.dims[1] += more * axis->stride;
+}
+
+// Another shape may have chosen another layout. Reordering in each run then takes a little time,
+// where a second copy would double the memory.
+static const Packed *pack_filters(const KernelRequest *request, const Operation *operation) {
+    const Library *library = request->state;
+    const Literal *literal = request->weights ? conv_weights(request->node) : NULL;
+    if (!literal)
         return NULL;
-    Arena *arena = builder->arena;
-    int64_t strides[MAX_RANK];
-    Shape weights = weights_shape(&conv, strides);
-    DType dtype = call->in[1]->dtype;
-    Offer offer = offer_conv(builder, &conv, &window, desc_any(arena, dtype, weights));
-    if (dtype != DTYPE_F32 && !(offer && handles_halves(offer, &conv)))
-        offer = offer_conv(builder, &conv, &window, desc_any(arena, DTYPE_F32, weights));
-    Recipe recipe = {
-        offer,
-        {{DNNL_ARG_SRC, 0, desc_dense(arena, DTYPE_F32, call->in[0]->shape)},
-         {DNNL_ARG_WEIGHTS, 1, desc_strided(arena, DTYPE_F32, weights, strides), .packs = true},
-         {DNNL_ARG_BIAS, 2}},
-        desc_dense(arena, DTYPE_F32, call->out[0]->shape)};
-    return kernel_new(builder, &recipe);
+    Desc desc = implementation_desc(operation->implementation, DNNL_ARG_WEIGHTS);
+    Layout layout = desc_layout(desc);
+    Packed *packed = weights_pack(
+        request->weights,
+        &(WeightSource){literal, layout_of_view(&operation->views[FACTOR_B]), "onednn"},
+        literal->dtype, &layout);
+    if (!packed->description)
+        packed->description = desc_copy(library->arena, desc);
+    return packed;
+}
+
+const Kernel *conv_kernel(const KernelRequest *request) {
+    const Library *library = request->state;
+    ConvTask task = conv_task_of(request->call);
+    if (has_unusual_window(&task.window) || meets_known_fault(&task))
+        return NULL;
+    Epilogue epilogue = conv_epilogue(request->call, &task);
+    Geometry geometry = geometry_of(&task);
+    Problem problem = {
+        library->engine,           .weights = task.wanted == CONV_WEIGHTS ? RESULT : FACTOR_B,
+        .epilogue = &epilogue,     .takes_bias = task.wanted == CONV_POSITIONS,
+        .describe = describe_conv, .context = &geometry};
+    pad_signal(&task);
+    for (int i = 0; i < OPERANDS; i++) {
+        Tensor typed = {.dtype = i == RESULT ? epilogue.result.dtype : request->arithmetic};
+        problem.views[i] = view_for(&task, ROLES[task.wanted][i], &typed);
+        problem.arguments[i] = ARGUMENTS[task.wanted][i];
+    }
+    Operation operation = operation_choose(request->arena, &problem);
+    if (!implementation_is_fast(operation.implementation))
+        return NULL;
+    const Packed *weights = pack_filters(request, &operation);
+    operation_compile(request->arena, &problem, &operation, weights ? weights->description : NULL);
+    ConvKernel *kernel = NEW(request->arena, ConvKernel);
+    *kernel = (ConvKernel){
+        {arena_format(request->arena, "onednn %s", implementation_name(operation.implementation)),
+         weights ? INPUT(LAYER_WEIGHTS) : 0, run_conv},
+        operation,
+        weights};
+    return &kernel->base;
 }

@@ -1,6 +1,13 @@
 #include "runtime/isa.h"
 
-#include <dnnl.h>
+#include "runtime/dnnl/kernels.h"
+
+bool isa_has_kernels_for(DType half) {
+    Arena *arena = scratch_arena();
+    bool has_kernels = matmul_name(arena, engine_new(arena), half);
+    arena_free(arena);
+    return has_kernels;
+}
 
 #ifdef __x86_64__
 static bool has(dnnl_cpu_isa_t isa) {
@@ -27,6 +34,6 @@ Isa isa_in_use(void) {
 }
 
 bool isa_has_fast_bf16(void) {
-    return getauxval(AT_HWCAP2) & HWCAP2_BF16;
+    return (getauxval(AT_HWCAP2) & HWCAP2_BF16) && isa_has_kernels_for(DTYPE_BF16);
 }
 #endif

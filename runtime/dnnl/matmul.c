@@ -1,195 +1,207 @@
-// MatMul and Gemm.
-#include "ops/linear/gemm.h"
-#include "runtime/dnnl/kernel.h"
-#include "runtime/dnnl/weights.h"
+// Matrix products. A kernel serves every shape: each run pads its sizes to buckets, and finds the
+// primitive for those in a cache that all nodes share.
+#include <omp.h>
 
-// Both operators, in oneDNN's terms: shapes of one rank, whose leading dims broadcast.
-typedef struct {
-    Shape a, b, result;
-    bool turns_a, turns_b; // only for single matrices: they lie transposed
-    bool is_gemm;
-    bool adds_bias; // the primitive adds C, as a row, and that finishes the Gemm
-} Problem;
-
-static Desc matrix_desc(Builder *builder, DType dtype, Shape shape, bool is_turned) {
-    return is_turned ? desc_strided(builder->arena, dtype, shape, (int64_t[]){1, shape.dims[0]})
-                     : desc_dense(builder->arena, dtype, shape);
-}
-
-static Offer offer_matmul(Builder *builder, Desc a, Desc b, int64_t bias_columns, Desc result) {
-    Desc bias = bias_columns ? desc_dense(builder->arena, DTYPE_F32, SHAPE(1, bias_columns)) : NULL;
-    dnnl_primitive_desc_t made = NULL;
-    dnnl_status_t status = dnnl_matmul_primitive_desc_create(
-        &made, builder->backend->engine, a, b, bias, result, builder->backend->attributes);
-    return offer_accept(builder, status, &made);
-}
-
-// ---- Half weights that no kernel reads. They are held transposed, so that a range of columns is
-// a range of memory, and widened a tile of columns at a time.
+#include "base/budget.h"
+#include "base/parallel.h"
+#include "ops/fused/product.h"
+#include "runtime/dnnl/kernels.h"
 
 typedef struct {
     Kernel base;
-    Problem problem;
-    const Packed *weights;
-    int64_t tile_columns;
-    Primitive whole_tile, last_tile;
-    size_t tile_at;
-} TiledKernel;
+    Multiplier multiplier;
+    const Library *library;
+    DType arithmetic;
+    const Packed *weights; // may be null
+} ProductKernel;
 
-static void run_tiled(const Kernel *base, const OpCall *call, void *scratch) {
-    const TiledKernel *kernel = (const TiledKernel *)base;
-    const Problem *problem = &kernel->problem;
-    int64_t depth = problem->b.dims[0], columns = problem->b.dims[1];
-    void *tile = (char *)scratch + kernel->tile_at;
-    for (int64_t first = 0; first < columns; first += kernel->tile_columns) {
-        int64_t count = MIN(columns - first, kernel->tile_columns);
-        half_widen(half_format(kernel->weights->dtype), tile,
-                   (const uint16_t *)kernel->weights->data + first * depth,
-                   (size_t)(count * depth));
-        Argument arguments[] = {
-            {DNNL_ARG_SRC, call->in[0]->data},
-            {DNNL_ARG_WEIGHTS, tile},
-            {DNNL_ARG_DST, (float *)call->out[0]->data + first},
-            {DNNL_ARG_BIAS, problem->adds_bias ? (float *)call->in[2]->data + first : NULL}};
-        primitive_run(first + count < columns ? &kernel->whole_tile : &kernel->last_tile, arguments,
-                      COUNT_OF(arguments) - !problem->adds_bias, scratch);
-    }
-    if (problem->is_gemm && !problem->adds_bias)
-        gemm_finish(call);
+static dnnl_status_t describe_matmul(const Problem *problem, dnnl_primitive_desc_t *made,
+                                     const Desc *descs, Desc bias,
+                                     const_dnnl_primitive_attr_t attributes) {
+    return dnnl_matmul_primitive_desc_create(made, problem->engine, descs[FACTOR_A],
+                                             descs[FACTOR_B], bias, descs[RESULT], attributes);
 }
 
-static Offer offer_tile(Builder *builder, const Problem *problem, int64_t columns) {
-    Desc result = desc_strided(builder->arena, DTYPE_F32, SHAPE(problem->a.dims[0], columns),
-                               (int64_t[]){problem->b.dims[1], 1});
-    return offer_matmul(builder, matrix_desc(builder, DTYPE_F32, problem->a, problem->turns_a),
-                        matrix_desc(builder, DTYPE_F32, SHAPE(problem->b.dims[0], columns), true),
-                        problem->adds_bias ? columns : 0, result);
+static Problem matmul_problem(dnnl_engine_t engine) {
+    return (Problem){engine, .arguments = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
+                     .weights = OPERANDS, .takes_bias = true, .describe = describe_matmul};
 }
 
-static const Kernel *tiled_kernel(Builder *builder, const Problem *problem, const Packed *weights) {
-    enum { TILE_ELEMENTS = 1 << 17, FEWEST_COLUMNS = 64 };
-    int64_t depth = problem->b.dims[0], columns = problem->b.dims[1];
-    int64_t tile_columns =
-        MIN(columns, MAX(TILE_ELEMENTS / depth / FEWEST_COLUMNS, 1) * FEWEST_COLUMNS);
-    Offer whole = offer_tile(builder, problem, tile_columns);
-    Offer last = offer_tile(builder, problem, (columns - 1) % tile_columns + 1);
-    if (!whole || !last)
-        return NULL;
-    TiledKernel *kernel = NEW(builder->arena, TiledKernel);
-    *kernel = (TiledKernel){.problem = *problem, .weights = weights, .tile_columns = tile_columns};
-    kernel->whole_tile = primitive_new(builder, whole);
-    kernel->last_tile = primitive_new(builder, last);
-    kernel->tile_at = reserve_scratch(builder, (size_t)(tile_columns * depth) * sizeof(float));
-    const char *name = arena_format(builder->arena, "onednn %s, %s weights widened by tiles",
-                                    offer_name(whole), dtype_name(weights->dtype));
-    kernel->base = (Kernel){name, builder->scratch_size, builder->packed_inputs, run_tiled};
-    return &kernel->base;
-}
-
-// ---- Choosing the path.
-
-// The layout that oneDNN prefers depends on the number of rows. Weights serve them all, so ask for
-// a typical number. Null if there is no kernel for weights of this type.
-static Desc preferred_layout(Builder *builder, Shape b, DType dtype) {
+// The layout that oneDNN prefers depends on the number of rows. Weights serve them all, so this
+// asks for a typical number.
+static Implementation typical_product(Arena *arena, dnnl_engine_t engine, DType dtype, Shape b) {
     enum { TYPICAL_ROWS = 128 };
-    Arena *arena = builder->arena;
-    Offer offer = offer_matmul(
-        builder, desc_dense(arena, DTYPE_F32, SHAPE(TYPICAL_ROWS, b.dims[0])),
-        desc_any(arena, dtype, b), 0, desc_dense(arena, DTYPE_F32, SHAPE(TYPICAL_ROWS, b.dims[1])));
-    return offer ? offer_desc(offer, DNNL_ARG_WEIGHTS) : NULL;
+    Problem problem = matmul_problem(engine);
+    problem.views[FACTOR_A] = view_dense(NULL, dtype, SHAPE(TYPICAL_ROWS, b.dims[0]));
+    problem.views[FACTOR_B] = view_dense(NULL, dtype, b);
+    problem.views[RESULT] = view_dense(NULL, dtype, SHAPE(TYPICAL_ROWS, b.dims[1]));
+    problem.weights = FACTOR_B;
+    Implementation chosen = operation_choose(arena, &problem).implementation;
+    return implementation_is_fast(chosen) ? chosen : NULL;
 }
 
-// Null if oneDNN has no use for them.
-static const Packed *pack_matrix(Builder *builder, Shape b, Desc plain) {
-    const Packed *packed = weights_find(builder, 1, plain);
-    DType dtype = builder->call->in[1]->dtype;
-    Desc layout = packed ? packed->desc : preferred_layout(builder, b, dtype);
-    // On AVX2, the kernel for half weights takes only whole vectors of columns.
-    enum { VECTOR = 8 };
-    if (!layout && b.dims[1] % VECTOR != 0)
-        layout =
-            preferred_layout(builder, SHAPE(b.dims[0], (b.dims[1] / VECTOR + 1) * VECTOR), dtype);
-    if (!layout && dtype != DTYPE_F32 && preferred_layout(builder, b, DTYPE_F32))
-        layout = matrix_desc(builder, DTYPE_F32, b, true);
-    return layout ? weights_pack(builder, 1, plain, layout) : NULL;
+const char *matmul_name(Arena *arena, dnnl_engine_t engine, DType dtype) {
+    Implementation chosen = typical_product(arena, engine, dtype, SHAPE(256, 256));
+    return chosen ? implementation_name(chosen) : NULL;
 }
 
-// `weights` is the packed b, or null.
-static const Kernel *whole_kernel(Builder *builder, Problem problem, const Packed *weights) {
-    Arena *arena = builder->arena;
-    Desc a = matrix_desc(builder, DTYPE_F32, problem.a, problem.turns_a);
-    Desc b = matrix_desc(builder, DTYPE_F32, problem.b, problem.turns_b);
-    Shape padded_result = problem.result;
-    if (weights && weights->layout.shape.dims[1] > problem.b.dims[1]) {
-        padded_result.dims[1] = weights->layout.shape.dims[1];
-        problem.adds_bias = false; // it is too short for the padded rows
-    }
-    Offer offer = offer_matmul(
-        builder, weights ? desc_dense(arena, DTYPE_F32, problem.a) : a, weights ? weights->desc : b,
-        problem.adds_bias ? problem.b.dims[1] : 0, desc_dense(arena, DTYPE_F32, padded_result));
-    Recipe recipe = {offer,
-                     {{DNNL_ARG_SRC, 0, a},
-                      {DNNL_ARG_WEIGHTS, 1, b, .packs = weights},
-                      {problem.adds_bias ? DNNL_ARG_BIAS : 0, 2}},
-                     desc_dense(arena, DTYPE_F32, problem.result),
-                     .finish = problem.is_gemm && !problem.adds_bias ? gemm_finish : NULL};
-    return kernel_new(builder, &recipe);
-}
-
-static const Kernel *product_kernel(Builder *builder, const Problem *problem) {
-    enum { LEAST_PACKED = 1024 };
-    const OpCall *call = builder->call;
-    if (problem->b.rank > 2 || !input_is_weight(call, 1) ||
-        shape_count(&problem->b) < LEAST_PACKED) {
-        int64_t work = shape_count(&problem->result) * problem->a.dims[problem->a.rank - 1];
-        bool has_halves = call->in[0]->dtype != DTYPE_F32 || call->in[1]->dtype != DTYPE_F32;
-        // A decoder's single row meets a new shape with each token, and so would new code.
-        bool pays = work >= LEAST_WORK && problem->a.dims[problem->a.rank - 2] > 1;
-        return pays || has_halves ? whole_kernel(builder, *problem, NULL) : NULL;
-    }
-    const Packed *weights = pack_matrix(
-        builder, problem->b, matrix_desc(builder, DTYPE_F32, problem->b, problem->turns_b));
-    if (!weights)
+const Packed *pack_matrix(const KernelRequest *request) {
+    const Library *library = request->state;
+    bool is_transposed = false;
+    const Literal *literal = request->weights && is_product(request->node)
+                                 ? product_weights(request->node, &is_transposed)
+                                 : NULL;
+    if (!literal)
         return NULL;
-    if (desc_dtype(weights->desc) != weights->dtype && call->in[0]->dtype == DTYPE_F32)
-        return tiled_kernel(builder, problem, weights);
-    return whole_kernel(builder, *problem, weights);
-}
-
-const Kernel *matmul_kernel(Builder *builder) {
-    MatMulLayout layout = matmul_layout(&builder->call->in[0]->shape, &builder->call->in[1]->shape);
-    Problem problem = {0};
-    for (int axis = 0; axis < layout.batch.shape.rank; axis++) {
-        int64_t size = layout.batch.shape.dims[axis];
-        if (size == 1)
-            continue;
-        shape_push(&problem.a, layout.batch.a_strides[axis] ? size : 1);
-        shape_push(&problem.b, layout.batch.b_strides[axis] ? size : 1);
-        shape_push(&problem.result, size);
+    View plain = product_weights_view(literal, is_transposed);
+    WeightSource source = {literal, layout_of_view(&plain),
+                           request->arithmetic == DTYPE_F32 ? "onednn" : "onednn half"};
+    Packed *packed = weights_find(request->weights, &source);
+    Implementation typical =
+        packed ? NULL
+               : typical_product(request->arena, library->engine, request->arithmetic, plain.shape);
+    if (typical) {
+        Desc desc = desc_copy(library->arena, implementation_desc(typical, DNNL_ARG_WEIGHTS));
+        Layout layout = desc_layout(desc);
+        packed = weights_pack(request->weights, &source, literal->dtype, &layout);
+        packed->description = desc;
     }
-    shape_push(&problem.a, layout.rows);
-    shape_push(&problem.a, layout.depth);
-    shape_push(&problem.b, layout.depth);
-    shape_push(&problem.b, layout.columns);
-    shape_push(&problem.result, layout.rows);
-    shape_push(&problem.result, layout.columns);
-    return product_kernel(builder, &problem);
+    return packed;
 }
 
-const Kernel *gemm_kernel(Builder *builder) {
-    const OpCall *call = builder->call;
-    Product product = gemm_product(call);
-    const Tensor *c = call->in[2];
-    bool adds_bias = c && attr_float(call->node, "alpha", 1) == 1 &&
-                     attr_float(call->node, "beta", 1) == 1 &&
-                     (shape_equal(&c->shape, &SHAPE(product.columns)) ||
-                      shape_equal(&c->shape, &SHAPE(1, product.columns)));
-    Problem problem = {.a = SHAPE(product.rows, product.depth),
-                       .b = SHAPE(product.depth, product.columns),
-                       .result = call->out[0]->shape,
-                       .turns_a = product.a.column_stride != 1,
-                       .turns_b = product.b.column_stride != 1,
-                       .is_gemm = true,
-                       .adds_bias = adds_bias};
-    return product_kernel(builder, &problem);
+// ---- Finding the primitive
+
+// The matrix with these sizes. It keeps its strides only if those are as rare as buckets.
+static View padded(const View *given, DType dtype, int64_t rows, int64_t columns, bool may_turn) {
+    int inner = may_turn && given->strides[0] == 1 && given->strides[1] != 1 ? 0 : 1;
+    View view = {NULL, dtype, SHAPE(rows, columns)};
+    int64_t stride = given->strides[!inner];
+    bool stays = given->dtype == dtype && shape_equal(&given->shape, &view.shape) &&
+                 given->strides[inner] == 1 && stride >= view.shape.dims[inner] &&
+                 stride == bucket_size(stride);
+    view.strides[inner] = 1;
+    view.strides[!inner] = stays ? stride : view.shape.dims[inner];
+    return view;
+}
+
+static Problem problem_for(const ProductKernel *kernel, const View *given, const Packed *weights) {
+    const Shape *b = &given[FACTOR_B].shape;
+    int64_t rows = bucket_size(given[RESULT].shape.dims[0]);
+    int64_t depth = weights ? b->dims[0] : bucket_size(b->dims[0]);
+    int64_t columns = weights ? b->dims[1] : bucket_size(b->dims[1]);
+    Problem problem = matmul_problem(kernel->library->engine);
+    problem.views[FACTOR_A] = padded(&given[FACTOR_A], kernel->arithmetic, rows, depth, !weights);
+    problem.views[FACTOR_B] = padded(&given[FACTOR_B], kernel->arithmetic, depth, columns, true);
+    problem.views[RESULT] = padded(&given[RESULT], given[RESULT].dtype, rows, columns, false);
+    problem.weights = weights ? FACTOR_B : OPERANDS;
+    problem.weights_layout = weights ? weights->description : NULL;
+    return problem;
+}
+
+static CacheKey key_of(Arena *arena, const Problem *problem, const Packed *weights) {
+    CacheKey key = {0};
+    const Epilogue *epilogue = problem->epilogue ? problem->epilogue : &(Epilogue){0};
+    const int64_t figures[] = {parallel_threads(),
+                               problem->accumulates,
+                               epilogue->scale != NULL,
+                               epilogue->bias != NULL,
+                               epilogue->residual ? epilogue->residual->dtype : 0,
+                               problem->epilogue && epilogue_has_relu(epilogue)};
+    key_add_words(arena, &key, figures, COUNT_OF(figures));
+    for (const View *view = problem->views; view < problem->views + OPERANDS; view++) {
+        const int64_t words[] = {view->dtype, view->shape.dims[0], view->shape.dims[1],
+                                 view->strides[0], view->strides[1]};
+        key_add_words(arena, &key, words, COUNT_OF(words));
+    }
+    if (weights) {
+        const Layout *layout = &weights->layout;
+        key_add_words(arena, &key, layout->strides, 2);
+        key_add_words(arena, &key, layout->block_axes, (size_t)layout->block_count);
+        key_add_words(arena, &key, layout->block_sizes, (size_t)layout->block_count);
+    }
+    return key;
+}
+
+// It lasts as long as the arena.
+static const Operation *operation_for(const ProductKernel *kernel, const Problem *problem,
+                                      const Packed *weights, Arena *scratch) {
+    CacheKey key = key_of(scratch, problem, weights);
+    CacheEntry *entry = cache_find(kernel->library->products, 0, &key);
+    if (!entry) {
+        bool was_exempt = budget_exempt(true);
+        Arena *arena = scratch_arena();
+        Operation *operation = NEW(arena, Operation);
+        *operation = operation_choose(arena, problem);
+        check_status(operation->implementation ? dnnl_success : dnnl_unimplemented, "multiply");
+        operation_compile(arena, problem, operation, problem->weights_layout);
+        entry = cache_add(kernel->library->products, 0, &key, arena, operation);
+        budget_exempt(was_exempt);
+    }
+    arena_defer(scratch, entry_release, entry);
+    return entry->item;
+}
+
+// ---- Running
+
+static void run_product(const ProductKernel *kernel, const Product *product,
+                        const Epilogue *epilogue, Arena *scratch) {
+    Matrix c = {product->c, product->c_stride, 1};
+    if (epilogue)
+        c = (Matrix){epilogue->result.data, product->columns, 1, epilogue->result.dtype};
+    View given[] = {matrix_view(product->a, product->rows, product->depth),
+                    matrix_view(product->b, product->depth, product->columns),
+                    matrix_view(c, product->rows, product->columns)};
+    Problem problem = problem_for(kernel, given, kernel->weights);
+    problem.epilogue = epilogue;
+    problem.accumulates = product->accumulate;
+    operation_run(operation_for(kernel, &problem, kernel->weights, scratch), given, kernel->weights,
+                  epilogue, scratch);
+}
+
+static void multiply(const Multiplier *multiplier, const Product *product) {
+    enum { LEAST_WORK = 512 }; // below which plain loops are done before oneDNN has started
+    if (product_is_thin(product) ||
+        product_work(product->rows, product->columns, product->depth) < LEAST_WORK) {
+        matrix_multiply(NULL, product);
+        return;
+    }
+    // A primitive is made for the threads that it will get: inside a parallel loop, one.
+    int threads = parallel_threads();
+    omp_set_num_threads(parallel_threads_available());
+    Arena *scratch = scratch_arena();
+    run_product((const void *)((const char *)multiplier - offsetof(ProductKernel, multiplier)),
+                product, NULL, scratch);
+    arena_free(scratch);
+    omp_set_num_threads(threads);
+}
+
+static void run_kernel(const Kernel *base, const OpCall *call) {
+    const ProductKernel *kernel = (const ProductKernel *)base;
+    if (is_product(call->node)) {
+        ProductTask task = product_open(call);
+        if (shape_count(&task.batch.shape) == 1) {
+            run_product(kernel, &task.first, &task.epilogue, call->scratch);
+            product_close(&task);
+            return;
+        }
+    }
+    run_with_multiplier(call, &kernel->multiplier);
+}
+
+const Kernel *product_kernel(const KernelRequest *request) {
+    Library *library = request->state;
+    const char **name = &library->matmul_names[request->arithmetic];
+    if (!*name)
+        *name = matmul_name(library->arena, library->engine, request->arithmetic);
+    if (!*name)
+        return NULL;
+    ProductKernel *kernel = NEW(request->arena, ProductKernel);
+    const Packed *weights = pack_matrix(request);
+    *kernel = (ProductKernel){{arena_format(request->arena, "onednn %s", *name),
+                               weights ? INPUT(LAYER_WEIGHTS) : 0, run_kernel},
+                              {multiply},
+                              library,
+                              request->arithmetic,
+                              weights};
+    return &kernel->base;
 }

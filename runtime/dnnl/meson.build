@@ -1,16 +1,9 @@
 sources += files(
-  'activation.c',
   'backend.c',
   'conv.c',
-  'conv_training.c',
   'isa.c',
-  'kernel.c',
-  'layout.c',
   'matmul.c',
-  'normalize.c',
-  'pool.c',
+  'operation.c',
   'primitive.c',
   'reorder.c',
-  'softmax.c',
-  'weights.c',
 )

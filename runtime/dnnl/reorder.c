@@ -1,28 +1,26 @@
 #include "runtime/dnnl/reorder.h"
 
-Reorder reorder_new(Builder *builder, Desc to, Desc from) {
-    Layout to_layout = layout_of(to), from_layout = layout_of(from);
-    Reorder reorder = {.dtype = desc_dtype(to)};
-    if (layouts_agree(&to_layout, &from_layout))
+// Where oneDNN generates no code for it, its reorder takes tens of nanoseconds an element.
+Reorder reorder_new(Arena *arena, dnnl_engine_t engine, Desc to, Desc from) {
+    Reorder reorder = {.dtype = desc_dtype(to), .to = desc_layout(to)};
+    Layout from_layout = desc_layout(from);
+    if (layouts_agree(&reorder.to, &from_layout))
         return reorder;
-    if (reorder.dtype == DTYPE_F32 && desc_dtype(from) == DTYPE_F32) {
-        const Backend *backend = builder->backend;
-        dnnl_primitive_desc_t made = NULL;
-        dnnl_status_t status = dnnl_reorder_primitive_desc_create(
-            &made, from, backend->engine, to, backend->engine, backend->attributes);
-        Offer offer = offer_accept(builder, status, &made);
-        if (offer)
-            return (Reorder){.primitive = primitive_new(builder, offer)};
-    }
-    reorder.relayout = relayout_new(builder->arena, &to_layout, &from_layout, NULL);
-    if (to_layout.size > shape_count(&to_layout.shape))
-        reorder.padded_size = dnnl_memory_desc_get_size(to);
+    dnnl_primitive_desc_t made = NULL;
+    Implementation chosen = implementation_adopt(
+        arena,
+        dnnl_reorder_primitive_desc_create(&made, from, engine, to, engine, attributes_new(arena)),
+        &made);
+    if (desc_dtype(from) == reorder.dtype && implementation_is_fast(chosen))
+        reorder.primitive = primitive_new(arena, engine, chosen);
+    else
+        reorder.relayout = relayout_new(arena, &reorder.to, &from_layout);
     return reorder;
 }
 
-void reorder_run(const Reorder *reorder, void *to, const void *from, char *scratch) {
+void reorder_run(const Reorder *reorder, void *to, const void *from, Arena *scratch) {
     if (reorder->relayout) {
-        memset(to, 0, reorder->padded_size);
+        layout_clear_padding(&reorder->to, reorder->dtype, to);
         relayout_run(reorder->relayout, reorder->dtype, to, from);
     } else {
         Argument arguments[] = {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}};

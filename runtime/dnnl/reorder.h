@@ -1,14 +1,14 @@
-// Changing a tensor's layout, while running.
+// Changing the layout of weights, while running.
 #pragma once
 
-#include "runtime/dnnl/layout.h"
+#include "runtime/dnnl/primitive.h"
 
 // With neither a primitive nor a relayout, there is nothing to do.
 typedef struct {
     Primitive primitive;
     const Relayout *relayout;
     DType dtype;
-    size_t padded_size; // in bytes; 0 if there is no padding to clear
+    Layout to;
 } Reorder;
 
 static inline bool reorder_is_needed(const Reorder *reorder) {
@@ -16,5 +16,5 @@ static inline bool reorder_is_needed(const Reorder *reorder) {
 }
 
 // The elements have the type of `to`, whatever `from` says.
-Reorder reorder_new(Builder *builder, Desc to, Desc from);
-void reorder_run(const Reorder *reorder, void *to, const void *from, char *scratch);
+Reorder reorder_new(Arena *arena, dnnl_engine_t engine, Desc to, Desc from);
+void reorder_run(const Reorder *reorder, void *to, const void *from, Arena *scratch);

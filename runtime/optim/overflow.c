@@ -23,7 +23,7 @@ static bool stems_from_an_input(const Node *node, const Tensor *tensors, Finiten
 
 static void look_at(void *context, const Node *node, const Tensor *tensors) {
     Overflow *first = context;
-    for (size_t i = 0; i < node->output_count && !first->value; i++) {
+    for (size_t i = 0; i < node->output_count && !first->value && !op_has(node, OP_UNREAD); i++) {
         const Value *value = node->outputs[i];
         if (!value || !tensors[value->id].data)
             continue;

@@ -1,10 +1,11 @@
 #include "compile/pipeline.h"
 
+#include "compile/model.h"
 #include "ir/clone.h"
-#include "ir/schema.h"
 #include "ir/verify.h"
+#include "ops/constant.h"
 #include "passes/passes.h"
-#include "runtime/backend.h"
+#include "runtime/isa.h"
 
 Model *model_working_copy(Arena *arena, const Model *model) {
     Model *copy = model_clone(arena, model);
@@ -23,17 +24,92 @@ static void fix_seeds(Model *model) {
             attr_set_int(node, "seed", ++seed);
 }
 
-Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options) {
+// Left to itself it never takes fp16, whose activations could then overflow.
+static bool multiplies_halves(const Model *model, Arithmetic arithmetic) {
+    DTypeSet halves = model_dtypes(model) & HALVES;
+    if (arithmetic == ARITHMETIC_AUTO)
+        return halves == ONLY(DTYPE_BF16) && isa_has_fast_bf16();
+    return halves && arithmetic == ARITHMETIC_HALF;
+}
+
+// The list of passes. `training` is null for inference.
+static void run_passes(Model *model, PipelineOptions options, TrainingDraft *training) {
     void (*fold)(Model *) = options.is_watched ? pass_fold_weights : pass_fold;
-    Model *model = model_working_copy(arena, source);
     pass_freeze_defaults(model);
     pass_raise_opset(model, schema_newest_opset(""));
     if (options.is_watched)
         fix_seeds(model);
-    fold(model);
-    pass_widen(model, options.strict, backend_half_weights);
+    if (training)
+        pass_add_loss(training);
+    bool is_half = !options.strict && multiplies_halves(model, options.arithmetic);
+    if (!options.strict)
+        pass_absorb_transposes(model);
     fold(model);
     if (!options.strict)
-        pass_fuse(model);
+        pass_fuse(model, training ? FUSE_BIASES : is_half ? FUSE_EPILOGUES : FUSE_EXPANSIONS);
+    if (training)
+        pass_differentiate(training);
+    pass_lower_types(model,
+                     options.strict        ? HALVES_ROUNDED
+                     : training || is_half ? HALVES_STORED
+                                           : HALVES_WIDENED,
+                     is_half);
+    fold(model);
+}
+
+Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options) {
+    Model *model = model_working_copy(arena, source);
+    run_passes(model, options, NULL);
     return model;
+}
+
+// ---- Training
+
+static bool is_multiplied(const Value *value) {
+    FOR_USES(use, value)
+        if (use->node->def && input_in(use_index(use), use->node->def->factor_inputs))
+            return true;
+    return false;
+}
+
+// Each executor would make its own copy of a constant that is to be rounded or aligned.
+static void share_frozen_weights(Model *model, FrozenWeights *frozen) {
+    for (size_t i = 0; i < model->graph->initializers.count; i++) {
+        Value *value = model->graph->initializers.items[i];
+        const Literal *literal = constant_of(value);
+        if (!literal || !literal->file || literal->count < LARGE_CONSTANT ||
+            !dtype_in(literal->dtype, MIXED_FLOATS) ||
+            (literal->held_as == literal->dtype && !is_multiplied(value)))
+            continue;
+        const char *key =
+            arena_format(frozen->arena, "%p %zu %d", (const void *)literal->bytes.data,
+                         literal->bytes.size, literal->dtype);
+        if (!map_get(&frozen->elements, key))
+            map_put(frozen->arena, &frozen->elements, key,
+                    (void *)literal_elements(frozen->arena, literal));
+        Literal *shared = arena_copy(model->arena, literal, 1, sizeof *literal);
+        shared->held_as = literal->dtype;
+        shared->bytes = (Bytes){map_get(&frozen->elements, key), literal_size(literal)};
+        shared->file = NULL;
+        value->initializer = shared;
+    }
+}
+
+static TrainingGraph training_graph(TrainingDraft *draft, Arithmetic arithmetic,
+                                    FrozenWeights *frozen) {
+    Model *model = draft_model(draft);
+    run_passes(model, (PipelineOptions){.arithmetic = arithmetic}, draft);
+    share_frozen_weights(model, frozen);
+    return draft_finish(draft);
+}
+
+const Training *pipeline_train(Arena *arena, Model *model, const TrainingRequest *request,
+                               FrozenWeights *frozen) {
+    Training *training = training_new(arena, model, request);
+    training->step = training_graph(draft_new(arena, model, training, request, true),
+                                    request->arithmetic, frozen);
+    training->evaluation = training_graph(draft_new(arena, model, training, request, false),
+                                          request->arithmetic, frozen);
+    training_settle_batch(arena, training, request->loss);
+    return training;
 }

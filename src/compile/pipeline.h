@@ -1,8 +1,7 @@
 // The one way from a model to what the executor runs.
 #pragma once
 
-#include "ir/ir.h"
-#include "ops/arithmetic.h"
+#include "passes/autodiff/training.h"
 
 typedef struct {
     bool strict; // every half tensor is rounded, and no nodes are fused
@@ -16,3 +15,13 @@ Model *model_working_copy(Arena *arena, const Model *model);
 
 // A copy of the model that is ready for executor_new().
 Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options);
+
+// The weights that are not trained, held once for all of a trainer's graphs.
+typedef struct {
+    Arena *arena;
+    Map elements;
+} FrozenWeights;
+
+// The graphs that train and evaluate a working copy, which changes as training_new() says.
+const Training *pipeline_train(Arena *arena, Model *model, const TrainingRequest *request,
+                               FrozenWeights *frozen);

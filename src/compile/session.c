@@ -36,7 +36,7 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     session->prepared =
         pipeline_run(arena, model_to_run(model),
                      (PipelineOptions){options->strict, session->options.arithmetic});
-    session->executor = executor_new(arena, session->prepared);
+    session->executor = executor_new(arena, session->prepared, WEIGHTS_PACKED);
     const Graph *graph = session->prepared->graph;
     session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
     session->outputs = describe_ports(arena, graph->outputs, graph->results->input_count);

@@ -29,6 +29,8 @@ struct Value {
     Node *producer;
     const Literal *initializer;
     bool is_input; // of its graph; with an initializer, that is the input's default
+    // Of an input that feeds a weight in training: what that starts as, and so its shape.
+    const Literal *trained;
     Use *uses;
 };
 
@@ -82,6 +84,12 @@ typedef struct {
     const void *origin;
 } Attribute;
 
+// What a node of a training graph stands for.
+typedef struct {
+    const Node *source; // the node of the user's model that it computes or differentiates
+    bool is_exact; // that is in fp32 by the user's rule or a protection, so its gradient is too
+} Provenance;
+
 struct Node {
     uint32_t id;                  // dense, below the model's node_count
     const char *name;             // may be empty, and need not be unique
@@ -96,7 +104,11 @@ struct Node {
     // Set by the infer pass; null for an operator that ampc does not know.
     const struct Schema *schema;
     const struct OpDef *def;
-    const Node *call; // the function call, no longer in any graph, that this node was inlined from
+    // These two are for the runtime's copy of a model alone.
+    bool mixes_floats; // its float tensors may differ in type, whatever the schema says
+    DType arithmetic;  // the half type in which it may multiply; unset for fp32
+    const Node *call;  // the function call, no longer in any graph, that this node was inlined from
+    Provenance provenance;
     const void *origin;
 };
 

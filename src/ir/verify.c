@@ -29,18 +29,21 @@ void node_check_form(const Node *node) {
     }
 }
 
-static void check_type(const Schema *schema, const char *parameters, size_t i, const Value *value,
+static void check_type(const Node *node, const char *parameters, size_t i, const Value *value,
                        const Value **bound) {
+    const Schema *schema = node->schema;
     if (!value || !value->type.dtype || value->type.container >= CONTAINER_OTHER)
         return;
     int variable = schema_variable(parameters, i);
-    if (!variable_allows(&schema->variables[variable], value->type)) {
+    bool is_any_float = node->mixes_floats && dtype_in(value->type.dtype, FLOATS);
+    if (!variable_allows(&schema->variables[variable],
+                         is_any_float ? (Type){value->type.container, DTYPE_F32} : value->type)) {
         Text type = text_new(scratch_arena());
         type_print(&type, value->type);
         fail("'%s' is %s, which version %d of the operator does not take there", value->name,
              type.chars, schema->since);
     }
-    if (schema_is_mixed(parameters, i))
+    if (is_any_float || schema_is_mixed(parameters, i))
         return;
     const Value *other = bound[variable];
     if (other && other->type.dtype != value->type.dtype)
@@ -52,9 +55,9 @@ static void check_type(const Schema *schema, const char *parameters, size_t i, c
 void node_check_types(const Node *node) {
     const Value *bound[MAX_TYPE_VARIABLES] = {0};
     for (size_t i = 0; i < node->input_count; i++)
-        check_type(node->schema, node->schema->inputs, i, node_input(node, i), bound);
+        check_type(node, node->schema->inputs, i, node_input(node, i), bound);
     for (size_t i = 0; i < node->output_count; i++)
-        check_type(node->schema, node->schema->outputs, i, node_output(node, i), bound);
+        check_type(node, node->schema->outputs, i, node_output(node, i), bound);
 }
 
 void check_graph_depth(int depth) {

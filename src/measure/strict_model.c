@@ -9,7 +9,7 @@ enum { MOST_NODES_PER_NODE = 16 };
 StrictModel strict_model_new(Arena *arena, const Model *source) {
     PipelineOptions options = {.strict = true, .arithmetic = ARITHMETIC_FP32, .is_watched = true};
     Model *model = pipeline_run(arena, source, options);
-    return (StrictModel){source, model, executor_new(arena, model)};
+    return (StrictModel){source, model, executor_new(arena, model, WEIGHTS_PACKED)};
 }
 
 Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype) {

@@ -12,17 +12,19 @@ Node *op_node_new(Graph *graph, Node *previous, const char *op_type, size_t inpu
     return node;
 }
 
-Node *private_node_new(Graph *graph, Node *previous, const OpDef *def, size_t inputs,
-                       size_t outputs) {
+Node *def_node_new(Graph *graph, Node *previous, const OpDef *def, size_t inputs, size_t outputs) {
     Node *node = node_new(graph, previous, def->name, inputs, outputs);
-    node->def = def;
+    redefine_node(node, def);
     return node;
 }
 
 void redefine_node(Node *node, const OpDef *def) {
-    node->op_type = def->name;
+    int64_t opset = opset_version(&node->graph->model->opsets, "");
     node->def = def;
-    node->schema = NULL;
+    node->schema = def->schema ? def->schema : schema_find("", def->name, opset);
+    node->domain = node->schema->domain;
+    node->op_type = def->name;
+    node->mixes_floats = def->traits & OP_ANY_FLOATS;
 }
 
 Node *cast_new(Graph *graph, Node *previous, Value *value, DType dtype) {

@@ -55,6 +55,23 @@ const Literal *value_literal_behind(const Value *value) {
     return value_literal(value);
 }
 
+const Literal *constant_of(const Value *value) {
+    const Literal *literal = value && !value->is_input ? value->initializer : NULL;
+    return literal && !literal->sparse_values ? literal : NULL;
+}
+
+Value *before_casts(const Value *value) {
+    while (value && value->producer && is_precision_cast(value->producer) &&
+           node_input(value->producer, 0)->graph == value->graph)
+        value = node_input(value->producer, 0);
+    return (Value *)value;
+}
+
+const Literal *weight_behind(const Value *value) {
+    value = before_casts(value);
+    return value && value->trained ? value->trained : constant_of(value);
+}
+
 void value_set_literal(Value *value, const Literal *literal) {
     value->type = tensor_type(literal->dtype);
     Node *node = value->producer;

@@ -9,6 +9,12 @@ const Literal *value_literal(const Value *value);
 // The same, also seen through operators that only rearrange or convert elements. The dims and the
 // type are the source's.
 const Literal *value_literal_behind(const Value *value);
+// The literal of a dense initializer that no caller can replace. This and the next two accept null.
+const Literal *constant_of(const Value *value);
+// The value before the Casts between fp32 and half types that lead to it within its graph.
+Value *before_casts(const Value *value);
+// Tells the shape of a constant or a trained weight, also behind such Casts.
+const Literal *weight_behind(const Value *value);
 // Gives an initializer or a Constant node other contents, and the value their type.
 void value_set_literal(Value *value, const Literal *literal);
 // Adds a Constant node after `previous`, with a fresh name like `name`.

@@ -9,7 +9,8 @@ static const char *missing_type(Arena *arena, const Node *node, const Value *val
     Type type = value->type;
     if (type.container >= CONTAINER_OTHER || type.dtype == DTYPE_UNKNOWN)
         return arena_format(arena, "%s on values of unknown type", node->op_type);
-    bool is_widened = dtype_in(type.dtype, HALVES) && !op_takes_half(node);
+    bool is_widened =
+        dtype_in(type.dtype, HALVES) && (!op_takes_half(node) || op_has(node, OP_ANY_FLOATS));
     DTypeSet types = node->def->types ? node->def->types & RUNNABLE : RUNNABLE;
     if (dtype_in(is_widened ? DTYPE_F32 : type.dtype, types))
         return NULL;
@@ -17,7 +18,7 @@ static const char *missing_type(Arena *arena, const Node *node, const Value *val
 }
 
 const char *op_missing(Arena *arena, const Node *node) {
-    if (*node->domain)
+    if (*node->domain && !node->def)
         return arena_format(arena, "operator %s of domain '%s'", node->op_type, node->domain);
     if (!node->def || !(node->def->run || op_has(node, OP_VIEW)))
         return arena_format(arena, "operator %s", node->op_type);
@@ -39,8 +40,7 @@ bool op_can_run_early(const Node *node) {
         return false;
     for (size_t port = 0; port < node->input_count + node->output_count; port++) {
         const Value *value = port_value(node, port);
-        if (value && (value->type.container != CONTAINER_TENSOR ||
-                      (dtype_in(value->type.dtype, HALVES) && !op_takes_half(node))))
+        if (value && value->type.container != CONTAINER_TENSOR)
             return false;
     }
     return true;

@@ -1,20 +1,19 @@
-// Calling an operator's portable kernel: what constant folding and the executor share.
+// Calling an operator's reference kernel: what constant folding and the executor share.
 #pragma once
 
 #include "ops/op.h"
 
 // Whether the kernel takes half tensors as they are.
 static inline bool op_takes_half(const Node *node) {
-    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY) ||
-           (!node->schema && op_has(node, OP_ANY_FLOATS));
+    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY | OP_ANY_FLOATS);
 }
 
 // What is missing to run the node, such as "Resize with mode 'cubic'"; null if nothing is. A half
 // type counts as fp32 where the kernel does not take it.
 const char *op_missing(Arena *arena, const Node *node);
 
-// Whether the results are dense tensors that follow from the inputs alone, by a kernel that takes
-// those as they are. Only such a node may be evaluated ahead of a run.
+// Whether the results are dense tensors that follow from the inputs alone. Only such a node may be
+// evaluated ahead of a run.
 bool op_can_run_early(const Node *node);
 
 // A constant's type and shape, without its data.
@@ -32,5 +31,6 @@ void call_shape(const OpCall *call);
 int64_t call_output_count(const OpCall *call);
 // Gives a buffer from the heap to each shaped output that has no data.
 void call_allocate(const OpCall *call);
-// Runs the portable kernel after call_shape(). A view's output borrows its input's data and buffer.
+// Runs the reference kernel after call_shape(). A view's output borrows its input's data and
+// buffer.
 void call_run(const OpCall *call);

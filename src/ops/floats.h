@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "ir/literal.h"
 #include "ops/tensor.h"
 
 static inline void *floats_address(const Tensor *tensor, int64_t first) {
@@ -11,6 +12,11 @@ static inline void *floats_address(const Tensor *tensor, int64_t first) {
 
 static inline float *floats_new(Arena *arena, int64_t count) {
     return arena_buffer(arena, (size_t)count, sizeof(float));
+}
+
+static inline Tensor floats_tensor(Arena *arena, Shape shape) {
+    return (Tensor){
+        .dtype = DTYPE_F32, shape, floats_new(arena, dims_count(shape.dims, (size_t)shape.rank))};
 }
 
 static inline float *floats_zeroed(Arena *arena, int64_t count) {

@@ -28,8 +28,9 @@ static Node *append(Backward *b, const OpDef *def, Value *const *inputs, size_t 
     for (size_t i = 0; i < count; i++)
         if (!takes_any && is_float(typed[i]))
             typed[i] = emit_cast(b, typed[i], dtype);
-    Node *node = private_node_new(graph, graph->last, def, count, 0);
+    Node *node = def_node_new(graph, graph->last, def, count, 0);
     node->name = arena_format(graph->model->arena, "%s_gradient", node_label(b->node));
+    node->provenance = b->node->provenance;
     for (size_t i = 0; i < count; i++)
         node_set_input(node, i, typed[i]);
     return node;
@@ -92,8 +93,16 @@ Value *emit_scalar(Backward *b, float number) {
 
 Value *emit_cast(Backward *b, Value *value, DType dtype) {
     Graph *graph = b->node->graph;
-    return value->type.dtype == dtype ? value
-                                      : cast_new(graph, graph->last, value, dtype)->outputs[0];
+    if (value->type.dtype == dtype)
+        return value;
+    Node *cast = cast_new(graph, graph->last, value, dtype);
+    cast->provenance = b->node->provenance;
+    return cast->outputs[0];
+}
+
+Value *emit_factor(Backward *b, Value *value) {
+    DType dtype = b->x[0]->type.dtype;
+    return emit_cast(b, value, dtype_in(dtype, HALVES) ? dtype : DTYPE_F32);
 }
 
 Value *emit_shape(Backward *b, Value *value) {
@@ -144,8 +153,9 @@ Value *take_gradient(Backward *b, size_t output) {
 }
 
 Node *compute_with(Backward *b, const OpDef *def) {
-    Node *node = private_node_new(b->node->graph, b->node, def, b->node->input_count, 1);
+    Node *node = def_node_new(b->node->graph, b->node, def, b->node->input_count, 1);
     node->name = node_label(b->node);
+    node->provenance = b->node->provenance;
     for (size_t i = 0; i < node->input_count; i++)
         node_set_input(node, i, b->x[i]);
     copy_attributes(node, b->node);

@@ -15,9 +15,8 @@
 
 typedef struct {
     bool is_wanted;
-    DType dtype;        // of its gradient
-    const Shape *shape; // of a weight or a constant; else null
-    Value *gradient;    // what the rule gave
+    DType dtype;     // of its gradient
+    Value *gradient; // what the rule gave
 } InputGradient;
 
 typedef struct Backward {
@@ -66,14 +65,15 @@ Value *emit_scalar(Backward *b, float number);
 #define EMIT_INTS(b, ...)                                                                          \
     emit_constant(b, DTYPE_I64, SHAPE(SHAPE(__VA_ARGS__).rank), SHAPE(__VA_ARGS__).dims)
 Value *emit_cast(Backward *b, Value *value, DType dtype);
-Value *emit_shape(Backward *b, Value *value); // does not keep the value alive
+Value *emit_factor(Backward *b, Value *value); // in the type in which the node multiplies
+Value *emit_shape(Backward *b, Value *value);  // does not keep the value alive
 Value *emit_reshape(Backward *b, Value *value, Value *like);
 Value *emit_zeros(Backward *b, Value *like, DType dtype);
 Value *emit_sum_to(Backward *b, Value *value, Value *like); // undoes broadcasting
 Value *emit_times(Backward *b, Value *value, float factor);
 
 // Has `def` compute the node's first output in its place, from the same inputs and attributes. That
-// is for a form which reads half tensors, or saves something for the backward pass.
+// is for a form which saves something for the backward pass.
 Node *compute_with(Backward *b, const OpDef *def);
 
 // ---- Adjoints: operators that undo one which is linear in input 0. An adjoint has that one's
@@ -84,7 +84,9 @@ Value *emit_adjoint(Backward *b, const OpDef *def, Value *dy);
 void shape_from_input_0(const OpCall *call);
 // The call with an input 0 of that shape and no data, for the forward operator's own helpers.
 OpCall adjoint_as_forward(const OpCall *call);
-#define ADJOINT_OP .traits = OP_ANY_FLOATS, .shape = shape_from_input_0, .shape_inputs = INPUT(0)
+#define ADJOINT_OP(op_type, inputs)                                                                \
+    AMPC_OP(op_type, inputs, "A"), .traits = OP_ANY_FLOATS, .shape = shape_from_input_0,           \
+                                   .shape_inputs = INPUT(0)
 
 // ---- Rules that several families share.
 

@@ -6,8 +6,10 @@ sources += files(
   'floats.c',
   'gradient.c',
   'heap.c',
-  'registry.c', 'result_type.c',
+  'registry.c',
+  'result_type.c',
   'tensor.c',
+  'view.c',
 )
 
 subdir('backward')
@@ -17,7 +19,6 @@ subdir('fused')
 subdir('layers')
 subdir('linear')
 subdir('movement')
-subdir('product')
 subdir('quantize')
 subdir('random')
 subdir('reduce')

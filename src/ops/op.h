@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ir/attribute.h"
+#include "ir/schema.h"
 #include "ops/heap.h"
 
 // ---- For the passes. These fields describe every version of the operator.
@@ -38,14 +39,15 @@ enum {
     OP_TAKES_HALF = 1 << 10,
     // The result is input 0 as another type.
     OP_CONVERTS = 1 << 11,
-    // The kernel converts as it reads and writes. On a node that no schema binds, each float tensor
-    // may therefore have a type of its own.
+    // The kernel converts as it reads and writes, so each float tensor may have a type of its own.
     OP_ANY_FLOATS = 1 << 12,
     // Only the shapes of its results are read, so their elements are left unset.
     OP_UNREAD = 1 << 13,
     // A result with input 0's type and size is that input. The runtime may give both one place,
     // which the kernel must allow for.
     OP_MAY_VIEW = 1 << 14,
+    // The kernel leaves its matrix products to the call's multiplier.
+    OP_MULTIPLIES = 1 << 15,
 };
 
 typedef uint32_t InputSet;
@@ -90,6 +92,7 @@ struct OpCall {
                       Tensor *outputs);
     uint64_t seed; // for random operators that have no seed attribute; differs from call to call
     void *executor;
+    const struct Multiplier *multiplier; // see linear/matrix.h; null unless a backend has set it
 };
 enum { OP_PORTS = 12 };
 
@@ -97,6 +100,7 @@ struct Backward; // see gradient.h
 
 typedef struct OpDef {
     const char *name;
+    const Schema *schema; // of ampc's own operators; see AMPC_OP
     unsigned traits;
 
     PrecisionClass precision;
@@ -115,6 +119,7 @@ typedef struct OpDef {
     // Fills the outputs, which are not zeroed and overlap no input. It is not called when all of
     // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
     void (*run)(const OpCall *call);
+    InputSet factor_inputs;    // of its products. The kernel reads them in a half type too
     InputSet unaligned_inputs; // which the kernel only copies bytes from, so may lie anywhere
     // The element types that the kernel has code for, at any input or output; 0 for all runnable.
     // Half types count as fp32 unless the kernel takes them.
@@ -127,6 +132,15 @@ typedef struct OpDef {
     InputSet fixed_inputs; // floats that no gradient reaches: settings, or what is only rounded
 } OpDef;
 
+// Begins the definition of one of ampc's own operators, which exist only in the runtime's copy of a
+// model. Among their parameters (see Schema), A is a tensor of any float type, B one of int64, and
+// C and D are of any one type each.
+#define AMPC_OP(op_type, inputs, outputs)                                                          \
+    op_type, &(const Schema) {                                                                     \
+        "ampc", op_type, 1, inputs, outputs,                                                       \
+            {{"T", {FLOATS}}, {"I", {ONLY(DTYPE_I64)}}, {"U", {RUNNABLE}}, {"V", {RUNNABLE}}}, ""  \
+    }
+
 // Null for an operator outside the standard domain, or unknown.
 const OpDef *op_find(const char *domain, const char *op_type);
 // The registry in order of name; null past its end.
@@ -134,6 +148,12 @@ const OpDef *op_at(size_t i);
 
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->def && (node->def->traits & traits);
+}
+
+// Whether the node is a Cast among fp32 and the half types.
+static inline bool is_precision_cast(const Node *node) {
+    return node_is(node, "Cast") && dtype_in(node_input(node, 0)->type.dtype, MIXED_FLOATS) &&
+           node->outputs[0] && dtype_in(node->outputs[0]->type.dtype, MIXED_FLOATS);
 }
 
 static inline PrecisionClass op_class(const Node *node) {

@@ -5,7 +5,7 @@
 #include "train/dataset.h"
 
 Runner runner_new(Arena *arena, const TrainingGraph *graph) {
-    return (Runner){graph, executor_new(arena, graph->model)};
+    return (Runner){graph, executor_new(arena, graph->model, WEIGHTS_IN_PLACE)};
 }
 
 // Dropout differs by step, batch and rank, and repeats when a step is run again.

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "runtime/backend.h"
 #include "runtime/optim/vectors.h"
 #include "train/dataset.h"
 #include "train/step.h"
@@ -26,7 +25,7 @@ static Runner *full_stepper(ampc_trainer *trainer) {
         TrainingRequest request = trainer->request;
         request.wants_outputs = true;
         trainer->full_stepper = runner_new(
-            arena, &training_new(arena, trainer->model, &request, backend_half_weights)->step);
+            arena, &pipeline_train(arena, trainer->model, &request, &trainer->frozen)->step);
         arena_move(arena, trainer->arena);
     }
     return &trainer->full_stepper;

@@ -56,7 +56,7 @@ static void accumulate(ampc_trainer *trainer, const Work *work) {
 
 static void describe_overflow(ampc_trainer *trainer, Overflow overflow) {
     const TrainingGraph *graph = trainer->stepper.graph;
-    const Node *node = overflow.value->producer, *source = graph->sources[node->id];
+    const Node *node = overflow.value->producer, *source = node->provenance.source;
     bool is_backward = graph->is_backward[node->id];
     bool is_half = dtype_in(overflow.value->type.dtype, HALVES);
     Arena *scratch = scratch_arena();

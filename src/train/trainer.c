@@ -8,7 +8,6 @@
 #include "base/parallel.h"
 #include "compile/convert.h"
 #include "compile/pipeline.h"
-#include "runtime/backend.h"
 #include "runtime/optim/fingerprint.h"
 
 enum { DEFAULT_BATCH_SIZE = 32 };
@@ -51,8 +50,9 @@ static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
 
     Subject subject;
     subject_open_text(&subject, trainer->source->path);
+    trainer->frozen.arena = arena;
     const Training *training =
-        training_new(arena, trainer->model, &trainer->request, backend_half_weights);
+        pipeline_train(arena, trainer->model, &trainer->request, &trainer->frozen);
     trainer->training = training;
     trainer->stepper = runner_new(arena, &training->step);
     trainer->evaluator = runner_new(arena, &training->evaluation);

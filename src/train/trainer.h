@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compile/model.h"
+#include "compile/pipeline.h"
 #include "compile/tensors.h"
 #include "runtime/executor.h"
 #include "runtime/optim/rows.h"
@@ -58,6 +59,7 @@ struct ampc_trainer {
     const ampc_model *copy; // owns `model`, and holds the source
     Model *model;           // has the weights' sources
     TrainingRequest request;
+    FrozenWeights frozen;
     const Training *training;
     Runner stepper, evaluator;
     Runner full_stepper; // gives the model's outputs too; made when they are first asked for

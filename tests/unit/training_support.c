@@ -1,12 +1,12 @@
 #include "training_support.h"
 
+#include "compile/pipeline.h"
 #include "ops/constant.h"
-#include "runtime/backend.h"
 
 const Training *training_from(Arena *arena, const char *source, TrainingRequest request) {
     Model *model = parse(arena, source);
     pass_infer(model);
-    return training_new(arena, model, &request, backend_half_weights);
+    return pipeline_train(arena, model, &request, &(FrozenWeights){arena});
 }
 
 Tensor tensor_of(Arena *arena, DType dtype, Shape shape, const void *elements) {
@@ -26,7 +26,7 @@ static void load_weights(Arena *arena, Tensor *inputs, const Weights *weights) {
 }
 
 Rig rig_new(Arena *arena, const Training *training, const TrainingGraph *graph) {
-    Rig rig = {arena, graph, executor_new(arena, graph->model),
+    Rig rig = {arena, graph, executor_new(arena, graph->model, WEIGHTS_IN_PLACE),
                NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count)};
     rig.inputs[graph->scale_input] = FLOATS_OF((Shape){0}, 1);
     load_weights(arena, rig.inputs + graph->parameter_input, &training->parameters);

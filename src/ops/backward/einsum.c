@@ -58,7 +58,8 @@ static Tensor contract(Job *job, Labels *result_labels) {
     Attribute attribute = {"equation", ATTR_STRING, .count = 1, .strings = &equation};
     Node node = {.op_type = "Einsum", .def = op_find("", "Einsum"), .attributes = {&attribute, 1}};
     Tensor result = {.dtype = DTYPE_F32}, *out[OP_PORTS] = {&result};
-    OpCall inner = {&node, job->in, out, job->operands, 1, call->scratch, call->heap};
+    OpCall inner = {&node, job->in,       out,        job->operands,
+                    1,     call->scratch, call->heap, .multiplier = call->multiplier};
     call_shape(&inner);
     result.data = floats_new(call->scratch, tensor_count(&result));
     call_run(&inner);
@@ -109,8 +110,9 @@ static void einsum_grad_run(const OpCall *call) {
         sums[to[i]] += ((const float *)product.data)[from[i]];
 }
 
-static const OpDef op_EinsumGrad = {"EinsumGrad", .shape = shape_from_input_0,
-                                    .shape_inputs = INPUT(0), .run = einsum_grad_run};
+static const OpDef op_EinsumGrad = {AMPC_OP("EinsumGrad", "BA*", "A"), .traits = OP_MULTIPLIES,
+                                    .shape = shape_from_input_0, .shape_inputs = INPUT(0),
+                                    .run = einsum_grad_run};
 
 void einsum_gradient(Backward *b) {
     size_t count = b->node->input_count;

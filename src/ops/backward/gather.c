@@ -53,7 +53,7 @@ static void gather_grad_run(const OpCall *call) {
     floats_write(dx, 0, count, job.dx);
 }
 
-static const OpDef op_GatherGrad = {"GatherGrad", ADJOINT_OP, .run = gather_grad_run};
+static const OpDef op_GatherGrad = {ADJOINT_OP("GatherGrad", "BCdddA"), .run = gather_grad_run};
 
 void gather_gradient(Backward *b) {
     give(b, 0, emit_adjoint(b, &op_GatherGrad, b->dy));

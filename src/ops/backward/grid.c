@@ -75,7 +75,8 @@ static void grid_sample_grad_shape(const OpCall *call) {
         set_output_shape(call, i, call->in[i]->shape);
 }
 
-static const OpDef op_GridSampleGrad = {"GridSampleGrad", .shape = grid_sample_grad_shape,
+static const OpDef op_GridSampleGrad = {AMPC_OP("GridSampleGrad", "AAA", "aa"),
+                                        .shape = grid_sample_grad_shape,
                                         .run = grid_sample_grad_run};
 
 void grid_sample_gradient(Backward *b) {

@@ -27,7 +27,8 @@ static void likelihood_grad_run(const OpCall *call) {
     floats_write(call->out[0], 0, tensor_count(call->out[0]), dx);
 }
 
-static const OpDef op_LikelihoodGrad = {"LikelihoodGrad", ADJOINT_OP, .run = likelihood_grad_run};
+static const OpDef op_LikelihoodGrad = {ADJOINT_OP("LikelihoodGrad", "BCaaaA"),
+                                        .run = likelihood_grad_run};
 
 void likelihood_gradient(Backward *b) {
     give(b, 0, emit_adjoint(b, &op_LikelihoodGrad, b->dy));

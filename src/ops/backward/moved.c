@@ -11,7 +11,8 @@ static void numbers_run(const OpCall *call) {
         numbers[i] = i + 1;
 }
 
-static const OpDef op_Numbers = {"Numbers", ADJOINT_OP, .run = numbers_run};
+static const OpDef op_Numbers = {AMPC_OP("Numbers", "B", "B"), .shape = shape_from_input_0,
+                                 .shape_inputs = INPUT(0), .run = numbers_run};
 
 // From a shape, a number for each element of the gradient, and the gradient.
 static void add_back_run(const OpCall *call) {
@@ -24,7 +25,7 @@ static void add_back_run(const OpCall *call) {
     floats_write(call->out[0], 0, tensor_count(call->out[0]), dx);
 }
 
-static const OpDef op_AddBack = {"AddBack", ADJOINT_OP, .run = add_back_run};
+static const OpDef op_AddBack = {ADJOINT_OP("AddBack", "BBA"), .run = add_back_run};
 
 static Value *emit_numbers(Backward *b, Value *like) {
     return with_type(EMIT_OP(b, &op_Numbers, emit_shape(b, like)), DTYPE_I64);

@@ -190,5 +190,5 @@ static void objective_run(const OpCall *call) {
     *(float *)call->out[OBJECTIVE_CORRECT]->data = (float)total.correct;
 }
 
-const OpDef op_Objective = {"Objective", .traits = OP_ANY_FLOATS, .shape = objective_shape,
-                            .run = objective_run};
+const OpDef op_Objective = {AMPC_OP("Objective", "ACA", "AAAa"), .traits = OP_ANY_FLOATS,
+                            .shape = objective_shape, .run = objective_run};

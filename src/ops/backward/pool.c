@@ -5,16 +5,19 @@
 #include "ops/backward/rules.h"
 #include "ops/elementwise/derivative.h"
 #include "ops/floats.h"
+#include "ops/fused/fused.h"
 #include "ops/layers/expect.h"
 #include "ops/layers/window.h"
 
 typedef struct Job Job;
-// `image[-1]` stands for the padding, so that loops over the table need no test.
+// The `channels` elements before `image` stand for the padding, so that loops need no test.
 typedef void PlaneKernel(const Job *job, int64_t plane, float *image, float *results);
 
+// With the channels last, a plane has all of a sample's.
 struct Job {
     const OpCall *call;
     PlaneKernel *kernel;
+    int64_t channels; // of a plane
     WindowTable table;
     const double *shares; // of an average, by position; null for a sum
 };
@@ -22,124 +25,85 @@ struct Job {
 static void run_planes(void *context, int64_t begin, int64_t end) {
     const Job *job = context;
     Arena *arena = scratch_arena();
-    float *image = floats_new(arena, job->table.elements + 1) + 1;
-    float *results = floats_new(arena, job->table.positions);
+    float *image = floats_new(arena, (job->table.elements + 1) * job->channels) + job->channels;
+    float *results = floats_new(arena, job->table.positions * job->channels);
     for (int64_t plane = begin; plane < end; plane++)
         job->kernel(job, plane, image, results);
     arena_free(arena);
 }
 
-static void run_job(Job *job, const Shape *images) {
-    parallel_for(shape_span(images, 0, 2), grain_for(job->table.elements), run_planes, job);
-}
-
-static Window pool_window(const OpCall *call, const Shape *images) {
-    return window_of(call->node, spatial_shape(images), NULL);
+static void run_job(Job *job, const Tensor *images) {
+    int64_t size = job->table.elements * job->channels;
+    parallel_for(size ? tensor_count(images) / size : shape_span(&images->shape, 0, 2),
+                 grain_for(size), run_planes, job);
 }
 
 // ---- MaxPool saves the element that won each window, so its input need not be kept.
 
-VECTORIZED static void challenge(float *restrict best, int32_t *restrict winners,
-                                 const float *values, const int64_t *elements, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        int32_t wins = -((values[i] > best[i]) | (values[i] != values[i]));
-        winners[i] = ((int32_t)elements[i] & wins) | (winners[i] & ~wins);
-        best[i] = wins ? values[i] : best[i];
-    }
-}
-
-// The first of equal maxima wins.
-static void find_maxima(const Job *job, int64_t plane, float *image, float *best) {
-    enum { PIECE = 256 };
-    const WindowTable table = job->table;
-    int32_t *winners = floats_address(job->call->out[1], plane * table.positions);
-    floats_copy(image, job->call->in[0], plane * table.elements, table.elements);
-    image[-1] = -INFINITY;
-    for (int64_t i = 0; i < table.positions; i++) {
-        best[i] = -INFINITY;
-        winners[i] = -1;
-    }
-    for (int64_t tap = 0; tap < table.taps; tap++)
-        for (int64_t first = 0; first < table.positions; first += PIECE) {
-            const int64_t *elements = table.entries + tap * table.positions + first;
-            int64_t count = MIN(table.positions - first, PIECE);
-            float values[PIECE];
-            for (int64_t i = 0; i < count; i++)
-                values[i] = image[elements[i]];
-            challenge(best + first, winners + first, values, elements, count);
-        }
-    floats_write(job->call->out[0], plane * table.positions, table.positions, best);
-}
-
-static void maxima_shape(const OpCall *call) {
-    const Shape *x = &call->in[0]->shape;
-    Window window = pool_window(call, x);
-    if (shape_span(x, 2, x->rank) > INT32_MAX)
-        fail_as(STATUS_UNSUPPORTED, "the planes of %s are too large", shape_text(x).chars);
-    call->out[0]->shape = call->out[1]->shape =
-        window_output_shape(&window, x->dims[0], x->dims[1]);
-}
-
-static void maxima_run(const OpCall *call) {
-    Window window = pool_window(call, &call->in[0]->shape);
-    run_job(&(Job){call, find_maxima, window_table(call->scratch, &window)}, &call->in[0]->shape);
-}
-
-static const OpDef op_PoolMaxima = {"PoolMaxima", .traits = OP_ANY_FLOATS, .shape = maxima_shape,
-                                    .run = maxima_run};
-
-static void reward_winners(const Job *job, int64_t plane, float *dx, float *buffer) {
+static void reward_winners(const Job *job, int64_t sample, float *dx, float *buffer) {
     int64_t positions = job->table.positions, elements = job->table.elements;
-    const int32_t *winners = floats_address(job->call->in[1], plane * positions);
-    const float *dy = floats_read(job->call->in[2], plane * positions, positions, buffer);
-    memset(dx - 1, 0, (size_t)(elements + 1) * sizeof *dx);
+    const int64_t *winners = floats_address(job->call->in[1], sample * positions);
+    const float *dy = floats_read(job->call->in[2], sample * positions, positions, buffer);
+    memset(dx, 0, (size_t)elements * sizeof *dx);
     for (int64_t i = 0; i < positions; i++)
-        dx[winners[i]] += dy[i];
-    floats_write(job->call->out[0], plane * elements, elements, dx);
+        if (winners[i] >= 0)
+            dx[winners[i] - sample * elements] += dy[i];
+    floats_write(job->call->out[0], sample * elements, elements, dx);
 }
 
 // From the shape of x, the winners and dy.
 static void max_pool_grad_run(const OpCall *call) {
     const Shape *x = &call->out[0]->shape, *y = &call->in[2]->shape;
-    WindowTable sizes = {.elements = shape_span(x, 2, x->rank),
-                         .positions = shape_span(y, 2, y->rank)};
-    run_job(&(Job){call, reward_winners, sizes}, x);
+    WindowTable sizes = {.elements = shape_span(x, 1, x->rank),
+                         .positions = shape_span(y, 1, y->rank)};
+    run_job(&(Job){call, reward_winners, 1, sizes}, call->out[0]);
 }
 
-static const OpDef op_MaxPoolGrad = {"MaxPoolGrad", ADJOINT_OP, .run = max_pool_grad_run};
+static const OpDef op_MaxPoolGrad = {ADJOINT_OP("MaxPoolGrad", "BBA"), .run = max_pool_grad_run};
 
 void max_pool_gradient(Backward *b) {
-    Value *winners = add_output(compute_with(b, &op_PoolMaxima), 1, DTYPE_I32);
+    Node *pool = compute_with(b, b->node->def);
+    attr_remove(pool, "storage_order");
+    Value *winners = add_output(pool, 1, DTYPE_I64);
     give(b, 0, EMIT_OP(b, &op_MaxPoolGrad, emit_shape(b, b->x[0]), winners, b->dy));
 }
 
 // ---- Averages and sums.
 
-static void spread_over_windows(const Job *job, int64_t plane, float *dx, float *dy) {
+VECTORIZED static void spread_over_windows(const Job *job, int64_t plane, float *dx, float *dy) {
     const WindowTable table = job->table;
-    floats_copy(dy, job->call->in[ADJOINT_DY], plane * table.positions, table.positions);
-    for (int64_t i = 0; job->shares && i < table.positions; i++)
-        dy[i] *= (float)job->shares[i];
-    memset(dx - 1, 0, (size_t)(table.elements + 1) * sizeof *dx);
+    int64_t channels = job->channels, size = table.positions * channels;
+    floats_copy(dy, job->call->in[ADJOINT_DY], plane * size, size);
+    memset(dx - channels, 0, (size_t)((table.elements + 1) * channels) * sizeof *dx);
     for (int64_t tap = 0; tap < table.taps; tap++)
-        for (int64_t i = 0; i < table.positions; i++)
-            dx[table.entries[tap * table.positions + i]] += dy[i];
-    floats_write(job->call->out[0], plane * table.elements, table.elements, dx);
+        for (int64_t i = 0; i < table.positions; i++) {
+            float *restrict sums = dx + table.entries[tap * table.positions + i] * channels;
+            float share = job->shares ? (float)job->shares[i] : 1;
+            for (int64_t c = 0; c < channels; c++)
+                sums[c] += dy[i * channels + c] * share;
+        }
+    size = table.elements * channels;
+    floats_write(job->call->out[0], plane * size, size, dx);
 }
 
 static void pool_grad_run(const OpCall *call) {
-    Window window = pool_window(call, &call->out[0]->shape);
-    Job job = {call, spread_over_windows, window_table(call->scratch, &window)};
+    bool is_last = attr_int(call->node, "channels_last", 0);
+    Shape x = is_last ? with_channels_first(call->out[0]->shape) : call->out[0]->shape;
+    Window window = window_of(call->node, spatial_shape(&x), NULL);
+    Job job = {call, spread_over_windows, is_last ? x.dims[1] : 1,
+               window_table(call->scratch, &window)};
     if (!attr_int(call->node, "sums", 0))
         job.shares = window_shares(call->scratch, &window,
                                    attr_int(call->node, "count_include_pad", 0) != 0);
-    run_job(&job, &call->out[0]->shape);
+    run_job(&job, call->out[0]);
 }
 
-static const OpDef op_PoolGrad = {"PoolGrad", ADJOINT_OP, .run = pool_grad_run};
+static const OpDef op_PoolGrad = {ADJOINT_OP("PoolGrad", "BaaaaA"), .run = pool_grad_run};
 
 void average_pool_gradient(Backward *b) {
-    give(b, 0, emit_adjoint(b, &op_PoolGrad, b->dy));
+    give(b, 0,
+         with_int(emit_adjoint(b, &op_PoolGrad, b->dy), "channels_last",
+                  b->node->def == &op_FusedAveragePool));
 }
 
 // dy times the sign of x and its magnitude to the power of p - 1, or of the opposite.
@@ -171,11 +135,11 @@ static void cut_patches(const Job *job, int64_t plane, float *dy, float *patch) 
 static void im2col_run(const OpCall *call) {
     Shape block = tensor_as_shape(call->in[2]);
     Window window = window_of(call->node, tensor_as_shape(call->in[1]), &block);
-    run_job(&(Job){call, cut_patches, window_table(call->scratch, &window)},
-            &call->in[ADJOINT_DY]->shape);
+    run_job(&(Job){call, cut_patches, 1, window_table(call->scratch, &window)},
+            call->in[ADJOINT_DY]);
 }
 
-static const OpDef op_Im2Col = {"Im2Col", ADJOINT_OP, .run = im2col_run};
+static const OpDef op_Im2Col = {ADJOINT_OP("Im2Col", "BBBaaA"), .run = im2col_run};
 
 void col2im_gradient(Backward *b) {
     give(b, 0, emit_adjoint(b, &op_Im2Col, b->dy));

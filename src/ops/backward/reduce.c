@@ -13,7 +13,7 @@ static void keep_dims_shape(const OpCall *call) {
     call->out[0]->shape = shape_folded(&shape, reduced_axes(call, shape.rank), true);
 }
 
-static const OpDef op_KeepDims = {"KeepDims", .traits = OP_MOVES | OP_VIEW,
+static const OpDef op_KeepDims = {AMPC_OP("KeepDims", "CbB", "C"), .traits = OP_MOVES | OP_VIEW,
                                   .shape = keep_dims_shape, .shape_inputs = INPUT(1) | INPUT(2)};
 
 // Something shaped like the result, made to broadcast against the input.

@@ -80,7 +80,7 @@ static void resize_grad_run(const OpCall *call) {
                  unresize_planes, &job);
 }
 
-static const OpDef op_ResizeGrad = {"ResizeGrad", ADJOINT_OP, .run = resize_grad_run};
+static const OpDef op_ResizeGrad = {ADJOINT_OP("ResizeGrad", "BaabbA"), .run = resize_grad_run};
 
 void resize_gradient(Backward *b) {
     give(b, 0, emit_adjoint(b, &op_ResizeGrad, b->dy));

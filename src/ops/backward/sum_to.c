@@ -127,5 +127,5 @@ static void sum_to_run(const OpCall *call) {
         sum_to(call->scratch, call->out[0], call->in[0]);
 }
 
-const OpDef op_SumTo = {"SumTo", .traits = OP_ANY_FLOATS | OP_MAY_VIEW, .shape = sum_to_shape,
-                        .shape_inputs = INPUT(1), .run = sum_to_run};
+const OpDef op_SumTo = {AMPC_OP("SumTo", "AB", "A"), .traits = OP_ANY_FLOATS | OP_MAY_VIEW,
+                        .shape = sum_to_shape, .shape_inputs = INPUT(1), .run = sum_to_run};

@@ -16,7 +16,8 @@
                                               DTYPE_F32,                                           \
                                               __VA_ARGS__});                                       \
     }                                                                                              \
-    static const OpDef op_##Name = {#Name, BROADCAST_OP(CLASS_FOLLOW), .run = run_##Name};
+    static const OpDef op_##Name = {AMPC_OP(#Name, "Aaa", "A"), BROADCAST_OP(CLASS_FOLLOW),        \
+                                    .run = run_##Name};
 
 // In dy, a and b, whatever the rule passes for those.
 #define PARTIAL(Name, formula, ...)                                                                \

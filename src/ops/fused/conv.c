@@ -1,165 +1,245 @@
-// A convolution with the channels last is a matrix product whose rows are the patches under the
-// window. They are gathered a block at a time, and a window of one element needs no gathering.
-#include "ops/linear/conv.h"
+#include "ops/fused/conv.h"
 
-#include "base/vectorize.h"
-#include "ops/fused/layer.h"
+#include <inttypes.h>
 
-static Shape with_channels_first(Shape shape) {
-    for (int axis = shape.rank - 1; axis > 1; axis--) {
-        int64_t channels = shape.dims[axis];
-        shape.dims[axis] = shape.dims[axis - 1];
-        shape.dims[axis - 1] = channels;
+#include "ops/backward/rules.h"
+#include "ops/constant.h"
+#include "ops/floats.h"
+#include "ops/layers/expect.h"
+#include "ops/view.h"
+
+// From the shapes of x and the weights, the one of those whose gradient is not wanted, and dy. The
+// attribute `side` numbers the wanted one.
+static const OpDef op_ConvGrad;
+enum { GRAD_OTHER = 2, GRAD_DY };
+
+bool is_convolution(const Node *node) {
+    return (node->def == &op_FusedConv || node->def == &op_ConvGrad || node_is(node, "Conv") ||
+            node_is(node, "ConvTranspose")) &&
+           dtype_in(node->outputs[0]->type.dtype, MIXED_FLOATS);
+}
+
+// On a standard node, such an attribute would be a stray.
+static bool has_flag(const Node *node, const char *name) {
+    return node->def->schema && attr_int(node, name, 0);
+}
+
+bool conv_is_transposed(const Node *node) {
+    return node_is(node, "ConvTranspose") || has_flag(node, "transposed");
+}
+
+const Literal *conv_weights(const Node *node) {
+    const Literal *weights =
+        node->def != &op_ConvGrad ? constant_of(node_input(node, LAYER_WEIGHTS)) : NULL;
+    return weights && weights->count > 0 ? weights : NULL;
+}
+
+// `x` has its channels first, so that errors speak of the model's shapes.
+static ConvTask geometry_of(const Node *node, const Shape *x, const Shape *w) {
+    bool transposes = conv_is_transposed(node);
+    ConvTask task = {x->dims[0], attr_int(node, "group", 1)};
+    if (x->rank < 3 || w->rank != x->rank)
+        fail("expected an input and weights of one rank, at least 3, but got %s and %s",
+             shape_text(x).chars, shape_text(w).chars);
+    if (task.groups < 1 || x->dims[1] % task.groups || w->dims[0] % task.groups ||
+        (transposes ? w->dims[0] != x->dims[1] : w->dims[1] != x->dims[1] / task.groups))
+        fail("weights %s do not fit input %s with group %" PRId64, shape_text(w).chars,
+             shape_text(x).chars, task.groups);
+    task.channels[CONV_IMAGES] = w->dims[1];
+    task.channels[CONV_POSITIONS] = w->dims[0] / task.groups;
+    Shape kernel = spatial_shape(w);
+    task.window = (transposes ? window_transposed_of : window_of)(node, spatial_shape(x), &kernel);
+    for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
+        task.tensors[role].shape = SHAPE(task.samples);
+    for (WindowAxis *axis = task.window.axes; axis < task.window.axes + kernel.rank; axis++) {
+        int64_t input = axis->input, output = axis->output;
+        axis->input = transposes ? output : input;
+        axis->output = transposes ? input : output;
+        shape_push(&task.tensors[CONV_IMAGES].shape, axis->input);
+        shape_push(&task.tensors[CONV_POSITIONS].shape, axis->output);
     }
-    return shape;
+    for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
+        shape_push(&task.tensors[role].shape,
+                   dims_count((int64_t[]){task.groups, task.channels[role]}, 2));
+    task.tensors[CONV_WEIGHTS].shape = *w;
+    return task;
 }
 
-static ImageWindow image_window(const Window *window, const Shape *x, int64_t outputs) {
-    WindowAxis single = {.input = 1, .output = 1, .kernel = 1, .stride = 1, .dilation = 1};
-    ImageWindow image = {x->dims[0], x->dims[1], window->rank == 2 ? window->axes[0] : single,
-                         window->axes[window->rank - 1], SHAPE(x->dims[0])};
-    for (int i = 0; i < window->rank; i++)
-        shape_push(&image.result, window->axes[i].output);
-    shape_push(&image.result, outputs);
-    return image;
-}
-
-// It is judged as the Conv that it was, so that errors speak of the model's shapes.
-ImageWindow conv_window(const OpCall *call) {
-    Tensor x = {.shape = with_channels_first(call->in[LAYER_X]->shape)};
-    Tensor weights = {.shape = layer_weight_dims(call->node)};
-    const Tensor *in[OP_PORTS] = {&x, &weights};
-    Convolution conv = convolution_of(&(OpCall){call->node, in});
-    return image_window(&conv.window, &x.shape, conv.groups * conv.outputs);
-}
-
-ImageWindow pool_window(const OpCall *call) {
-    Shape x = with_channels_first(call->in[0]->shape);
-    Window window = window_of(call->node, spatial_shape(&x), NULL);
-    return image_window(&window, &x, x.dims[1]);
-}
-
-// Most pixels meet no padding, and are spared the divisions.
-static WindowRange taps_inside(const WindowAxis *axis, int64_t position) {
-    int64_t first = window_element(axis, position, 0);
-    bool is_whole = first >= 0 && first + window_extent(axis) <= axis->input;
-    return is_whole ? (WindowRange){0, axis->kernel} : window_taps_inside(axis, position);
-}
-
-ImageTaps image_taps(const ImageWindow *window, int64_t line, int64_t column) {
-    const WindowAxis *down = &window->down, *across = &window->across;
-    int64_t image = line / down->output, row = line % down->output, channels = window->channels;
-    WindowRange rows = taps_inside(down, row), columns = taps_inside(across, column);
-    ImageTaps taps = {rows.end - rows.begin, columns.end - columns.begin};
-    if (taps.rows == 0 || taps.columns == 0)
-        return taps;
-    int64_t y = image * down->input + window_element(down, row, rows.begin);
-    taps.first_tap = rows.begin * across->kernel + columns.begin;
-    taps.first = (y * across->input + window_element(across, column, columns.begin)) * channels;
-    taps.row_step = taps.rows > 1 ? down->dilation * across->input * channels : 0;
-    taps.column_step = taps.columns > 1 ? across->dilation * channels : 0;
-    return taps;
-}
-
-typedef struct {
-    Layer layer;
-    ImageWindow window;
-    const float *x;
-} Patches;
-
-// Null stands for padding. Runs are often too short to be worth a call of memcpy().
-INLINED void copy_run(float *to, const float *from, int64_t count) {
-    enum { STEP = 8 };
-    static const float ZEROS[STEP];
-    if (count < STEP) {
-        for (int64_t i = 0; i < count; i++)
-            to[i] = from ? from[i] : 0;
-        return;
+// The call's tensor for each role. Returns the wanted one.
+static ConvRole assign_roles(const OpCall *call, const Tensor **tensors) {
+    ConvRole x = conv_is_transposed(call->node) ? CONV_POSITIONS : CONV_IMAGES;
+    ConvRole y = x == CONV_IMAGES ? CONV_POSITIONS : CONV_IMAGES, wanted = y;
+    if (call->node->def == &op_ConvGrad) {
+        wanted = attr_int(call->node, "side", 0) ? CONV_WEIGHTS : x;
+        tensors[x] = tensors[CONV_WEIGHTS] = call->in[GRAD_OTHER];
+        tensors[y] = call->in[GRAD_DY];
+    } else {
+        tensors[x] = call->in[LAYER_X];
+        tensors[CONV_WEIGHTS] = call->in[LAYER_WEIGHTS];
     }
-    for (int64_t i = 0; i < count - STEP; i += STEP)
-        memcpy(to + i, from ? from + i : ZEROS, sizeof ZEROS);
-    memcpy(to + count - STEP, from ? from + count - STEP : ZEROS, sizeof ZEROS);
+    tensors[wanted] = call->out[0];
+    return wanted;
 }
 
-// A place in a patch, or the place of a patch.
-typedef struct {
-    int64_t outer, middle, inner;
-} Place;
-
-static Place place_of(int64_t index, int64_t middles, int64_t inners) {
-    return (Place){index / inners / middles, index / inners % middles, index % inners};
+ConvTask conv_task_of(const OpCall *call) {
+    bool is_gradient = call->node->def == &op_ConvGrad;
+    Shape x = is_gradient ? tensor_as_shape(call->in[0]) : call->in[LAYER_X]->shape;
+    Shape w = is_gradient ? tensor_as_shape(call->in[1]) : call->in[LAYER_WEIGHTS]->shape;
+    if (has_flag(call->node, "channels_last"))
+        x = with_channels_first(x);
+    ConvTask task = geometry_of(call->node, &x, &w);
+    const Tensor *tensors[CONV_ROLES];
+    task.wanted = assign_roles(call, tensors);
+    for (ConvRole role = 0; role < CONV_ROLES; role++)
+        task.tensors[role].dtype = tensors[role]->dtype;
+    return task;
 }
 
-static inline Place place_after(Place place, int64_t middles, int64_t inners) {
-    if (++place.inner < inners)
-        return place;
-    return place.middle + 1 < middles ? (Place){place.outer, place.middle + 1}
-                                      : (Place){place.outer + 1};
+static int64_t channels_of(const Tensor *channels_last) {
+    return channels_last->shape.dims[channels_last->shape.rank - 1];
 }
 
-// `patch` is an image, a row and a column of the result, and `tap` a row, a column and a channel.
-INLINED void read_patch(const Patches *patches, Place patch, Place tap, float *to, int64_t count) {
-    const WindowAxis *down = &patches->window.down, *across = &patches->window.across;
-    int64_t channels = patches->window.channels;
-    while (count > 0) {
-        int64_t y = window_element(down, patch.middle, tap.outer);
-        int64_t x = window_element(across, patch.inner, tap.middle);
-        bool is_inside = y >= 0 && y < down->input && x >= 0 && x < across->input;
-        // Neighbouring taps lie together.
-        int64_t taps = is_inside && across->dilation == 1
-                           ? MIN(across->kernel - tap.middle, across->input - x)
-                           : 1;
-        int64_t run = MIN(taps * channels - tap.inner, count);
-        copy_run(to,
-                 is_inside ? patches->x +
-                                 ((patch.outer * down->input + y) * across->input + x) * channels +
-                                 tap.inner
-                           : NULL,
-                 run);
-        to += run;
-        count -= run;
-        tap = tap.middle + taps < across->kernel ? (Place){tap.outer, tap.middle + taps}
-                                                 : (Place){tap.outer + 1};
+// Copies between a tensor and its twin, which has the channels last.
+static void move_channels(const Tensor *tensor, const Tensor *twin, bool fills_twin) {
+    int64_t samples = twin->shape.dims[0],
+            plane = shape_span(&twin->shape, 1, twin->shape.rank - 1);
+    View first = view_dense(tensor->data, tensor->dtype, SHAPE(samples, channels_of(twin), plane));
+    View last = view_dense(twin->data, twin->dtype, SHAPE(samples, plane, channels_of(twin)));
+    first = view_permuted(&first, (const int64_t[]){0, 2, 1});
+    view_copy(fills_twin ? &last : &first, fills_twin ? &first : &last);
+}
+
+Epilogue conv_epilogue(const OpCall *call, const ConvTask *task) {
+    const Tensor *result = &task->tensors[task->wanted];
+    if (call->node->def == &op_ConvGrad)
+        return epilogue_plain(call, *result);
+    return epilogue_open(call, *result, channels_of(result));
+}
+
+ConvTask conv_open(const OpCall *call) {
+    ConvTask task = conv_task_of(call);
+    const Tensor *tensors[CONV_ROLES];
+    assign_roles(call, tensors);
+    for (ConvRole role = 0; role < CONV_ROLES; role++) {
+        Tensor *tensor = &task.tensors[role];
+        tensor->data = tensors[role]->data;
+        if (role == CONV_WEIGHTS || has_flag(call->node, "channels_last"))
+            continue;
+        tensor->data = arena_buffer(call->scratch, tensor_size(tensor), 1);
+        if (role != task.wanted)
+            move_channels(tensors[role], tensor, true);
     }
+    task.epilogue = conv_epilogue(call, &task);
+    return task;
 }
 
-VECTORIZED static void read_patches(const void *context, Block block, float *to,
-                                    int64_t to_stride) {
-    const Patches patches = *(const Patches *)context; // a copy, which no store can alias
-    int64_t height = patches.window.down.output, width = patches.window.across.output;
-    Place patch = place_of(block.row, height, width);
-    Place tap = place_of(block.column, patches.window.across.kernel, patches.window.channels);
-    for (int64_t i = 0; i < block.rows; i++, patch = place_after(patch, height, width))
-        read_patch(&patches, patch, tap, to + i * to_stride, block.columns);
+void conv_close(const ConvTask *task) {
+    const OpCall *call = task->epilogue.call;
+    epilogue_close(&task->epilogue);
+    if (task->wanted != CONV_WEIGHTS && !has_flag(call->node, "channels_last"))
+        move_channels(call->out[0], &task->tensors[task->wanted], false);
 }
 
-static bool takes_each_element(const WindowAxis *axis) {
-    return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 && axis->pad_end == 0;
-}
-
-static void convolve(const Layer *layer) {
-    Patches patches = {*layer, conv_window(layer->call), layer->call->in[LAYER_X]->data};
-    const ImageWindow *window = &patches.window;
-    if (convolve_by_winograd(layer, window))
-        return;
-    int last = window->result.rank - 1;
-    int64_t depth = window->down.kernel * window->across.kernel * window->channels;
-    BlockedProduct blocked = layer_product(&patches.layer, shape_span(&window->result, 0, last),
-                                           window->result.dims[last], depth);
-    if (takes_each_element(&window->down) && takes_each_element(&window->across))
-        blocked.product.a = matrix_by_rows(patches.x, depth);
-    else
-        blocked.read_a = read_patches;
-    blocked_multiply(&blocked);
-}
-
-void shape_conv_layer(const OpCall *call) {
-    layer_set_shape(call, conv_window(call).result);
+static void shape_conv(const OpCall *call) {
+    ConvTask task = conv_task_of(call);
+    const Tensor *result = &task.tensors[task.wanted];
+    const Tensor *bias = call->in[LAYER_BIAS];
+    if (bias && !shape_equal(&bias->shape, &SHAPE(channels_of(result))))
+        fail("expected a bias of shape [%" PRId64 "], but got %s", channels_of(result),
+             shape_text(&bias->shape).chars);
+    expect_shape("the scale", call->in[LAYER_SCALE], SHAPE(channels_of(result)));
+    bool is_last = has_flag(call->node, "channels_last");
+    epilogue_set_shape(call, is_last ? result->shape : with_channels_first(result->shape));
 }
 
 static void run_conv(const OpCall *call) {
-    layer_run(call, conv_window(call).result, convolve);
+    ConvTask task = conv_open(call);
+    convolve_by_taps(&task);
+    conv_close(&task);
 }
 
-const OpDef op_FusedConv = {"FusedConv", .traits = OP_TAKES_HALF, .shape = shape_conv_layer,
-                            .run = run_conv};
+#define CONVOLUTION                                                                                \
+    .factor_inputs = INPUT(LAYER_X) | INPUT(LAYER_WEIGHTS), .shape = shape_conv, .run = run_conv,  \
+    .gradient = conv_gradient
+#define STANDARD_CONVOLUTION                                                                       \
+    CONVOLUTION, .traits = OP_MULTIPLIES, .precision = CLASS_ALLOW,                                \
+                 .bias_inputs = INPUT(LAYER_BIAS), .types = ONLY(DTYPE_F32) | ONLY(DTYPE_F64)
+
+const OpDef op_Conv = {"Conv", STANDARD_CONVOLUTION};
+const OpDef op_ConvTranspose = {"ConvTranspose", STANDARD_CONVOLUTION};
+const OpDef op_FusedConv = {AMPC_OP("FusedConv", "AAaaa", "A"), CONVOLUTION,
+                            .traits = OP_ANY_FLOATS | OP_MULTIPLIES};
+
+// ---- The gradient
+
+static void shape_conv_gradient(const OpCall *call) {
+    call->out[0]->shape = tensor_as_shape(call->in[attr_int(call->node, "side", 0)]);
+}
+
+static const OpDef op_ConvGrad = {AMPC_OP("ConvGrad", "BBAA", "A"),
+                                  .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
+                                  .factor_inputs = INPUT(GRAD_OTHER) | INPUT(GRAD_DY),
+                                  .shape = shape_conv_gradient,
+                                  .shape_inputs = INPUT(0) | INPUT(1),
+                                  .run = run_conv};
+
+void conv_gradient(Backward *b) {
+    bool is_last = has_flag(b->node, "channels_last");
+    for (size_t side = 0; side < 2; side++) {
+        Value *dx = EMIT_OP(b, &op_ConvGrad, emit_shape(b, b->x[0]), emit_shape(b, b->x[1]),
+                            emit_factor(b, b->x[!side]), emit_factor(b, b->dy));
+        with_int(with_attributes(b, dx), "transposed", conv_is_transposed(b->node));
+        give(b, side, with_int(with_int(dx, "channels_last", is_last), "side", (int64_t)side));
+    }
+    if (!wants(b, LAYER_BIAS))
+        return;
+    Value *bias = b->x[LAYER_BIAS];
+    Value *dy = is_last ? b->dy : EMIT(b, "Reshape", b->dy, EMIT_INTS(b, 0, 0, -1));
+    Value *aligned = is_last ? bias : EMIT(b, "Unsqueeze", bias, EMIT_INTS(b, 1));
+    give(b, LAYER_BIAS, emit_reshape(b, emit_sum_to(b, dy, aligned), bias));
+}
+
+// ---- An expansion and the depthwise convolution after it
+
+Expansion expansion_of(const OpCall *call) {
+    Arena *arena = call->scratch;
+    const Tensor *const *given = call->in;
+    Tensor *wide = NEW(arena, Tensor);
+    Node *pointwise = arena_copy(arena, call->node, 1, sizeof *pointwise);
+    pointwise->attributes.items = NEW_ARRAY(arena, Attribute, pointwise->attributes.count);
+    pointwise->attributes.count = 0;
+    for (size_t i = 0; i < call->node->attributes.count; i++)
+        if (!is_window_attribute(call->node->attributes.items[i].name))
+            pointwise->attributes.items[pointwise->attributes.count++] =
+                call->node->attributes.items[i];
+    const Tensor *first[OP_PORTS] = {given[LAYER_X], given[EXPANSION_WEIGHTS],
+                                     given[EXPANSION_BIAS], given[EXPANSION_SCALE]};
+    const Tensor *second[OP_PORTS] = {wide, given[LAYER_WEIGHTS], given[LAYER_BIAS],
+                                      given[LAYER_SCALE]};
+    Expansion calls = {*call, *call};
+    calls.expansion.node = pointwise;
+    calls.expansion.in = arena_copy(arena, first, OP_PORTS, sizeof *first);
+    calls.expansion.out = arena_copy(arena, (Tensor *[OP_PORTS]){wide}, OP_PORTS, sizeof wide);
+    calls.depthwise.in = arena_copy(arena, second, OP_PORTS, sizeof *second);
+    wide->dtype = DTYPE_F32;
+    shape_conv(&calls.expansion);
+    dims_count(wide->shape.dims, (size_t)wide->shape.rank); // fails if it could not be addressed
+    return calls;
+}
+
+static void shape_expanding(const OpCall *call) {
+    Expansion calls = expansion_of(call);
+    shape_conv(&calls.depthwise);
+}
+
+static void run_expanding(const OpCall *call) {
+    Expansion calls = expansion_of(call);
+    *calls.expansion.out[0] = floats_tensor(call->scratch, calls.expansion.out[0]->shape);
+    run_conv(&calls.expansion);
+    run_conv(&calls.depthwise);
+}
+
+const OpDef op_FusedExpandingConv = {
+    AMPC_OP("FusedExpandingConv", "AAaaaAaa", "A"), .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
+    .factor_inputs = INPUT(LAYER_WEIGHTS) | INPUT(EXPANSION_WEIGHTS), .shape = shape_expanding,
+    .run = run_expanding};

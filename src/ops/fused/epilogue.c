@@ -1,15 +1,70 @@
-#include <math.h>
+#include "ops/fused/epilogue.h"
 
-#include "ops/fused/layer.h"
+#include "base/parallel.h"
+#include "base/vectorize.h"
+#include "ops/floats.h"
 
-Shape layer_weight_dims(const Node *node) {
-    Ints dims = attr_ints(node, "weight_dims");
-    return shape_from(dims.items, dims.count);
-}
+enum { PIECE = 2048 };
 
-void layer_set_shape(const OpCall *call, Shape sums) {
+void epilogue_set_shape(const OpCall *call, Shape sums) {
     const Tensor *residual = call->in[LAYER_RESIDUAL];
     call->out[0]->shape = residual ? shape_broadcast(&sums, &residual->shape) : sums;
+}
+
+Epilogue epilogue_plain(const OpCall *call, Tensor result) {
+    return (Epilogue){call, result, MAX(tensor_count(&result), 1), .low = -INFINITY,
+                      .high = INFINITY};
+}
+
+static const Tensor *as_fp32(const OpCall *call, const Tensor *vector) {
+    if (!vector || vector->dtype == DTYPE_F32)
+        return vector;
+    Tensor *widened = NEW(call->scratch, Tensor);
+    *widened = (Tensor){.dtype = DTYPE_F32, vector->shape};
+    widened->data = vector->data ? (void *)floats_of(call->scratch, vector) : NULL;
+    return widened;
+}
+
+static Epilogue whole_epilogue(const OpCall *call, Tensor result, int64_t channels) {
+    Epilogue epilogue = epilogue_plain(call, result);
+    epilogue.channels = channels;
+    epilogue.scale = as_fp32(call, call->in[LAYER_SCALE]);
+    epilogue.bias = as_fp32(call, call->in[LAYER_BIAS]);
+    epilogue.residual = call->in[LAYER_RESIDUAL];
+    if (call->node->def->schema) { // on a standard node, such attributes would be strays
+        epilogue.low = attr_float(call->node, "low", -INFINITY);
+        epilogue.high = attr_float(call->node, "high", INFINITY);
+        const char *activation = attr_string(call->node, "activation", NULL);
+        epilogue.activation = activation ? op_find("", activation) : NULL;
+    }
+    return epilogue;
+}
+
+static void defer(Epilogue *epilogue) {
+    Tensor sums = floats_tensor(epilogue->call->scratch, epilogue->result.shape);
+    *epilogue = (Epilogue){epilogue->call,     sums,
+                           epilogue->channels, epilogue->scale,
+                           epilogue->bias,     .low = -INFINITY,
+                           .high = INFINITY,   .deferred = epilogue->result};
+}
+
+static bool residual_broadcasts(const Epilogue *epilogue) {
+    int64_t count = tensor_count(epilogue->call->out[0]);
+    return epilogue->residual &&
+           (tensor_count(epilogue->residual) != count || tensor_count(&epilogue->result) != count);
+}
+
+Epilogue epilogue_open(const OpCall *call, Tensor result, int64_t channels) {
+    Epilogue epilogue = whole_epilogue(call, result, channels);
+    if (residual_broadcasts(&epilogue))
+        defer(&epilogue);
+    return epilogue;
+}
+
+void epilogue_require_fp32(Epilogue *epilogue) {
+    if (epilogue->result.dtype != DTYPE_F32 ||
+        (epilogue->residual && epilogue->residual->dtype != DTYPE_F32))
+        defer(epilogue);
 }
 
 // Runs an elementwise operator on one or two operands, with the layer's attributes.
@@ -20,62 +75,82 @@ static void run_operator(const OpCall *call, const OpDef *def, Tensor result, co
     def->run(&(OpCall){call->node, in, out, second ? 2 : 1, 1});
 }
 
-void layer_activate(const void *layer, float *values, int64_t count) {
-    const Layer *self = layer;
+void epilogue_close(const Epilogue *epilogue) {
+    if (!epilogue->deferred.dtype)
+        return;
+    const OpCall *call = epilogue->call;
+    const Tensor *sums = &epilogue->result;
+    Epilogue rest = whole_epilogue(call, epilogue->deferred, epilogue->channels);
+    rest.scale = rest.bias = NULL;
+    if (residual_broadcasts(&rest)) {
+        run_operator(call, op_find("", "Add"), *call->out[0], sums, rest.residual);
+        sums = call->out[0];
+        rest.result = *sums;
+        rest.residual = NULL;
+    }
+    epilogue_finish_all(&rest, sums);
+}
+
+void epilogue_activate(const Epilogue *epilogue, float *values, int64_t count) {
     Tensor run = {.dtype = DTYPE_F32, .shape = SHAPE(count)};
     run.data = values;
-    run_operator(self->call, self->activation, run, &run, NULL);
+    if (epilogue->activation)
+        run_operator(epilogue->call, epilogue->activation, run, &run, NULL);
 }
 
-static const float *floats_at(const OpCall *call, size_t input) {
-    return call->in[input] ? call->in[input]->data : NULL;
+VECTORIZED static void scale_and_shift(const Epilogue *epilogue, float *restrict sums,
+                                       int64_t channel, int64_t count) {
+    const float *scale = epilogue->scale ? epilogue->scale->data : NULL;
+    const float *bias = epilogue->bias ? epilogue->bias->data : NULL;
+    for (int64_t run; count > 0; sums += run, count -= run, channel = 0) {
+        run = MIN(epilogue->channels - channel, count);
+        for (int64_t j = 0; scale && j < run; j++)
+            sums[j] *= scale[channel + j];
+        for (int64_t j = 0; bias && j < run; j++)
+            sums[j] += bias[channel + j];
+    }
 }
 
-// A residual of another shape is rare, so its epilogue goes step by step.
-static void run_broadcasting(const Layer *layer, Shape shape, void (*kernel)(const Layer *)) {
-    const OpCall *call = layer->call;
-    Tensor sums = {.dtype = DTYPE_F32, .shape = shape};
-    sums.data = arena_buffer(call->scratch, (size_t)dims_count(shape.dims, (size_t)shape.rank),
-                             sizeof(float));
-    kernel(&(Layer){
-        call, sums.data, {layer->finish.scale, layer->finish.bias, NULL, -INFINITY, INFINITY}});
-    run_operator(call, op_find("", "Add"), *call->out[0], &sums, call->in[LAYER_RESIDUAL]);
-    int64_t count = tensor_count(call->out[0]);
-    finish_row((Finish){.low = layer->finish.low, .high = layer->finish.high}, layer->result,
-               count);
-    if (layer->activation)
-        layer_activate(layer, layer->result, count);
+// The clamp keeps NaN.
+VECTORIZED static void add_and_clamp(const Epilogue *epilogue, float *restrict sums, int64_t first,
+                                     int64_t count) {
+    float buffer[PIECE], low = epilogue->low, high = epilogue->high;
+    for (int64_t done = 0; epilogue->residual && done < count; done += PIECE) {
+        int64_t run = MIN(count - done, PIECE);
+        const float *residual = floats_read(epilogue->residual, first + done, run, buffer);
+        for (int64_t j = 0; j < run; j++)
+            sums[done + j] += residual[j];
+    }
+    if (low > -INFINITY || high < INFINITY)
+        for (int64_t j = 0; j < count; j++)
+            sums[j] = MIN(high, MAX(low, sums[j]));
 }
 
-Layer layer_for(const OpCall *call) {
-    const Node *node = call->node;
-    const char *activation = attr_string(node, "activation", NULL);
-    return (Layer){call,
-                   call->out[0]->data,
-                   {floats_at(call, LAYER_SCALE), floats_at(call, LAYER_BIAS),
-                    floats_at(call, LAYER_RESIDUAL), attr_float(node, "low", -INFINITY),
-                    attr_float(node, "high", INFINITY)},
-                   activation ? op_find("", activation) : NULL};
+void epilogue_finish(const Epilogue *epilogue, float *sums, int64_t first, int64_t count) {
+    if (epilogue->scale || epilogue->bias)
+        scale_and_shift(epilogue, sums, first % epilogue->channels, count);
+    add_and_clamp(epilogue, sums, first, count);
+    epilogue_activate(epilogue, sums, count);
+    floats_write(&epilogue->result, first, count, sums);
 }
 
-void layer_run(const OpCall *call, Shape sums, void (*kernel)(const Layer *layer)) {
-    Layer layer = layer_for(call);
-    const Tensor *residual = call->in[LAYER_RESIDUAL];
-    int64_t count = tensor_count(call->out[0]);
-    if (residual && (tensor_count(residual) != count || shape_count(&sums) != count))
-        run_broadcasting(&layer, sums, kernel);
-    else
-        kernel(&layer);
+typedef struct {
+    const Epilogue *epilogue;
+    const Tensor *sums;
+} Finishing;
+
+static void finish_range(void *context, int64_t begin, int64_t end) {
+    const Finishing *job = context;
+    float buffer[PIECE];
+    for (; begin < end; begin += PIECE) {
+        int64_t count = MIN(end - begin, PIECE);
+        epilogue_finish(job->epilogue, (float *)floats_read(job->sums, begin, count, buffer), begin,
+                        count);
+    }
 }
 
-BlockedProduct layer_product(const Layer *layer, int64_t rows, int64_t columns, int64_t depth) {
-    const Tensor *panels = layer->call->in[LAYER_WEIGHTS];
-    return (BlockedProduct){best_strip_kernel(),
-                            {DTYPE_F32, rows, columns, depth,
-                             .b = {panels->data, .dtype = panels->dtype}, .c = layer->result,
-                             .c_stride = columns},
-                            .b_is_packed = true,
-                            .finish = &layer->finish,
-                            .revise = layer->activation ? layer_activate : NULL,
-                            .context = layer};
+void epilogue_finish_all(const Epilogue *epilogue, const Tensor *sums) {
+    if (sums->data != epilogue->result.data || epilogue_is_affine(epilogue) ||
+        epilogue->activation || epilogue->low > -INFINITY || epilogue->high < INFINITY)
+        parallel_for(tensor_count(sums), grain_for(2), finish_range, &(Finishing){epilogue, sums});
 }

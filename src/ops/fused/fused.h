@@ -1,44 +1,45 @@
-// The operators that passes/fuse makes. All compute in fp32.
+// The operators that passes/fuse makes, for inference and for training. Each reads and writes any
+// float types, and computes in fp32.
 #pragma once
 
 #include "ops/op.h"
 
-// A layer multiplies by constant weights, and finishes each result before it leaves the cache:
+// A layer multiplies, and ends with an epilogue:
 //
 //     activation(clamp(sum * scale + bias + residual, low, high))
 //
-// Channels are its last axis. The scale and the bias have an element for each, and the residual
-// broadcasts. Its attributes:
-//
-//     weight_dims    the dims of the model's weights; [depth, columns] for a matrix
-//     low, high      by default infinite
-//     activation     a standard operator of one input, whose attributes the node has too
-enum { LAYER_X, LAYER_WEIGHTS, LAYER_SCALE, LAYER_BIAS, LAYER_RESIDUAL, LAYER_INPUTS };
+// The scale and the bias have an element for each channel, and the residual broadcasts. `low` and
+// `high` are attributes, and so is `activation`, which names a standard operator of one input. The
+// node has that operator's attributes too. A layer with more than a bias has no gradient.
+enum { LAYER_X, LAYER_WEIGHTS, LAYER_BIAS, LAYER_SCALE, LAYER_RESIDUAL, LAYER_INPUTS };
 
-// Its weights are panels (ops/product/blocked.h). With the attribute `rank`, x must have that.
+// MatMul, or with the attribute `rank` Gemm's product. transA and transB are as for Gemm.
 extern const OpDef op_FusedMatMul;
-// Conv on one or two axes, in one group. Its weights are panels of [taps * inputs, outputs].
+// Conv, or with the attribute `transposed` ConvTranspose. With `channels_last`, x and the result
+// have their channels on the last axis. The weights always lie as in ONNX.
 extern const OpDef op_FusedConv;
-// The same with a group for each of at least a panel's channels. Its weights are fp32
-// [taps, channels].
-extern const OpDef op_FusedDepthwiseConv;
-
-// A FusedDepthwiseConv whose x first goes through a FusedConv with a window of one element: the
-// expansion. That has no residual, and the same clamp and activation.
-enum { EXPANSION_WEIGHTS = LAYER_INPUTS, EXPANSION_SCALE, EXPANSION_BIAS, EXPANSION_INPUTS };
-extern const OpDef op_FusedExpandingConv;
 
 static inline bool is_layer(const Node *node) {
-    return node->def == &op_FusedMatMul || node->def == &op_FusedConv ||
-           node->def == &op_FusedDepthwiseConv;
+    return node->def == &op_FusedMatMul || node->def == &op_FusedConv;
 }
 
-// Pooling on one or two axes, with the channels last.
+// A depthwise FusedConv whose x first goes through one with a window of one element: the expansion.
+// Both have the channels last, no residual, and the same clamp and activation.
+enum { EXPANSION_WEIGHTS = LAYER_INPUTS, EXPANSION_BIAS, EXPANSION_SCALE, EXPANSION_INPUTS };
+extern const OpDef op_FusedExpandingConv;
+
+// Pooling on one or two axes, with the channels last. A second output tells which element of x each
+// maximum is.
 extern const OpDef op_FusedMaxPool, op_FusedAveragePool;
 
-// Inputs x, scale and bias, of which the last two are optional vectors. Normalises the last axis by
-// the root of its mean square plus `epsilon`, after taking off its mean if `centers`.
+// Inputs x, scale and bias, of which the last two are optional vectors. Normalises the axes from
+// `axis` on by the root of their mean square plus `epsilon`, after taking off their mean if
+// `centers`.
 extern const OpDef op_FusedNorm;
+// The batch, instance or group normalisation that the attribute `form` names. But the running
+// variance takes the batch's unbiased one, as in PyTorch. The first may have `channels_last`.
+extern const OpDef op_FusedChannelNorm;
+void make_channel_norm(Node *node); // of a standard one
 
 // softmax(scale * q @ keys + mask) @ v, where @ is MatMul and the mask is optional. q and keys have
 // at least two axes. The attributes q_perm, keys_perm, v_perm and y_perm transpose the operands and

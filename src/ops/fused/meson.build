@@ -1,2 +1,2 @@
-sources += files('conv.c', 'depthwise.c', 'epilogue.c', 'expanding.c', 'matmul.c', 'pool.c')
-contracted_sources += files('attention.c', 'norm.c', 'winograd.c')
+sources += files('attention.c', 'channel_norm.c', 'conv.c', 'epilogue.c', 'pool.c', 'product.c')
+contracted_sources += files('attend.c', 'columns.c', 'conv_taps.c', 'norm.c')

@@ -3,8 +3,7 @@
 #include "base/vectorize.h"
 #include "ops/backward/rules.h"
 #include "ops/elementwise/vector_math.h"
-#include "ops/layers/lines.h"
-#include "ops/op.h"
+#include "ops/floats.h"
 
 VECTORIZED float row_max(const float *x, int64_t count) {
     float largest = -INFINITY;
@@ -134,16 +133,59 @@ static void shape_softmax(const OpCall *call) {
     shape_like_input(call);
 }
 
+typedef struct {
+    const OpCall *call;
+    SlabFunction *function;
+    Lines lines;
+    bool takes_log;
+} SlabMap;
+
+static void map_slab_range(void *context, int64_t begin, int64_t end) {
+    enum { BLOCK_ELEMENTS = 2048 };
+    const SlabMap *map = context;
+    const OpCall *call = map->call;
+    Lines lines = map->lines;
+    int64_t slab = lines.length * lines.inner, most = MAX(BLOCK_ELEMENTS / slab, 1);
+    Arena *arena = scratch_arena();
+    float *buffers = floats_new(arena, 3 * most * slab);
+    for (; begin < end; begin += most) {
+        lines.outer = MIN(end - begin, most);
+        int64_t first = begin * slab, count = lines.outer * slab;
+        const float *in[2] = {0};
+        for (int64_t k = 0; k < 2 && call->in[k]; k++)
+            in[k] = floats_read(call->in[k], first, count, buffers + (k + 1) * most * slab);
+        float *out = floats_target(call->out[0], first, buffers);
+        map->function(out, in, lines, map->takes_log);
+        floats_write(call->out[0], first, count, out);
+    }
+    arena_free(arena);
+}
+
+void map_slabs(const OpCall *call, SlabFunction *function, bool takes_log) {
+    SlabMap map = {call, function, lines_along(&call->in[0]->shape, softmax_axis(call)), takes_log};
+    parallel_for(map.lines.outer, grain_for(map.lines.length * map.lines.inner), map_slab_range,
+                 &map);
+}
+
+static void softmax_slabs(float *y, const float *const *in, Lines lines, bool takes_log) {
+    Tensor x = {.dtype = DTYPE_F32, SHAPE(lines.outer, lines.length, lines.inner), (void *)in[0]};
+    softmax_along(y, &x, 1, takes_log);
+}
+
 static void run_softmax(const OpCall *call) {
-    softmax_along(call->out[0]->data, call->in[0], softmax_axis(call), false);
+    bool takes_log = node_is(call->node, "LogSoftmax");
+    if (call->in[0]->dtype == call->out[0]->dtype && !dtype_in(call->in[0]->dtype, HALVES))
+        softmax_along(call->out[0]->data, call->in[0], softmax_axis(call), takes_log);
+    else
+        map_slabs(call, softmax_slabs, takes_log);
 }
 
-const OpDef op_Softmax = {"Softmax", .precision = CLASS_DENY, .shape = shape_softmax,
-                          .run = run_softmax, .gradient = softmax_gradient};
-
-static void run_log_softmax(const OpCall *call) {
-    log_softmax_along(call->out[0]->data, call->in[0], softmax_axis(call));
-}
-
-const OpDef op_LogSoftmax = {"LogSoftmax", .precision = CLASS_DENY, .shape = shape_softmax,
-                             .run = run_log_softmax, .gradient = log_softmax_gradient};
+const OpDef op_Softmax = {"Softmax",
+                          .traits = OP_ANY_FLOATS,
+                          .precision = CLASS_DENY,
+                          .shape = shape_softmax,
+                          .run = run_softmax,
+                          .gradient = softmax_gradient};
+const OpDef op_LogSoftmax = {
+    "LogSoftmax",           .traits = OP_ANY_FLOATS, .precision = CLASS_DENY,
+    .shape = shape_softmax, .run = run_softmax,      .gradient = log_softmax_gradient};

@@ -141,6 +141,25 @@ Window window_transposed_of(const Node *node, Shape input, const Shape *kernel) 
     return window;
 }
 
+Shape with_channels_first(Shape shape) {
+    for (int axis = shape.rank - 1; axis > 1; axis--) {
+        int64_t channels = shape.dims[axis];
+        shape.dims[axis] = shape.dims[axis - 1];
+        shape.dims[axis - 1] = channels;
+    }
+    return shape;
+}
+
+bool is_window_attribute(const char *name) {
+    static const char *const NAMES[] = {"auto_pad",     "ceil_mode",    "dilations",
+                                        "group",        "kernel_shape", "output_padding",
+                                        "output_shape", "pads",         "strides"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (same(name, NAMES[i]))
+            return true;
+    return false;
+}
+
 Shape window_output_shape(const Window *window, int64_t batch, int64_t channels) {
     Shape shape = SHAPE(batch, channels);
     for (int i = 0; i < window->rank; i++)

@@ -27,6 +27,12 @@ typedef struct {
 // The dims after the batch and the channels, of an input or a weight. Fails if there are none.
 Shape spatial_shape(const Shape *shape);
 
+// The shape of a tensor whose channels are last, as the model has it.
+Shape with_channels_first(Shape shape);
+
+// Whether the attribute is one of those that place a window, or `group`.
+bool is_window_attribute(const char *name);
+
 // Reads strides, dilations, pads, auto_pad and ceil_mode. Both shapes are spatial. A null kernel
 // comes from kernel_shape; a given one must agree with that attribute, if it is there.
 Window window_of(const Node *node, Shape input, const Shape *kernel);

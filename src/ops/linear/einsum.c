@@ -15,6 +15,7 @@ typedef struct {
     Arena *arena;
     DType dtype;
     const int64_t *sizes;
+    const Multiplier *multiplier;
 } Einsum;
 
 static void append_labels(Labels *labels, LabelSet set) {
@@ -163,7 +164,7 @@ static Operand contract(const Einsum *einsum, const Operand *a, const Operand *b
         .b = as_matrices(einsum, *b, (Labels[]){stack, depth, columns}, &batch.b_strides[0]),
         .c = new_elements(einsum, &order)};
     first.c_stride = first.columns;
-    matrix_multiply_batch(&first, &batch);
+    matrix_multiply_batch(einsum->multiplier, &first, &batch);
     return dense_operand(einsum, first.c, &order);
 }
 
@@ -227,7 +228,7 @@ static void einsum_run(const OpCall *call) {
     const Tensor *y = call->out[0];
     Equation equation = equation_of(call);
     Einsum einsum = {call->scratch, dtype_in(y->dtype, PRODUCT_TYPES) ? y->dtype : DTYPE_I32,
-                     equation.sizes};
+                     equation.sizes, call->multiplier};
     Operand *operands = NEW_ARRAY(call->scratch, Operand, call->input_count);
     for (size_t i = 0; i < call->input_count; i++) {
         if (tensor_count(call->in[i]) == 0) {
@@ -268,6 +269,7 @@ static PrecisionClass einsum_classify(const Node *node) {
 }
 
 const OpDef op_Einsum = {"Einsum",
+                         .traits = OP_MULTIPLIES,
                          .precision = CLASS_ALLOW,
                          .classify = einsum_classify,
                          .shape = einsum_shape,

@@ -1,24 +1,24 @@
-#include "ops/linear/gemm.h"
-
+// Gemm, for any types, factors and C.
 #include <math.h>
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
 #include "ops/backward/rules.h"
+#include "ops/linear/matrix.h"
 
 static Matrix gemm_operand(const Tensor *tensor, bool transposed) {
     int64_t stride = tensor->shape.dims[1];
-    return transposed ? matrix_by_columns(tensor->data, stride)
-                      : matrix_by_rows(tensor->data, stride);
+    Matrix matrix = {tensor->data, stride, 1, tensor->dtype};
+    return transposed ? matrix_transposed(matrix) : matrix;
 }
 
-Product gemm_product(const OpCall *call) {
+static Product gemm_product(const OpCall *call) {
     const Tensor *a = call->in[0], *b = call->in[1];
     bool turn_a = attr_int(call->node, "transA", 0), turn_b = attr_int(call->node, "transB", 0);
     if (a->shape.rank != 2 || b->shape.rank != 2 || a->shape.dims[!turn_a] != b->shape.dims[turn_b])
         fail("shapes %s%s and %s%s cannot be multiplied as matrices", shape_text(&a->shape).chars,
              turn_a ? " transposed" : "", shape_text(&b->shape).chars, turn_b ? " transposed" : "");
-    return (Product){.dtype = a->dtype,
+    return (Product){.dtype = call->out[0]->dtype,
                      .rows = a->shape.dims[turn_a],
                      .columns = b->shape.dims[!turn_b],
                      .depth = a->shape.dims[!turn_a],
@@ -85,7 +85,7 @@ static void finish_as_reals(const OpCall *call, Epilogue epilogue) {
     convert_elements(y->dtype, y->data, DTYPE_F64, reals.data, tensor_count(y));
 }
 
-void gemm_finish(const OpCall *call) {
+static void gemm_finish(const OpCall *call) {
     Tensor *y = call->out[0];
     Epilogue epilogue = {.y = y,
                          .alpha = attr_float(call->node, "alpha", 1),
@@ -111,10 +111,16 @@ void gemm_finish(const OpCall *call) {
 
 static void gemm_run(const OpCall *call) {
     Product product = gemm_product(call);
-    matrix_multiply(&product);
+    matrix_multiply(call->multiplier, &product);
     gemm_finish(call);
 }
 
-const OpDef op_Gemm = {
-    "Gemm",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(2),     .shape = gemm_shape,
-    .run = gemm_run, .types = PRODUCT_TYPES,   .gradient = product_gradient};
+const OpDef op_Gemm = {"Gemm",
+                       .traits = OP_MULTIPLIES,
+                       .factor_inputs = INPUT(0) | INPUT(1),
+                       .precision = CLASS_ALLOW,
+                       .bias_inputs = INPUT(2),
+                       .shape = gemm_shape,
+                       .run = gemm_run,
+                       .types = PRODUCT_TYPES,
+                       .gradient = product_gradient};

@@ -1,6 +1,5 @@
 #include "ops/backward/rules.h"
-#include "ops/linear/matrix.h"
-#include "ops/op.h"
+#include "ops/fused/product.h"
 
 static Shape stack_shape(const Shape *shape) {
     return shape_from(shape->dims, (size_t)MAX(shape->rank - 2, 0));
@@ -45,7 +44,7 @@ void matmul_dense(const MatMulLayout *layout, DType dtype, const void *a, const 
                      .b = matrix_by_rows(b, layout->columns),
                      .c = result,
                      .c_stride = layout->columns};
-    matrix_multiply_batch(&first, &layout->batch);
+    matrix_multiply_batch(NULL, &first, &layout->batch);
 }
 
 static void matmul_shape(const OpCall *call) {
@@ -54,9 +53,19 @@ static void matmul_shape(const OpCall *call) {
 
 static void matmul_run(const OpCall *call) {
     const Tensor *a = call->in[0], *b = call->in[1];
+    if (is_product(call->node)) {
+        product_run(call);
+        return;
+    }
     MatMulLayout layout = matmul_layout(&a->shape, &b->shape);
     matmul_dense(&layout, a->dtype, a->data, b->data, call->out[0]->data);
 }
 
-const OpDef op_MatMul = {"MatMul",          .precision = CLASS_ALLOW, .shape = matmul_shape,
-                         .run = matmul_run, .types = PRODUCT_TYPES,   .gradient = product_gradient};
+const OpDef op_MatMul = {"MatMul",
+                         .traits = OP_MULTIPLIES,
+                         .factor_inputs = INPUT(0) | INPUT(1),
+                         .precision = CLASS_ALLOW,
+                         .shape = matmul_shape,
+                         .run = matmul_run,
+                         .types = PRODUCT_TYPES,
+                         .gradient = product_gradient};

@@ -198,8 +198,9 @@ static void unslice_run(const OpCall *call) {
         strided_copy(size, element_at(dx, slice.first), dy->data, axes, slice.shape.rank);
 }
 
-static const OpDef op_SliceGrad = {"SliceGrad", .traits = OP_MOVES, .shape = shape_from_input_0,
-                                   .shape_inputs = INPUT(0), .run = unslice_run};
+static const OpDef op_SliceGrad = {AMPC_OP("SliceGrad", "BccccD", "D"), .traits = OP_MOVES,
+                                   .shape = shape_from_input_0, .shape_inputs = INPUT(0),
+                                   .run = unslice_run};
 
 static void slice_gradient(Backward *b) {
     give(b, 0, emit_adjoint(b, &op_SliceGrad, b->dy));

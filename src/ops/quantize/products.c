@@ -180,8 +180,8 @@ static void run_conv_integer(const OpCall *call) {
     convert_elements(DTYPE_I32, call->out[0]->data, sums.dtype, sums.data, tensor_count(&sums));
 }
 
-const OpDef op_ConvInteger = {"ConvInteger", .precision = CLASS_DENY, .shape = shape_conv_integer,
-                              .run = run_conv_integer};
+const OpDef op_ConvInteger = {"ConvInteger", .traits = OP_MULTIPLIES, .precision = CLASS_DENY,
+                              .shape = shape_conv_integer, .run = run_conv_integer};
 
 static void shape_qlinear_conv(const OpCall *call) {
     as_conv(call, op_Conv.shape, call->in[0], call->in[3], call->in[8], call->out[0]);
@@ -198,5 +198,5 @@ static void run_qlinear_conv(const OpCall *call) {
     requantize(call, &sums, &x.scale, &w.scale);
 }
 
-const OpDef op_QLinearConv = {"QLinearConv", .precision = CLASS_DENY, .shape = shape_qlinear_conv,
-                              .run = run_qlinear_conv};
+const OpDef op_QLinearConv = {"QLinearConv", .traits = OP_MULTIPLIES, .precision = CLASS_DENY,
+                              .shape = shape_qlinear_conv, .run = run_qlinear_conv};

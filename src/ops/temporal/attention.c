@@ -1,42 +1,21 @@
-// Attention. A task takes a block of one head's queries from scores to result, so its scores stay
-// in the cache and the whole matrix of them never exists. Keys that no query of the block may see
-// are skipped. A query that may see no key at all, as padding often is, gives zeros.
-#include "base/parallel.h"
-#include "base/vectorize.h"
-#include "ops/backward/rules.h"
-#include "ops/elementwise/vector_math.h"
-#include "ops/layers/softmax.h"
-#include "ops/linear/matrix.h"
+// The standard Attention, as a task for fused/attend.h. A query that may see no key at all, as
+// padding often is, gives zeros.
+#include <math.h>
+
+#include "ops/floats.h"
+#include "ops/fused/attend.h"
+#include "ops/gradient.h"
 #include "ops/temporal/heads.h"
 
-enum { IN_Q, IN_K, IN_V, IN_MASK, IN_PAST_KEY, IN_PAST_VALUE, IN_LENGTHS };
+// The gradient operator has these inputs and then dy, and an output for each float input.
+enum { IN_Q, IN_K, IN_V, IN_MASK, IN_PAST_KEY, IN_PAST_VALUE, IN_LENGTHS, IN_DY };
 enum { OUT_Y, OUT_PRESENT_KEY, OUT_PRESENT_VALUE, OUT_SCORES };
-enum { BLOCK_QUERIES = 128 };
-
-// Numbered as qk_matmul_output_mode.
-typedef enum { STAGE_PRODUCT, STAGE_MASKED, STAGE_CAPPED, STAGE_WEIGHTS } Stage;
 
 typedef struct {
-    const float *bias;  // added to the scores; null without a mask
-    int64_t strides[4]; // by sample, head, query and key
-    int64_t keys;       // those after these are hidden
-} Mask;
-
-typedef struct {
-    Heads q, k, v, y;
+    Heads q, k, v;      // their shapes
     int64_t past, keys; // the number of keys from earlier calls, and in all
-    float scale, softcap;
-    bool is_causal;
-    Mask mask;
-    const int64_t *lengths; // each sample's keys before its padding; may be null
-    float *shown_scores;    // null unless they are wanted
-    Stage shown_stage;
-    int64_t blocks; // of each head's queries
+    View mask;          // its shape and strides, by sample, head, query and key
 } Attention;
-
-typedef struct {
-    int64_t sample, head, position;
-} Query;
 
 // ---- Shapes
 
@@ -81,33 +60,30 @@ static void read_operands(const OpCall *call, Attention *attention) {
 }
 
 // A last dimension of 1 broadcasts; any other that is too short hides the keys past its end.
-static Mask mask_layout(const Attention *attention, const Tensor *tensor) {
-    Mask mask = {.keys = attention->keys};
-    if (!tensor)
-        return mask;
-    const Shape *shape = &tensor->shape;
+static View mask_layout(const Attention *attention, const Tensor *tensor) {
+    View mask = {.dtype = DTYPE_F32, scores_shape(attention)};
+    const Shape *shape = tensor ? &tensor->shape : &(Shape){0};
     if (shape->rank > 0 && shape->dims[shape->rank - 1] != 1)
-        mask.keys = MIN(mask.keys, shape->dims[shape->rank - 1]);
-    Shape covered = scores_shape(attention);
-    covered.dims[3] = mask.keys;
+        mask.shape.dims[3] = MIN(attention->keys, shape->dims[shape->rank - 1]);
     Subject subject;
     subject_open_text(&subject, "attn_mask");
-    shape_strides_as(shape, &covered, mask.strides);
+    shape_strides_as(shape, &mask.shape, mask.strides);
     subject_close(&subject);
     return mask;
+}
+
+static ScoreStage shown_stage(const Node *node) {
+    int64_t stage = attr_int(node, "qk_matmul_output_mode", STAGE_PRODUCT);
+    if (stage < STAGE_PRODUCT || stage > STAGE_WEIGHTS)
+        fail("qk_matmul_output_mode must be between 0 and 3, not %" PRId64, stage);
+    return (ScoreStage)stage;
 }
 
 static Attention attention_of(const OpCall *call) {
     Attention attention;
     read_operands(call, &attention);
-    int64_t stage = attr_int(call->node, "qk_matmul_output_mode", STAGE_PRODUCT);
-    if (stage < STAGE_PRODUCT || stage > STAGE_WEIGHTS)
-        fail("qk_matmul_output_mode must be between 0 and 3, not %" PRId64, stage);
-    attention.shown_stage = (Stage)stage;
+    shown_stage(call->node);
     attention.mask = mask_layout(&attention, call->in[IN_MASK]);
-    attention.scale = attr_float(call->node, "scale", 1 / sqrtf((float)MAX(attention.q.size, 1)));
-    attention.softcap = attr_float(call->node, "softcap", 0);
-    attention.is_causal = attr_int(call->node, "is_causal", 0) != 0;
     return attention;
 }
 
@@ -121,171 +97,159 @@ static void shape_attention(const OpCall *call) {
     set_output_shape(call, OUT_SCORES, scores_shape(&attention));
 }
 
-// ---- Preparing the operands
+// ---- The task. Its stack is [sample, key head, query head of those that share it].
 
-typedef struct {
-    const float *past;
-    Heads fresh, all;
-} Cache;
+// [sample, head, position, element]. A null tensor gives no data.
+static View heads_view(const OpCall *call, const Tensor *tensor, const char *attribute) {
+    if (!tensor)
+        return (View){.shape.rank = 4};
+    Heads heads = heads_of("", tensor, call->node, attribute);
+    return (View){
+        tensor->data,
+        tensor->dtype,
+        cache_shape(heads, heads.length),
+        {heads.heads * heads.length * heads.size, heads.head_stride, heads.position_stride, 1}};
+}
 
-static void fill_cache(void *context, int64_t begin, int64_t end) {
-    const Cache *cache = context;
-    int64_t past = cache->all.length - cache->fresh.length, size = cache->all.size;
-    for (int64_t i = begin; i < end; i++) {
-        int64_t sample = i / cache->all.heads, head = i % cache->all.heads;
-        float *to = head_vector(&cache->all, sample, head, 0);
-        if (past > 0)
-            memcpy(to, cache->past + i * past * size, (size_t)(past * size) * sizeof *to);
-        for (int64_t position = 0; position < cache->fresh.length; position++)
-            memcpy(to + (past + position) * size,
-                   head_vector(&cache->fresh, sample, head, position), (size_t)size * sizeof *to);
+static View stacked(const Attention *attention, View view, bool is_shared) {
+    const int64_t *dims = view.shape.dims, *strides = view.strides;
+    int64_t group = attention->q.heads / attention->k.heads;
+    return (View){view.data,
+                  view.dtype,
+                  SHAPE(dims[0], attention->k.heads, group, dims[2], dims[3]),
+                  {strides[0], strides[1] * (is_shared ? 1 : group), is_shared ? 0 : strides[1],
+                   strides[2], strides[3]}};
+}
+
+// From views of q, of all keys and of all values, and the mask's data.
+static void stack_operands(const Attention *attention, const View *heads, void *mask, View *views) {
+    View keys = view_permuted(&heads[IN_K], (const int64_t[]){0, 1, 3, 2});
+    views[ATTENTION_Q] = stacked(attention, heads[IN_Q], false);
+    views[ATTENTION_KEYS] = stacked(attention, keys, true);
+    views[ATTENTION_V] = stacked(attention, heads[IN_V], true);
+    views[ATTENTION_MASK] = stacked(attention, attention->mask, false);
+    views[ATTENTION_MASK].data = mask;
+}
+
+// Copies between all keys or values and their two parts, the past and the fresh ones.
+static void move_cache(const Attention *attention, View all, View past, View fresh, bool joins) {
+    View parts[] = {past, fresh};
+    for (int i = 0; i < 2; i++) {
+        all.shape.dims[2] = i ? attention->k.length : attention->past;
+        if (parts[i].data)
+            view_copy(joins ? &all : &parts[i], joins ? &parts[i] : &all);
+        all.data =
+            (char *)all.data + (size_t)(attention->past * all.strides[2]) * dtype_size(all.dtype);
     }
 }
 
-// The past keys or values followed by the fresh ones, in `present` if that is wanted.
-static Heads with_past(const OpCall *call, Heads fresh, const Tensor *past, const Tensor *present) {
-    if (!past && !present)
-        return fresh;
-    Shape shape = cache_shape(fresh, fresh.length + (past ? past->shape.dims[2] : 0));
-    Tensor all = {.shape = shape};
-    int64_t count = dims_count(shape.dims, 4);
-    all.data = present ? present->data : arena_buffer(call->scratch, (size_t)count, sizeof(float));
-    Cache cache = {past ? past->data : NULL, fresh, heads_of("the cache", &all, NULL, NULL)};
-    if (count > 0)
-        parallel_for(fresh.batch * fresh.heads, grain_for(cache.all.head_stride), fill_cache,
-                     &cache);
-    return cache.all;
+static View cache_new(const OpCall *call, const Attention *attention, size_t which, DType dtype) {
+    Tensor all = {.dtype = dtype,
+                  cache_shape(which == IN_K ? attention->k : attention->v, attention->keys)};
+    all.data =
+        arena_buffer(call->scratch, (size_t)dims_count(all.shape.dims, 4), dtype_size(dtype));
+    return view_of(&all);
 }
 
-static const float *mask_bias(Arena *arena, const Tensor *mask) {
-    if (mask->dtype == DTYPE_F32)
-        return mask->data;
-    int64_t count = tensor_count(mask);
-    float *bias = arena_buffer(arena, (size_t)count, sizeof *bias);
-    convert_elements(DTYPE_F32, bias, mask->dtype, mask->data, count);
-    if (mask->dtype == DTYPE_BOOL)
-        for (int64_t i = 0; i < count; i++)
-            bias[i] = bias[i] != 0 ? 0 : -INFINITY;
+// The past keys or values followed by the fresh ones. They also go to `present`, unless it is null.
+static View with_past(const OpCall *call, const Attention *attention, size_t which,
+                      const Tensor *present) {
+    View fresh = heads_view(call, call->in[which], "kv_num_heads");
+    View past = heads_view(call, call->in[which - IN_K + IN_PAST_KEY], NULL);
+    if (present)
+        move_cache(attention, view_of(present), past, fresh, true);
+    if (attention->past == 0)
+        return fresh;
+    DType dtype = past.dtype == fresh.dtype ? fresh.dtype : DTYPE_F32;
+    if (present && present->dtype == dtype)
+        return view_of(present);
+    View all = cache_new(call, attention, which, dtype);
+    move_cache(attention, all, past, fresh, true);
+    return all;
+}
+
+static void *mask_bias(Arena *arena, const Tensor *mask) {
+    float *bias = mask ? (float *)floats_of(arena, mask) : NULL;
+    for (int64_t i = 0; mask && mask->dtype == DTYPE_BOOL && i < tensor_count(mask); i++)
+        bias[i] = bias[i] != 0 ? 0 : -INFINITY;
     return bias;
 }
 
 static const int64_t *checked_lengths(const Tensor *tensor, int64_t keys) {
-    const int64_t *lengths = tensor->data;
-    for (int64_t i = 0; i < tensor_count(tensor); i++)
+    const int64_t *lengths = tensor ? tensor->data : NULL;
+    for (int64_t i = 0; tensor && i < tensor_count(tensor); i++)
         if (lengths[i] < 0 || lengths[i] > keys)
             fail("nonpad_kv_seqlen must be between 0 and %" PRId64 ", not %" PRId64, keys,
                  lengths[i]);
     return lengths;
 }
 
-// ---- Attending
-
-// All keys after these are hidden from the query.
-static int64_t visible_keys(const Attention *attention, Query query) {
-    int64_t keys = attention->mask.keys;
-    if (attention->lengths)
-        keys = MIN(keys, attention->lengths[query.sample]);
-    return attention->is_causal ? MIN(keys, attention->past + query.position + 1) : keys;
-}
-
-static void show_stage(const Attention *attention, Stage stage, Query query, const float *scores,
-                       int64_t count) {
-    if (!attention->shown_scores || stage != attention->shown_stage)
-        return;
-    const Heads *q = &attention->q;
-    int64_t row = (query.sample * q->heads + query.head) * q->length + query.position;
-    for (int64_t i = 0; i < attention->keys; i++) {
-        float hidden = stage == STAGE_WEIGHTS ? 0 : -INFINITY;
-        attention->shown_scores[row * attention->keys + i] = i < count ? scores[i] : hidden;
-    }
-}
-
-VECTORIZED static void add_mask(const Mask *mask, Query query, float *restrict scores,
-                                int64_t count) {
-    const float *bias = mask->bias + query.sample * mask->strides[0] +
-                        query.head * mask->strides[1] + query.position * mask->strides[2];
-    bool is_broadcast = mask->strides[3] == 0;
-    for (int64_t i = 0; i < count; i++)
-        scores[i] += is_broadcast ? bias[0] : bias[i];
-}
-
-// What the mask hides stays hidden.
-VECTORIZED static void cap_scores(float *scores, int64_t count, float cap) {
-    for (int64_t i = 0; i < count; i++)
-        scores[i] = scores[i] == -INFINITY ? -INFINITY : cap * vector_tanh(scores[i] / cap);
-}
-
-// Turns a query's products with the first `count` keys into its weights for them.
-static void weigh(const Attention *attention, Query query, float *scores, int64_t count) {
-    int64_t visible = visible_keys(attention, query);
-    row_scale(scores, count, attention->scale);
-    show_stage(attention, STAGE_PRODUCT, query, scores, count);
-    if (attention->mask.bias)
-        add_mask(&attention->mask, query, scores, visible);
-    show_stage(attention, STAGE_MASKED, query, scores, visible);
-    if (attention->softcap > 0)
-        cap_scores(scores, visible, attention->softcap);
-    show_stage(attention, STAGE_CAPPED, query, scores, visible);
-
-    float largest = row_max(scores, visible);
-    double sum = row_exponentials(scores, scores, visible, largest == -INFINITY ? 0 : largest);
-    row_scale(scores, visible, sum == 0 ? 0 : (float)(1 / sum));
-    memset(scores + visible, 0, (size_t)(count - visible) * sizeof *scores);
-    show_stage(attention, STAGE_WEIGHTS, query, scores, visible);
-}
-
-static void attend_block(const Attention *attention, Query first, int64_t rows, float *scores) {
-    const Heads *q = &attention->q, *k = &attention->k, *v = &attention->v, *y = &attention->y;
-    int64_t sample = first.sample, shared_head = first.head / (q->heads / k->heads);
-    int64_t visible =
-        visible_keys(attention, (Query){sample, first.head, first.position + rows - 1});
-    int64_t columns = attention->shown_scores ? attention->keys : visible;
-    matrix_multiply(&(Product){
-        DTYPE_F32, rows, columns, q->size,
-        .a = matrix_by_rows(head_vector(q, sample, first.head, first.position), q->position_stride),
-        .b = matrix_by_columns(head_vector(k, sample, shared_head, 0), k->position_stride),
-        .c = scores, .c_stride = columns});
-    for (int64_t row = 0; row < rows; row++)
-        weigh(attention, (Query){sample, first.head, first.position + row}, scores + row * columns,
-              columns);
-    matrix_multiply(&(Product){
-        DTYPE_F32, rows, v->size, visible, .a = matrix_by_rows(scores, columns),
-        .b = matrix_by_rows(head_vector(v, sample, shared_head, 0), v->position_stride),
-        .c = head_vector(y, sample, first.head, first.position), .c_stride = y->position_stride});
-}
-
-static void attend_blocks(void *context, int64_t begin, int64_t end) {
-    const Attention *attention = context;
-    const Heads *q = &attention->q;
-    Arena *arena = scratch_arena();
-    float *scores = arena_buffer(arena, (size_t)attention->keys,
-                                 (size_t)MIN(q->length, BLOCK_QUERIES) * sizeof *scores);
-    for (int64_t task = begin; task < end; task++) {
-        int64_t head = task / attention->blocks;
-        int64_t position = task % attention->blocks * BLOCK_QUERIES;
-        attend_block(attention, (Query){head / q->heads, head % q->heads, position},
-                     MIN(q->length - position, BLOCK_QUERIES), scores);
-    }
-    arena_free(arena);
+static AttentionTask task_of(const OpCall *call, const Attention *attention, const Tensor *y,
+                             Tensor *const *presents) {
+    const Node *node = call->node;
+    AttentionTask task = {
+        call,
+        .y = stacked(attention, heads_view(call, y, "q_num_heads"), false),
+        .scale = attr_float(node, "scale", 1 / sqrtf((float)MAX(attention->q.size, 1))),
+        .softcap = attr_float(node, "softcap", 0),
+        .nan_rule = ZERO_IF_ALL_HIDDEN,
+        .is_causal = attr_int(node, "is_causal", 0) != 0,
+        .past = attention->past,
+        .lengths = checked_lengths(call->in[IN_LENGTHS], attention->keys)};
+    View heads[] = {heads_view(call, call->in[IN_Q], "q_num_heads"),
+                    with_past(call, attention, IN_K, presents[0]),
+                    with_past(call, attention, IN_V, presents[1])};
+    stack_operands(attention, heads, mask_bias(call->scratch, call->in[IN_MASK]), task.operands);
+    return task;
 }
 
 static void run_attention(const OpCall *call) {
     Attention attention = attention_of(call);
-    const Heads *q = &attention.q;
-    attention.k = with_past(call, attention.k, call->in[IN_PAST_KEY], call->out[OUT_PRESENT_KEY]);
-    attention.v =
-        with_past(call, attention.v, call->in[IN_PAST_VALUE], call->out[OUT_PRESENT_VALUE]);
-    attention.y = heads_of("Y", call->out[OUT_Y], call->node, "q_num_heads");
-    if (call->in[IN_MASK])
-        attention.mask.bias = mask_bias(call->scratch, call->in[IN_MASK]);
-    if (call->in[IN_LENGTHS])
-        attention.lengths = checked_lengths(call->in[IN_LENGTHS], attention.keys);
-    if (call->out[OUT_SCORES])
-        attention.shown_scores = call->out[OUT_SCORES]->data;
-    attention.blocks = (q->length + BLOCK_QUERIES - 1) / BLOCK_QUERIES;
-    int64_t work = MIN(q->length, BLOCK_QUERIES) * MIN(attention.keys * q->size, INT32_MAX);
-    parallel_for(q->batch * q->heads * attention.blocks, grain_for(work), attend_blocks,
-                 &attention);
+    AttentionTask task = task_of(call, &attention, call->out[OUT_Y], call->out + OUT_PRESENT_KEY);
+    task.shown = stacked(&attention, heads_view(call, call->out[OUT_SCORES], NULL), false);
+    task.shown_stage = shown_stage(call->node);
+    attend(&task);
+}
+
+// ---- The gradient
+
+static void shape_gradients(const OpCall *call) {
+    for (size_t i = IN_Q; i <= IN_PAST_VALUE; i++)
+        if (call->out[i])
+            call->out[i]->shape = call->in[i]->shape;
+}
+
+static void run_gradients(const OpCall *call) {
+    Attention attention = attention_of(call);
+    AttentionTask task = task_of(call, &attention, call->in[IN_DY], (Tensor *[2]){NULL});
+    View fresh[IN_MASK], heads[IN_MASK], gradients[ATTENTION_INPUTS];
+    for (size_t i = IN_Q; i <= IN_V; i++) {
+        fresh[i] = heads_view(call, call->out[i], i == IN_Q ? "q_num_heads" : "kv_num_heads");
+        heads[i] =
+            i != IN_Q && attention.past ? cache_new(call, &attention, i, DTYPE_F32) : fresh[i];
+    }
+    stack_operands(&attention, heads, call->out[IN_MASK] ? call->out[IN_MASK]->data : NULL,
+                   gradients);
+    if (call->out[IN_MASK])
+        gradients[ATTENTION_MASK].dtype = call->out[IN_MASK]->dtype;
+    attend_backward(&task, gradients);
+    for (size_t i = IN_K; attention.past && i <= IN_V; i++)
+        move_cache(&attention, heads[i], heads_view(call, call->out[i - IN_K + IN_PAST_KEY], NULL),
+                   fresh[i], false);
+}
+
+#define FACTORS (INPUT(IN_Q) | INPUT(IN_K) | INPUT(IN_V))
+
+static const OpDef op_AttentionGrad = {
+    AMPC_OP("AttentionGrad", "AAAcaabA", "aaaaaa"), .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
+    .factor_inputs = FACTORS | INPUT(IN_DY), .shape = shape_gradients, .run = run_gradients};
+
+static void attention_gradient(Backward *b) {
+    Value **x = b->x;
+    Node *grad =
+        emit_like(b, &op_AttentionGrad, VALUES(x[0], x[1], x[2], x[3], x[4], x[5], x[6], b->dy));
+    for (size_t i = IN_Q; i <= IN_PAST_VALUE; i++)
+        give_output(b, i, grad, i);
 }
 
 // In half, onnxruntime 1.24 fails where the scores are an output, and returns NaN where packed
@@ -296,7 +260,8 @@ static PrecisionClass classify_attention(const Node *node) {
 }
 
 const OpDef op_Attention = {"Attention",
-                            .traits = OP_ONE_PRECISION,
+                            .traits = OP_ONE_PRECISION | OP_ANY_FLOATS | OP_MULTIPLIES,
+                            .factor_inputs = FACTORS,
                             .precision = CLASS_FOLLOW,
                             .classify = classify_attention,
                             .shape = shape_attention,

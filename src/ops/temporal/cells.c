@@ -48,9 +48,13 @@ static void run_rnn(const OpCall *call) {
     run_recurrent(call, &RNN);
 }
 
-const OpDef op_RNN = {
-    "RNN",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_rnn,
-    .run = run_rnn, .types = RECURRENT_TYPES};
+const OpDef op_RNN = {"RNN",
+                      .traits = OP_MULTIPLIES,
+                      .precision = CLASS_ALLOW,
+                      .bias_inputs = INPUT(3),
+                      .shape = shape_rnn,
+                      .run = run_rnn,
+                      .types = RECURRENT_TYPES};
 
 // ---- GRU
 
@@ -104,9 +108,13 @@ static void run_gru(const OpCall *call) {
     run_recurrent(call, &GRU);
 }
 
-const OpDef op_GRU = {
-    "GRU",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_gru,
-    .run = run_gru, .types = RECURRENT_TYPES};
+const OpDef op_GRU = {"GRU",
+                      .traits = OP_MULTIPLIES,
+                      .precision = CLASS_ALLOW,
+                      .bias_inputs = INPUT(3),
+                      .shape = shape_gru,
+                      .run = run_gru,
+                      .types = RECURRENT_TYPES};
 
 // ---- LSTM
 
@@ -159,6 +167,10 @@ static void run_lstm(const OpCall *call) {
     run_recurrent(call, &LSTM);
 }
 
-const OpDef op_LSTM = {
-    "LSTM",          .precision = CLASS_ALLOW, .bias_inputs = INPUT(3), .shape = shape_lstm,
-    .run = run_lstm, .types = RECURRENT_TYPES};
+const OpDef op_LSTM = {"LSTM",
+                       .traits = OP_MULTIPLIES,
+                       .precision = CLASS_ALLOW,
+                       .bias_inputs = INPUT(3),
+                       .shape = shape_lstm,
+                       .run = run_lstm,
+                       .types = RECURRENT_TYPES};

@@ -86,7 +86,8 @@ void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const f
     int64_t size = step->size;
     Matrix r = step->r;
     r.data = (const float *)r.data + first * size * r.column_stride;
-    matrix_multiply(&(Product){DTYPE_F32, step->rows, count * size, size,
+    matrix_multiply(step->multiplier,
+                    &(Product){DTYPE_F32, step->rows, count * size, size,
                                matrix_by_rows(state, size), r, to, to_stride, .accumulate = true});
     if (step->r_bias)
         add_bias(to, to_stride, step->rows, step->r_bias + first * size, count * size);
@@ -201,6 +202,7 @@ static void run_direction(const Layer *layer, int64_t number, float *gates) {
     const float *bias = direction_part(layer, IN_BIAS, number);
     int64_t rows = layer->steps * layer->batch;
     matrix_multiply(
+        layer->call->multiplier,
         &(Product){DTYPE_F32, rows, layer->width, layer->inputs,
                    matrix_by_rows(layer->call->in[IN_X]->data, layer->inputs),
                    matrix_by_columns(direction_part(layer, IN_W, number), layer->inputs), gates,
@@ -217,6 +219,7 @@ static void run_direction(const Layer *layer, int64_t number, float *gates) {
         .peepholes = direction_part(layer, IN_PEEPHOLES, number),
         .r = recurrence_matrix(layer, direction_part(layer, IN_R, number)),
         .r_bias = bias ? bias + layer->width : NULL,
+        .multiplier = layer->call->multiplier,
     };
     Sweep sweep = {layer, number, layer->direction == REVERSE || number == 1, gates, step};
     // Samples are independent. If they are too few to share out, each step's product is threaded.

@@ -22,6 +22,7 @@ typedef struct {
     const float *peepholes; // may be null
     Matrix r;               // [size, gates * size]
     const float *r_bias;
+    const Multiplier *multiplier;
 } Step;
 
 typedef struct {

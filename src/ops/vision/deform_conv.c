@@ -109,17 +109,18 @@ static void filter_tile(const DeformConv *job, Tile tile, const float *samples) 
 
     int64_t rows = job->filters / job->groups, depth = job->channels / job->groups * job->taps;
     for (int64_t group = 0; group < job->groups; group++)
-        matrix_multiply(&(Product){
-            .dtype = DTYPE_F32,
-            .rows = rows,
-            .columns = tile.count,
-            .depth = depth,
-            .a = matrix_by_rows(weights + group * rows * depth, depth),
-            .b = matrix_by_rows(samples + group * depth * tile.count, tile.count),
-            .c = y + group * rows * job->positions,
-            .c_stride = job->positions,
-            .accumulate = bias != NULL,
-        });
+        matrix_multiply(job->call->multiplier,
+                        &(Product){
+                            .dtype = DTYPE_F32,
+                            .rows = rows,
+                            .columns = tile.count,
+                            .depth = depth,
+                            .a = matrix_by_rows(weights + group * rows * depth, depth),
+                            .b = matrix_by_rows(samples + group * depth * tile.count, tile.count),
+                            .c = y + group * rows * job->positions,
+                            .c_stride = job->positions,
+                            .accumulate = bias != NULL,
+                        });
 }
 
 static void deform_conv_positions(void *context, int64_t begin, int64_t end) {
@@ -146,6 +147,7 @@ static void deform_conv_run(const OpCall *call) {
 }
 
 const OpDef op_DeformConv = {"DeformConv",
+                             .traits = OP_MULTIPLIES,
                              .precision = CLASS_DENY,
                              .exact_inputs = INPUT(INPUT_OFFSET),
                              .shape = deform_conv_shape,

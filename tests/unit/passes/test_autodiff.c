@@ -1,8 +1,6 @@
 // The training graph: what is trained, the losses, the modes of operators, and precision.
 #include <math.h>
 
-#include "ops/backward/conv.h"
-#include "ops/evaluate.h"
 #include "training_support.h"
 
 #define RULES(...)                                                                                 \
@@ -305,7 +303,7 @@ TEST(autodiff, a_half_tensor_is_blamed_on_a_half_node) {
     int backward_halves = 0;
     FOR_NODES(node, step->model->graph)
         if (node_output(node, 0) && node->outputs[0]->type.dtype == DTYPE_F16) {
-            cr_expect_str_eq(step->sources[node->id]->name, "first");
+            cr_expect_str_eq(node->provenance.source->name, "first");
             backward_halves += step->is_backward[node->id];
         }
     cr_expect_eq(backward_halves, 1);
@@ -349,55 +347,7 @@ static const char *kept_in_fp32(Arena *arena, const char *denied) {
 }
 
 TEST(autodiff, the_backward_pass_keeps_half_copies) {
-    cr_expect_str_eq(kept_in_fp32(arena, NULL), "RowNorm.2 "); // one factor for each row
+    cr_expect_str_eq(kept_in_fp32(arena, NULL), "FusedNorm.2 "); // one factor for each row
     cr_expect_str_eq(kept_in_fp32(arena, "Softmax,LayerNormalization"),
-                     "LineSoftmax.0 RowNorm.1 RowNorm.2 ");
-}
-
-// ---- oneDNN
-
-static void compare_with_portable(void *context, const Node *node, const Tensor *tensors) {
-    if (node->def != &op_ConvGrad && node->def != &op_Convolve)
-        return;
-    Arena *arena = scratch_arena();
-    Tensor *copies = arena_copy(arena, tensors, node->graph->model->value_count, sizeof *copies);
-    OpCall call = call_new(arena, heap_new(arena), node, copies);
-    call_shape(&call);
-    call_run(&call);
-    for (size_t k = 0; k < node->output_count; k++) {
-        const Tensor *expected = call.out[k];
-        double errors = 0, sizes = 0;
-        for (int64_t i = 0, count = expected ? tensor_count(expected) : 0; i < count; i++) {
-            double wanted = ((const float *)expected->data)[i];
-            errors += pow(((const float *)tensors[node->outputs[k]->id].data)[i] - wanted, 2);
-            sizes += wanted * wanted;
-        }
-        cr_expect(errors <= 1e-8 * sizes, "output %zu of %s", k, node_label(node));
-    }
-    ++*(int *)context;
-    arena_free(arena);
-}
-
-static void fill_with_waves(const Tensor *tensor) {
-    for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
-        ((float *)tensor->data)[i] = (float)(i * 37 % 101 - 45) / 200;
-}
-
-TEST(autodiff, convolutions_over_several_tiles_match_the_portable_kernel) {
-    const Training *training =
-        training_from(arena,
-                      "opset 17 graph (x: fp32[N,16,10,10]) { a: fp32[16,16,1,1] = {2}"
-                      "  b: fp32[16,1,2,2] = {2}  c: fp32[16,16,2,2] = {2}"
-                      "  p = Conv(x, a)  q = Conv<group=16>(p, b)  y = Conv(q, c)  return y }",
-                      (TrainingRequest){FP32_POLICY, LOSS_MODEL});
-    Rig rig = rig_new(arena, training, &training->step);
-    rig.inputs[0] = tensor_of(arena, DTYPE_F32, SHAPE(480, 16, 10, 10), NULL);
-    fill_with_waves(&rig.inputs[0]);
-    for (size_t i = 0; i < training->parameters.count; i++)
-        fill_with_waves(&rig.inputs[rig.graph->parameter_input + i]);
-    int compared = 0;
-    Tensor *outputs = NEW_ARRAY(arena, Tensor, rig.graph->model->graph->results->input_count);
-    executor_run(rig.executor, heap_new(arena), rig.inputs, outputs,
-                 &(RunOptions){&(Watcher){compare_with_portable, &compared}});
-    cr_expect_eq(compared, 6);
+                     "Softmax.0 FusedNorm.1 FusedNorm.2 ");
 }

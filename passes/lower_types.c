@@ -1,0 +1,188 @@
+// The one lowering of types. Needs a typed, folded model. Leaves fp32 at every node whose kernel
+// does not take half types, or need not, with Casts between, and dead Casts for the next pass.
+// Large weights stay half where a kernel multiplies by them.
+//
+// A widened node computes an fp32 twin of each half result, and a Cast rounds that to the result.
+// For HALVES_WIDENED, users read the twin, so the rounding runs only if something needs the real
+// half. Otherwise they widen the rounded value again.
+#include "ir/edit.h"
+#include "ir/verify.h"
+#include "ops/build.h"
+#include "ops/constant.h"
+#include "ops/evaluate.h"
+#include "passes/store_halves.h"
+
+// Other forms of a value, made on demand.
+typedef struct {
+    Value *twin;       // of a half value, in fp32
+    bool is_unrounded; // the twin came first, and is more precise
+    Value *held;       // of a widened weight, in the half type that holds it
+} Forms;
+
+typedef struct {
+    HalfStorage storage;
+    Forms *forms; // by value id, for the values that the pass began with
+} Widener;
+
+static bool is_half(const Value *value) {
+    return value && dtype_in(value->type.dtype, HALVES);
+}
+
+static const Literal *large_constant(const Value *value) {
+    const Literal *literal = constant_of(value);
+    return literal && literal->count >= LARGE_CONSTANT ? literal : NULL;
+}
+
+static Value *retyped_constant(Value *value, DType dtype) {
+    Graph *graph = value->graph;
+    Value *retyped = value_derived(graph, value, dtype_name(dtype), tensor_type(dtype));
+    graph_add_initializer(graph, retyped,
+                          literal_retyped(graph->model->arena, value->initializer, dtype));
+    return retyped;
+}
+
+static Value *twin_of(Widener *widener, Value *value) {
+    Forms *forms = &widener->forms[value->id];
+    if (!forms->twin)
+        forms->twin = value->initializer && !value->is_input
+                          ? retyped_constant(value, DTYPE_F32)
+                          : cast_new(value->graph, value->producer, value, DTYPE_F32)->outputs[0];
+    return forms->twin;
+}
+
+// A large constant in its half type, if it has or is held in one.
+static Value *as_half_weight(Widener *widener, Value *value) {
+    const Literal *literal = large_constant(value);
+    if (!literal || !literal_is_widened(literal))
+        return literal && is_half(value) ? value : NULL;
+    Forms *forms = &widener->forms[value->id];
+    if (!forms->held)
+        forms->held = retyped_constant(value, literal->held_as);
+    return forms->held;
+}
+
+static void set_unrounded(Widener *widener, const Value *value, Value *twin) {
+    if (widener->storage == HALVES_WIDENED)
+        widener->forms[value->id] = (Forms){.twin = twin, .is_unrounded = true};
+}
+
+static bool has_unrounded(const Widener *widener, const Value *value) {
+    return is_half(value) && widener->forms[value->id].is_unrounded;
+}
+
+// Makes the node compute output `i` in another type, and casts that to the value that it was.
+static Value *compute_as(Node *node, size_t i, DType dtype) {
+    Value *result = node->outputs[i];
+    Value *computed = value_derived(node->graph, result, dtype_name(dtype), tensor_type(dtype));
+    node_set_output(node, i, computed);
+    Node *cast = op_node_new(node->graph, node, "Cast", 1, 1);
+    attr_set_int(cast, "to", result->type.dtype);
+    node_set_input(cast, 0, computed);
+    node_set_output(cast, 0, result);
+    return computed;
+}
+
+static bool takes_half_weight(Widener *widener, Node *node, size_t i) {
+    Value *weight =
+        input_in(i, node->def->factor_inputs) ? as_half_weight(widener, node_input(node, i)) : NULL;
+    if (weight) {
+        node_set_input(node, i, weight);
+        node->mixes_floats = true;
+    }
+    return weight;
+}
+
+static void widen_node(Widener *widener, Node *node) {
+    for (size_t i = 0; i < node->input_count; i++)
+        if (!takes_half_weight(widener, node, i) && is_half(node_input(node, i)))
+            node_set_input(node, i, twin_of(widener, node_input(node, i)));
+    for (size_t i = 0; i < node->output_count; i++) {
+        const Value *result = node->outputs[i];
+        if (is_half(result))
+            set_unrounded(widener, result, compute_as(node, i, DTYPE_F32));
+    }
+}
+
+static void bypass_cast(Widener *widener, Node *cast) {
+    Value *from = node_input(cast, 0), *to = cast->outputs[0];
+    if (has_unrounded(widener, from)) {
+        from = twin_of(widener, from);
+        node_set_input(cast, 0, from);
+    }
+    if (from->type.dtype == DTYPE_F32 && to->type.dtype == DTYPE_F32)
+        value_replace_uses(to, from);
+    else if (from->type.dtype == DTYPE_F32 && is_half(to))
+        set_unrounded(widener, to, from);
+    else if (is_half(to) && widener->storage == HALVES_WIDENED)
+        set_unrounded(widener, to, cast_new(cast->graph, cast, from, DTYPE_F32)->outputs[0]);
+}
+
+// Moving halves is exact and cheap, so a mover is widened only to save a rounding.
+static bool moves_unrounded(const Widener *widener, const Node *node) {
+    bool found = false;
+    for (size_t i = 0; i < node->input_count; i++)
+        found |= has_unrounded(widener, node_input(node, i));
+    return found && op_has(node, OP_MOVES) && op_can_run_early(node);
+}
+
+// Whether the node picks all its results from a widened weight, as an embedding's Gather does.
+static bool reads_widened_table(const Node *node) {
+    const Literal *table = large_constant(node_input(node, 0));
+    if (!table || !literal_is_widened(table) || input_in(0, node->def->exact_inputs) ||
+        node->output_count != 1 || !op_can_run_early(node))
+        return false;
+    for (size_t i = 1; i < node->input_count; i++)
+        if (node_input(node, i) && dtype_in(node_input(node, i)->type.dtype, FLOATS))
+            return false;
+    return true;
+}
+
+static void visit(Widener *widener, Node *node) {
+    node->mixes_floats |= op_has(node, OP_ANY_FLOATS | OP_SHAPE_ONLY);
+    if (op_has(node, OP_SHAPE_ONLY)) {
+        for (size_t i = 0; i < node->input_count; i++)
+            if (has_unrounded(widener, node_input(node, i)))
+                node_set_input(node, i, twin_of(widener, node_input(node, i)));
+    } else if (op_has(node, OP_ANY_FLOATS) && widener->storage == HALVES_STORED) {
+        for (size_t i = 0; i < node->input_count; i++)
+            takes_half_weight(widener, node, i);
+    } else if (op_has(node, OP_ANY_FLOATS) || !op_takes_half(node) ||
+               moves_unrounded(widener, node)) {
+        widen_node(widener, node);
+    } else if (node_is(node, "Cast")) {
+        bypass_cast(widener, node);
+    } else if (op_has(node, OP_MOVES) && reads_widened_table(node)) {
+        Value *table = as_half_weight(widener, node_input(node, 0));
+        node_set_input(node, 0, table);
+        compute_as(node, 0, table->type.dtype);
+    }
+}
+
+// The half type that all the node's factors have, if there is one.
+static DType type_of_factors(const Node *node) {
+    DTypeSet types = 0;
+    for (size_t i = 0; node->def && i < node->input_count; i++)
+        types |= input_in(i, node->def->factor_inputs) ? ONLY(node_input(node, i)->type.dtype) : 0;
+    return types == ONLY(DTYPE_F16)    ? DTYPE_F16
+           : types == ONLY(DTYPE_BF16) ? DTYPE_BF16
+                                       : DTYPE_UNKNOWN;
+}
+
+void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves) {
+    if (storage == HALVES_STORED) {
+        move_casts(model);
+        pass_remove_dead_code(model);
+    }
+    Arena *scratch = scratch_arena();
+    Widener widener = {storage, NEW_ARRAY(scratch, Forms, model->value_count)};
+    uint32_t first_new_node = model->node_count;
+    FOR_ALL_NODES(node, model->graph)
+        if (node->id < first_new_node && !op_missing(scratch, node)) {
+            node->arithmetic = multiplies_halves ? type_of_factors(node) : DTYPE_UNKNOWN;
+            visit(&widener, node);
+        }
+    arena_free(scratch);
+    if (storage == HALVES_STORED)
+        absorb_casts(model);
+    model_verify(model, "lowering types");
+}

@@ -1,0 +1,209 @@
+// The backend of ampc's own tuned kernels. They multiply in fp32, and widen half factors as they
+// read them.
+#include "runtime/backend.h"
+#include "ops/constant.h"
+#include "ops/floats.h"
+#include "ops/fused/product.h"
+#include "runtime/cpu/layer.h"
+#include <stdlib.h>
+
+typedef struct {
+    Kernel base;
+    Multiplier multiplier;
+    const StripKernel *strips;
+    const Packed *weights, *expansion; // either may be null
+} CpuKernel;
+
+// ---- Packing
+
+// The axis of the columns is cut into panels. Within one, the other axes lie in the given order.
+static const Packed *pack_panels(const KernelRequest *request, const Literal *literal, View plain,
+                                 const int *order) {
+    int64_t width = best_strip_kernel()->panel_width;
+    Layout panels = {plain.shape, width, .block_count = 1, {order[0]}, {width}};
+    for (int i = plain.shape.rank - 1; i >= 0; i--) {
+        int64_t size = plain.shape.dims[order[i]];
+        panels.strides[order[i]] = panels.size;
+        panels.size *= i > 0 ? size : divide_up(size, width);
+    }
+    return weights_pack(request->weights,
+                        &(WeightSource){literal, layout_of_view(&plain), "panels"}, literal->dtype,
+                        &panels);
+}
+
+static const Packed *pack_filters(const KernelRequest *request, const Literal *literal) {
+    int64_t outputs = literal->dims[0], inputs = literal->dims[1];
+    View plain =
+        view_dense(NULL, literal->dtype, SHAPE(outputs, inputs, literal->count / outputs / inputs));
+    return pack_panels(request, literal, plain, (const int[]){0, 2, 1});
+}
+
+// These are few, so they are widened.
+static const Packed *pack_depthwise(const KernelRequest *request, const Literal *literal) {
+    Shape shape = SHAPE(literal->dims[0], literal->count / literal->dims[0]);
+    View plain = view_dense(NULL, literal->dtype, shape);
+    return weights_pack(request->weights, &(WeightSource){literal, layout_of_view(&plain), "taps"},
+                        DTYPE_F32, &(Layout){shape, literal->count, {1, shape.dims[0]}});
+}
+
+// ---- The kinds of work
+
+typedef enum {
+    WORK_OTHER, // of an operator whose reference kernel calls the tuned product
+    WORK_PRODUCT,
+    WORK_PACKED_PRODUCT,
+    WORK_CONV,
+    WORK_DEPTHWISE_CONV,
+    WORK_EXPANDING_CONV,
+    WORK_CONV_BY_TAPS,
+} Work;
+
+static Work conv_work(const KernelRequest *request) {
+    enum { FEWEST_COLUMNS = 4 }; // with fewer, most of a panel would be padding
+    const Node *node = request->node;
+    const Literal *weights = request->weights ? conv_weights(node) : NULL;
+    if (!weights || weights->rank < 3 || weights->rank > 4 || conv_is_transposed(node))
+        return WORK_CONV_BY_TAPS;
+    int64_t groups = attr_int(node, "group", 1);
+    if (groups == weights->dims[0] && weights->dims[1] == 1 &&
+        groups >= best_strip_kernel()->panel_width)
+        return node->def == &op_FusedExpandingConv ? WORK_EXPANDING_CONV : WORK_DEPTHWISE_CONV;
+    return groups == 1 && weights->dims[0] >= FEWEST_COLUMNS ? WORK_CONV : WORK_CONV_BY_TAPS;
+}
+
+static Work work_of(const KernelRequest *request) {
+    bool is_transposed = false;
+    if (is_product(request->node))
+        return request->weights && product_weights(request->node, &is_transposed)
+                   ? WORK_PACKED_PRODUCT
+                   : WORK_PRODUCT;
+    return is_convolution(request->node) || request->node->def == &op_FusedExpandingConv
+               ? conv_work(request)
+               : WORK_OTHER;
+}
+
+// ---- Running
+
+static void multiply(const Multiplier *multiplier, const Product *product) {
+    const CpuKernel *kernel =
+        (const void *)((const char *)multiplier - offsetof(CpuKernel, multiplier));
+    if (product_is_thin(product))
+        matrix_multiply(NULL, product);
+    else
+        blocked_multiply(&(BlockedProduct){kernel->strips, *product});
+}
+
+static void run_reference(const Kernel *base, const OpCall *call) {
+    run_with_multiplier(call, &((const CpuKernel *)base)->multiplier);
+}
+
+static void run_product(const Kernel *base, const OpCall *call) {
+    const CpuKernel *kernel = (const CpuKernel *)base;
+    ProductTask task = product_open(call);
+    if (!kernel->weights && (shape_count(&task.batch.shape) > 1 || product_is_thin(&task.first))) {
+        run_reference(base, call);
+        return;
+    }
+    if (kernel->weights)
+        task.first.b = (Matrix){kernel->weights->data, .dtype = kernel->weights->dtype};
+    blocked_multiply(&(BlockedProduct){kernel->strips, task.first, .b_is_packed = kernel->weights,
+                                       .epilogue = &task.epilogue});
+    product_close(&task);
+}
+
+// An x without data stays so.
+static Layer layer_of(const CpuKernel *kernel, ConvTask *task, const Packed *weights) {
+    const Tensor *x = &task->tensors[CONV_IMAGES];
+    epilogue_require_fp32(&task->epilogue);
+    return (Layer){
+        kernel->strips,
+        image_window(&task->window, task->samples, task->groups * task->channels[CONV_IMAGES]),
+        task->epilogue.channels,
+        x->data ? floats_of(task->epilogue.call->scratch, x) : NULL,
+        weights,
+        task->epilogue};
+}
+
+static void run_conv(const Kernel *base, const OpCall *call) {
+    const CpuKernel *kernel = (const CpuKernel *)base;
+    ConvTask task = conv_open(call);
+    Layer layer = layer_of(kernel, &task, kernel->weights);
+    if (task.groups > 1)
+        convolve_depthwise(&layer);
+    else if (!convolve_by_winograd(&layer))
+        convolve_by_patches(&layer);
+    conv_close(&task);
+}
+
+static void run_expanding(const Kernel *base, const OpCall *call) {
+    const CpuKernel *kernel = (const CpuKernel *)base;
+    Expansion calls = expansion_of(call);
+    ConvTask first = conv_open(&calls.expansion), second = conv_open(&calls.depthwise);
+    Layer expansion = layer_of(kernel, &first, kernel->expansion);
+    Layer depthwise = layer_of(kernel, &second, kernel->weights);
+    convolve_expanding(&expansion, &depthwise);
+    conv_close(&second);
+}
+
+// ---- The backend
+
+static const Kernel *make_kernel(const KernelRequest *request) {
+    const Node *node = request->node;
+    if (!op_has(node, OP_MULTIPLIES))
+        return NULL;
+    CpuKernel *kernel = NEW(request->arena, CpuKernel);
+    *kernel =
+        (CpuKernel){{best_strip_kernel()->name, 0, run_reference}, {multiply}, best_strip_kernel()};
+    Work work = work_of(request);
+    bool is_transposed = false;
+    if (work == WORK_PRODUCT || work == WORK_PACKED_PRODUCT)
+        kernel->base.run = run_product;
+    else if (work != WORK_OTHER && work != WORK_CONV_BY_TAPS)
+        kernel->base.run = work == WORK_EXPANDING_CONV ? run_expanding : run_conv;
+    if (work == WORK_PACKED_PRODUCT) {
+        const Literal *matrix = product_weights(node, &is_transposed);
+        kernel->weights = pack_panels(request, matrix, product_weights_view(matrix, is_transposed),
+                                      (const int[]){1, 0});
+    }
+    if (work == WORK_CONV)
+        kernel->weights = pack_filters(request, conv_weights(node));
+    if (work == WORK_DEPTHWISE_CONV || work == WORK_EXPANDING_CONV)
+        kernel->weights = pack_depthwise(request, conv_weights(node));
+    if (work == WORK_EXPANDING_CONV)
+        kernel->expansion = pack_filters(request, constant_of(node_input(node, EXPANSION_WEIGHTS)));
+    kernel->base.packed_inputs = (kernel->weights ? INPUT(LAYER_WEIGHTS) : 0) |
+                                 (kernel->expansion ? INPUT(EXPANSION_WEIGHTS) : 0);
+    return &kernel->base;
+}
+
+static bool prepare(const KernelRequest *request) {
+    return make_kernel(request);
+}
+
+const Backend CPU_BACKEND = {NULL, prepare, make_kernel};
+
+// ---- Where it comes before oneDNN
+
+static bool is_faster(const KernelRequest *request) {
+    if (!op_has(request->node, OP_MULTIPLIES) || request->arithmetic != DTYPE_F32 ||
+        getenv("X_DNNL"))
+        return false;
+    Work work = work_of(request);
+    if (work == WORK_CONV_BY_TAPS) {
+        if (!request->call || !is_convolution(request->node))
+            return false;
+        ConvTask task = conv_task_of(request->call);
+        return conv_suits_taps(&task);
+    }
+    return best_strip_kernel()->is_fast;
+}
+
+static const Kernel *kernel_where_faster(const KernelRequest *request) {
+    return is_faster(request) ? make_kernel(request) : NULL;
+}
+
+static bool prepare_where_faster(const KernelRequest *request) {
+    return kernel_where_faster(request);
+}
+
+const Backend CPU_BACKEND_WHERE_FASTER = {NULL, prepare_where_faster, kernel_where_faster};

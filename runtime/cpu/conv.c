@@ -1,0 +1,96 @@
+// A convolution with the channels last is a matrix product whose rows are the patches under the
+// window. They are gathered a block at a time, and a window of one element needs no gathering.
+#include "base/vectorize.h"
+#include "runtime/cpu/layer.h"
+
+// Null stands for padding. Runs are often too short to be worth a call of memcpy().
+INLINED void copy_run(float *to, const float *from, int64_t count) {
+    enum { STEP = 8 };
+    static const float ZEROS[STEP];
+    if (count < STEP) {
+        for (int64_t i = 0; i < count; i++)
+            to[i] = from ? from[i] : 0;
+        return;
+    }
+    for (int64_t i = 0; i < count - STEP; i += STEP)
+        memcpy(to + i, from ? from + i : ZEROS, sizeof ZEROS);
+    memcpy(to + count - STEP, from ? from + count - STEP : ZEROS, sizeof ZEROS);
+}
+
+// A place in a patch, or the place of a patch.
+typedef struct {
+    int64_t outer, middle, inner;
+} Place;
+
+static Place place_of(int64_t index, int64_t middles, int64_t inners) {
+    return (Place){index / inners / middles, index / inners % middles, index % inners};
+}
+
+static inline Place place_after(Place place, int64_t middles, int64_t inners) {
+    if (++place.inner < inners)
+        return place;
+    return place.middle + 1 < middles ? (Place){place.outer, place.middle + 1}
+                                      : (Place){place.outer + 1};
+}
+
+// `patch` is an image, a row and a column of the result, and `tap` a row, a column and a channel.
+INLINED void read_patch(const Layer *layer, Place patch, Place tap, float *to, int64_t count) {
+    const WindowAxis *down = &layer->window.down, *across = &layer->window.across;
+    int64_t channels = layer->window.channels;
+    while (count > 0) {
+        int64_t y = window_element(down, patch.middle, tap.outer);
+        int64_t x = window_element(across, patch.inner, tap.middle);
+        bool is_inside = y >= 0 && y < down->input && x >= 0 && x < across->input;
+        // Neighbouring taps lie together.
+        int64_t taps = is_inside && across->dilation == 1
+                           ? MIN(across->kernel - tap.middle, across->input - x)
+                           : 1;
+        int64_t run = MIN(taps * channels - tap.inner, count);
+        copy_run(to,
+                 is_inside
+                     ? layer->x + ((patch.outer * down->input + y) * across->input + x) * channels +
+                           tap.inner
+                     : NULL,
+                 run);
+        to += run;
+        count -= run;
+        tap = tap.middle + taps < across->kernel ? (Place){tap.outer, tap.middle + taps}
+                                                 : (Place){tap.outer + 1};
+    }
+}
+
+VECTORIZED static void read_patches(const void *context, MatrixBlock block, float *to,
+                                    int64_t to_stride) {
+    const Layer layer = *(const Layer *)context; // a copy, which no store can alias
+    int64_t height = layer.window.down.output, width = layer.window.across.output;
+    Place patch = place_of(block.row, height, width);
+    Place tap = place_of(block.column, layer.window.across.kernel, layer.window.channels);
+    for (int64_t i = 0; i < block.rows; i++, patch = place_after(patch, height, width))
+        read_patch(&layer, patch, tap, to + i * to_stride, block.columns);
+}
+
+static bool takes_each_element(const WindowAxis *axis) {
+    return axis->kernel == 1 && axis->stride == 1 && axis->pad_begin == 0 && axis->pad_end == 0;
+}
+
+BlockedProduct layer_product(const Layer *layer, int64_t rows) {
+    const ImageWindow *window = &layer->window;
+    int64_t depth = window->down.kernel * window->across.kernel * window->channels;
+    return (BlockedProduct){layer->kernel,
+                            {DTYPE_F32, rows, layer->outputs, depth,
+                             .b = {layer->weights->data, .dtype = layer->weights->dtype}},
+                            .b_is_packed = true,
+                            .epilogue = &layer->epilogue,
+                            .context = layer};
+}
+
+void convolve_by_patches(const Layer *layer) {
+    const ImageWindow *window = &layer->window;
+    BlockedProduct blocked =
+        layer_product(layer, window->images * window->down.output * window->across.output);
+    if (takes_each_element(&window->down) && takes_each_element(&window->across))
+        blocked.product.a = matrix_by_rows(layer->x, window->channels);
+    else
+        blocked.read_a = read_patches;
+    blocked_multiply(&blocked);
+}

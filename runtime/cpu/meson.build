@@ -1,0 +1,11 @@
+sources += files(
+  'backend.c',
+  'blocked.c',
+  'conv.c',
+  'depthwise.c',
+  'expanding.c',
+  'strip_avx2.c',
+  'strip_avx512.c',
+  'strip_plain.c',
+)
+contracted_sources += files('winograd.c')

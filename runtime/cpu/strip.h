@@ -1,0 +1,80 @@
+// The innermost loops of fp32 matrix products and depthwise convolutions, once for each instruction
+// set.
+#pragma once
+
+#include "ops/linear/matrix.h"
+#include "runtime/cpu/finish.h"
+#include "runtime/isa.h"
+
+enum { CACHE_LINE = 64, MOST_UPCOMING = 4 };
+
+// Fewer fp32 elements than these stay in the last cache, and fetching them ahead only costs time.
+enum { CACHED_ELEMENTS = 1 << 21 };
+
+typedef struct {
+    const char *first;
+    int64_t count, step; // the step is in bytes
+} CacheLines;
+
+static inline CacheLines lines_of(const float *floats, int64_t count) {
+    return (CacheLines){(const char *)floats, count * (int64_t)sizeof(float) / CACHE_LINE,
+                        CACHE_LINE};
+}
+
+// A panel's worth of the result's columns, for any number of rows.
+typedef struct {
+    int64_t rows, depth;
+    const float *a;
+    int64_t a_stride;
+    const void *panel; // [depth][panel_width]
+    DType panel_type;  // fp32 or a half type
+    float *c;
+    int64_t c_stride;
+    bool accumulate;
+    const Finish *finish; // null if more of the depth is to come
+    // What later strips will use. Fetching it meanwhile hides the latency of memory.
+    CacheLines upcoming[MOST_UPCOMING];
+    int upcoming_count;
+    const void *next_panel; // the same for a single tile of rows: as large as `panel`, or null
+} Strip;
+
+// Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.
+typedef struct {
+    int64_t pixels, channels; // the channels fill a panel at least
+    int64_t tap_rows, tap_columns;
+    const float *x; // under the first tap of the first pixel
+    int64_t pixel_step, row_step, column_step;
+    const float *weights; // of the first tap
+    int64_t weights_row_step;
+    float *y;
+    Finish finish;
+    CacheLines upcoming;
+} PixelRun;
+
+// Copies the top left corner of a matrix of fp32 or halves into rows of fp32.
+typedef void BlockCopy(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns);
+
+BlockCopy copy_block_avx2;
+
+typedef struct {
+    const char *name;               // for the profile
+    int64_t tile_rows, panel_width; // of the sums that it keeps in registers
+    bool is_fast;                   // else oneDNN has better kernels for this CPU
+    bool widens_for_free;           // on other units than those that multiply
+    void (*multiply)(const Strip *strip);
+    void (*convolve)(const PixelRun *run);
+    BlockCopy *copy;
+} StripKernel;
+
+enum { WIDEST_PANEL = 32 };
+
+// Each is null unless its instruction set is in use.
+const StripKernel *strip_kernel_avx512(void);
+const StripKernel *strip_kernel_avx2(void);
+const StripKernel *strip_kernel_plain(void);
+
+static inline const StripKernel *best_strip_kernel(void) {
+    const StripKernel *kernel = strip_kernel_avx512();
+    kernel = kernel ? kernel : strip_kernel_avx2();
+    return kernel ? kernel : strip_kernel_plain();
+}

@@ -1,1 +1,0 @@
-sources += files('blocked.c', 'panels.c', 'strip_avx2.c', 'strip_avx512.c', 'strip_plain.c')

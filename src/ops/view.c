@@ -1,0 +1,85 @@
+#include "ops/view.h"
+
+#include "base/arena.h"
+#include "base/parallel.h"
+#include "ops/movement/strided.h"
+
+View view_dense(const void *data, DType dtype, Shape shape) {
+    View view = {(void *)data, dtype, shape};
+    shape_strides(&shape, view.strides);
+    return view;
+}
+
+View view_permuted(const View *view, const int64_t *order) {
+    View permuted = *view;
+    for (int axis = 0; axis < view->shape.rank; axis++) {
+        permuted.shape.dims[axis] = view->shape.dims[order[axis]];
+        permuted.strides[axis] = view->strides[order[axis]];
+    }
+    return permuted;
+}
+
+typedef struct {
+    const View *to, *from;
+    StridedAxis axes[MAX_RANK]; // in the destination's order
+    int rank;
+    int64_t run; // of elements that are neighbours on both sides, and not among the axes
+} Copy;
+
+static void add_axis(Copy *copy, StridedAxis axis) {
+    int i = copy->rank++;
+    for (; i > 0 && copy->axes[i - 1].to_stride < axis.to_stride; i--)
+        copy->axes[i] = copy->axes[i - 1];
+    copy->axes[i] = axis;
+}
+
+static char *view_element(const View *view, int64_t offset) {
+    return (char *)view->data + offset * (int64_t)dtype_size(view->dtype);
+}
+
+static void convert_runs(void *context, int64_t begin, int64_t end) {
+    const Copy *copy = context;
+    for (int64_t number = begin; number < end; number++) {
+        int64_t to = 0, from = 0, rest = number;
+        for (int i = copy->rank - 1; i >= 0; rest /= copy->axes[i--].count) {
+            to += rest % copy->axes[i].count * copy->axes[i].to_stride;
+            from += rest % copy->axes[i].count * copy->axes[i].from_stride;
+        }
+        convert_elements(copy->to->dtype, view_element(copy->to, to), copy->from->dtype,
+                         view_element(copy->from, from), copy->run);
+    }
+}
+
+static void clear_excess(const View *to, const Shape *given) {
+    StridedAxis axes[MAX_RANK];
+    for (int i = 0; i < given->rank; i++)
+        axes[i] = (StridedAxis){to->shape.dims[i], to->strides[i]};
+    for (int i = 0; i < given->rank; i++) {
+        if (axes[i].count <= given->dims[i])
+            continue;
+        axes[i].count -= given->dims[i];
+        strided_copy(dtype_size(to->dtype), view_element(to, given->dims[i] * to->strides[i]),
+                     ZERO_ELEMENT, axes, given->rank);
+        axes[i].count = given->dims[i];
+    }
+}
+
+void view_copy(const View *to, const View *from) {
+    clear_excess(to, &from->shape);
+    Copy copy = {to, from, .run = 1};
+    int64_t count = 1;
+    for (int i = 0; i < to->shape.rank; i++) {
+        int64_t common = MIN(to->shape.dims[i], from->shape.dims[i]);
+        if (common != 1)
+            add_axis(&copy, (StridedAxis){common, to->strides[i], from->strides[i]});
+        count *= common;
+    }
+    if (to->dtype == from->dtype || count == 0) {
+        strided_copy(dtype_size(to->dtype), to->data, from->data, copy.axes, copy.rank);
+        return;
+    }
+    while (copy.rank > 0 && copy.axes[copy.rank - 1].to_stride == copy.run &&
+           copy.axes[copy.rank - 1].from_stride == copy.run)
+        copy.run *= copy.axes[--copy.rank].count;
+    parallel_for(count / copy.run, grain_for(copy.run), convert_runs, &copy);
+}

@@ -1,0 +1,23 @@
+// Elements that lie at even steps along each axis, and copying between two such arrangements.
+#pragma once
+
+#include "ops/tensor.h"
+
+typedef struct {
+    void *data;
+    DType dtype;
+    Shape shape;
+    int64_t strides[MAX_RANK]; // in elements; 0 along an axis that is broadcast
+} View;
+
+View view_dense(const void *data, DType dtype, Shape shape);
+// Axis i of the result is axis order[i] of the view.
+View view_permuted(const View *view, const int64_t *order);
+
+static inline View view_of(const Tensor *tensor) {
+    return view_dense(tensor->data, tensor->dtype, tensor->shape);
+}
+
+// Copies between views of one rank, and converts the elements. Along an axis where `to` is longer
+// it gets zeros, and where it is shorter the rest is left out. Threaded.
+void view_copy(const View *to, const View *from);
