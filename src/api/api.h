@@ -1,6 +1,7 @@
 // What the public functions share: the way in and out of the library.
 #pragma once
 
+#include "base/team.h"
 #include "compile/model.h"
 
 typedef struct {
@@ -8,7 +9,7 @@ typedef struct {
     const ampc_options *options; // never null
     ampc_options defaults;
     Budget budget;
-    int outer_threads;
+    Team team;
 } Entry;
 
 // A public function reads:

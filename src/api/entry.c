@@ -2,15 +2,13 @@
 #include <stdlib.h>
 
 #include "api/api.h"
-#include "base/parallel.h"
 
 _Static_assert((int)AMPC_OVERFLOW == (int)STATUS_OVERFLOW, "the statuses are numbered alike");
 
 jmp_buf *enter(Entry *entry, const ampc_options *options) {
     entry->defaults = DEFAULT_OPTIONS;
     entry->options = options ? options : &entry->defaults;
-    entry->outer_threads = parallel_threads();
-    parallel_set_threads(entry->options->threads);
+    entry->team = team_open(entry->options->threads);
     jmp_buf *jump = trap_arm(&entry->trap);
     if (options)
         budget_open(&entry->budget, options->allowance, options->is_cancelled, options->poll);
@@ -18,7 +16,7 @@ jmp_buf *enter(Entry *entry, const ampc_options *options) {
 }
 
 ampc_status failed(Entry *entry, ampc_error *error) {
-    parallel_set_threads(entry->outer_threads);
+    team_close(&entry->team);
     ampc_status status = (ampc_status)entry->trap.failure.status;
     if (error) {
         error->status = status;
@@ -28,7 +26,7 @@ ampc_status failed(Entry *entry, ampc_error *error) {
 }
 
 ampc_status succeeded(Entry *entry) {
-    parallel_set_threads(entry->outer_threads);
+    team_close(&entry->team);
     trap_disarm(&entry->trap);
     return AMPC_OK;
 }

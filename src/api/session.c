@@ -12,6 +12,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
     REQUIRE(model);
     REQUIRE(session);
     adopt_environment_for_session(&preparing, model);
+    preparing.threads = entry.team.wanted;
     *session = session_new(model, &preparing, calibrate);
     if (options)
         (*session)->options.allowance = options->allowance;

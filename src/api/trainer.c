@@ -14,6 +14,7 @@ ampc_status ampc_trainer_new(const ampc_model *model, const ampc_options *option
     REQUIRE(model);
     REQUIRE(trainer);
     ampc_options chosen = *entry.options;
+    chosen.threads = entry.team.wanted;
     adopt_environment_for_trainer(&chosen);
     *trainer = trainer_new(model, &chosen);
     return succeeded(&entry);

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "base/crowding.h"
 #include "base/error.h"
 
 double clock_seconds(void) {
@@ -46,6 +47,7 @@ bool budget_is_spent(void) {
 }
 
 void budget_check(void) {
+    crowding_check(); // all long work passes here, whoever starts its threads
     Budget *budget = spent_budget();
     if (budget && is_cancelled(budget))
         fail_as(STATUS_CANCELLED, "the call was cancelled");

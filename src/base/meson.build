@@ -1,6 +1,8 @@
 sources += files(
   'arena.c',
   'budget.c',
+  'cgroup.c',
+  'crowding.c',
   'error.c',
   'half.c',
   'input_file.c',
@@ -10,5 +12,6 @@ sources += files(
   'output_file.c',
   'parallel.c',
   'recycler.c',
+  'team.c',
   'text.c',
 )

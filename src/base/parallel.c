@@ -42,6 +42,7 @@ static void run_range(Loop *loop, int64_t begin, int64_t end) {
     trap_disarm(&trap);
 }
 
+// The ranges are fixed beforehand, and are dealt to as many threads as came.
 static void run_share(Loop *loop, int64_t count, int64_t ranges) {
     int64_t size = count / ranges, longer = count % ranges;
     for (int64_t i = omp_get_thread_num(); i < ranges; i += omp_get_num_threads()) {

@@ -1,7 +1,6 @@
 #include "compile/session.h"
 
 #include "base/lock.h"
-#include "base/parallel.h"
 #include "compile/pipeline.h"
 #include "runtime/isa.h"
 
@@ -25,7 +24,7 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     subject_open_text(&subject, model->path);
     ampc_session *session = NEW(arena, ampc_session);
     session->arena = arena;
-    session->options = (ampc_options){.threads = parallel_threads(),
+    session->options = (ampc_options){.threads = options->threads,
                                       .arithmetic = options->arithmetic,
                                       .guard = options->guard,
                                       .poll = options->poll,

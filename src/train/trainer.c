@@ -5,7 +5,6 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "base/parallel.h"
 #include "compile/convert.h"
 #include "compile/pipeline.h"
 #include "runtime/backend.h"
@@ -135,7 +134,7 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
     Arena *arena = scratch_arena();
     ampc_trainer *trainer = NEW(arena, ampc_trainer);
     trainer->arena = arena;
-    trainer->options = (ampc_options){.threads = parallel_threads(),
+    trainer->options = (ampc_options){.threads = options->threads,
                                       .allowance = options->allowance,
                                       .poll = options->poll,
                                       .progress = options->progress,

@@ -127,6 +127,14 @@ TEST(executor, runs_inside_the_hosts_parallel_region) {
     assert_alike(got[1], expected);
 }
 
+TEST(executor, a_session_made_inside_the_hosts_parallel_region_keeps_its_threads) {
+    ampc_session *session = NULL;
+#pragma omp parallel num_threads(2)
+#pragma omp master
+    session = session_for(arena, DECODER, options_for(arena, "threads", "3"));
+    cr_assert_eq(session->options.threads, 3);
+}
+
 static float draw(Arena *arena, const ampc_session *session, uint64_t seed) {
     Tensor output;
     executor_run(session->executor, heap_new(arena), NULL, &output, &(RunOptions){.seed = seed});
