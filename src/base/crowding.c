@@ -24,7 +24,8 @@ static struct {
     pthread_t leader; // of the parked team, whose threads end with it
     sem_t dismissal;
     int threads;
-    double stay, end;
+    double stay;
+    _Atomic double end; // is also read without the lock
 } parking = {PTHREAD_MUTEX_INITIALIZER};
 
 static void *lead_parked_team(void *unused) {
@@ -52,7 +53,7 @@ static void dismiss(void) {
 static void park(double now) {
     dismiss();
     bool is_lasting = now < parking.end + SHORTEST_STAY + parking.stay;
-    parking.stay = is_lasting ? MIN(2 * parking.stay, LONGEST_STAY) : SHORTEST_STAY;
+    parking.stay = is_lasting ? MIN(4 * parking.stay, LONGEST_STAY) : SHORTEST_STAY;
     parking.end = now + parking.stay;
     parking.threads = cores_at_load() - parallel_threads() + 2; // libgomp leaves the leader out
     sem_init(&parking.dismissal, 0, 0);
@@ -109,14 +110,14 @@ void crowding_check(void) {
     int threads = parallel_threads_available();
     if (!parking.is_allowed || threads < 2 || threads > cores_at_load())
         return;
+    // Waking from sleep counts as waiting too, so only a window after the last stay tells.
     double now = clock_seconds();
-    if (now < last.when + WINDOW)
+    if (now < last.when + WINDOW || now < parking.end)
         return;
     Sample first = last;
     last = take_sample(now);
     if (!was_crowded(first, last) || pthread_mutex_trylock(&parking.lock) != 0)
         return;
-    // Waking from sleep counts as waiting too, so only a window after the last stay tells.
     if (first.when > parking.end)
         park(now);
     unlock();
