@@ -1,17 +1,19 @@
 """What the benchmarks share: the machine's description, ratios and tables."""
 
+import json
 import os
 import platform
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
-AMPC = ROOT / "build" / "ampc"
+BUILD = ROOT / "build"
+AMPC = BUILD / "ampc"
 
 
 def describe_machine(*packages: str) -> str:
@@ -23,6 +25,15 @@ def describe_machine(*packages: str) -> str:
     versions = [ampc, *(f"{name} {metadata.version(name)}" for name in packages)]
     name = cpu.get("model name", platform.machine())
     return f"{name} ({', '.join(vectors)}), {os.cpu_count()} cores; {', '.join(versions)}"
+
+
+def meson_info(build: Path, name: str) -> Any:
+    return json.loads((build / "meson-info" / f"{name}.json").read_text())
+
+
+def describe_build(build: Path) -> str:
+    options = {each["name"]: each["value"] for each in meson_info(build, "intro-buildoptions")}
+    return f"{build} (-O{options['optimization']})"
 
 
 class Limits(NamedTuple):
@@ -37,6 +48,21 @@ def measure_limits(threads: int) -> Limits:
         subprocess.check_call(["cc", *flags, source, "-o", program])
         printed = subprocess.check_output(program, env={"OMP_NUM_THREADS": str(threads)})
     return Limits(*map(float, printed.split()))
+
+
+Rival = TypeVar("Rival")
+Result = TypeVar("Result")
+
+
+def in_turns(
+    rivals: Sequence[Rival], measure: Callable[[Rival], Result], rounds: int
+) -> list[list[Result]]:
+    """Each rival's result in each round. Every other round runs backwards, to cancel a drift."""
+    results: list[list[Result]] = [[] for _ in rivals]
+    for number in range(rounds):
+        for index in sorted(range(len(rivals)), reverse=number % 2 == 1):
+            results[index].append(measure(rivals[index]))
+    return results
 
 
 def ratios(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:

@@ -6,6 +6,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -117,21 +119,26 @@ def save_heavy_chain(path: Path, layers: int) -> None:
     save_chain(path, weights, layers)
 
 
+def save_long_chain(path: Path, nodes: int) -> None:
+    small = numpy_helper.from_array(np.random.default_rng(0).standard_normal((32, 32), "f"), "w")
+    save_chain(path, [small], nodes // 4)
+
+
+HUGE_MODELS: dict[str, Callable[[Path], None]] = {
+    "0.5 GB of weights": partial(save_heavy_chain, layers=10),
+    "5 GB of weights": partial(save_heavy_chain, layers=100),
+    "10,000 nodes": partial(save_long_chain, nodes=10_000),
+    "100,000 nodes": partial(save_long_chain, nodes=100_000),
+}
+
+
 def measure_scaling(scratch: Path) -> None:
     model, result = scratch / "model.onnx", scratch / "result.onnx"
-    small = [numpy_helper.from_array(np.random.default_rng(0).standard_normal((32, 32), "f"), "w")]
-
-    def convert(name: str) -> None:
+    print_row("ampc, best of 3", "Seconds", "Peak MB", is_heading=True)
+    for name, save in HUGE_MODELS.items():
+        save(model)
         cost = min(measure(AMPC, "convert", model, "-o", result, "--quiet") for _ in range(3))
         print_row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}")
-
-    print_row("ampc, best of 3", "Seconds", "Peak MB", is_heading=True)
-    for layers in (10, 100):
-        save_heavy_chain(model, layers)
-        convert(f"{layers / 20:g} GB of weights")
-    for nodes in (10_000, 100_000):
-        save_chain(model, small, nodes // 4)
-        convert(f"{nodes:,} nodes")
 
 
 def main() -> None:

@@ -1,16 +1,19 @@
 """ampc and its peers behind one interface, each in a process of its own."""
 
-import importlib
+import importlib.util
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
+from common import BUILD, meson_info
 from workloads import Arrays, Workload, onnx_file, perform, torch_module
 
 Run = Callable[[Arrays], list[NDArray[Any]]]
@@ -19,17 +22,40 @@ Run = Callable[[Arrays], list[NDArray[Any]]]
 class Engine(NamedTuple):
     package: str
     dtype: str
+    # These are for ampc alone.
+    build: Path | None = None  # in place of the installed package
+    arithmetic: str | None = None
+    strict: bool | None = None
 
     def __str__(self) -> str:
         return f"{self.package} {self.dtype}"
 
+    def file(self, model: str) -> Path:
+        """OpenVINO lowers the precision by itself."""
+        dtype = "fp32" if self.package == "openvino" else self.dtype
+        return onnx_file(model, dtype, self.build or BUILD)
 
-def open_ampc(library: Any, path: Path, threads: int) -> Run:
-    session = library.Session(path, threads=threads)
+
+def import_from_build(build: Path) -> Any:
+    """The package as its sources and that build's extension make it, without installing it."""
+    sources = Path(meson_info(build, "meson-info")["directories"]["source"], "python", "ampc")
+    folders = [str(sources), str(build / "python")]
+    spec = importlib.util.spec_from_file_location(
+        "ampc", sources / "__init__.py", submodule_search_locations=folders
+    )
+    assert spec and spec.loader
+    sys.modules["ampc"] = package = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
+
+
+def open_ampc(library: Any, engine: Engine, path: Path, threads: int) -> Run:
+    options = {"arithmetic": engine.arithmetic, "strict": engine.strict}
+    session = library.Session(path, threads=threads, **options)
     return lambda inputs: list(session.run(inputs).values())
 
 
-def open_onnxruntime(library: Any, path: Path, threads: int) -> Run:
+def open_onnxruntime(library: Any, engine: Engine, path: Path, threads: int) -> Run:
     options = library.SessionOptions()  # with full optimisation
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
@@ -37,10 +63,10 @@ def open_onnxruntime(library: Any, path: Path, threads: int) -> Run:
     return lambda inputs: list(session.run(None, inputs))
 
 
-def open_openvino(library: Any, path: Path, threads: int) -> Run:
+def open_openvino(library: Any, engine: Engine, path: Path, threads: int) -> Run:
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": engine.dtype.replace("fp", "f"),
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = library.Core().compile_model(path, "CPU", settings).create_infer_request()
@@ -75,12 +101,13 @@ class FirstResult(NamedTuple):
 
 def serve(pipe: Connection, engine: Engine, workload: Workload, path: Path, threads: int) -> None:
     os.environ["CI"] = "true"  # turns OpenVINO's telemetry off
-    library = importlib.import_module(engine.package)
+    build = engine.build
+    library = import_from_build(build) if build else importlib.import_module(engine.package)
     start = time.perf_counter()
     if engine.package == "torch":
         run = open_torch(library, torch_module(workload.model), engine.dtype == "fp16", threads)
     else:
-        run = OPENERS[engine.package](library, path, threads)
+        run = OPENERS[engine.package](library, engine, path, threads)
     output = perform(run, workload)
     pipe.send(FirstResult(output, time.perf_counter() - start, peak_resident_bytes()))
     while duration := pipe.recv():
@@ -93,8 +120,10 @@ def serve(pipe: Connection, engine: Engine, workload: Workload, path: Path, thre
 
 
 class Worker:
-    def __init__(self, engine: Engine, workload: Workload, threads: int) -> None:
-        path = onnx_file(workload.model, engine.dtype)
+    def __init__(
+        self, engine: Engine, workload: Workload, threads: int, path: Path | None = None
+    ) -> None:
+        path = path or engine.file(workload.model)
         context = multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(
@@ -113,3 +142,7 @@ class Worker:
     def close(self) -> None:
         self.pipe.send(0)
         self.process.join()
+
+
+def relative_error(got: NDArray[Any], want: NDArray[Any]) -> float:
+    return float(np.linalg.norm(got.astype(np.float64) - want) / np.linalg.norm(want))

@@ -8,13 +8,14 @@ import statistics
 
 from common import describe_machine, print_row, ratios, spread
 from engines import Engine, FirstResult, Worker
-from workloads import Workload, all_workloads, onnx_file
+from workloads import Workload, workload_of
 
 OURS, REFERENCE = Engine("ampc", "fp16"), Engine("onnxruntime", "fp32")
+MODELS = "gpt2", "bert-base"
 
 
 def first_result(engine: Engine, workload: Workload, threads: int) -> FirstResult:
-    with onnx_file(workload.model, engine.dtype).open("rb") as file:
+    with engine.file(workload.model).open("rb") as file:
         while file.read(1 << 24):
             pass
     worker = Worker(engine, workload, threads)
@@ -30,12 +31,7 @@ def main() -> None:
 
     print(describe_machine("onnxruntime"), end="\n\n")
     print_row("Figure", OURS, REFERENCE, "Ratio", is_heading=True)
-    for workload in all_workloads():
-        if (workload.model, workload.detail) not in (
-            ("bert-base", "batch 1"),
-            ("gpt2", "one token"),
-        ):
-            continue
+    for workload in map(workload_of, MODELS):
         rounds = [
             [first_result(e, workload, options.threads) for e in (OURS, REFERENCE)]
             for _ in range(options.rounds)

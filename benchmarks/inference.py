@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from common import Limits, describe_machine, measure_limits, print_row, ratios, spread
-from engines import Engine, Worker
+from engines import Engine, Worker, relative_error
 from workloads import GPT2_WEIGHTS, Workload, all_workloads
 
 OURS, REFERENCE, AUTOCAST = (
@@ -31,9 +31,13 @@ TURN_SECONDS = 0.25
 def require_agreement(workload: Workload, workers: dict[Engine, Worker]) -> None:
     wanted = workers[REFERENCE].first.output
     for engine, worker in workers.items():
-        error = np.linalg.norm(worker.first.output - wanted) / np.linalg.norm(wanted)
+        error = relative_error(worker.first.output, wanted)
         if not error <= TOLERANCES[engine.dtype]:
             sys.exit(f"{workload.model}: {engine} is {error:.2g} from {REFERENCE}")
+
+
+def time_turn(worker: Worker) -> float:
+    return statistics.median(worker.times(TURN_SECONDS))
 
 
 def measure(
@@ -50,7 +54,7 @@ def measure(
         for index in order.permutation(len(engines)):
             engine = engines[index]
             if engine != AUTOCAST or number == 0:
-                seconds[engine].append(statistics.median(workers[engine].times(TURN_SECONDS)))
+                seconds[engine].append(time_turn(workers[engine]))
     for worker in workers.values():
         worker.close()
     return seconds

@@ -19,7 +19,8 @@ import torch
 import transformers
 from torch import nn
 
-from common import AMPC, describe_machine, print_row, ratios, spread
+from common import BUILD, describe_machine, print_row, ratios, spread
+from engines import Engine
 
 RATE, WARM_UP = 1e-4, 2
 POLICIES = {"fp16": "c=f16", "bf16": "c=bf16", "fp32": "f32"}
@@ -97,14 +98,15 @@ class Turn(NamedTuple):
         return float(np.median(np.diff(self.ends[WARM_UP - 1 :])))
 
 
-def torch_turn(work: Work, folder: Path, module: Any) -> Turn:
+def torch_turn(work: Work, folder: Path, module: Any, autocasts: bool = False) -> Turn:
     x, target = map(torch.from_numpy, np.load(folder / "data.npz").values())
     module = copy.deepcopy(module)
     optimizer = torch.optim.AdamW(module.parameters(), lr=RATE)
     turn = Turn([], [])
     for _ in range(work.steps):
         optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(module(x), target)
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocasts):
+            loss = nn.functional.cross_entropy(module(x), target)
         loss.backward()
         optimizer.step()
         turn.losses.append(loss.item())
@@ -117,13 +119,19 @@ def peak_resident_bytes(process: int) -> int:
     return next(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
 
 
-def ampc_turn(work: Work, folder: Path, dtype: str, threads: int, rows: int) -> Turn:
+def ampc_command(folder: Path, engine: Engine, threads: int, rows: int) -> list[str]:
+    flags = {"data": folder / "data.npz", "output": folder / "out.onnx", "threads": threads}
+    flags |= {"loss": "cross-entropy", "lr": RATE, "batch-size": rows, "loss-scale": 1024}
+    flags |= {"policy": POLICIES[engine.dtype], "arithmetic": engine.arithmetic}
+    command = [str((engine.build or BUILD) / "ampc"), "train", str(folder / "model.onnx")]
+    command += [f"--{name}={value}" for name, value in flags.items() if value]
+    return [*command, "--quiet", "--no-shuffle"]
+
+
+def ampc_turn(work: Work, folder: Path, engine: Engine, threads: int, rows: int = 0) -> Turn:
     """The process is given more steps than are timed, so that it is there to be asked its size."""
-    flags = {"data": folder / "data.npz", "output": folder / "out.onnx", "log": "/dev/stdout"}
-    flags |= {"loss": "cross-entropy", "lr": RATE, "batch-size": rows, "steps": 10**6}
-    flags |= {"policy": POLICIES[dtype], "loss-scale": 1024, "threads": threads}
-    command = [str(AMPC), "train", str(folder / "model.onnx"), "--quiet", "--no-shuffle"]
-    command += [f"--{name}={value}" for name, value in flags.items()]
+    command = ampc_command(folder, engine, threads, rows or work.shape[0])
+    command += ["--log=/dev/stdout", f"--steps={10**6}"]
     turn = Turn([], [])
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         for line in process.stdout or []:
@@ -136,6 +144,12 @@ def ampc_turn(work: Work, folder: Path, dtype: str, threads: int, rows: int) -> 
     sys.exit(f"{work.title}: ampc failed")
 
 
+def require_same_losses(work: Work, dtype: str, turn: Turn, reference: Turn) -> None:
+    error = np.abs(np.array(turn.losses) / reference.losses - 1).max()
+    if not error <= TOLERANCES[dtype]:
+        sys.exit(f"{work.title}: a loss in {dtype} is {error:.2%} from its peer's")
+
+
 def time_work(work: Work, folder: Path, dtypes: list[str], threads: int, rounds: int) -> None:
     module = prepare(work, folder)
     seconds: dict[str, list[float]] = {name: [] for name in ["torch", *dtypes]}
@@ -143,27 +157,31 @@ def time_work(work: Work, folder: Path, dtypes: list[str], threads: int, rounds:
         reference = torch_turn(work, folder, module)
         seconds["torch"].append(reference.seconds())
         for dtype in dtypes:
-            turn = ampc_turn(work, folder, dtype, threads, work.shape[0])
-            error = np.abs(np.array(turn.losses) / reference.losses - 1).max()
-            if not error <= TOLERANCES[dtype]:
-                sys.exit(f"{work.title}: a loss in {dtype} is {error:.2%} from PyTorch's")
+            turn = ampc_turn(work, folder, Engine("ampc", dtype), threads)
+            require_same_losses(work, dtype, turn, reference)
             seconds[dtype].append(turn.seconds())
     ours = seconds.pop("fp16")
     compared = (spread(ratios(theirs, ours)) for theirs in seconds.values())
     print_row(work.title, f"{1e3 * statistics.median(ours):.1f}", *compared)
 
 
+def peak_and_activations(work: Work, folder: Path, engine: Engine, threads: int) -> tuple[int, int]:
+    """In bytes. Activations are what a batch takes more than a batch of one row."""
+    least, peak = (
+        ampc_turn(work, folder, engine, threads, rows).peak_bytes for rows in (1, work.shape[0])
+    )
+    return peak, peak - least
+
+
 def measure_memory(work: Work, folder: Path, threads: int) -> None:
-    """Activations are what a batch takes more than a batch of one row."""
     prepare(work, folder)
     print(f"\n{work.title}\n")
     print_row("", "Peak resident, MB", "Of that activations, MB", "fp32's over it", is_heading=True)
     activations = {}
     for dtype in reversed(POLICIES):
-        least, peak = (
-            ampc_turn(work, folder, dtype, threads, rows).peak_bytes for rows in (1, work.shape[0])
+        peak, activations[dtype] = peak_and_activations(
+            work, folder, Engine("ampc", dtype), threads
         )
-        activations[dtype] = peak - least
         ratio = activations["fp32"] / activations[dtype]
         print_row(dtype, f"{peak / 1e6:.0f}", f"{activations[dtype] / 1e6:.0f}", f"{ratio:.2f}")
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from common import AMPC, ROOT
+from common import BUILD, ROOT
 
 Arrays = dict[str, NDArray[Any]]
 REAL = ROOT / "models" / "real"
@@ -59,6 +60,11 @@ def all_workloads() -> list[Workload]:
             for batch in (1, 8)
         ),
     ]
+
+
+def workload_of(model: str) -> Workload:
+    """The shortest."""
+    return next(workload for workload in all_workloads() if workload.model == model)
 
 
 def perform(run: Callable[[Arrays], list[NDArray[Any]]], workload: Workload) -> NDArray[Any]:
@@ -131,7 +137,8 @@ def export_model(model: str, path: Path) -> None:
         export.with_torchscript(random_mobilenet(), vision.CLASSIFIER, samples, path, opset=17)
 
 
-def onnx_file(model: str, dtype: str = "fp32") -> Path:
+def onnx_file(model: str, dtype: str = "fp32", build: Path = BUILD) -> Path:
+    """In a half type, it is that build's own conversion."""
     MADE.mkdir(parents=True, exist_ok=True)
     is_own = model in ("gpt2", "mobilenetv2")
     original = MADE / f"{model}.onnx" if is_own else REAL / model / "model.onnx"
@@ -142,7 +149,7 @@ def onnx_file(model: str, dtype: str = "fp32") -> Path:
         subprocess.check_call([sys.executable, ROOT / "models" / "fetch.py", model])
     if dtype == "fp32":
         return original
-    half = MADE / f"{model}.{dtype}.onnx"
-    if not half.exists() or half.stat().st_mtime < AMPC.stat().st_mtime:
-        subprocess.check_call([AMPC, "convert", original, "-o", half, "--dtype", dtype, "--quiet"])
+    half, ampc = MADE / f"{model}.{dtype}.{zlib.crc32(bytes(build)):08x}.onnx", build / "ampc"
+    if not half.exists() or half.stat().st_mtime < ampc.stat().st_mtime:
+        subprocess.check_call([ampc, "convert", original, "-o", half, "--dtype", dtype, "--quiet"])
     return half
