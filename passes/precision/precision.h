@@ -93,11 +93,23 @@ void plan_constrain(Plan *plan, Progress *progress);
 void plan_settle(Plan *plan);
 // The same decisions for a clone of the model. Its slots have the same ids.
 Plan *plan_copy(Arena *arena, const Plan *plan);
+// Before deciding: gives a node what a saved plan decided for its original, and why. Follow nodes
+// stay open, since their neighbours may differ. Does nothing if either of the last two is null.
+void plan_inherit(Plan *plan, const Node *node, const Plan *saved, const Node *original);
 
 // Whether applying the plan would leave the model as it is.
 bool plan_is_empty(const Plan *plan);
-// Returns the number of casts that it added.
-size_t plan_apply(const Plan *plan);
+
+typedef struct {
+    size_t count;                      // that were added
+    VEC(Node *) widenings, narrowings; // the first with the model's own that now read half
+} Casts;
+// The lists are in the plan's arena.
+Casts plan_apply(const Plan *plan);
+
+// For a file: hides the casts at which onnxruntime's optimiser would break the valid model. Returns
+// the model as it was, which is a clone if anything changed.
+const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts);
 
 // The oldest opset, from the model's on, in which all that the policy wants in half can be.
 int64_t opset_needed_for(const Model *model, const Policy *policy);

@@ -8,6 +8,7 @@
 typedef struct Conversion {
     const ampc_model *source;
     const Plan *plan;
+    const Model *to_run;
     size_t casts, inlined_calls;
     json_t *accuracy; // null unless it was calibrated
 } Conversion;
@@ -19,5 +20,15 @@ typedef json_t *Calibrator(Plan *plan, const ampc_options *options);
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
                           Calibrator *calibrate);
 
+// Its first two steps. The plan is not applied, and its model's nodes have the ids that
+// model_working_copy() gives them. It keeps nothing that points into the options. Without a
+// calibrator, the options' data is ignored.
+void check_conversion_options(const ampc_options *options);
+Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
+                           Calibrator *calibrate);
+
 // Fails if the model was only loaded.
 const Conversion *conversion_of(const ampc_model *model);
+
+// A model's `ir` is what its file holds. This lacks what converting added for onnxruntime alone.
+const Model *model_to_run(const ampc_model *model);
