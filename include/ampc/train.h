@@ -3,8 +3,8 @@
  * The options are the flags of `ampc train`: loss, target, freeze, train, optimizer, lr, momentum,
  * weight-decay, beta1, beta2, epsilon, clip-norm, accumulate, warmup, schedule, steps, epochs,
  * batch-size, no-shuffle, seed, loss-scale, initial-scale, scale-factor, scale-period, min-scale,
- * max-scale, log, checkpoint, checkpoint-every, resume, reduce-dtype, arithmetic, and those for
- * precision. The dtype and the arithmetic of AMPC_POLICY fill in what they leave open. */
+ * max-scale, log, profile, checkpoint, checkpoint-every, resume, reduce-dtype, arithmetic, and
+ * those for precision. The dtype and the arithmetic of AMPC_POLICY fill in what they leave open. */
 #ifndef AMPC_TRAIN_H
 #define AMPC_TRAIN_H
 

@@ -91,6 +91,7 @@ class TrainOptions(RunningPolicyOptions, total=False):
     min_scale: float | None
     max_scale: float | None
     log: Path | None
+    profile: bool | None
     checkpoint: Path | None
     checkpoint_every: int | None
     resume: Path | None

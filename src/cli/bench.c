@@ -135,7 +135,7 @@ static void print_operators(json_t *times, double total) {
     table_print(&table);
 }
 
-static void print_profile(const json_t *nodes) {
+void print_profile(const json_t *nodes) {
     json_t *operators = json_object();
     double total = 0;
     for (size_t i = 0; i < json_array_size(nodes); i++)

@@ -107,6 +107,7 @@ ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
 json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error);
 // Prints a report as the library gives it, and returns the exit status.
 int print_report(const ampc_model *model, ampc_report report);
+void print_profile(const json_t *nodes); // each node's time, and totals by operator
 void print_json(const json_t *json);
 // Prints text from a model, with its control characters made harmless.
 void print_text(FILE *stream, const char *text);

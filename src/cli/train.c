@@ -241,6 +241,7 @@ static const FlagGroup SCALE_FLAGS = {
 static const FlagGroup RECORD_FLAGS = {
     "Logs and checkpoints",
     FLAGS({"log", "FILE", "write a line of JSON for each step", IS_OPTION},
+          {"profile", NULL, "show each node's time and kernel in a step", IS_OPTION},
           {"checkpoint", "FILE", "save the run regularly, on Ctrl-C or SIGTERM, and at the end",
            IS_OPTION},
           {"checkpoint-every", "N", "steps between checkpoints (default: 1000)", IS_OPTION},

@@ -61,6 +61,8 @@ void print_step(const ampc_step *step) {
 }
 
 void print_outcome(const char *path, const json_t *report) {
+    if (json_object_get(report, "profile"))
+        print_profile(json_object_get(report, "profile"));
     printf("Wrote ");
     print_text(stdout, path);
     printf("\n  steps       %s over %.4g epochs, %s skipped\n",

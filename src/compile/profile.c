@@ -30,22 +30,26 @@ void profile_start(ampc_session *session) {
     memset(session->profile, 0, count * sizeof(NodeProfile));
 }
 
+void put_profile(json_t *list, const Model *model, const NodeProfile *profiles,
+                 const char *time_key, double time_factor) {
+    FOR_ALL_NODES(node, model->graph) {
+        const NodeProfile *profile = &profiles[node->id];
+        if (profile->calls == 0)
+            continue;
+        json_t *entry = put_object(list, NULL);
+        put_text(entry, "node", node_label(node));
+        put_text(entry, "op", node->op_type);
+        put_text(entry, "kernel", profile->kernel);
+        put_integer(entry, "calls", (int64_t)profile->calls);
+        put_real(entry, time_key, time_factor * profile->seconds);
+    }
+}
+
 const char *profile_text(Arena *arena, const ampc_session *session) {
     if (!session->profile)
         fail_as(STATUS_USAGE, "there is no profile before ampc_session_start_profile");
     lock_hold(session->profile_lock);
     json_t *report = json_own(arena, json_object());
-    json_t *nodes = put_array(report, "nodes");
-    FOR_ALL_NODES(node, session->prepared->graph) {
-        const NodeProfile *profile = &session->profile[node->id];
-        if (profile->calls == 0)
-            continue;
-        json_t *entry = put_object(nodes, NULL);
-        put_text(entry, "node", node_label(node));
-        put_text(entry, "op", node->op_type);
-        put_text(entry, "kernel", profile->kernel);
-        put_integer(entry, "calls", (int64_t)profile->calls);
-        put_json(entry, "seconds", json_real(profile->seconds));
-    }
+    put_profile(put_array(report, "nodes"), session->prepared, session->profile, "seconds", 1);
     return json_lines(arena, report);
 }

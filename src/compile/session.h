@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "base/json.h"
 #include "compile/convert.h"
 #include "compile/inputs.h"
 #include "runtime/executor.h"
@@ -41,6 +42,9 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
 void profile_start(ampc_session *session);
 const char *profile_text(Arena *arena, const ampc_session *session);
 // Null unless the session is being profiled.
+// Lists each node that ran, with its seconds times the factor under `time_key`.
+void put_profile(json_t *list, const Model *model, const NodeProfile *profiles,
+                 const char *time_key, double time_factor);
 NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session);
 void profile_end_run(ampc_session *session, const NodeProfile *run);
 

@@ -48,6 +48,7 @@ Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
     executor_run(run->runner->executor, heap_new(arena), inputs, outputs,
                  &(RunOptions){.watcher = run->watcher,
                                .seed = batch_seed(trainer, run->number),
+                               .profile = run->profile,
                                .destinations = destinations});
     return outputs;
 }

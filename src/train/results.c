@@ -1,5 +1,6 @@
 // What a trainer has to show: its weights, its model and its report.
 
+#include "compile/session.h"
 #include "ir/clone.h"
 #include "ops/constant.h"
 #include "train/trainer.h"
@@ -95,6 +96,9 @@ static int64_t put_weights(json_t *report, const char *key, const Weights *weigh
 static void put_costs(json_t *report, const ampc_trainer *trainer) {
     double steps = (double)trainer->spent.steps;
     put_real(report, "seconds_per_step", trainer->spent.seconds / steps);
+    if (trainer->profile)
+        put_profile(put_array(report, "profile"), trainer->stepper.graph->model, trainer->profile,
+                    "ms", 1e3 / steps);
     put_integer(report, "ranks", trainer->ranks.others + 1);
     if (trainer->ranks.others) {
         put_real(report, "reduced_bytes_per_step", (double)trainer->spent.reduce_bytes / steps);

@@ -56,6 +56,7 @@ static const Field FIELDS[] = {
     {"max-scale", AT(scale.maximum), SCALES},
     {"reduce-dtype", AT(reduce_dtype), IS_CHOICE, .choices = REDUCE_DTYPES},
     {"log", AT(log), IS_TEXT, .is_incidental = true},
+    {"profile", AT(profiles), IS_SWITCH, .is_incidental = true},
     {"checkpoint", AT(checkpoint), IS_TEXT, .is_incidental = true},
     {"checkpoint-every", AT(checkpoint_every), COUNTS_FROM(1), .is_incidental = true},
     {"resume", AT(resume), IS_TEXT, .is_incidental = true},

@@ -23,7 +23,7 @@ typedef struct {
 
     int64_t steps, epochs, batch_size; // 0 where not given
     int64_t accumulate, seed;
-    bool in_order;
+    bool in_order, profiles;
 
     const char *log, *checkpoint, *resume;
     int64_t checkpoint_every;

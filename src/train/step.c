@@ -34,7 +34,7 @@ Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, do
 static void accumulate(ampc_trainer *trainer, const Work *work) {
     Tally *tally = &trainer->tally;
     const FlatWeights *flat = &trainer->parameters;
-    BatchRun run = {&trainer->stepper, work->rows};
+    BatchRun run = {&trainer->stepper, work->rows, .profile = trainer->profile};
     for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
         bool is_first = tally->gradient_terms == 0;
         if (!is_first && !trainer->more_gradients)
@@ -168,17 +168,24 @@ void require_schedule(const ampc_trainer *trainer) {
                 trainer->place.steps + 1);
 }
 
+// The first step also planned, compiled and touched memory.
+static void forget_first_costs(ampc_trainer *trainer) {
+    trainer->spent = (Costs){0};
+    if (trainer->profile)
+        memset(trainer->profile, 0,
+               trainer->stepper.graph->model->node_count * sizeof *trainer->profile);
+    trainer->is_warm = true;
+}
+
 void take_step(ampc_trainer *trainer, const Work *work) {
     require_schedule(trainer);
+    if (trainer->spent.steps == 1 && !trainer->is_warm)
+        forget_first_costs(trainer);
     double start = clock_seconds();
     Ranks before = trainer->ranks;
     begin_step(trainer);
     accumulate(trainer, work);
     conclude_step(trainer, work);
-    if (trainer->spent.steps == 1 && !trainer->is_warm) {
-        trainer->spent = (Costs){0}; // the first step also planned, compiled and touched memory
-        trainer->is_warm = true;
-    }
     trainer->spent.steps++;
     trainer->spent.seconds += clock_seconds() - start;
     trainer->spent.reduce_seconds += trainer->ranks.seconds - before.seconds;

@@ -54,6 +54,8 @@ static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
         training_new(arena, trainer->model, &trainer->request, backend_half_weights);
     trainer->training = training;
     trainer->stepper = runner_new(arena, &training->step);
+    if (trainer->settings.profiles)
+        trainer->profile = NEW_ARRAY(arena, NodeProfile, training->step.model->node_count);
     trainer->evaluator = runner_new(arena, &training->evaluation);
     subject_close(&subject);
     for (size_t i = 0; i < training->notes.count; i++)

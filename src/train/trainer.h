@@ -80,7 +80,8 @@ struct ampc_trainer {
     uint64_t model_fingerprint; // 0 until it is needed
 
     // For the report, and not in a checkpoint.
-    Costs spent; // by the steps, less the first once there are others
+    Costs spent;          // by the steps, less the first once there are others
+    NodeProfile *profile; // of the same steps, by the stepper's node ids; may be null
     bool is_warm;
     Scores validation;
     History history;
@@ -124,6 +125,7 @@ typedef struct {
     int64_t number; // among the step's batches
     float *gradients;
     const Watcher *watcher;
+    NodeProfile *profile;
 } BatchRun;
 Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run);
 // The number of terms in the mean that is the batch's loss.

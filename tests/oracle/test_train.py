@@ -466,3 +466,14 @@ def test_the_example_fits_a_sine():
     shown = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     assert float(re.search(r"largest error: (\S+)", shown)[1]) < 0.05
     assert "scale 65536" in shown and shown.count("*") > 55
+
+
+def test_a_profile_times_the_nodes_of_the_steps_after_the_first(tmp_path, rng):
+    problem = mlp(tmp_path, rng)
+    flags = ["--steps", 4, "--batch-size", 5, "--accumulate", 2, "--validate", problem.data_path]
+    plain, profiled = (problem.train(*flags, "--json", *more) for more in ([], ["--profile"]))
+    assert profiled.steps == plain.steps and "profile" not in json.loads(plain.stdout)
+    report = json.loads(profiled.stdout)
+    assert {node["calls"] for node in report["profile"]} == {3 * 2}
+    assert 0 < sum(node["ms"] for node in report["profile"]) < 1e3 * report["seconds_per_step"]
+    assert report["profile"][0]["op"] in problem.train(*flags, "--profile").stdout
