@@ -5,7 +5,6 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "base/parallel.h"
 #include "compile/convert.h"
 #include "compile/pipeline.h"
 #include "runtime/optim/fingerprint.h"
@@ -55,6 +54,8 @@ static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
         pipeline_train(arena, trainer->model, &trainer->request, &trainer->frozen);
     trainer->training = training;
     trainer->stepper = runner_new(arena, &training->step);
+    if (trainer->settings.profiles)
+        trainer->profile = NEW_ARRAY(arena, NodeProfile, training->step.model->node_count);
     trainer->evaluator = runner_new(arena, &training->evaluation);
     subject_close(&subject);
     for (size_t i = 0; i < training->notes.count; i++)
@@ -144,7 +145,7 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
     Arena *arena = scratch_arena();
     ampc_trainer *trainer = NEW(arena, ampc_trainer);
     trainer->arena = arena;
-    trainer->options = (ampc_options){.threads = parallel_threads(),
+    trainer->options = (ampc_options){.threads = options->threads,
                                       .allowance = options->allowance,
                                       .poll = options->poll,
                                       .progress = options->progress,
