@@ -3,8 +3,6 @@
 //
 // Weights are not copied without need. A view shares its input's bytes, and a Cast between fp32
 // and a half type only retypes the literal, so a later pass can still get at the half weight.
-#include <math.h>
-
 #include "base/budget.h"
 #include "ir/edit.h"
 #include "ir/schema.h"
@@ -60,25 +58,6 @@ static bool moves_held_halves(const Node *node) {
     return op_has(node, OP_REARRANGES) && literal_is_widened(input_literal(node, 0));
 }
 
-// Other kernels compute a half result as fp32, which is rounded when it is read.
-static bool is_widened_for(const Node *node, DType dtype) {
-    return dtype_in(dtype, HALVES) && (!op_takes_half(node) || op_has(node, OP_ANY_FLOATS));
-}
-
-// A run may skip that rounding, and so stay finite.
-static bool rounding_overflows(const OpCall *call) {
-    for (size_t i = 0; i < call->output_count; i++) {
-        DType dtype = call->out[i] ? call->node->outputs[i]->type.dtype : DTYPE_UNKNOWN;
-        for (int64_t j = 0; is_widened_for(call->node, dtype) && j < tensor_count(call->out[i]);
-             j++) {
-            float element = ((const float *)call->out[i]->data)[j];
-            if (isfinite(element) && fabsf(element) >= half_overflow_limit(half_format(dtype)))
-                return true;
-        }
-    }
-    return false;
-}
-
 static void load_inputs(const Folder *folder, const OpCall *call, InputSet inputs) {
     for (size_t i = 0; i < call->input_count; i++) {
         const Literal *literal = input_literal(call->node, i);
@@ -86,8 +65,6 @@ static void load_inputs(const Folder *folder, const OpCall *call, InputSet input
             continue;
         if (i == 0 && moves_held_halves(call->node))
             literal = literal_retyped(call->scratch, literal, literal->held_as);
-        else if (is_widened_for(call->node, literal->dtype))
-            literal = literal_retyped(call->scratch, literal, DTYPE_F32);
         Tensor *tensor = &folder->tensors[node_input(call->node, i)->id];
         tensor->dtype = literal->dtype;
         tensor->shape = shape_from(literal->dims, literal->rank);
@@ -126,9 +103,6 @@ static bool evaluate(Folder *folder, const Node *node) {
     if (node_is(node, "Cast") && fold_half_cast(folder, node))
         return true;
     OpCall call = call_new(scratch, folder->heap, node, folder->tensors);
-    for (size_t i = 0; i < call.output_count; i++)
-        if (call.out[i] && is_widened_for(node, call.out[i]->dtype))
-            call.out[i]->dtype = DTYPE_F32;
     load_inputs(folder, &call, node->def->shape_inputs);
     call_shape(&call);
     if (op_has(node, OP_VIEW)) {
@@ -145,8 +119,6 @@ static bool evaluate(Folder *folder, const Node *node) {
         call.out[0]->dtype = input_literal(node, 0)->held_as;
     load_inputs(folder, &call, op_has(node, OP_SHAPE_ONLY) ? 0 : ALL_INPUTS);
     call_run(&call);
-    if (rounding_overflows(&call))
-        fail("its result overflows");
     define_outputs(folder, &call);
     return true;
 }

@@ -6,6 +6,11 @@
 
 enum { PIECE = 1024 };
 
+// The least magnitude that rounds to infinity.
+static float limit_of(DType half) {
+    return half == DTYPE_F16 ? 65520.0F : 0x1.FFp127F;
+}
+
 static void read_piece(const Tensor *tensor, int64_t first, DType dtype, void *elements) {
     const char *from = (const char *)tensor->data + (size_t)first * dtype_size(tensor->dtype);
     convert_elements(dtype, elements, tensor->dtype, from,
@@ -57,10 +62,10 @@ static bool makes_infinity_itself(const Node *node, const Tensor *tensors) {
 static void check(const Node *node, const Tensor *tensors, const Value *value, const Value *half) {
     const Tensor *tensor = &tensors[value->id];
     DType dtype = half->type.dtype;
-    if (!reaches(tensor, half_overflow_limit(half_format(dtype))))
+    if (!reaches(tensor, limit_of(dtype)))
         return;
     double largest = largest_finite(tensor);
-    if (fabs(largest) >= half_overflow_limit(half_format(dtype)))
+    if (fabs(largest) >= limit_of(dtype))
         fail_as(STATUS_OVERFLOW, "tensor '%s' overflows %s with the value %g", half->name,
                 dtype_name(dtype), largest);
     if (makes_infinity_itself(node, tensors))

@@ -18,7 +18,6 @@ typedef struct {
     const Node *last;
     Operand operands[ATTENTION_INPUTS];
     double scale;
-    bool zeroes_nan;
 } Match;
 
 // The value without its constant factors, which go into the scale.
@@ -82,22 +81,28 @@ static bool match_masked_scores(Match *match, Value *scores) {
     return match_scores(match, scores);
 }
 
-// The Softmax that gives these weights, perhaps as Where(IsNaN(w), 0, w); else null.
-static const Node *match_softmax(Match *match, const Value *weights) {
-    const Node *where = made_only_by(weights, "Where", match->last);
-    if (!where)
-        return made_only_by(weights, "Softmax", match->last);
-    const Node *test = node_input(where, 0)->producer;
-    weights = operand_of(where, 2);
-    match->zeroes_nan = test && node_is(test, "IsNaN") && operand_of(test, 0) == weights &&
-                        is_scalar(node_input(where, 1), 0) && reader_count(weights) == 2;
-    return match->zeroes_nan ? made_by(weights, "Softmax", match->last) : NULL;
+// PyTorch writes Where(IsNaN(w), 0, w).
+void fuse_nan_guard(Node *where) {
+    if (!node_is(where, "Where"))
+        return;
+    const Value *weights = operand_of(where, 2);
+    const Node *softmax = made_by(weights, "Softmax", where),
+               *test = node_input(where, 0)->producer;
+    if (!softmax || !test || !node_is(test, "IsNaN") || operand_of(test, 0) != weights ||
+        !is_scalar(node_input(where, 1), 0) || reader_count(weights) != 2)
+        return;
+    Node *safe = node_instead(where, &op_SafeSoftmax, 1);
+    safe->provenance = softmax->provenance;
+    node_set_input(safe, 0, node_input(softmax, 0));
+    attr_set_int(safe, "axis", attr_int(softmax, "axis", -1));
+    take_over(safe, where);
 }
 
 static void fuse_products(Node *last) {
     static const char *const PERMS[] = {"q_perm", "keys_perm", "v_perm"};
     Match match = {last, .scale = 1};
-    const Node *softmax = match_softmax(&match, node_input(last, 0));
+    const Node *safe = made_only_by(node_input(last, 0), op_SafeSoftmax.name, last);
+    const Node *softmax = safe ? safe : made_only_by(node_input(last, 0), "Softmax", last);
     if (!softmax || attr_int(softmax, "axis", -1) != -1 ||
         !match_masked_scores(&match, node_input(softmax, 0)))
         return;
@@ -112,7 +117,7 @@ static void fuse_products(Node *last) {
             attr_set_ints(attention, PERMS[i], operand.perm.items, operand.perm.count);
     }
     attr_set_float(attention, "scale", (float)match.scale);
-    attr_set_int(attention, "zeroes_nan", match.zeroes_nan);
+    attr_set_int(attention, "zeroes_nan", safe != NULL);
     take_over(attention, last);
 }
 

@@ -21,6 +21,7 @@ void pass_absorb_transposes(Model *model) {
 void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fuse_idiom);
     for_each_node(model, fuse_norm_operator);
+    for_each_node(model, fuse_nan_guard);
     for_each_node(model, fuse_attention);
     for_each_node(model, make_layer);
     put_channels_last(model);

@@ -14,6 +14,8 @@ void absorb_transposed_weights(Node *node);
 void fuse_idiom(Node *node);
 // Gives a standard normalisation the fused kernel.
 void fuse_norm_operator(Node *node);
+// Finds a Softmax whose NaN is set to zero.
+void fuse_nan_guard(Node *where);
 // Finds two products with a Softmax between.
 void fuse_attention(Node *node);
 // Makes a layer of a product or a convolution.

@@ -6,11 +6,6 @@
 
 typedef enum { HALF_FP16, HALF_BF16 } HalfFormat;
 
-// The least magnitude that rounds to infinity.
-static inline float half_overflow_limit(HalfFormat format) {
-    return format == HALF_FP16 ? 65520.0F : 0x1.FFp127F;
-}
-
 // The scalar forms define the results; the array forms give the same bits.
 uint16_t half_from_float(HalfFormat format, float value);
 uint16_t half_from_double(HalfFormat format, double value); // rounds once

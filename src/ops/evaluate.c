@@ -40,7 +40,8 @@ bool op_can_run_early(const Node *node) {
         return false;
     for (size_t port = 0; port < node->input_count + node->output_count; port++) {
         const Value *value = port_value(node, port);
-        if (value && value->type.container != CONTAINER_TENSOR)
+        if (value && (value->type.container != CONTAINER_TENSOR ||
+                      (dtype_in(value->type.dtype, HALVES) && !op_takes_half(node))))
             return false;
     }
     return true;

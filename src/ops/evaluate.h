@@ -5,15 +5,16 @@
 
 // Whether the kernel takes half tensors as they are.
 static inline bool op_takes_half(const Node *node) {
-    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY | OP_ANY_FLOATS);
+    return op_has(node, OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY) ||
+           (node->mixes_floats && op_has(node, OP_ANY_FLOATS));
 }
 
 // What is missing to run the node, such as "Resize with mode 'cubic'"; null if nothing is. A half
 // type counts as fp32 where the kernel does not take it.
 const char *op_missing(Arena *arena, const Node *node);
 
-// Whether the results are dense tensors that follow from the inputs alone. Only such a node may be
-// evaluated ahead of a run.
+// Whether the results are dense tensors that follow from the inputs alone, by a kernel that takes
+// those as they are. Only such a node may be evaluated ahead of a run.
 bool op_can_run_early(const Node *node);
 
 // A constant's type and shape, without its data.

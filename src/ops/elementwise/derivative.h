@@ -16,7 +16,7 @@
                                               DTYPE_F32,                                           \
                                               __VA_ARGS__});                                       \
     }                                                                                              \
-    static const OpDef op_##Name = {AMPC_OP(#Name, "Aaa", "A"), BROADCAST_OP(CLASS_FOLLOW),        \
+    static const OpDef op_##Name = {AMPC_OP(#Name, "Acd", "A"), BROADCAST_OP(CLASS_FOLLOW),        \
                                     .run = run_##Name};
 
 // In dy, a and b, whatever the rule passes for those.

@@ -171,7 +171,7 @@ static Job job_of(const AttentionTask *task) {
     int64_t fitting = BLOCK_SCORES / MAX(job.keys + job.value_size, 1);
     int64_t most_rows = MIN(MAX(fitting, FEWEST_QUERIES), BLOCK_QUERIES);
     job.blocks = (job.queries + most_rows - 1) / most_rows;
-    job.block_rows = (job.queries + job.blocks - 1) / MAX(job.blocks, 1);
+    job.block_rows = job.blocks ? (job.queries + job.blocks - 1) / job.blocks : 0;
     return job;
 }
 

@@ -283,6 +283,8 @@ void channel_norm_gradient(Backward *b) {
     Value *saved = add_output(norm, OUT_SAVED, DTYPE_F32);
     Node *grad =
         emit_like(b, &op_FusedChannelNormGrad, VALUES(b->x[IN_X], b->x[IN_SCALE], saved, b->dy));
+    attr_set(grad, *attr_find(norm, "form"));
+    attr_set_int(grad, "channels_last", attr_int(norm, "channels_last", 0));
     for (size_t i = IN_X; i <= IN_BIAS; i++)
         give_output(b, i, grad, i);
 }

@@ -41,6 +41,9 @@ extern const OpDef op_FusedNorm;
 extern const OpDef op_FusedChannelNorm;
 void make_channel_norm(Node *node); // of a standard one
 
+// Softmax, but a line of NaN becomes zeros, as PyTorch has it for queries that see no key.
+extern const OpDef op_SafeSoftmax;
+
 // softmax(scale * q @ keys + mask) @ v, where @ is MatMul and the mask is optional. q and keys have
 // at least two axes. The attributes q_perm, keys_perm, v_perm and y_perm transpose the operands and
 // the result. With `zeroes_nan`, weights that are NaN become 0.

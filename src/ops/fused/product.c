@@ -149,8 +149,8 @@ void product_run(const OpCall *call) {
 }
 
 static void shape_fused_matmul(const OpCall *call) {
-    for (int side = 0; side < 2 && attr_find(call->node, "rank"); side++)
-        expect_rank(side ? "B" : "A", call->in[side], 2);
+    if (attr_find(call->node, "rank"))
+        op_find("", "Gemm")->shape(call);
     MatMulLayout layout = layout_of(call->node, call->in[0], call->in[1]);
     expect_shape("the bias", call->in[LAYER_BIAS], SHAPE(layout.columns));
     expect_shape("the scale", call->in[LAYER_SCALE], SHAPE(layout.columns));

@@ -189,3 +189,18 @@ const OpDef op_Softmax = {"Softmax",
 const OpDef op_LogSoftmax = {
     "LogSoftmax",           .traits = OP_ANY_FLOATS, .precision = CLASS_DENY,
     .shape = shape_softmax, .run = run_softmax,      .gradient = log_softmax_gradient};
+
+VECTORIZED static void safe_softmax_slabs(float *y, const float *const *in, Lines lines,
+                                          bool takes_log) {
+    softmax_slabs(y, in, lines, takes_log);
+    for (int64_t i = 0; i < lines.outer * lines.length * lines.inner; i++)
+        y[i] = isnan(y[i]) ? 0 : y[i];
+}
+
+static void run_safe_softmax(const OpCall *call) {
+    map_slabs(call, safe_softmax_slabs, false);
+}
+
+const OpDef op_SafeSoftmax = {AMPC_OP("SafeSoftmax", "A", "A"), .traits = OP_ANY_FLOATS,
+                              .shape = shape_softmax, .run = run_safe_softmax,
+                              .gradient = softmax_gradient};

@@ -54,7 +54,8 @@ static void fill(const Tensor *tensor, double low, double high, uint64_t *random
 static Rig rig_for(Arena *arena, const Case *c, TrainingRequest request) {
     PUSH(arena, request.weight_rules, (WeightRule){false, "*"});
     const char *source = source_of(arena, c, &request.weight_rules);
-    if (strstr(c->nodes, "BatchNormalization(x, S"))
+    if (strstr(c->nodes, "BatchNormalization(x, S") ||
+        strstr(c->nodes, "y = BatchNormalization(c, S"))
         PUSH(arena, request.weight_rules, (WeightRule){true, "[mv]"});
     request.wants_outputs = true;
     const Training *training = training_from(arena, source, request);

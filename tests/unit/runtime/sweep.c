@@ -69,16 +69,19 @@ static OpCall shaped_call(const Trial *trial) {
 static Tensor backward_input(const Trial *trial, const Value *value, Tensor dy) {
     const Node *maker = value->producer;
     if (maker && node_is(maker, "Cast"))
-        return random_tensor(trial->dice, value->type.dtype, backward_input(trial, node_input(maker, 0), dy).shape);
+        return random_tensor(trial->dice, value->type.dtype,
+                             backward_input(trial, node_input(maker, 0), dy).shape);
     if (!maker || !node_is(maker, "Shape"))
         return same(value->name, "dy") ? dy : trial->tensors[value->id];
-    Shape *shape = arena_copy(trial->dice->arena, &trial->tensors[node_input(maker, 0)->id].shape, 1, sizeof *shape);
+    Shape *shape = arena_copy(trial->dice->arena, &trial->tensors[node_input(maker, 0)->id].shape,
+                              1, sizeof *shape);
     return (Tensor){.dtype = DTYPE_I64, SHAPE(shape->rank), shape->dims};
 }
 
 Trial *trial_of_gradient(const Trial *trial, size_t input) {
     Node *node = trial->node;
-    Tensor dy = random_tensor(trial->dice, node->outputs[0]->type.dtype, shaped_call(trial).out[0]->shape);
+    Tensor dy =
+        random_tensor(trial->dice, node->outputs[0]->type.dtype, shaped_call(trial).out[0]->shape);
     Value *x[OP_PORTS] = {0};
     for (size_t i = 0; i < node->input_count; i++)
         x[i] = node_input(node, i);
@@ -113,27 +116,35 @@ static const char *described(const OpCall *call) {
     for (size_t i = 0; i < call->input_count; i++)
         if (call->in[i])
             text_add(&text, " %zu:%s%s", i, dtype_name(call->in[i]->dtype),
-                     shape_text(call->in[i]->dtype == DTYPE_I64 ? (Shape[]){tensor_as_shape(call->in[i])} : &call->in[i]->shape).chars);
+                     shape_text(call->in[i]->dtype == DTYPE_I64
+                                    ? (Shape[]){tensor_as_shape(call->in[i])}
+                                    : &call->in[i]->shape)
+                         .chars);
     for (size_t i = 0; i < call->node->attributes.count; i++) {
         const Attribute *attribute = &call->node->attributes.items[i];
         text_add(&text, " %s", attribute->name);
-        for (size_t k = 0; (attribute->kind == ATTR_INT || attribute->kind == ATTR_INTS) && k < attribute->count; k++)
+        for (size_t k = 0;
+             (attribute->kind == ATTR_INT || attribute->kind == ATTR_INTS) && k < attribute->count;
+             k++)
             text_add(&text, "%c%d", k ? ',' : '=', (int)attribute->ints[k]);
     }
     return text.chars;
 }
 
-static void compare(const Trial *trial, const OpCall *got, const OpCall *wanted, const char *kernel) {
+static void compare(const Trial *trial, const OpCall *got, const OpCall *wanted,
+                    const char *kernel) {
     size_t k = got->output_count - 1;
-    const float *a = floats_of(got->scratch, got->out[k]), *b = floats_of(got->scratch, wanted->out[k]);
+    const float *a = floats_of(got->scratch, got->out[k]),
+                *b = floats_of(got->scratch, wanted->out[k]);
     int64_t count = tensor_count(got->out[k]);
     double largest = 0;
     for (int64_t i = 0; i < count; i++)
         largest = isfinite(b[i]) ? fmax(largest, fabsf(b[i])) : largest;
     for (int64_t i = 0; i < count; i++)
-        if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])) && !(fabsf(a[i] - b[i]) <= trial->tolerance * largest)) {
-            cr_expect_fail("%s gives %g for element %d, not %g, of %s to %s", kernel, a[i], (int)i, b[i],
-                           described(wanted), dtype_name(got->out[k]->dtype));
+        if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])) &&
+            !(fabsf(a[i] - b[i]) <= trial->tolerance * largest)) {
+            cr_expect_fail("%s gives %g for element %d, not %g, of %s to %s", kernel, a[i], (int)i,
+                           b[i], described(wanted), dtype_name(got->out[k]->dtype));
             return;
         }
 }

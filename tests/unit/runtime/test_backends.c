@@ -1,6 +1,6 @@
 // The seeded sweep of every use of oneDNN and every tuned kernel: odd shapes, windows, types and
-// epilogues, on 1 to 8 threads, under each instruction set that the CPU has. AMPC_SWEEP_ROUNDS makes
-// it so many times longer.
+// epilogues, on 1 to 8 threads, under each instruction set that the CPU has. AMPC_SWEEP_ROUNDS
+// makes it so many times longer.
 #include <math.h>
 #include <stdlib.h>
 
@@ -69,7 +69,8 @@ static Trial *random_product(Dice *dice, Types types, bool is_plain) {
     int64_t rows = 1 + roll(dice, PICK(dice, 4, 40, 300));
     int64_t depth = PICK(dice, 1 + roll(dice, 70), 1 + roll(dice, 900), 64);
     int64_t columns = PICK(dice, 1 + roll(dice, 70), 1 + roll(dice, rows < 40 ? 1200 : 90), 128);
-    bool is_stack = !roll(dice, 4), turns_a = !is_stack && !roll(dice, 4), turns_b = !is_stack && roll(dice, 2);
+    bool is_stack = !roll(dice, 4), turns_a = !is_stack && !roll(dice, 4),
+         turns_b = !is_stack && roll(dice, 2);
     Shape a = turns_a ? SHAPE(depth, rows) : SHAPE(rows, depth);
     Shape b = turns_b ? SHAPE(columns, depth) : SHAPE(depth, columns);
     if (is_stack) {
@@ -97,7 +98,8 @@ static void add_window(Trial *trial, int axes, Shape *x, Shape *weights, bool is
         dilations[i] = usual ? 1 : PICK(dice, 1, 1, 2, axes == 1 ? 8 : 3);
         int64_t extent = (size - 1) * dilations[i] + 1;
         for (int end = 0; end < 2; end++)
-            pads[end * axes + i] = usual ? size / 2 : roll(dice, is_transposed ? (extent + 1) / 2 : extent + 1);
+            pads[end * axes + i] =
+                usual ? size / 2 : roll(dice, is_transposed ? (extent + 1) / 2 : extent + 1);
         shape_push(weights, size);
         int64_t least = is_transposed ? 1 : MAX(extent - pads[i] - pads[axes + i], 1);
         shape_push(x, least + roll(dice, (int64_t[]){90, 15, 5}[axes - 1]));
@@ -114,7 +116,8 @@ static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
     int64_t outputs = groups > 3 ? PICK(dice, 1, 1, 2) : PICK(dice, 1 + roll(dice, 50), 32, 40);
     bool is_transposed = !roll(dice, 5), is_last = roll(dice, 5);
     Shape x = SHAPE(1 + roll(dice, 4));
-    Shape weights = is_transposed ? SHAPE(groups * inputs, outputs) : SHAPE(groups * outputs, inputs);
+    Shape weights =
+        is_transposed ? SHAPE(groups * inputs, outputs) : SHAPE(groups * outputs, inputs);
     if (!is_last)
         shape_push(&x, groups * inputs);
     add_window(trial, (int)PICK(dice, 1, 1, 2, 2, 2, 3), &x, &weights, is_transposed);
@@ -235,10 +238,12 @@ static void check_one_copy(Trial *trial, Shape weights, const Shape *shapes) {
     for (size_t i = 0; i < 2 * COUNT_OF(TYPES); i++) {
         DType dtype = TYPES[i / 2];
         bool is_half = i % 2 && dtype != DTYPE_F32 && isa_has_kernels_for(dtype);
-        Contender contender = contender_new(trial->dice->arena, i % 2 ? &ONEDNN_BACKEND : &CPU_BACKEND);
+        Contender contender =
+            contender_new(trial->dice->arena, i % 2 ? &ONEDNN_BACKEND : &CPU_BACKEND);
         trial_input(trial, LAYER_WEIGHTS, dtype, weights, true);
         for (const Shape *shape = shapes; shape->rank > 0; shape++) {
-            *x = (Tensor){.dtype = DTYPE_F32, *shape, random_floats(trial->dice, shape_count(shape))};
+            *x = (Tensor){
+                .dtype = DTYPE_F32, *shape, random_floats(trial->dice, shape_count(shape))};
             trial_run(trial, &contender, is_half ? dtype : DTYPE_F32);
         }
         cr_assert_eq(packed_weights_count(contender.weights), 1);

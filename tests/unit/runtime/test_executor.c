@@ -66,12 +66,11 @@ static const Kernel *kernel_of(const RunPlan *plan, const Model *model, const ch
 }
 
 TEST(executor, a_new_plan_keeps_the_kernels_whose_shapes_stay) {
-    // Strict, so that the products stay unfused and go to the backend.
     const Model *model =
         session_for(arena, DECODER, options_for(arena, "strict", "true"))->prepared;
     Program program = program_new(arena, model);
     Frame frame = frame_new(arena, model, constants_new(arena, model), NULL);
-    Kernels *kernels = kernels_new(arena, model);
+    Kernels *kernels = kernels_new(arena, model, true);
     Arena *holder = arena_new(arena);
     const RunPlan *plans[3] = {0};
     for (int i = 0; i < 3; i++) {

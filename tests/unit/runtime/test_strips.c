@@ -32,7 +32,8 @@ static float element(Matrix matrix, int64_t i, int64_t j) {
 
 static Matrix packed(Arena *arena, const StripKernel *kernel, const Product *product) {
     int64_t width = kernel->panel_width, size = (int64_t)dtype_size(product->b.dtype);
-    char *panels = NEW_ARRAY(arena, char, panels_in(kernel, product->columns) * width * product->depth * size + 1);
+    char *panels = NEW_ARRAY(
+        arena, char, panels_in(kernel, product->columns) * width * product->depth * size + 1);
     for (int64_t k = 0; k < product->depth; k++)
         for (int64_t j = 0; j < product->columns; j++)
             memcpy(panels + ((j / width * product->depth + k) * width + j % width) * size,
