@@ -27,6 +27,10 @@ def describe_machine(*packages: str) -> str:
     return f"{name} ({', '.join(vectors)}), {os.cpu_count()} cores; {', '.join(versions)}"
 
 
+def json_of(*command: object) -> Any:
+    return json.loads(subprocess.check_output([*map(str, command), "--json", "--quiet"]))
+
+
 def meson_info(build: Path, name: str) -> Any:
     return json.loads((build / "meson-info" / f"{name}.json").read_text())
 

@@ -5,10 +5,8 @@ It and the error can be measured on any CPU. The speed means something only with
 """
 
 import argparse
-import json
 import re
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -19,7 +17,16 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 
-from common import BUILD, describe_build, describe_machine, in_turns, print_row, ratios, spread
+from common import (
+    BUILD,
+    describe_build,
+    describe_machine,
+    in_turns,
+    json_of,
+    print_row,
+    ratios,
+    spread,
+)
 from engines import Engine, Worker, relative_error
 from inference import time_turn
 from workloads import workload_of
@@ -27,10 +34,6 @@ from workloads import workload_of
 MODELS, STEPS = ["bert-base", "resnet50"], ["resnet18", "minilm"]
 PRODUCTS = re.compile("MatMul|Gemm|Conv|Attention")
 PROFILED_RUNS, PROFILED_STEPS = 5, 4
-
-
-def json_of(*command: object) -> Any:
-    return json.loads(subprocess.check_output([*map(str, command), "--json", "--quiet"]))
 
 
 def other_seconds(report: Any) -> float:

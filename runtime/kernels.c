@@ -1,6 +1,7 @@
 #include "runtime/kernels.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/budget.h"
 #include "base/lock.h"
@@ -9,12 +10,11 @@
 #include "runtime/isa.h"
 #include "runtime/program.h"
 
-enum { KERNELS_PER_NODE = 8 };
-
-static const Backend *const BACKENDS[] = {&CPU_BACKEND_WHERE_FASTER, &ONEDNN_BACKEND, &CPU_BACKEND};
+enum { BACKENDS = 3, KERNELS_PER_NODE = 8 };
 
 struct Kernels {
-    void *states[COUNT_OF(BACKENDS)];
+    const Backend *const *backends; // in the order of asking, up to a null
+    void *states[BACKENDS];
     PackedWeights *weights;
     DTypeSet arithmetics;  // the half types that nodes ask for and the CPU has kernels for
     pthread_mutex_t *lock; // of all above
@@ -36,6 +36,17 @@ static const Kernel REFERENCE = {"portable", 0, run_reference};
 static const Kernel VIEW = {"view", 0, run_trivial}, EMPTY = {"portable", ALL_INPUTS, run_trivial};
 static const Kernel UNREAD = {"shape alone", ALL_INPUTS, run_reference};
 
+static const Backend *const *choose_backends(void) {
+    static const Backend *const USUAL[] = {&CPU_BACKEND_WHERE_FASTER, &ONEDNN_BACKEND, &CPU_BACKEND,
+                                           NULL};
+    const char *first = getenv("AMPC_BACKEND");
+    if (!first || !*first)
+        return USUAL;
+    if (!same(first, "onednn") && !same(first, "ampc"))
+        fail_as(STATUS_USAGE, "AMPC_BACKEND must be onednn or ampc, not '%s'", first);
+    return same(first, "onednn") ? USUAL + 1 : USUAL + 2;
+}
+
 static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *arena,
                                  const Node *node) {
     DType arithmetic =
@@ -46,9 +57,9 @@ static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *
 static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratch) {
     Subject subject;
     subject_open_node(&subject, node);
-    for (size_t i = 0; i < COUNT_OF(BACKENDS); i++) {
+    for (size_t i = 0; kernels->backends[i]; i++) {
         KernelRequest request = request_for(kernels, i, scratch, node);
-        if (BACKENDS[i]->prepare(&request))
+        if (kernels->backends[i]->prepare(&request))
             break;
     }
     subject_close(&subject);
@@ -57,8 +68,9 @@ static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratc
 
 Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights) {
     Kernels *kernels = NEW(arena, Kernels);
-    for (size_t i = 0; i < COUNT_OF(BACKENDS); i++)
-        kernels->states[i] = BACKENDS[i]->open ? BACKENDS[i]->open(arena_new(arena)) : NULL;
+    const Backend *const *backends = kernels->backends = choose_backends();
+    for (size_t i = 0; backends[i]; i++)
+        kernels->states[i] = backends[i]->open ? backends[i]->open(arena_new(arena)) : NULL;
     kernels->weights = packs_weights ? packed_weights_new(arena) : NULL;
     kernels->lock = lock_new(arena);
     // The newer child ends first, so kernels end before their backends.
@@ -93,10 +105,10 @@ static CacheEntry *ask_backends(Kernels *kernels, const OpCall *call, const Cach
         bool was_exempt = budget_exempt(true);
         Arena *arena = scratch_arena();
         const Kernel *kernel = NULL;
-        for (size_t i = 0; i < COUNT_OF(BACKENDS) && !kernel; i++) {
+        for (size_t i = 0; kernels->backends[i] && !kernel; i++) {
             KernelRequest request = request_for(kernels, i, arena, call->node);
             request.call = call;
-            kernel = BACKENDS[i]->kernel(&request);
+            kernel = kernels->backends[i]->kernel(&request);
         }
         answer = cache_add(kernels->answers, call->node->id, key, arena, kernel);
         budget_exempt(was_exempt);

@@ -1,11 +1,10 @@
 // The backend of ampc's own tuned kernels. They multiply in fp32, and widen half factors as they
 // read them.
-#include "runtime/backend.h"
 #include "ops/constant.h"
 #include "ops/floats.h"
 #include "ops/fused/product.h"
 #include "runtime/cpu/layer.h"
-#include <stdlib.h>
+#include "runtime/cpu/work.h"
 
 typedef struct {
     Kernel base;
@@ -44,42 +43,6 @@ static const Packed *pack_depthwise(const KernelRequest *request, const Literal 
     View plain = view_dense(NULL, literal->dtype, shape);
     return weights_pack(request->weights, &(WeightSource){literal, layout_of_view(&plain), "taps"},
                         DTYPE_F32, &(Layout){shape, literal->count, {1, shape.dims[0]}});
-}
-
-// ---- The kinds of work
-
-typedef enum {
-    WORK_OTHER, // of an operator whose reference kernel calls the tuned product
-    WORK_PRODUCT,
-    WORK_PACKED_PRODUCT,
-    WORK_CONV,
-    WORK_DEPTHWISE_CONV,
-    WORK_EXPANDING_CONV,
-    WORK_CONV_BY_TAPS,
-} Work;
-
-static Work conv_work(const KernelRequest *request) {
-    enum { FEWEST_COLUMNS = 4 }; // with fewer, most of a panel would be padding
-    const Node *node = request->node;
-    const Literal *weights = request->weights ? conv_weights(node) : NULL;
-    if (!weights || weights->rank < 3 || weights->rank > 4 || conv_is_transposed(node))
-        return WORK_CONV_BY_TAPS;
-    int64_t groups = attr_int(node, "group", 1);
-    if (groups == weights->dims[0] && weights->dims[1] == 1 &&
-        groups >= best_strip_kernel()->panel_width)
-        return node->def == &op_FusedExpandingConv ? WORK_EXPANDING_CONV : WORK_DEPTHWISE_CONV;
-    return groups == 1 && weights->dims[0] >= FEWEST_COLUMNS ? WORK_CONV : WORK_CONV_BY_TAPS;
-}
-
-static Work work_of(const KernelRequest *request) {
-    bool is_transposed = false;
-    if (is_product(request->node))
-        return request->weights && product_weights(request->node, &is_transposed)
-                   ? WORK_PACKED_PRODUCT
-                   : WORK_PRODUCT;
-    return is_convolution(request->node) || request->node->def == &op_FusedExpandingConv
-               ? conv_work(request)
-               : WORK_OTHER;
 }
 
 // ---- Running
@@ -182,24 +145,8 @@ static bool prepare(const KernelRequest *request) {
 
 const Backend CPU_BACKEND = {NULL, prepare, make_kernel};
 
-// ---- Where it comes before oneDNN
-
-static bool is_faster(const KernelRequest *request) {
-    if (!op_has(request->node, OP_MULTIPLIES) || request->arithmetic != DTYPE_F32 ||
-        getenv("X_DNNL"))
-        return false;
-    Work work = work_of(request);
-    if (work == WORK_CONV_BY_TAPS) {
-        if (!request->call || !is_convolution(request->node))
-            return false;
-        ConvTask task = conv_task_of(request->call);
-        return conv_suits_taps(&task);
-    }
-    return best_strip_kernel()->is_fast;
-}
-
 static const Kernel *kernel_where_faster(const KernelRequest *request) {
-    return is_faster(request) ? make_kernel(request) : NULL;
+    return beats_onednn(request) ? make_kernel(request) : NULL;
 }
 
 static bool prepare_where_faster(const KernelRequest *request) {

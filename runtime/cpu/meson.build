@@ -7,5 +7,6 @@ sources += files(
   'strip_avx2.c',
   'strip_avx512.c',
   'strip_plain.c',
+  'work.c',
 )
 contracted_sources += files('winograd.c')

@@ -1,0 +1,19 @@
+// The kinds of work that ampc's own kernels tell apart.
+#pragma once
+
+#include "runtime/backend.h"
+
+typedef enum {
+    WORK_OTHER, // of an operator whose reference kernel calls the tuned product, as attention's
+                // does
+    WORK_PRODUCT,
+    WORK_PACKED_PRODUCT, // by a constant matrix
+    WORK_CONV,
+    WORK_DEPTHWISE_CONV,
+    WORK_EXPANDING_CONV,
+    WORK_CONV_BY_TAPS, // any other convolution, and every gradient of one
+} Work;
+
+// These two are for nodes that multiply.
+Work work_of(const KernelRequest *request);
+bool beats_onednn(const KernelRequest *request);
