@@ -1,12 +1,8 @@
 #include "runtime/layout.h"
 
-#include "base/parallel.h"
+#include <string.h>
 
-Layout layout_of_view(const View *view) {
-    Layout layout = {view->shape, shape_count(&view->shape)};
-    memcpy(layout.strides, view->strides, sizeof layout.strides);
-    return layout;
-}
+#include "ir/literal.h"
 
 bool layouts_agree(const Layout *a, const Layout *b) {
     bool agree =
@@ -16,18 +12,6 @@ bool layouts_agree(const Layout *a, const Layout *b) {
     for (int i = 0; i < a->block_count; i++)
         agree &= a->block_axes[i] == b->block_axes[i] && a->block_sizes[i] == b->block_sizes[i];
     return agree;
-}
-
-int64_t layout_offset(const Layout *layout, int axis, int64_t index) {
-    int64_t offset = 0, stride = 1;
-    for (int i = layout->block_count - 1; i >= 0; i--) {
-        if (layout->block_axes[i] == axis) {
-            offset += index % layout->block_sizes[i] * stride;
-            index /= layout->block_sizes[i];
-        }
-        stride *= layout->block_sizes[i];
-    }
-    return offset + index * layout->strides[axis];
 }
 
 int64_t layout_block(const Layout *layout, int axis) {
@@ -52,133 +36,62 @@ void layout_clear_padding(const Layout *layout, DType dtype, void *data) {
                (size_t)(layout->size - first) * dtype_size(dtype));
 }
 
-typedef struct {
-    int64_t to, from;
-} Offsets;
-
-// Evenly spaced elements along the inner axis.
-typedef struct {
-    Offsets first, step;
-    int64_t count;
-} Run;
-
-// Every run is copied once from every start. The starts cover the other axes.
-struct Relayout {
-    VEC(Run) runs;
-    Offsets *starts;
-    int64_t start_count;
-};
+// ---- Copying. Whole blocks are a view with an axis more for each, and so is each ragged end.
 
 typedef struct {
-    const Layout *to, *from;
-    Shape shape; // what both have
-} Problem;
+    View blocked, plain;
+} Part;
 
-static Offsets offsets_at(const Problem *problem, int axis, int64_t index) {
-    return (Offsets){layout_offset(problem->to, axis, index),
-                     layout_offset(problem->from, axis, index)};
-}
-
-static Run run_at(const Problem *problem, int axis, int64_t index) {
-    // A run that transposes reads a cache line per element, and the next start needs them again.
-    enum { LONGEST_STRIDED = 16, LONGEST = 4096 };
-    Run run = {offsets_at(problem, axis, index), .count = 1};
-    for (Offsets last = run.first; index + run.count < problem->shape.dims[axis]; run.count++) {
-        Offsets next = offsets_at(problem, axis, index + run.count);
-        Offsets step = {next.to - last.to, next.from - last.from};
-        if (run.count > 1 && (step.to != run.step.to || step.from != run.step.from ||
-                              run.count == (step.from == 1 ? LONGEST : LONGEST_STRIDED)))
-            break;
-        run.step = step;
-        last = next;
-    }
-    return run;
-}
-
-// Of the axes whose runs are worth a loop, the one that writes most densely.
-static int inner_axis(const Problem *problem) {
-    enum { LONG_ENOUGH = 8 };
-    int best = 0;
-    Run best_run = {.count = 0};
-    for (int axis = 0; axis < problem->shape.rank; axis++) {
-        Run run = run_at(problem, axis, 0);
-        run.count = MIN(run.count, LONG_ENOUGH);
-        if (run.count > best_run.count ||
-            (run.count == best_run.count && run.step.to < best_run.step.to)) {
-            best = axis;
-            best_run = run;
-        }
-    }
-    return best;
-}
-
-const Relayout *relayout_new(Arena *arena, const Layout *to, const Layout *from) {
-    Problem problem = {to, from, to->shape};
-    for (int axis = 0; axis < to->shape.rank; axis++)
-        problem.shape.dims[axis] = MIN(to->shape.dims[axis], from->shape.dims[axis]);
-    Relayout *relayout = NEW(arena, Relayout);
-    int inner = inner_axis(&problem);
-    for (int64_t index = 0; index < problem.shape.dims[inner];) {
-        Run run = run_at(&problem, inner, index);
-        PUSH(arena, relayout->runs, run);
-        index += run.count;
-    }
-
-    Shape outer = problem.shape;
-    outer.dims[inner] = 1;
-    Offsets *starts = relayout->starts = NEW_ARRAY(arena, Offsets, shape_count(&outer));
-    int64_t count = 1;
-    for (int axis = outer.rank - 1; axis >= 0; axis--) {
-        for (int64_t i = outer.dims[axis] - 1; i >= 0 && axis != inner; i--) {
-            Offsets along = offsets_at(&problem, axis, i);
-            for (int64_t j = 0; j < count; j++)
-                starts[i * count + j] =
-                    (Offsets){starts[j].to + along.to, starts[j].from + along.from};
-        }
-        count *= outer.dims[axis];
-    }
-    relayout->start_count = count;
-    return relayout;
+static Part with_axis(Part part, int64_t count, int64_t blocked_stride, int64_t plain_stride) {
+    part.blocked.strides[part.blocked.shape.rank] = blocked_stride;
+    part.plain.strides[part.plain.shape.rank] = plain_stride;
+    shape_push(&part.blocked.shape, count);
+    shape_push(&part.plain.shape, count);
+    return part;
 }
 
 typedef struct {
-    const Relayout *relayout;
-    int64_t element_size;
-    char *to;
-    const char *from;
+    const Layout *layout;
+    const View *plain;
+    bool packs;
 } Copy;
 
-// Inlined, so that the size is a constant.
-static inline void copy_runs(const Copy *copy, Run run, const Offsets *starts, int64_t count,
-                             int64_t size) {
-    for (int64_t i = 0; i < count; i++) {
-        char *to = copy->to + (starts[i].to + run.first.to) * size;
-        const char *from = copy->from + (starts[i].from + run.first.from) * size;
-        if (run.step.to == 1 && run.step.from == 1)
-            memcpy(to, from, (size_t)(run.count * size));
-        else
-            for (int64_t j = 0; j < run.count; j++)
-                memcpy(to + j * run.step.to * size, from + j * run.step.from * size, (size_t)size);
+static void copy_axes(const Copy *copy, Part part, int axis);
+
+// Copies `count` indices of the axis, in steps of `unit` that lie `stride` apart. `block` is the
+// first of the layout's that may divide a step.
+static void copy_steps(const Copy *copy, Part part, int axis, int64_t count, int64_t unit,
+                       int64_t stride, int block) {
+    const Layout *layout = copy->layout;
+    int64_t steps = count / unit, plain_stride = unit * copy->plain->strides[axis];
+    Part whole = with_axis(part, steps, stride, plain_stride);
+    while (block < layout->block_count && layout->block_axes[block] != axis)
+        block++;
+    if (block == layout->block_count) {
+        copy_axes(copy, whole, axis + 1);
+        return;
     }
+    int64_t finer = unit / layout->block_sizes[block];
+    int64_t finer_stride =
+        dims_count(layout->block_sizes + block + 1, (size_t)(layout->block_count - block - 1));
+    if (steps > 0)
+        copy_steps(copy, whole, axis, unit, finer, finer_stride, block + 1);
+    part.blocked.data = view_element(&part.blocked, steps * stride);
+    part.plain.data = view_element(&part.plain, steps * plain_stride);
+    if (count % unit > 0)
+        copy_steps(copy, part, axis, count % unit, finer, finer_stride, block + 1);
 }
 
-static void copy_range(void *context, int64_t begin, int64_t end) {
-    const Copy *copy = context;
-    const Relayout *relayout = copy->relayout;
-    while (begin < end) {
-        Run run = relayout->runs.items[begin / relayout->start_count];
-        int64_t start = begin % relayout->start_count;
-        int64_t count = MIN(end - begin, relayout->start_count - start);
-        if (copy->element_size == 2)
-            copy_runs(copy, run, relayout->starts + start, count, 2);
-        else
-            copy_runs(copy, run, relayout->starts + start, count, 4);
-        begin += count;
-    }
+static void copy_axes(const Copy *copy, Part part, int axis) {
+    if (axis < copy->plain->shape.rank)
+        copy_steps(copy, part, axis, copy->plain->shape.dims[axis],
+                   layout_block(copy->layout, axis), copy->layout->strides[axis], 0);
+    else
+        view_copy(copy->packs ? &part.blocked : &part.plain,
+                  copy->packs ? &part.plain : &part.blocked);
 }
 
-void relayout_run(const Relayout *relayout, DType dtype, void *to, const void *from) {
-    Copy copy = {relayout, (int64_t)dtype_size(dtype), to, from};
-    parallel_for((int64_t)relayout->runs.count * relayout->start_count,
-                 grain_for(relayout->runs.items[0].count), copy_range, &copy);
+void layout_copy(const Layout *layout, const void *data, const View *plain, bool packs) {
+    copy_axes(&(Copy){layout, plain, packs},
+              (Part){{(void *)data, plain->dtype}, {plain->data, plain->dtype}}, 0);
 }

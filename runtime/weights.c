@@ -55,58 +55,52 @@ Packed *weights_find(const PackedWeights *weights, const WeightSource *source) {
 // It goes by slabs of whole blocks along the outermost axis, so that little of the file is resident
 // at a time.
 typedef struct {
-    const Literal *literal;
+    const WeightSource *source;
     const Packed *packed;
     int axis;
-    int64_t extent, slice, thickness;
-    const Relayout *whole, *last;
-} Job;
+    int64_t thickness;
+} Slabs;
 
 static void pack_slabs(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    DType dtype = job->packed->dtype;
+    const Slabs *slabs = context;
+    const Literal *literal = slabs->source->literal;
+    const Layout *layout = &slabs->packed->layout;
+    View slab = slabs->source->plain, packed = {(void *)slabs->packed->data, slabs->packed->dtype};
+    int axis = slabs->axis;
+    int64_t extent = slab.shape.dims[axis], slice = literal->count / extent;
     Arena *scratch = scratch_arena();
-    void *elements =
-        arena_buffer(scratch, (size_t)(job->thickness * job->slice), dtype_size(dtype));
-    for (int64_t first = begin * job->thickness; begin < end; begin++, first += job->thickness) {
+    slab.dtype = packed.dtype;
+    slab.data = arena_buffer(scratch, (size_t)(slabs->thickness * slice), dtype_size(slab.dtype));
+    for (; begin < end; begin++) {
         budget_check();
-        int64_t count = MIN(job->extent - first, job->thickness);
-        if (dtype == job->literal->dtype)
-            literal_read(job->literal, first * job->slice, count * job->slice, elements);
+        int64_t first = begin * slabs->thickness, count = MIN(extent - first, slabs->thickness);
+        if (slab.dtype == literal->dtype)
+            literal_read(literal, first * slice, count * slice, slab.data);
         else
-            literal_read_floats(job->literal, first * job->slice, count * job->slice, elements);
-        int64_t offset = layout_offset(&job->packed->layout, job->axis, first);
-        relayout_run(count == job->thickness ? job->whole : job->last, dtype,
-                     (char *)job->packed->data + (size_t)offset * dtype_size(dtype), elements);
+            literal_read_floats(literal, first * slice, count * slice, slab.data);
+        slab.shape.dims[axis] = count;
+        int64_t offset = first / layout_block(layout, axis) * layout->strides[axis];
+        layout_copy(layout, view_element(&packed, offset), &slab, true);
     }
     arena_free(scratch);
 }
 
-static int outermost_axis(const Layout *plain) {
+static int outermost_axis(const View *plain) {
     for (int axis = 0; axis < plain->shape.rank; axis++)
         if (plain->shape.dims[axis] > 1 &&
-            plain->shape.dims[axis] * plain->strides[axis] == plain->size)
+            plain->shape.dims[axis] * plain->strides[axis] == shape_count(&plain->shape))
             return axis;
     return 0;
 }
 
 static void pack(const Packed *packed, const WeightSource *source) {
     enum { SLAB_ELEMENTS = 1 << 17 };
-    const Layout *layout = &packed->layout;
-    layout_clear_padding(layout, packed->dtype, (void *)packed->data);
-    Job job = {source->literal, packed, outermost_axis(&source->plain)};
-    job.extent = source->plain.shape.dims[job.axis];
-    job.slice = source->literal->count / job.extent;
-    int64_t block = layout_block(layout, job.axis);
-    job.thickness = MIN(job.extent, MAX(SLAB_ELEMENTS / job.slice / block, 1) * block);
-    Arena *scratch = scratch_arena();
-    Layout slab = source->plain;
-    slab.shape.dims[job.axis] = job.thickness;
-    job.whole = relayout_new(scratch, layout, &slab);
-    slab.shape.dims[job.axis] = job.extent % job.thickness;
-    job.last = slab.shape.dims[job.axis] ? relayout_new(scratch, layout, &slab) : NULL;
-    parallel_for((job.extent - 1) / job.thickness + 1, 1, pack_slabs, &job);
-    arena_free(scratch);
+    layout_clear_padding(&packed->layout, packed->dtype, (void *)packed->data);
+    int axis = outermost_axis(&source->plain);
+    int64_t extent = source->plain.shape.dims[axis], block = layout_block(&packed->layout, axis);
+    int64_t blocks = MAX(SLAB_ELEMENTS / (source->literal->count / extent) / block, 1);
+    Slabs slabs = {source, packed, axis, MIN(extent, blocks * block)};
+    parallel_for((extent - 1) / slabs.thickness + 1, 1, pack_slabs, &slabs);
 }
 
 Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType dtype,

@@ -20,7 +20,7 @@ size_t packed_weights_count(const PackedWeights *weights);
 // A constant as one of a backend's kernels sees it.
 typedef struct {
     const Literal *literal;
-    Layout plain;     // how its elements lie in the model
+    View plain;       // how its elements lie in the model; without data
     const char *user; // kernels that differ in this share no copy
 } WeightSource;
 

@@ -25,8 +25,7 @@ static const Packed *pack_panels(const KernelRequest *request, const Literal *li
         panels.strides[order[i]] = panels.size;
         panels.size *= i > 0 ? size : divide_up(size, width);
     }
-    return weights_pack(request->weights,
-                        &(WeightSource){literal, layout_of_view(&plain), "panels"}, literal->dtype,
+    return weights_pack(request->weights, &(WeightSource){literal, plain, "panels"}, literal->dtype,
                         &panels);
 }
 
@@ -41,8 +40,8 @@ static const Packed *pack_filters(const KernelRequest *request, const Literal *l
 static const Packed *pack_depthwise(const KernelRequest *request, const Literal *literal) {
     Shape shape = SHAPE(literal->dims[0], literal->count / literal->dims[0]);
     View plain = view_dense(NULL, literal->dtype, shape);
-    return weights_pack(request->weights, &(WeightSource){literal, layout_of_view(&plain), "taps"},
-                        DTYPE_F32, &(Layout){shape, literal->count, {1, shape.dims[0]}});
+    return weights_pack(request->weights, &(WeightSource){literal, plain, "taps"}, DTYPE_F32,
+                        &(Layout){shape, literal->count, {1, shape.dims[0]}});
 }
 
 // ---- Running

@@ -133,10 +133,9 @@ static const Packed *pack_filters(const KernelRequest *request, const Operation 
         return NULL;
     Desc desc = implementation_desc(operation->implementation, DNNL_ARG_WEIGHTS);
     Layout layout = desc_layout(desc);
-    Packed *packed = weights_pack(
-        request->weights,
-        &(WeightSource){literal, layout_of_view(&operation->views[FACTOR_B]), "onednn"},
-        literal->dtype, &layout);
+    Packed *packed = weights_pack(request->weights,
+                                  &(WeightSource){literal, operation->views[FACTOR_B], "onednn"},
+                                  literal->dtype, &layout);
     if (!packed->description)
         packed->description = desc_copy(library->arena, desc);
     return packed;

@@ -54,7 +54,7 @@ const Packed *pack_matrix(const KernelRequest *request) {
     if (!literal)
         return NULL;
     View plain = product_weights_view(literal, is_transposed);
-    WeightSource source = {literal, layout_of_view(&plain),
+    WeightSource source = {literal, plain,
                            request->arithmetic == DTYPE_F32 ? "onednn" : "onednn half"};
     Packed *packed = weights_find(request->weights, &source);
     Implementation typical =

@@ -162,7 +162,7 @@ static const void *load_factor(const Operation *operation, int which, const View
         convert_elements(wanted->dtype, wide, packed->dtype, data, packed->layout.size);
         data = wide;
     }
-    if (which != operation->weights || !reorder_is_needed(&operation->reorder))
+    if (which != operation->weights || !operation->reorder.is_needed)
         return data;
     void *blocked =
         arena_buffer(scratch, (size_t)operation->reorder.to.size, dtype_size(wanted->dtype));
@@ -209,7 +209,7 @@ void operation_run(const Operation *operation, const View *given, const Packed *
     own.data = lies_like(&sums, &own)   ? sums.data
                : operation->accumulates ? staged(&own, &sums, scratch)
                                         : in_scratch(own, scratch).data;
-    bool unblocks = operation->weights == RESULT && reorder_is_needed(&operation->reorder);
+    bool unblocks = operation->weights == RESULT && operation->reorder.is_needed;
     Desc written = implementation_desc(operation->implementation, operation->arguments[RESULT]);
     void *target =
         unblocks ? arena_buffer(scratch, dnnl_memory_desc_get_size(written), 1) : own.data;

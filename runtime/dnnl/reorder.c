@@ -2,9 +2,9 @@
 
 // Where oneDNN generates no code for it, its reorder takes tens of nanoseconds an element.
 Reorder reorder_new(Arena *arena, dnnl_engine_t engine, Desc to, Desc from) {
-    Reorder reorder = {.dtype = desc_dtype(to), .to = desc_layout(to)};
-    Layout from_layout = desc_layout(from);
-    if (layouts_agree(&reorder.to, &from_layout))
+    Reorder reorder = {.dtype = desc_dtype(to), .to = desc_layout(to), .from = desc_layout(from)};
+    reorder.is_needed = !layouts_agree(&reorder.to, &reorder.from);
+    if (!reorder.is_needed)
         return reorder;
     dnnl_primitive_desc_t made = NULL;
     Implementation chosen = implementation_adopt(
@@ -13,17 +13,18 @@ Reorder reorder_new(Arena *arena, dnnl_engine_t engine, Desc to, Desc from) {
         &made);
     if (desc_dtype(from) == reorder.dtype && implementation_is_fast(chosen))
         reorder.primitive = primitive_new(arena, engine, chosen);
-    else
-        reorder.relayout = relayout_new(arena, &reorder.to, &from_layout);
     return reorder;
 }
 
 void reorder_run(const Reorder *reorder, void *to, const void *from, Arena *scratch) {
-    if (reorder->relayout) {
-        layout_clear_padding(&reorder->to, reorder->dtype, to);
-        relayout_run(reorder->relayout, reorder->dtype, to, from);
-    } else {
+    if (reorder->primitive.handle) {
         Argument arguments[] = {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}};
         primitive_run(&reorder->primitive, arguments, COUNT_OF(arguments), scratch);
+        return;
     }
+    View plain = view_dense(NULL, reorder->dtype, reorder->to.shape);
+    plain.data = arena_buffer(scratch, (size_t)shape_count(&plain.shape), dtype_size(plain.dtype));
+    layout_copy(&reorder->from, from, &plain, false);
+    layout_clear_padding(&reorder->to, reorder->dtype, to);
+    layout_copy(&reorder->to, to, &plain, true);
 }

@@ -3,17 +3,12 @@
 
 #include "runtime/dnnl/primitive.h"
 
-// With neither a primitive nor a relayout, there is nothing to do.
 typedef struct {
-    Primitive primitive;
-    const Relayout *relayout;
+    bool is_needed;
+    Primitive primitive; // without a handle where oneDNN has no fast one
     DType dtype;
-    Layout to;
+    Layout to, from;
 } Reorder;
-
-static inline bool reorder_is_needed(const Reorder *reorder) {
-    return reorder->primitive.handle || reorder->relayout;
-}
 
 // The elements have the type of `to`, whatever `from` says.
 Reorder reorder_new(Arena *arena, dnnl_engine_t engine, Desc to, Desc from);

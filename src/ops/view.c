@@ -33,10 +33,6 @@ static void add_axis(Copy *copy, StridedAxis axis) {
     copy->axes[i] = axis;
 }
 
-static char *view_element(const View *view, int64_t offset) {
-    return (char *)view->data + offset * (int64_t)dtype_size(view->dtype);
-}
-
 static void convert_runs(void *context, int64_t begin, int64_t end) {
     const Copy *copy = context;
     for (int64_t number = begin; number < end; number++) {

@@ -18,6 +18,10 @@ static inline View view_of(const Tensor *tensor) {
     return view_dense(tensor->data, tensor->dtype, tensor->shape);
 }
 
+static inline void *view_element(const View *view, int64_t offset) {
+    return (char *)view->data + offset * (int64_t)dtype_size(view->dtype);
+}
+
 // Copies between views of one rank, and converts the elements. Along an axis where `to` is longer
 // it gets zeros, and where it is shorter the rest is left out. Threaded.
 void view_copy(const View *to, const View *from);

@@ -36,6 +36,7 @@ unit_sources = files(
   'runtime/test_buffers.c',
   'runtime/test_cache.c',
   'runtime/test_executor.c',
+  'runtime/test_layout.c',
   'runtime/test_memory_plan.c',
   'runtime/test_strips.c',
   'train/test_train_parts.c',

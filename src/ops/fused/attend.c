@@ -40,8 +40,8 @@ static Matrix matrix_at(const View *view, int64_t item, int64_t row) {
     int64_t offset = row * view->strides[rank - 2];
     for (int axis = rank - 3; axis >= 0; item /= view->shape.dims[axis--])
         offset += item % view->shape.dims[axis] * view->strides[axis];
-    return (Matrix){(char *)view->data + offset * (int64_t)dtype_size(view->dtype),
-                    view->strides[rank - 2], view->strides[rank - 1], view->dtype};
+    return (Matrix){view_element(view, offset), view->strides[rank - 2], view->strides[rank - 1],
+                    view->dtype};
 }
 
 static Matrix operand_at(const Job *job, int which, int64_t item, int64_t row) {

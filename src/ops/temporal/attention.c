@@ -138,8 +138,7 @@ static void move_cache(const Attention *attention, View all, View past, View fre
         all.shape.dims[2] = i ? attention->k.length : attention->past;
         if (parts[i].data)
             view_copy(joins ? &all : &parts[i], joins ? &parts[i] : &all);
-        all.data =
-            (char *)all.data + (size_t)(attention->past * all.strides[2]) * dtype_size(all.dtype);
+        all.data = view_element(&all, attention->past * all.strides[2]);
     }
 }
 
