@@ -33,8 +33,8 @@ static int64_t offset_of(const Layout *layout, int64_t element) {
     return offset;
 }
 
-Test(layout, elements_go_to_their_places_and_the_padding_is_zero) {
-    Dice dice = {arena_new(NULL), 1};
+TEST(layout, elements_go_to_their_places_and_the_padding_is_zero) {
+    Dice dice = {arena_new(arena), 1};
     for (int round = 0; round < 300; round++, arena_reset(dice.arena)) {
         Layout layout = random_layout(&dice);
         int64_t count = shape_count(&layout.shape);
@@ -52,5 +52,4 @@ Test(layout, elements_go_to_their_places_and_the_padding_is_zero) {
         layout_copy(&layout, blocked, &plain, false);
         cr_assert_arr_eq(plain.data, elements, (size_t)count * sizeof(float), "round %d", round);
     }
-    arena_free(dice.arena);
 }
