@@ -13,8 +13,10 @@ A value is an array, a list of arrays for a sequence, or None for an empty optio
 """
 
 import itertools
+import json
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -57,6 +59,15 @@ def ampc_fails(words: str, *arguments: object, status: int = 1) -> str:
     assert message.count("\n") == 1, f"not one line: {message}"
     assert words in message
     return message
+
+
+def peak_megabytes(*arguments: object) -> float:
+    """From a small parent, since a child's peak starts at its parent's size."""
+    script = (
+        "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
+    )
+    words = [sys.executable, "-S", "-c", script, AMPC, *arguments]
+    return int(subprocess.run([*map(str, words)], capture_output=True, check=True).stdout) / 1024
 
 
 def f32(values: Any) -> np.ndarray:
@@ -166,6 +177,15 @@ class Case:
             if not all(output.HasField("type") for output in outputs):
                 outputs = onnx.shape_inference.infer_shapes(self.model).graph.output
             return [read_value(folder / f"output_{i}.pb", o) for i, o in enumerate(outputs)]
+
+    def profile(self, *flags: object, env: Mapping[str, str] | None = None) -> list[dict[str, Any]]:
+        """The nodes that compute in `ampc bench --profile`, each with its "op" and "kernel"."""
+        with tempfile.TemporaryDirectory() as scratch:
+            model, inputs = self.save(Path(scratch))
+            flags += ("--input", inputs, "--runs", 1, "--profile", "--json")
+            done = ampc("bench", model, *flags, env={**os.environ, **env} if env else None)
+        idle = ("planned", "view", "shape alone")
+        return [n for n in json.loads(done.stdout)["profile"] if n["kernel"] not in idle]
 
     def fails(self, words: str, *flags: object, status: int = 1) -> str:
         """Require that `ampc run` fails with one line that holds the words."""

@@ -1,8 +1,6 @@
 """convert --calibrate: ranges, the search, held-out samples and bad data."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import onnx
@@ -12,7 +10,7 @@ from onnx import TensorProto
 import faults
 from conversion import BOUND, HALF_TYPE, stored_types
 from faults import Files, layers
-from support import AMPC, IS_SANITIZED, ROOT, ampc, ampc_fails, f32, i64
+from support import IS_SANITIZED, ROOT, ampc, ampc_fails, f32, i64, peak_megabytes
 from test_convert_traps import ROWS, WIDTH, Net
 
 
@@ -219,15 +217,6 @@ def test_a_replayed_plan_is_verified_and_not_changed(tmp_path):
     files.convert("--save-plan", plan)
     arguments = ["explain", files.model, "--plan", plan, "--calibrate", files.data]
     ampc_fails("under --plan:", *arguments, status=3)
-
-
-def peak_megabytes(*arguments):
-    """From a small parent, since a child's peak starts at its parent's size."""
-    script = (
-        "import os,sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2][2])"
-    )
-    words = [sys.executable, "-S", "-c", script, AMPC, *arguments]
-    return int(subprocess.run([*map(str, words)], capture_output=True, check=True).stdout) / 1024
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="freed memory is quarantined")

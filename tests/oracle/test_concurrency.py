@@ -9,13 +9,14 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from backends import switches
 from support import AMPC, IS_SANITIZED, ROOT, normal
 
 BUILD = AMPC.parent
 STRESS = "tests/embedding/stress"
 MIB = 1 << 20
-# A strict session leaves its products to oneDNN, where a plain one fuses them.
-STRICT = "false", "true"
+# Each backend has caches of its own, and a strict session runs the operators unfused.
+SESSIONS = ("ampc", "false"), ("onednn", "true")
 
 # Packed weights, products of activations, shape arithmetic, shapes that depend on data, and a loop.
 MODEL = """
@@ -68,14 +69,17 @@ def call(*command, **options):
     return done.stdout
 
 
-def memory_of(model, threads, calls, strict="false"):
-    return json.loads(call(BUILD / STRESS, model, strict, threads, calls))
+def memory_of(model, threads, calls, backend="default", strict="false"):
+    env = os.environ | switches(backend)
+    return json.loads(call(BUILD / STRESS, model, strict, threads, calls, env=env))
 
 
-@pytest.mark.parametrize("strict", STRICT)
-def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(strict, tmp_path):
+@pytest.mark.parametrize(("backend", "strict"), SESSIONS)
+def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(
+    backend, strict, tmp_path
+):
     calls = 400 if IS_SANITIZED else 10_000  # there, for the answers and the plans' lifetimes alone
-    memory = memory_of(save_model(tmp_path / "model.onnx"), 8, calls, strict)
+    memory = memory_of(save_model(tmp_path / "model.onnx"), 8, calls, backend, strict)
     assert IS_SANITIZED or memory["end"] - memory["halfway"] < 2 * MIB
 
 
@@ -110,5 +114,6 @@ def test_there_is_no_race(tmp_path):
     env = {**os.environ, "TSAN_OPTIONS": "halt_on_error=1 ignore_noninstrumented_modules=1"}
     model = save_model(tmp_path / "model.onnx")
     stress = build_with_thread_sanitizer()
-    for strict in STRICT:
-        call(stress, model, strict, 8, os.environ.get("AMPC_RACE_CALLS", 400), env=env)
+    calls = os.environ.get("AMPC_RACE_CALLS", 400)
+    for backend, strict in SESSIONS:
+        call(stress, model, strict, 8, calls, env=env | switches(backend))

@@ -141,7 +141,7 @@ def test_batch_normalization(shape, dtype):
     assert_close(case.run(), [w.astype(dtype) for w in want])
 
 
-# oneDNN sums the mean in fp32, as stash_type allows, so it is off by a few of its last places.
+# The mean may be summed in fp32, as stash_type allows, and so be off by a few of its last places.
 @pytest.mark.parametrize(
     ("dtype", "center", "atol"),
     [

@@ -1,4 +1,4 @@
-"""MatMul, Gemm, Conv, ConvTranspose, Einsum and Det. test_dnnl.py has their fast fp32 paths."""
+"""MatMul, Gemm, Conv, ConvTranspose, Einsum and Det. test_backends.py has their fast kernels."""
 
 import numpy as np
 import pytest

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 
+from backends import both_backends, switches
 from support import Graph, ampc, assert_close, normal
 from training_runs import F32, SGD, Problem, weights_of
 
@@ -23,20 +24,22 @@ def convolution_and_product(rng):
 
 
 @every_shortage
+@both_backends
 @pytest.mark.parametrize("flags", [[], ["--strict"]])
-def test_a_run_is_right(rng, variable, flags):
+def test_a_run_is_right(rng, variable, backend, flags):
     case = convolution_and_product(rng)
-    got = case.run("--threads", ASKED, *flags, env=dict([variable.split("=")]))
+    got = case.run("--threads", ASKED, *flags, env=switches(backend) | dict([variable.split("=")]))
     assert_close(got, case.onnxruntime())
 
 
 @every_shortage
-def test_a_training_step_is_right(tmp_path, rng, variable):
+@both_backends
+def test_a_training_step_is_right(tmp_path, rng, variable, backend):
     case = convolution_and_product(rng)
     data = {**case.feeds, "target": np.zeros((8, 256), np.float32)}
     problem, flags = Problem(tmp_path, case.model, data, "mse"), [*F32, *SGD, "--lr", 1]
     want = problem.train(*flags, "--threads", 1).weights
     assert not any(np.allclose(want[name], w) for name, w in weights_of(case.model).items())
-    env = os.environ | dict([variable.split("=")])
+    env = os.environ | switches(backend) | dict([variable.split("=")])
     got = problem.outcome(ampc(*problem.arguments(*flags, "--threads", ASKED), env=env)).weights
     assert_close(list(got.values()), list(want.values()))

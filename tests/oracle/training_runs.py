@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from dataclasses import dataclass
 
@@ -75,8 +76,9 @@ class Problem:
         weights = weights_of(onnx.load(self.out))
         return Outcome(read_log(self.log), weights, done.stdout, done.stderr)
 
-    def train(self, *flags):
-        return self.outcome(ampc(*self.arguments(*flags)))
+    def train(self, *flags, env=None):
+        """`ampc train`, with these variables added to its environment."""
+        return self.outcome(ampc(*self.arguments(*flags), env=env and os.environ | env))
 
     def fails(self, words, *flags, status=1):
         """Require an error before anything is written."""
