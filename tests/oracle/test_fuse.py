@@ -3,36 +3,23 @@
 A strict session fuses nothing. These graphs compute in fp32, so that it also rounds nothing.
 """
 
-import json
 import math
-import platform
 from collections import Counter
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import Graph, ampc, assert_close, f32, normal
+from support import Graph, assert_close, f32, normal
 
-HAS_LAYERS = platform.machine() == "aarch64" or " avx2" in Path("/proc/cpuinfo").read_text()
-needs_layers = pytest.mark.skipif(not HAS_LAYERS, reason="this CPU leaves layers to oneDNN")
 every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 
 
-@pytest.fixture
-def computed(tmp_path):
+def computed(case, atol=2e-5):
     """Holds a case against its unfused self, and counts the operators that compute."""
-
-    def check(case, atol=2e-5):
-        assert_close(case.run("--threads", 3), case.run("--strict"), atol=atol)
-        model, inputs = case.save(tmp_path)
-        report = ampc("bench", model, "--input", inputs, "--runs", 1, "--profile", "--json").stdout
-        idle = ("planned", "view", "shape alone")
-        return Counter(n["op"] for n in json.loads(report)["profile"] if n["kernel"] not in idle)
-
-    return check
+    assert_close(case.run("--threads", 3), case.run("--strict"), atol=atol)
+    return Counter(node["op"] for node in case.profile())
 
 
 class Net(Graph):
@@ -85,18 +72,18 @@ def gelus(g, x, real=f32):
     ]
 
 
-def test_gelu_in_every_spelling(rng, computed):
+def test_gelu_in_every_spelling(rng):
     g = Net(rng)
     assert computed(g.case(*gelus(g, g.x(40, 50)))) == {"Gelu": 7}
 
 
-def test_gelu_whose_constants_were_narrowed(rng, computed):
+def test_gelu_whose_constants_were_narrowed(rng):
     g = Net(rng)
     case = g.case(*gelus(g, g.x(40, 50), lambda number: f32(np.float16(number))))
     assert computed(case, atol=5e-4) == {"Gelu": 7}
 
 
-def test_swishes(rng, computed):
+def test_swishes(rng):
     g = Net(rng)
     x = g.x(40, 50)
     case = g.case(
@@ -107,7 +94,7 @@ def test_swishes(rng, computed):
     assert computed(case) == {"Swish": 2, "HardSwish": 1}
 
 
-def test_near_misses_stay_as_they_are(rng, computed):
+def test_near_misses_stay_as_they_are(rng):
     g = Net(rng)
     x, y = g.x(40, 50), g.x(40, 50)
     shared = g.Add(g.Erf(g.Div(x, 2**0.5)), 1.0)
@@ -125,7 +112,7 @@ def test_near_misses_stay_as_they_are(rng, computed):
     assert not {"Gelu", "Swish", "HardSwish", "FusedNorm"} & set(computed(case))
 
 
-def test_normalisations(rng, computed):
+def test_normalisations(rng):
     g = Net(rng)
 
     def deviation(x):
@@ -161,7 +148,7 @@ def keys(g, *shape):
 
 
 @pytest.mark.parametrize(("queries", "count"), [(1, 40), (7, 33), (150, 150), (50, 1500)])
-def test_attention_of_each_exporter(rng, computed, queries, count):
+def test_attention_of_each_exporter(rng, queries, count):
     g = Net(rng)
     hidden = np.where(rng.random((2, 1, queries, count)) < 0.3, -np.inf, 0)
     hidden[1, 0, 0] = -np.inf
@@ -179,7 +166,7 @@ def test_attention_of_each_exporter(rng, computed, queries, count):
     assert computed(g.case(eager, guarded)) == {"FusedAttention": 2}
 
 
-def test_attention_broadcasts_as_its_parts_do(rng, computed):
+def test_attention_broadcasts_as_its_parts_do(rng):
     g = Net(rng)
 
     def attend(q, k, v, mask=None):
@@ -201,7 +188,7 @@ def test_attention_broadcasts_as_its_parts_do(rng, computed):
     assert computed(case) == {"FusedAttention": 8}
 
 
-def test_attention_whose_weights_are_wanted_or_query_is_a_vector_stays(rng, computed):
+def test_attention_whose_weights_are_wanted_or_query_is_a_vector_stays(rng):
     g = Net(rng)
     weights = g.Softmax(g.MatMul(g.x(9, 8), g.x(8, 11)))
     case = g.case(
@@ -213,7 +200,7 @@ def test_attention_whose_weights_are_wanted_or_query_is_a_vector_stays(rng, comp
     assert "FusedAttention" not in computed(case)
 
 
-def test_shapes_of_fused_values_stay_known(rng, computed):
+def test_shapes_of_fused_values_stay_known(rng):
     g = Net(rng)
     q, k, v = heads(g, 2, 30, 3, 16), keys(g, 2, 40, 3, 16), heads(g, 2, 40, 3, 16)
     scores = g.MatMul(q, k)
@@ -226,9 +213,8 @@ def test_shapes_of_fused_values_stay_known(rng, computed):
 # ---- Layers
 
 
-@needs_layers
 @every_weight_type
-def test_products_absorb_their_epilogues(rng, computed, dtype):
+def test_products_absorb_their_epilogues(rng, dtype):
     g = Net(rng, dtype)
     x, shared = g.x(3, 50, 70), g.w(70, 45)
     case = g.case(
@@ -237,7 +223,7 @@ def test_products_absorb_their_epilogues(rng, computed, dtype):
         g.Add(g.x(3, 50, 45), g.Mul(g.Add(g.MatMul(x, shared), g.v(45)), 0.3)),
         g.LeakyRelu(g.Clip(g.Add(g.MatMul(x, g.w(70, 32)), g.x(3, 50, 32)), -0.5, 2.0), alpha=0.3),
         g.Clip(g.MatMul(x, g.w(70, 16)), None, 0.5),
-        g.Relu(g.Gemm(g.x(9, 600), g.w(450, 600), g.v(1, 450), transB=1, alpha=0.5, beta=-2.0)),
+        g.Relu(g.Gemm(g.x(9, 600), g.w(450, 600), g.v(1, 450), transB=1, beta=-2.0)),
         g.Gemm(g.x(40, 70), shared, 3.0),
         g.Gemm(g.x(40, 45), shared, transB=1),
         g.Tanh(g.Relu(g.Add(g.MatMul(x, shared), g.x(50, 1)))),
@@ -247,24 +233,14 @@ def test_products_absorb_their_epilogues(rng, computed, dtype):
     assert computed(case, atol=1e-4) == {"FusedMatMul": 11}
 
 
-@needs_layers
-@pytest.mark.parametrize(
-    ("dtype", "kernel"),
-    [
-        (np.float32, "portable"),
-        (np.float16, "portable, fp16 weights"),
-        (ml_dtypes.bfloat16, "portable, bf16 weights"),
-    ],
-)
-def test_a_layer_reads_its_weights_in_their_own_type(rng, tmp_path, dtype, kernel):
+@every_weight_type
+def test_a_gemm_with_a_factor_stays(rng, dtype):
     g = Net(rng, dtype)
-    model, inputs = g.case(g.MatMul(g.x(3, 70), g.w(70, 2500))).save(tmp_path)
-    report = ampc("bench", model, "--input", inputs, "--runs", 1, "--profile", "--json").stdout
-    assert [node["kernel"] for node in json.loads(report)["profile"]] == [kernel]
+    y = g.Gemm(g.x(9, 600), g.w(450, 600), g.v(1, 450), transB=1, alpha=0.5, beta=-2.0)
+    assert computed(g.case(g.Relu(y)), atol=1e-4) == {"Gemm": 1, "Relu": 1}
 
 
-@needs_layers
-def test_a_layer_keeps_the_order_of_its_users(rng, computed):
+def test_a_layer_keeps_the_order_of_its_users(rng):
     g = Net(rng)
     x, wanted = g.x(40, 70), g.MatMul(g.x(40, 70), g.w(70, 45))
     case = g.case(
@@ -278,9 +254,8 @@ def test_a_layer_keeps_the_order_of_its_users(rng, computed):
     assert computed(case) == {"FusedMatMul": 5, "Add": 1, "Mul": 2, "Relu": 1, "Abs": 1}
 
 
-@needs_layers
 @every_weight_type
-def test_convolutions_of_any_window(rng, computed, dtype):
+def test_convolutions_of_any_window(rng, dtype):
     g = Net(rng, dtype)
     outputs = []
     for number in range(40):
@@ -299,14 +274,12 @@ def test_convolutions_of_any_window(rng, computed, dtype):
                 pads=rng.integers(0, 5, 2 * axes).tolist(),
             )
         )
-    counts = computed(g.case(*outputs), atol=1e-4)
-    assert counts["FusedConv"] + counts["FusedDepthwiseConv"] == 40
+    assert computed(g.case(*outputs), atol=1e-4)["FusedConv"] == 40
 
 
-@needs_layers
 @every_weight_type
-def test_wide_three_by_three_convolutions(rng, computed, dtype):
-    """These go by Winograd's method."""
+def test_wide_three_by_three_convolutions(rng, dtype):
+    """ampc's own kernel takes these by Winograd's method."""
     g = Net(rng, dtype)
     case = g.case(
         g.Relu(g.Add(g.conv(g.x(1, 32, 7, 7), 32, 40), g.x(1, 40, 7, 7))),
@@ -316,9 +289,8 @@ def test_wide_three_by_three_convolutions(rng, computed, dtype):
     assert computed(case, atol=3e-4)["FusedConv"] == 3
 
 
-@needs_layers
 @every_weight_type
-def test_expansions_join_their_depthwise_convolutions(rng, computed, dtype):
+def test_expansions_join_their_depthwise_convolutions(rng, dtype):
     """The images are large enough to take several bands."""
     g = Net(rng, dtype)
     endings = [lambda x: x, g.Relu, lambda x: g.Clip(x, 0.0, 0.5), lambda x: g.Elu(x, alpha=0.3)]
@@ -342,8 +314,7 @@ def test_expansions_join_their_depthwise_convolutions(rng, computed, dtype):
     assert counts["FusedExpandingConv"] == 16 and "FusedConv" not in counts
 
 
-@needs_layers
-def test_other_pairs_of_convolutions_stay_apart(rng, computed):
+def test_other_pairs_of_convolutions_stay_apart(rng):
     g = Net(rng)
     x = g.x(2, 8, 12, 12)
     wanted = g.conv(x, 8, 32, 1)
@@ -364,18 +335,17 @@ def test_other_pairs_of_convolutions_stay_apart(rng, computed):
         depthwise(wanted),
         wanted,
     )
-    assert computed(case, atol=1e-4)["FusedDepthwiseConv"] == 10
+    counts = computed(case, atol=1e-4)
+    assert counts["FusedConv"] == 20 and "FusedExpandingConv" not in counts
 
 
-@needs_layers
 def test_an_expansion_refuses_other_channels(rng):
     g = Net(rng)
     g.Conv(g.conv(g.x(1, 5, 9, 9), 8, 32, 1), g.w(32, 1, 3, 3), group=32, outputs=["y"])
-    g.case("y", infer=False).fails("takes 8 channels, but got 5")
+    g.case("y", infer=False).fails("weights [32, 8, 1, 1] do not fit input [1, 5, 9, 9]")
 
 
-@needs_layers
-def test_pooling_with_the_channels_last(rng, computed):
+def test_pooling_with_the_channels_last(rng):
     g = Net(rng)
     image = g.v(2, 43, 15, 17)
     image[0, :, 3, 4], image[1, :, 5:9, 5:9] = np.nan, -np.inf
@@ -393,9 +363,8 @@ def test_pooling_with_the_channels_last(rng, computed):
     assert (counts["FusedMaxPool"], counts["FusedAveragePool"]) == (2, 4)
 
 
-@needs_layers
 @every_weight_type
-def test_a_cnn_keeps_one_layout(rng, computed, dtype):
+def test_a_cnn_keeps_one_layout(rng, dtype):
     g = Net(rng, dtype)
     stem = g.Relu(g.batch_norm(g.conv(g.x(2, 3, 40, 36), 3, 24, 7, strides=[2, 2]), 24))
     x = g.MaxPool(stem, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
@@ -417,8 +386,7 @@ def test_a_cnn_keeps_one_layout(rng, computed, dtype):
     assert not {"Conv", "BatchNormalization", "Relu", "Clip", "Sigmoid"} & set(counts)
 
 
-@needs_layers
-def test_other_operators_get_the_channels_first(rng, computed):
+def test_other_operators_get_the_channels_first(rng):
     g = Net(rng)
     x = g.conv(g.x(2, 8, 9, 10), 8, 10)
     case = g.case(
@@ -431,15 +399,20 @@ def test_other_operators_get_the_channels_first(rng, computed):
         g.Transpose(x, perm=[3, 1, 0, 2]),
         g.Transpose(x, perm=[0, 2, 3, 1]),
         g.Greater(x, 0.0),
-        g.conv(x, 5, 8, group=2),
         *g.MaxPool(x, kernel_shape=[2, 2], outputs=2),
         x,
     )
     assert computed(case)["FusedConv"] == 1
 
 
-@needs_layers
-def test_layers_in_a_loop_share_outer_weights(rng, computed):
+def test_grouped_and_transposed_convolutions_keep_the_layout(rng):
+    g = Net(rng)
+    x = g.Relu(g.conv(g.conv(g.x(2, 8, 9, 10), 8, 10), 5, 8, group=2))
+    x = g.Relu(g.ConvTranspose(x, g.w(8, 6, 3, 3), g.v(6), strides=[2, 2]))
+    assert computed(g.case(x)) == {"FusedConv": 3, "Transpose": 2}
+
+
+def test_layers_in_a_loop_share_outer_weights(rng):
     g = Net(rng)
     weights, outer = g.const(g.w(8, 8, 3, 3) / 4), g.x(1, 8, 12, 12)
     first = g.Conv(outer, weights, pads=[1] * 4)
