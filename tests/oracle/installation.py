@@ -21,6 +21,7 @@ BUILD = AMPC.parent
 DIGITS, SAMPLE = ROOT / "models" / "digits.onnx", ROOT / "models" / "digits.npz"
 EXAMPLE = ROOT / "examples" / "infer.c"
 ONEDNN_RAN = ",primitive,exec,"  # in its log
+LOGGED_ONEDNN = {"AMPC_BACKEND": "onednn", "ONEDNN_VERBOSE": "1"}
 
 # The system's libstdc++ is loaded first, and is used before and after oneDNN uses its own.
 CXX_HOST = """
@@ -32,21 +33,9 @@ CXX_HOST = """
 #include "infer.c"
 #undef main
 
-static int run_on_onednn(const char *path) {
-    ampc_options *options;
-    ampc_model *model;
-    ampc_session *session;
-    ampc_tensors *in, *out;
-    return ampc_options_new(&options, NULL) || ampc_options_set(options, "strict", "true", NULL) ||
-           ampc_model_load(path, &model, NULL) ||
-           ampc_session_new(model, options, &session, NULL) ||
-           ampc_session_make_inputs(session, &in, NULL) ||
-           ampc_session_run(session, ampc_tensors_items(in), 1, &out, NULL);
-}
-
 int main(int argc, char **argv) {
     std::cout << "before " << 1.5 << std::endl;
-    int status = example_main(argc, argv) || run_on_onednn(argv[1]);
+    int status = example_main(argc, argv);
     try {
         std::ostringstream text;
         text << "after " << 42;
@@ -113,7 +102,7 @@ def assert_hosts_work(prefix: Path, scratch: Path) -> None:
     (scratch / "host.cc").write_text(CXX_HOST)
     call("c++", "-I", EXAMPLE.parent, scratch / "host.cc", "-o", scratch / "cxx", *flags)
     assert assert_example_works(scratch / "cxx") == f"before 1.5\n{printed}after 42\n"
-    assert ONEDNN_RAN in call(scratch / "cxx", DIGITS, env={"ONEDNN_VERBOSE": "1"})
+    assert ONEDNN_RAN in call(scratch / "cxx", DIGITS, env=LOGGED_ONEDNN)
 
 
 def assemble_package(site: Path) -> None:
@@ -136,8 +125,7 @@ def assemble_package(site: Path) -> None:
     )
 
 
-# A strict run is unfused, so it uses oneDNN. Its log formats numbers with its libstdc++, as onnx's
-# printer does with the system's.
+# oneDNN's log formats numbers with its libstdc++, as onnx's printer does with the system's.
 AFTER_IMPORTS = """
 import importlib, sys
 for name in sys.argv[3:]:
@@ -146,7 +134,7 @@ import ampc, numpy as np, onnx, onnxruntime
 
 model, sample = onnx.load(sys.argv[1]), dict(np.load(sys.argv[2]))
 half = ampc.convert_float_to_float16(model, keep_io_types=True)
-ours = ampc.run(half, sample, strict=True)["probabilities"]
+ours = ampc.run(half, sample)["probabilities"]
 (theirs,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, sample)
 assert np.linalg.norm(ours - theirs) < 1e-2 * np.linalg.norm(theirs)
 assert "float16[16,1,3,3]" in onnx.printer.to_text(half)
@@ -157,7 +145,7 @@ if "torch" in sys.modules:
 
 
 def assert_package_works(python: object, *imports: str, site: Path | None = None) -> None:
-    env = {"ONEDNN_VERBOSE": "1"} | ({"PYTHONPATH": str(site)} if site else {})
+    env = LOGGED_ONEDNN | ({"PYTHONPATH": str(site)} if site else {})
     assert ONEDNN_RAN in call(python, "-c", AFTER_IMPORTS, DIGITS, SAMPLE, *imports, env=env)
 
 
