@@ -18,8 +18,9 @@ every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml
 
 def computed(case, atol=2e-5):
     """Holds a case against its unfused self, and counts the operators that compute."""
-    assert_close(case.run("--threads", 3), case.run("--strict"), atol=atol)
-    return Counter(node["op"] for node in case.profile())
+    fp32 = "--arithmetic=fp32"  # or a CPU with bf16 units would fuse otherwise
+    assert_close(case.run(fp32, "--threads", 3), case.run("--strict"), atol=atol)
+    return Counter(node["op"] for node in case.profile(fp32))
 
 
 class Net(Graph):
