@@ -8,6 +8,14 @@ struct Cache {
     size_t shelf_count, shelf_capacity;
 };
 
+int64_t bucket_size(int64_t size) {
+    enum { LEAST_STEP = 16, STEPS = 16 };
+    int64_t step = 1;
+    while (size > LEAST_STEP ? step < LEAST_STEP || step * STEPS < size : step < size)
+        step *= 2;
+    return (size + step - 1) / step * step;
+}
+
 void key_add_words(Arena *arena, CacheKey *key, const int64_t *words, size_t count) {
     for (size_t i = 0; i < count; i++)
         PUSH(arena, *key, words[i]);

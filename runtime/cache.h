@@ -6,6 +6,10 @@
 
 #include "ops/tensor.h"
 
+// Generating code takes milliseconds, so a size that may change from call to call is padded to one
+// of a few: by at most 15, or an eighth of itself.
+int64_t bucket_size(int64_t size);
+
 typedef VEC(int64_t) CacheKey;
 
 void key_add_words(Arena *arena, CacheKey *key, const int64_t *words, size_t count);

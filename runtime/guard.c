@@ -3,6 +3,8 @@
 #include <math.h>
 
 #include "base/vectorize.h"
+#include "ops/floats.h"
+#include "ops/fused/fused.h"
 
 enum { PIECE = 1024 };
 
@@ -11,64 +13,62 @@ static float limit_of(DType half) {
     return half == DTYPE_F16 ? 65520.0F : 0x1.FFp127F;
 }
 
-static void read_piece(const Tensor *tensor, int64_t first, DType dtype, void *elements) {
-    const char *from = (const char *)tensor->data + (size_t)first * dtype_size(tensor->dtype);
-    convert_elements(dtype, elements, tensor->dtype, from,
-                     MIN(tensor_count(tensor) - first, PIECE));
-}
-
-VECTORIZED static bool any_reaches(const float *values, int64_t count, float limit) {
+VECTORIZED static int count_in_piece(const float *values, int64_t count, float limit) {
     int found = 0;
     for (int64_t i = 0; i < count; i++)
-        found |= fabsf(values[i]) >= limit;
+        found += fabsf(values[i]) >= limit;
     return found;
 }
 
-static bool reaches(const Tensor *tensor, float limit) {
+static int64_t count_reaching(const Tensor *tensor, float limit) {
     int64_t count = tensor->kind == TENSOR_DENSE && tensor->data ? tensor_count(tensor) : 0;
-    if (tensor->dtype == DTYPE_F32)
-        return any_reaches(tensor->data, count, limit);
+    int64_t found = 0;
     float piece[PIECE];
     for (int64_t done = 0; done < count; done += PIECE) {
-        read_piece(tensor, done, DTYPE_F32, piece);
-        if (any_reaches(piece, MIN(count - done, PIECE), limit))
-            return true;
+        int64_t size = MIN(count - done, PIECE);
+        found += count_in_piece(floats_read(tensor, done, size, piece), size, limit);
     }
-    return false;
+    return found;
 }
 
 static double largest_finite(const Tensor *tensor) {
     double piece[PIECE], largest = 0;
     for (int64_t done = 0, count = tensor_count(tensor); done < count; done += PIECE) {
-        read_piece(tensor, done, DTYPE_F64, piece);
-        for (int64_t i = 0; i < MIN(count - done, PIECE); i++)
+        int64_t size = MIN(count - done, PIECE);
+        convert_elements(DTYPE_F64, piece, tensor->dtype, floats_address(tensor, done), size);
+        for (int64_t i = 0; i < size; i++)
             if (isfinite(piece[i]) && fabs(piece[i]) > fabs(largest))
                 largest = piece[i];
     }
     return largest;
 }
 
-static bool makes_infinity_itself(const Node *node, const Tensor *tensors) {
+// An infinity that is broadcast, as a mask's is, explains only as many as it is spread over.
+static bool makes_infinity_itself(const Node *node, const Tensor *tensors, const Tensor *result) {
     if (op_has(node, OP_MOVES | OP_VIEW | OP_CONVERTS) || node_subgraph_after(node, NULL))
         return false;
-    for (size_t i = 0; i < node->input_count; i++) {
-        const Value *input = node_input(node, i);
-        if (input && reaches(&tensors[input->id], INFINITY))
-            return false;
+    int64_t unexplained = count_reaching(result, INFINITY);
+    for (size_t i = 0; i < node->input_count && unexplained > 0; i++) {
+        const Tensor *input = node_input(node, i) ? &tensors[node_input(node, i)->id] : NULL;
+        int64_t given = input ? count_reaching(input, INFINITY) : 0;
+        bool broadcasts = op_has(node, OP_ELEMENTWISE) || (is_layer(node) && i >= LAYER_BIAS);
+        if (given > 0)
+            unexplained -=
+                broadcasts ? given * (tensor_count(result) / tensor_count(input)) : unexplained;
     }
-    return true;
+    return unexplained > 0;
 }
 
 static void check(const Node *node, const Tensor *tensors, const Value *value, const Value *half) {
     const Tensor *tensor = &tensors[value->id];
     DType dtype = half->type.dtype;
-    if (!reaches(tensor, limit_of(dtype)))
+    if (count_reaching(tensor, limit_of(dtype)) == 0)
         return;
     double largest = largest_finite(tensor);
     if (fabs(largest) >= limit_of(dtype))
         fail_as(STATUS_OVERFLOW, "tensor '%s' overflows %s with the value %g", half->name,
                 dtype_name(dtype), largest);
-    if (makes_infinity_itself(node, tensors))
+    if (makes_infinity_itself(node, tensors, tensor))
         fail_as(STATUS_OVERFLOW, "tensor '%s' overflows %s: finite inputs make it infinite",
                 half->name, dtype_name(dtype));
 }

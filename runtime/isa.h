@@ -7,8 +7,8 @@
 #include "ir/type.h"
 #include "ops/arithmetic.h"
 
-// Each includes those before it. Arm64 has the baseline, which is NEON there.
-typedef enum { ISA_BASELINE, ISA_AVX2, ISA_AVX512 } Isa;
+// From ISA_SSE2 on, each includes those before it.
+typedef enum { ISA_NEON, ISA_SSE2, ISA_AVX2, ISA_AVX512, ISA_COUNT } Isa;
 
 Isa isa_in_use(void);
 // Whether oneDNN generates code that multiplies the half type here, if only by emulating it.

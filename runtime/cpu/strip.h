@@ -59,7 +59,6 @@ BlockCopy copy_block_avx2;
 typedef struct {
     const char *name;               // for the profile
     int64_t tile_rows, panel_width; // of the sums that it keeps in registers
-    bool is_fast;                   // else oneDNN has better kernels for this CPU
     bool widens_for_free;           // on other units than those that multiply
     void (*multiply)(const Strip *strip);
     void (*convolve)(const PixelRun *run);

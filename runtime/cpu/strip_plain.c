@@ -11,7 +11,7 @@ enum { LANES = 4, TILE_ROWS = 6 };
 
 #define NAME "ampc neon"
 typedef float32x4_t Vector;
-enum { TILE_VECTORS = 4, IS_FAST = true };
+enum { TILE_VECTORS = 4 };
 
 #define splat vdupq_n_f32
 #define multiply_add(a, b, sum) vfmaq_f32(sum, a, b)
@@ -23,7 +23,7 @@ enum { TILE_VECTORS = 4, IS_FAST = true };
 #define NAME "ampc sse2"
 typedef float Vector __attribute__((vector_size(16)));
 typedef int32_t Bits __attribute__((vector_size(16)));
-enum { TILE_VECTORS = 2, IS_FAST = false };
+enum { TILE_VECTORS = 2 };
 
 static inline Vector splat(float x) {
     return (Vector){x, x, x, x};
@@ -63,7 +63,7 @@ static void copy_block(float *to, int64_t to_stride, Matrix from, int64_t rows, 
 }
 
 const StripKernel *strip_kernel_plain(void) {
-    static const StripKernel KERNEL = {NAME,  TILE_ROWS,      PANEL_WIDTH,  IS_FAST,
-                                       false, multiply_strip, convolve_run, copy_block};
+    static const StripKernel KERNEL = {NAME,           TILE_ROWS,    PANEL_WIDTH, false,
+                                       multiply_strip, convolve_run, copy_block};
     return &KERNEL;
 }

@@ -2,6 +2,7 @@
 
 #include "ops/fused/conv.h"
 #include "ops/fused/product.h"
+#include "runtime/cache.h"
 #include "runtime/cpu/strip.h"
 
 static Work conv_work(const KernelRequest *request) {
@@ -28,15 +29,66 @@ Work work_of(const KernelRequest *request) {
                : WORK_OTHER;
 }
 
+// ---- Where ampc's kernels are over 5% faster than oneDNN's, or need far less memory
+
+typedef bool Condition(const KernelRequest *request);
+
+static bool always(const KernelRequest *request) {
+    return request;
+}
+
+// To multiply in fp32, oneDNN needs a widened copy of the whole factor.
+static bool if_half(const KernelRequest *request) {
+    const Node *node = request->node;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (input_in(i, node->def->factor_inputs) &&
+            dtype_in(node_input(node, i)->type.dtype, HALVES))
+            return true;
+    return false;
+}
+
+// oneDNN starts slowly, and a size that is no bucket costs it a padded copy.
+static bool if_awkward(const KernelRequest *request) {
+    enum { LARGE = 256 };
+    const OpCall *call = request->call;
+    bool is_awkward = if_half(request);
+    for (size_t i = 0; call && i < call->input_count; i++) {
+        if (!input_in(i, call->node->def->factor_inputs))
+            continue;
+        const Shape *shape = &call->in[i]->shape;
+        int64_t sizes[] = {shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]};
+        for (int k = 0; k < 2; k++)
+            is_awkward |= sizes[k] < LARGE || sizes[k] != bucket_size(sizes[k]);
+    }
+    return is_awkward;
+}
+
+static bool if_few_taps(const KernelRequest *request) {
+    if (!request->call || !is_convolution(request->node))
+        return false;
+    ConvTask task = conv_task_of(request->call);
+    return conv_suits_taps(&task);
+}
+
+// For NEON, SSE2, AVX2 and AVX-512. docs/backends.md has the figures.
+static Condition *const FASTER[][ISA_COUNT] = {
+    // Attention's products are small and many.
+    [WORK_OTHER] = {always, NULL, always, always},
+    // Ours fetch the next panel ahead. On AVX-512 oneDNN is as good at that, and multiplies faster.
+    [WORK_PRODUCT] = {always, NULL, always, if_awkward},
+    [WORK_PACKED_PRODUCT] = {always, if_half, always, if_half},
+    // Ours have Winograd's method, and need no new code or layout for another size of image.
+    [WORK_CONV] = {always, NULL, always, always},
+    [WORK_DEPTHWISE_CONV] = {always, NULL, always, always},
+    // oneDNN has no such pair, whose wide tensor stays in the cache.
+    [WORK_EXPANDING_CONV] = {always, always, always, always},
+    // The weights' gradient of a tiny image skips the taps in the padding.
+    [WORK_CONV_BY_TAPS] = {if_few_taps, if_few_taps, if_few_taps, if_few_taps},
+};
+
 bool beats_onednn(const KernelRequest *request) {
     if (!op_has(request->node, OP_MULTIPLIES) || request->arithmetic != DTYPE_F32)
         return false;
-    Work work = work_of(request);
-    if (work == WORK_CONV_BY_TAPS) {
-        if (!request->call || !is_convolution(request->node))
-            return false;
-        ConvTask task = conv_task_of(request->call);
-        return conv_suits_taps(&task);
-    }
-    return best_strip_kernel()->is_fast;
+    Condition *condition = FASTER[work_of(request)][isa_in_use()];
+    return condition && condition(request);
 }

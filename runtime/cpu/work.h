@@ -14,6 +14,5 @@ typedef enum {
     WORK_CONV_BY_TAPS, // any other convolution, and every gradient of one
 } Work;
 
-// These two are for nodes that multiply.
-Work work_of(const KernelRequest *request);
+Work work_of(const KernelRequest *request); // of a node that multiplies
 bool beats_onednn(const KernelRequest *request);

@@ -17,7 +17,7 @@ static bool has(dnnl_cpu_isa_t isa) {
 Isa isa_in_use(void) {
     return has(dnnl_cpu_isa_avx512_core) ? ISA_AVX512
            : has(dnnl_cpu_isa_avx2)      ? ISA_AVX2
-                                         : ISA_BASELINE;
+                                         : ISA_SSE2;
 }
 
 // Intel's AVX512-BF16 multiplies half as fast as its fp32 does, and AMD's twice as fast.
@@ -30,7 +30,7 @@ bool isa_has_fast_bf16(void) {
 #include <sys/auxv.h>
 
 Isa isa_in_use(void) {
-    return ISA_BASELINE;
+    return ISA_NEON;
 }
 
 bool isa_has_fast_bf16(void) {

@@ -4,14 +4,6 @@
 
 #include "runtime/isa.h"
 
-int64_t bucket_size(int64_t size) {
-    enum { LEAST_STEP = 16, STEPS = 16 };
-    int64_t step = 1;
-    while (size > LEAST_STEP ? step < LEAST_STEP || step * STEPS < size : step < size)
-        step *= 2;
-    return (size + step - 1) / step * step;
-}
-
 // ---- Choosing
 
 static void destroy_post_ops(void *post_ops) {

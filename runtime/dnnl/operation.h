@@ -49,7 +49,3 @@ void operation_compile(Arena *arena, const Problem *problem, Operation *operatio
 // or stands for factor b. With an epilogue, the result is a view of that one's.
 void operation_run(const Operation *operation, const View *given, const Packed *packed,
                    const Epilogue *epilogue, Arena *scratch);
-
-// Generating code takes milliseconds, so a size that may change from call to call is padded to one
-// of a few: by at most 15, or an eighth of itself.
-int64_t bucket_size(int64_t size);

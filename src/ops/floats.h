@@ -65,8 +65,9 @@ double floats_centered_dot(const float *x, float x_center, const float *y, float
                            int64_t count);
 
 typedef struct {
-    double mean, variance;
+    float mean, rest; // the rest is what fp32 lost of a mean that is large beside the deviation
+    double variance;
 } Moments;
 
-// Unless `is_centered`, the mean is taken to be 0.
-Moments floats_moments(const float *x, int64_t count, bool is_centered);
+// Unless it `centers`, the mean is taken to be 0.
+Moments floats_moments(const float *x, int64_t count, bool centers);

@@ -104,18 +104,18 @@ static void move_set(const Job *job, int64_t set, const Tensor *tensor, float *b
 // This and the next leave their results in `x`.
 VECTORIZED static void normalize_set(const Job *job, int64_t set, float *x) {
     int64_t length = job->rows * job->plane;
+    Moments moments = {job->measures ? 0 : job->saved[set].mean};
     if (job->measures) {
-        Moments moments = floats_moments(x, job->set_columns * length, true);
-        job->saved[set].mean = (float)moments.mean;
+        moments = floats_moments(x, job->set_columns * length, true);
+        job->saved[set].mean = moments.mean + moments.rest;
         job->variances[set] = moments.variance;
     }
     settle_set(job, set);
-    Saved saved = job->saved[set];
     for (int64_t j = 0; j < job->set_columns; j++, x += length) {
         int64_t channel = (set * job->set_columns + j) % job->channels;
-        float factor = saved.factor * job->scale[channel], bias = job->bias[channel];
+        float factor = job->saved[set].factor * job->scale[channel], bias = job->bias[channel];
         for (int64_t i = 0; i < length; i++)
-            x[i] = (x[i] - saved.mean) * factor + bias;
+            x[i] = (x[i] - moments.mean - moments.rest) * factor + bias;
     }
 }
 
@@ -159,7 +159,8 @@ static void run_sets(void *context, int64_t begin, int64_t end) {
 
 // ---- All sets at once, where each is a column of [rows, columns]
 
-static void run_columns(const Job *job) {
+// Returns false if a sum has overflowed fp32.
+static bool run_columns(const Job *job) {
     const OpCall *call = job->call;
     Arena *arena = call->scratch;
     const Tensor *x = call->in[IN_X], *dy = job->dscale ? call->in[GRAD_DY] : NULL;
@@ -176,6 +177,8 @@ static void run_columns(const Job *job) {
         sums = column_sums(arena, x, dy, lines.centers, count);
     for (int64_t c = 0; c < count; c++) {
         if (measures) {
+            if (isinf(sums.products[c]))
+                return false;
             job->saved[c].mean = lines.centers[c];
             job->variances[c] = sums.products[c] / (double)job->rows;
         }
@@ -192,13 +195,13 @@ static void run_columns(const Job *job) {
     }
     if (call->out[0])
         column_map(call->out[0], x, dy, &lines, count);
+    return true;
 }
 
 static void run_job(Job *job) {
     job->scale = floats_of(job->call->scratch, job->call->in[IN_SCALE]);
-    if (job->plane == 1 && job->columns == job->channels && job->set_columns == 1)
-        run_columns(job);
-    else
+    bool is_matrix = job->plane == 1 && job->columns == job->channels && job->set_columns == 1;
+    if (!is_matrix || !run_columns(job))
         parallel_for(job->columns / job->set_columns,
                      grain_for(job->set_columns * job->rows * job->plane), run_sets, job);
 }

@@ -9,7 +9,6 @@
 #include "ops/floats.h"
 #include "ops/fused/fused.h"
 #include "ops/layers/expect.h"
-#include "ops/layers/reals.h"
 
 enum { OUT_NORMAL = 1, OUT_FACTOR };
 enum { IN_DY, IN_SCALE, IN_NORMAL, IN_FACTOR };
@@ -52,47 +51,6 @@ static Job job_of(const OpCall *call, const Shape *shape) {
                  as_row(call->scratch, call->in[IN_SCALE], width, 1)};
 }
 
-// The sum of (x - center) or of its square. fp32 adds a short run accurately, in many lanes at
-// once.
-INLINED double sum_around(const float *x, int64_t count, float center, bool squares) {
-    enum { LANES = 32, RUN = 32 * LANES };
-    double sum = 0;
-    int64_t i = 0;
-    while (i + LANES <= count) {
-        float parts[LANES] = {0};
-        for (int64_t end = MIN(i + RUN, count); i + LANES <= end; i += LANES) {
-#pragma omp simd
-            for (int j = 0; j < LANES; j++)
-                parts[j] += (x[i + j] - center) * (squares ? x[i + j] - center : 1);
-        }
-#pragma omp simd reduction(+ : sum)
-        for (int j = 0; j < LANES; j++)
-            sum += parts[j];
-    }
-    for (; i < count; i++)
-        sum += (double)(x[i] - center) * (squares ? x[i] - center : 1);
-    return sum;
-}
-
-// A row is normalised as (x - mean - rest) * factor.
-typedef struct {
-    float mean, rest, factor;
-} RowMoments;
-
-INLINED RowMoments measure_row(const Job *job, const float *x, int64_t size) {
-    float mean = job->centers ? (float)(sum_around(x, size, 0, false) / (double)size) : 0;
-    // What fp32 lost of a mean that is large beside the deviation.
-    float rest = job->centers ? (float)(sum_around(x, size, mean, false) / (double)size) : 0;
-    double variance = sum_around(x, size, mean, true) / (double)size - (double)rest * rest;
-    if (!isnormal((float)variance)) { // fp32 may have overflowed or underflowed
-        Reals reals = {(void *)x};
-        mean = job->centers ? (float)(reals_sum(reals, size) / (double)size) : 0;
-        rest = 0;
-        variance = reals_squared_distance(reals, size, mean) / (double)size;
-    }
-    return (RowMoments){mean, rest, (float)(1 / sqrt(fabs(variance) + job->epsilon))};
-}
-
 VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end) {
     const Job job = *(const Job *)context;
     Tensor *const *out = job.call->out;
@@ -102,14 +60,15 @@ VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end)
     for (int64_t row = begin; row < end; row++) {
         const float *x = floats_read(job.call->in[0], row * size, size, buffers);
         float *restrict y = floats_target(out[0], row * width, buffers + width);
-        RowMoments moments = measure_row(&job, x, size);
+        Moments moments = floats_moments(x, size, job.centers);
+        float factor = (float)(1 / sqrt(moments.variance + job.epsilon));
         for (int64_t i = 0; i < size; i++)
-            y[i] = (x[i] - moments.mean - moments.rest) * moments.factor;
+            y[i] = (x[i] - moments.mean - moments.rest) * factor;
         for (int64_t i = size; i < width; i++) // the vectors may widen a lone element
             y[i] = y[0];
         if (out[OUT_NORMAL]) {
             floats_write(out[OUT_NORMAL], row * width, width, y);
-            ((float *)out[OUT_FACTOR]->data)[row] = moments.factor;
+            ((float *)out[OUT_FACTOR]->data)[row] = factor;
         }
         for (int64_t i = 0; i < width; i++)
             y[i] = y[i] * job.scale[i] + job.bias[i];

@@ -7,7 +7,7 @@
 #include "base/parallel.h"
 #include "ops/floats.h"
 #include "ops/fused/fused.h"
-#include "runtime/dnnl/operation.h"
+#include "runtime/cache.h"
 #include "runtime/isa.h"
 #include "runtime/sweep.h"
 #include "support.h"
