@@ -1,5 +1,6 @@
 #include "runtime/cpu/work.h"
 
+#include "ops/constant.h"
 #include "ops/fused/conv.h"
 #include "ops/fused/product.h"
 #include "runtime/cache.h"
@@ -47,20 +48,27 @@ static bool if_half(const KernelRequest *request) {
     return false;
 }
 
-// oneDNN starts slowly, and a size that is no bucket costs it a padded copy.
-static bool if_awkward(const KernelRequest *request) {
-    enum { LARGE = 256 };
+// A call of oneDNN takes microseconds to start, and the first for a size milliseconds.
+enum { LARGE = 256 };
+
+static bool if_half_or_small(const KernelRequest *request) {
+    return if_half(request) ||
+           constant_of(node_input(request->node, LAYER_WEIGHTS))->count < (int64_t)LARGE * LARGE;
+}
+
+// A size that is no bucket also costs oneDNN a padded copy of both factors.
+static bool if_half_or_uneven(const KernelRequest *request) {
     const OpCall *call = request->call;
-    bool is_awkward = if_half(request);
     for (size_t i = 0; call && i < call->input_count; i++) {
         if (!input_in(i, call->node->def->factor_inputs))
             continue;
         const Shape *shape = &call->in[i]->shape;
         int64_t sizes[] = {shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]};
         for (int k = 0; k < 2; k++)
-            is_awkward |= sizes[k] < LARGE || sizes[k] != bucket_size(sizes[k]);
+            if (sizes[k] < LARGE || sizes[k] != bucket_size(sizes[k]))
+                return true;
     }
-    return is_awkward;
+    return if_half(request);
 }
 
 static bool if_few_taps(const KernelRequest *request) {
@@ -75,8 +83,8 @@ static Condition *const FASTER[][ISA_COUNT] = {
     // Attention's products are small and many.
     [WORK_OTHER] = {always, NULL, always, always},
     // Ours fetch the next panel ahead. On AVX-512 oneDNN is as good at that, and multiplies faster.
-    [WORK_PRODUCT] = {always, NULL, always, if_awkward},
-    [WORK_PACKED_PRODUCT] = {always, if_half, always, if_half},
+    [WORK_PRODUCT] = {always, NULL, always, if_half_or_uneven},
+    [WORK_PACKED_PRODUCT] = {always, if_half, always, if_half_or_small},
     // Ours have Winograd's method, and need no new code or layout for another size of image.
     [WORK_CONV] = {always, NULL, always, always},
     [WORK_DEPTHWISE_CONV] = {always, NULL, always, always},

@@ -236,3 +236,16 @@ def test_normalisations_take_values_whose_squares_overflow(rng):
         g.GroupNormalization(x, *channel, num_groups=2),
     )
     assert_close(case.run(), case.run("--strict"))
+
+
+def test_batch_statistics_take_values_whose_squares_overflow(rng, tmp_path):
+    x, filters = normal(rng, 4, 3, 6, 6), normal(rng, 8, 3, 3, 3)
+
+    def loss(scale, folder):
+        g, ones, zeros = Graph(17), np.ones(8, np.float32), np.zeros(8, np.float32)
+        y = g.BatchNormalization(g.Conv(g.input(scale * x), filters), ones, zeros, zeros, ones)
+        folder.mkdir()
+        model = g.case(g.ReduceMean(g.Abs(y), keepdims=0)).model
+        return Problem(folder, model, g.feeds, "model").train(*F32, *SGD, "--batch-size=4").losses
+
+    assert loss(2.0**61, tmp_path / "large") == pytest.approx(loss(1, tmp_path / "plain"), 1e-5)
