@@ -213,7 +213,7 @@ static void add_sample(ampc_options *options, const ampc_tensor *inputs, size_t 
             fail_as(STATUS_USAGE, "input %zu has no name", i);
         const char *name = arena_format(arena, "%s", inputs[i].name);
         Subject subject;
-        subject_open_text(&subject, arena_format(scratch, "input '%s'", name));
+        subject_open_named(&subject, "input", name);
         Tensor tensor = tensor_from_caller(scratch, &inputs[i]);
         PUSH(arena, sample, (NamedTensor){name, *tensors_copy(arena, &tensor, 1)});
         subject_close(&subject);

@@ -46,12 +46,13 @@ void subject_open(Subject *subject, void (*describe)(const void *, char *, size_
     innermost->subject = subject;
 }
 
-static void describe_text(const void *thing, char *text, size_t size) {
-    snprintf(text, size, "%s", (const char *)thing);
+void subject_open_text(Subject *subject, const char *text) {
+    subject_open(subject, NULL, text);
 }
 
-void subject_open_text(Subject *subject, const char *text) {
-    subject_open(subject, describe_text, text);
+void subject_open_named(Subject *subject, const char *noun, const char *name) {
+    subject_open_text(subject, name);
+    subject->noun = noun;
 }
 
 void subject_close(Subject *subject) {
@@ -64,7 +65,12 @@ static size_t write_subjects(const Subject *subject, char *message) {
         return 0;
     size_t length = write_subjects(subject->outer, message);
     char text[MESSAGE_SIZE / 4];
-    subject->describe(subject->thing, text, sizeof text);
+    if (subject->describe)
+        subject->describe(subject->thing, text, sizeof text);
+    else if (subject->noun)
+        snprintf(text, sizeof text, "%s '%s'", subject->noun, (const char *)subject->thing);
+    else
+        snprintf(text, sizeof text, "%s", (const char *)subject->thing);
     if (length + strlen(text) + 2 > MESSAGE_SIZE / 2)
         return length;
     return length + (size_t)snprintf(message + length, MESSAGE_SIZE - length, "%s: ", text);
@@ -79,15 +85,6 @@ static _Noreturn void spring(Status status, const char *cause) {
     trap->failure.status = status;
     trap_disarm(trap);
     longjmp(trap->jump, 1);
-}
-
-void fail(const char *format, ...) {
-    char cause[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    spring(STATUS_INVALID, cause);
 }
 
 void fail_as(Status status, const char *format, ...) {

@@ -39,11 +39,12 @@ typedef struct {
 } Failure;
 
 // What is being worked on. A failure's message starts with all open subjects, outermost first.
-// Opening one costs three stores; it is put into words only on failure.
+// Opening one costs a few stores; it is put into words only on failure.
 typedef struct Subject {
     struct Subject *outer;
-    void (*describe)(const void *thing, char *text, size_t size);
+    void (*describe)(const void *thing, char *text, size_t size); // null if the thing is text
     const void *thing;
+    const char *noun; // of a text that is a name; may be null
 } Subject;
 
 typedef struct Trap {
@@ -62,8 +63,8 @@ jmp_buf *trap_arm(Trap *trap);
 void trap_disarm(Trap *trap);
 Trap *trap_innermost(void); // null between calls
 
-_Noreturn void fail(const char *format, ...) PRINTF_LIKE(1, 2); // as STATUS_INVALID
 _Noreturn void fail_as(Status status, const char *format, ...) PRINTF_LIKE(2, 3);
+#define fail(...) fail_as(STATUS_INVALID, __VA_ARGS__)
 // STATUS_IO, with errno's text after the message.
 _Noreturn void fail_errno(const char *format, ...) PRINTF_LIKE(1, 2);
 _Noreturn void fail_no_memory(void);
@@ -71,6 +72,7 @@ _Noreturn void fail_no_memory(void);
 void subject_open(Subject *subject, void (*describe)(const void *, char *, size_t),
                   const void *thing);
 void subject_open_text(Subject *subject, const char *text);
+void subject_open_named(Subject *subject, const char *noun, const char *name); // "input 'x'"
 void subject_close(Subject *subject);
 
 // A new arena that ends with the innermost trap, unless it is freed or detached before.

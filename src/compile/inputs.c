@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "ops/evaluate.h"
 
@@ -171,10 +170,6 @@ static const ampc_tensor **match_names(Arena *arena, const Signature *signature,
     return matches;
 }
 
-static void describe_input(const void *name, char *text, size_t size) {
-    snprintf(text, size, "input '%s'", (const char *)name);
-}
-
 Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
                         const ampc_options *options) {
     return (Signature){declared, prepared, options,
@@ -189,7 +184,7 @@ BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_ten
     Tensor *tensors = NEW_ARRAY(arena, Tensor, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Subject subject;
-        subject_open(&subject, describe_input, input_name(signature, i));
+        subject_open_named(&subject, "input", input_name(signature, i));
         tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);

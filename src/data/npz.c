@@ -101,7 +101,7 @@ NamedTensors npz_read(Arena *arena, const InputFile *file) {
         size_t suffix = path_has_suffix(member.name, ".npy") ? strlen(".npy") : 0;
         const char *name = arena_string(arena, member.name, strlen(member.name) - suffix);
         Subject subject;
-        subject_open_text(&subject, arena_format(scratch, "array '%s'", name));
+        subject_open_named(&subject, "array", name);
         Tensor tensor = npy_decode(arena, unpack_member(arena, archive, &member));
         subject_close(&subject);
         PUSH(arena, tensors, (NamedTensor){name, tensor});

@@ -2,7 +2,6 @@
 #include "onnx/read.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/limits.h"
@@ -12,15 +11,6 @@
 #include "onnx/onnx.h"
 
 enum { OLDEST_IR_VERSION = 3 };
-
-static void describe_named(const void *thing, char *text, size_t size) {
-    const Named *named = thing;
-    snprintf(text, size, "%s '%s'", named->noun, named->name);
-}
-
-void subject_open_named(Subject *subject, const Named *named) {
-    subject_open(subject, describe_named, named);
-}
 
 static void check_opset(Opset opset) {
     bool is_standard = !*opset.domain;
@@ -59,7 +49,7 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
     Function function = {canonical_domain(proto->domain), or_empty(proto->name),
                          or_empty(proto->overload), .origin = proto};
     Subject subject;
-    subject_open_named(&subject, &(Named){"function", function.name});
+    subject_open_named(&subject, "function", function.name);
     function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
     function.body = graph_new(model, function.name);
     read_function_body(&(Scope){source, function.body, .is_in_function = true}, proto);

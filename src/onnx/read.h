@@ -39,10 +39,3 @@ void read_function_body(Scope *scope, const FunctionProto *proto);
 // The kind that the attribute states or, in old files, that its value shows.
 AttrKind read_attribute_kind(const AttributeProto *proto);
 Attribute read_attribute(const Scope *scope, const AttributeProto *proto);
-
-typedef struct {
-    const char *noun, *name;
-} Named;
-
-// Until the subject is closed, failures begin "noun 'name': ".
-void subject_open_named(Subject *subject, const Named *named);

@@ -140,7 +140,7 @@ Attribute read_attribute(const Scope *scope, const AttributeProto *proto) {
     if (!*or_empty(proto->name))
         fail("an attribute has no name");
     Subject subject;
-    subject_open_named(&subject, &(Named){"attribute", proto->name});
+    subject_open_named(&subject, "attribute", proto->name);
     Attribute attribute = {proto->name, read_attribute_kind(proto), .origin = proto};
     if (*or_empty(proto->ref_attr_name))
         attribute.reference = proto->ref_attr_name;

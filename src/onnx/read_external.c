@@ -89,7 +89,7 @@ Payload read_external_data(Source *source, const TensorProto *proto, size_t size
     if (!location || !*location)
         fail("its external data has no location");
     Subject subject;
-    subject_open_named(&subject, &(Named){"external data", location});
+    subject_open_named(&subject, "external data", location);
     uint64_t offset = entry_number(proto, "offset"), length = entry_number(proto, "length");
     if (length != 0 && length != size)
         fail("its length is %" PRIu64 " bytes, but the tensor's shape takes %zu", length, size);

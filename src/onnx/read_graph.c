@@ -40,19 +40,20 @@ static void add_initializer(Scope *scope, const char *name, const Literal *liter
 }
 
 static void read_initializers(Scope *scope, const GraphProto *proto) {
-    Named named = {"initializer", ""};
     Subject subject;
-    subject_open_named(&subject, &named);
     for (size_t i = 0; i < proto->n_initializer; i++) {
-        named.name = or_empty(proto->initializer[i]->name);
-        add_initializer(scope, named.name, read_tensor(scope->source, proto->initializer[i]));
+        const char *name = or_empty(proto->initializer[i]->name);
+        subject_open_named(&subject, "initializer", name);
+        add_initializer(scope, name, read_tensor(scope->source, proto->initializer[i]));
+        subject_close(&subject);
     }
     for (size_t i = 0; i < proto->n_sparse_initializer; i++) {
         const SparseTensorProto *sparse = proto->sparse_initializer[i];
-        named.name = sparse->values ? or_empty(sparse->values->name) : "";
-        add_initializer(scope, named.name, read_sparse_tensor(scope->source, sparse));
+        const char *name = sparse->values ? or_empty(sparse->values->name) : "";
+        subject_open_named(&subject, "initializer", name);
+        add_initializer(scope, name, read_sparse_tensor(scope->source, sparse));
+        subject_close(&subject);
     }
-    subject_close(&subject);
 }
 
 static void create_node(Scope *scope, const NodeProto *proto) {

@@ -39,7 +39,7 @@ Dim read_dim(const DimProto *proto) {
 
 Declaration read_declaration(Arena *arena, const ValueInfoProto *proto) {
     Subject subject;
-    subject_open_named(&subject, &(Named){"value", or_empty(proto->name)});
+    subject_open_named(&subject, "value", or_empty(proto->name));
     Declaration declaration = {.type = read_type(proto->type), .rank = -1, .origin = proto};
     subject_close(&subject);
 

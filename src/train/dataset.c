@@ -122,7 +122,7 @@ static void add_shard(ampc_dataset *dataset, const ampc_trainer *trainer, NamedT
     for (size_t i = 0; i < rows->column_count; i++) {
         const NamedTensor *array = find_array(arena, trainer, arrays, i);
         Subject subject;
-        subject_open_text(&subject, arena_format(arena, "array '%s'", array->name));
+        subject_open_named(&subject, "array", array->name);
         check_column(trainer, rows, i, &array->tensor);
         subject_close(&subject);
         shard.columns[i] = array->tensor;

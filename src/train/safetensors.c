@@ -96,7 +96,7 @@ Safetensors safetensors_read(Arena *arena, Bytes bytes) {
         if (entry == contents.metadata && same(name, METADATA_KEY))
             continue;
         Subject subject;
-        subject_open_text(&subject, arena_format(arena, "tensor '%s'", name));
+        subject_open_named(&subject, "tensor", name);
         PUSH(arena, contents.tensors, (NamedTensor){name, read_tensor(entry, data)});
         subject_close(&subject);
     }
