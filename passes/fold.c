@@ -5,7 +5,7 @@
 // and a half type only retypes the literal, so a later pass can still get at the half weight.
 #include "base/budget.h"
 #include "ir/edit.h"
-#include "ir/schema.h"
+#include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/evaluate.h"
 #include "passes/passes.h"
@@ -158,9 +158,7 @@ static void retire(Folder *folder, Node *node) {
 
 // CastLike's second input gives only a type, and types are known.
 static void make_plain_cast(Node *node) {
-    node->op_type = "Cast";
-    node->schema = schema_find("", "Cast", opset_version(&node->graph->model->opsets, ""));
-    node->def = op_find("", "Cast");
+    redefine_node(node, op_find("", "Cast"));
     node_truncate_inputs(node, 1);
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
 }

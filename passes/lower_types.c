@@ -10,7 +10,7 @@
 #include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/evaluate.h"
-#include "passes/store_halves.h"
+#include "passes/passes.h"
 
 // Other forms of a value, made on demand.
 typedef struct {
@@ -34,11 +34,8 @@ static const Literal *large_constant(const Value *value) {
 }
 
 static Value *retyped_constant(Value *value, DType dtype) {
-    Graph *graph = value->graph;
-    Value *retyped = value_derived(graph, value, dtype_name(dtype), tensor_type(dtype));
-    graph_add_initializer(graph, retyped,
-                          literal_retyped(graph->model->arena, value->initializer, dtype));
-    return retyped;
+    const Literal *literal = literal_retyped(value->graph->model->arena, value->initializer, dtype);
+    return initializer_derived(value->graph, value, dtype_name(dtype), literal);
 }
 
 static Value *twin_of(Widener *widener, Value *value) {
@@ -72,13 +69,10 @@ static bool has_unrounded(const Widener *widener, const Value *value) {
 
 // Makes the node compute output `i` in another type, and casts that to the value that it was.
 static Value *compute_as(Node *node, size_t i, DType dtype) {
-    Value *result = node->outputs[i];
-    Value *computed = value_derived(node->graph, result, dtype_name(dtype), tensor_type(dtype));
-    node_set_output(node, i, computed);
     Node *cast = op_node_new(node->graph, node, "Cast", 1, 1);
-    attr_set_int(cast, "to", result->type.dtype);
-    node_set_input(cast, 0, computed);
-    node_set_output(cast, 0, result);
+    attr_set_int(cast, "to", node->outputs[i]->type.dtype);
+    Value *computed = node_interpose(node, i, cast, dtype_name(dtype));
+    computed->type = tensor_type(dtype);
     return computed;
 }
 

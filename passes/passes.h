@@ -46,5 +46,8 @@ typedef enum {
 // Gives every kernel types that it takes. With `multiplies_halves`, marks the half products as
 // that.
 void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves);
+// Its steps before and after widening, for HALVES_STORED.
+void move_casts(Model *model);
+void absorb_casts(Model *model);
 
 void pass_remove_dead_code(Model *model);

@@ -3,11 +3,10 @@
 // Needs: a typed graph with explicit Casts, and without dead code.
 // Leaves: no Cast that a neighbouring kernel can do as it reads or writes, and no widened tensor
 // that outlives the node it was widened for. So what a backward pass keeps is the half copy.
-#include "passes/store_halves.h"
 
 #include "ir/edit.h"
 #include "ops/build.h"
-#include "ops/constant.h"
+#include "passes/passes.h"
 
 static bool casts(const Node *node, DTypeSet from, DTypeSet to) {
     return node && node_is(node, "Cast") && !op_has(node, OP_UNREAD) &&
@@ -43,13 +42,11 @@ static void postpone_cast(Node *node) {
     if (!(may_change_type(node) && is_widening(cast)) &&
         !(node_is(node, "Gather") && is_narrowing(cast) && node_input(cast, 0)->trained))
         return;
-    Value *result = node->outputs[0], *operand = node_input(cast, 0);
+    Value *operand = node_input(cast, 0);
     node_set_input(node, 0, operand);
-    node_set_output(
-        node, 0,
-        value_derived(node->graph, result, dtype_name(operand->type.dtype), operand->type));
-    Node *later = cast_new(node->graph, node, node->outputs[0], result->type.dtype);
-    node_set_output(later, 0, result);
+    Node *later = op_node_new(node->graph, node, "Cast", 1, 1);
+    attr_set_int(later, "to", node->outputs[0]->type.dtype);
+    node_interpose(node, 0, later, dtype_name(operand->type.dtype))->type = operand->type;
     later->provenance = is_widening(cast) ? cast->provenance : node->provenance;
 }
 

@@ -16,7 +16,6 @@ static bool is_dropout_switch(const Value *input) {
 // An input that only switches dropout is on for a step. Any other default stands.
 static void settle_inputs(const TrainingDraft *draft) {
     Graph *graph = draft->model->graph;
-    size_t kept = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->inputs.items[i].value;
         if (is_dropout_switch(input)) {
@@ -27,10 +26,8 @@ static void settle_inputs(const TrainingDraft *draft) {
                 graph_add_initializer(graph, input, on);
         }
         input->is_input = !input->initializer;
-        if (input->is_input)
-            graph->inputs.items[kept++] = graph->inputs.items[i];
     }
-    graph->inputs.count = kept;
+    graph_prune_inputs(graph);
 }
 
 bool is_dropout_off(const Node *dropout) {

@@ -20,13 +20,11 @@ static void unbranch_view(Node *node) {
     Value *result = node->outputs[0];
     Node *shape = op_node_new(node->graph, node, "Shape", 1, 1);
     Node *reshape = op_node_new(node->graph, shape, "Reshape", 2, 1);
-    node_set_output(node, 0, value_derived(node->graph, result, "branched", result->type));
-    node_set_input(shape, 0, node->outputs[0]);
+    node_set_input(shape, 0, node_interpose(node, 0, reshape, "branched"));
     node_set_output(shape, 0, value_derived(node->graph, result, "shape", tensor_type(DTYPE_I64)));
     node_set_input(reshape, 0, source);
     node_set_input(reshape, 1, shape->outputs[0]);
     attr_set_int(reshape, "allowzero", 1);
-    node_set_output(reshape, 0, result);
     shape->provenance = reshape->provenance = node->provenance;
 }
 

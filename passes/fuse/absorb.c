@@ -29,8 +29,7 @@ static Value *changed_parameter(const Node *layer, size_t role, const float *cha
         is_finite &= isfinite(elements[i]) != 0;
     }
     const char *name = role == LAYER_SCALE ? "scale" : "bias";
-    Value *value =
-        is_finite ? vector_constant(layer->outputs[0], layer->graph, name, elements, count) : NULL;
+    Value *value = is_finite ? vector_constant(layer->outputs[0], name, elements, count) : NULL;
     arena_free(scratch);
     return value;
 }

@@ -65,21 +65,17 @@ static void give_twins(Layout *layout, Node *node, int rank) {
         Value *result = node->outputs[i];
         if (!result)
             continue;
-        Value *twin = value_derived(node->graph, result, "channels_last", result->type);
-        node_set_output(node, i, twin);
-        Node *back = node_beside(node, node, "Transpose", twin);
+        Node *back = node_beside(node, node, "Transpose", NULL);
         attr_set_ints(back, "perm", TO_FIRST[rank], (size_t)rank);
-        node_set_output(back, 0, result);
+        Value *twin = node_interpose(node, i, back, "channels_last");
         if (result->id < layout->first_new_value)
             layout->twins[result->id] = (Twin){twin, rank};
     }
 }
 
 static Value *axes_constant(const Node *node, const int64_t *axes, int64_t count) {
-    Value *value = value_derived(node->graph, node->outputs[0], "axes", tensor_type(DTYPE_I64));
-    graph_add_initializer(node->graph, value,
-                          literal_new(node->graph->model->arena, DTYPE_I64, 1, &count, axes));
-    return value;
+    const Literal *literal = literal_new(node->graph->model->arena, DTYPE_I64, 1, &count, axes);
+    return initializer_derived(node->graph, node->outputs[0], "axes", literal);
 }
 
 // ---- Each rule gets a node whose first input has a twin. It rewrites the node and returns the one
@@ -141,12 +137,10 @@ static Node *unfold_batch_norm(Node *node, Twin x) {
     if (is_usual) {
         const Value *result = node->outputs[0];
         Node *mul = node_beside(node, node, "Mul", x.value);
-        node_set_input(mul, 1,
-                       vector_constant(result, node->graph, "scale", in[SCALE], first->count));
+        node_set_input(mul, 1, vector_constant(result, "scale", in[SCALE], first->count));
         add = node_beside(node, mul, "Add", new_result(mul, result));
         mul->outputs[0]->type.dtype = DTYPE_F32;
-        node_set_input(add, 1,
-                       vector_constant(result, node->graph, "bias", in[BIAS], first->count));
+        node_set_input(add, 1, vector_constant(result, "bias", in[BIAS], first->count));
         take_over(add, node);
     }
     arena_free(scratch);
@@ -238,9 +232,7 @@ static Value *as_vector(Value *constant) {
     Literal *literal = arena_copy(graph->model->arena, constant->initializer, 1, sizeof *literal);
     literal->rank = 1;
     literal->dims = &literal->count;
-    Value *vector = value_derived(graph, constant, "channels_last", constant->type);
-    graph_add_initializer(graph, vector, literal);
-    return vector;
+    return initializer_derived(graph, constant, "channels_last", literal);
 }
 
 // Returns the rank of the twins, or 0 if the node stays as it is.

@@ -87,8 +87,7 @@ Value *factor_for(Node *user, Value *value, const Value *like);
 // Makes `replacement` define the first result of `old`, which is retired.
 void take_over(Node *replacement, Node *old);
 // A new fp32 constant, named after a value and its role.
-Value *vector_constant(const Value *like, Graph *graph, const char *role, const float *elements,
-                       int64_t count);
+Value *vector_constant(const Value *like, const char *role, const float *elements, int64_t count);
 
 // Removes a node that nothing uses. If only the shapes of its results are used, it stays to give
 // those, and computes nothing.

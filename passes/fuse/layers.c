@@ -48,7 +48,7 @@ static Value *gemm_bias(const Node *gemm, int64_t columns) {
     float *row = vector_of(scratch, c, columns, 2);
     for (int64_t i = 0; row && i < columns; i++)
         row[i] = beta == 0 ? 0 : row[i] * beta;
-    Value *bias = row ? vector_constant(gemm->outputs[0], gemm->graph, "bias", row, columns) : NULL;
+    Value *bias = row ? vector_constant(gemm->outputs[0], "bias", row, columns) : NULL;
     arena_free(scratch);
     return bias;
 }

@@ -44,12 +44,9 @@ void take_over(Node *replacement, Node *old) {
     node_remove(old);
 }
 
-Value *vector_constant(const Value *like, Graph *graph, const char *role, const float *elements,
-                       int64_t count) {
-    Value *value = value_derived(graph, like, role, tensor_type(DTYPE_F32));
-    graph_add_initializer(graph, value,
-                          literal_new(graph->model->arena, DTYPE_F32, 1, &count, elements));
-    return value;
+Value *vector_constant(const Value *like, const char *role, const float *elements, int64_t count) {
+    const Literal *literal = literal_new(like->graph->model->arena, DTYPE_F32, 1, &count, elements);
+    return initializer_derived(like->graph, like, role, literal);
 }
 
 static void compute_nothing(const OpCall *call) {

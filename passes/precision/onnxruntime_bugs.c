@@ -40,11 +40,7 @@ static void hide(Node *cast, const Model **before) {
     Model *model = cast->graph->model;
     if (*before == model)
         *before = model_clone(model->arena, model);
-    Value *wide = cast->outputs[0];
-    Node *barrier = op_node_new(cast->graph, cast, "Sum", 1, 1);
-    node_set_output(cast, 0, value_derived(cast->graph, wide, "cast", wide->type));
-    node_set_input(barrier, 0, cast->outputs[0]);
-    node_set_output(barrier, 0, wide);
+    node_interpose(cast, 0, op_node_new(cast->graph, cast, "Sum", 1, 1), "cast");
 }
 
 // onnxruntime fuses a spelled-out LayerNorm together with the Cast before it, and so gives

@@ -41,8 +41,6 @@ void replace_input(Node *node, size_t i, Value *value);
 
 // A new node in front of `user`. Its result has the type of `first`; `second` may be null.
 Node *insert_before(Node *user, const char *op_type, const char *role, Value *first, Value *second);
-// A new node that takes over output `i`, and reads what the node now gives there as input 0.
-Node *insert_after(Node *node, size_t i, const char *op_type, const char *role);
 // Makes the node give `dtype` at output `i`, and casts that back to the type of `like`.
 void cast_output_back(const Raise *raise, Node *node, size_t i, DType dtype, Value *like);
 // Reshapes the node's first output to the shape that its first input has now.

@@ -34,14 +34,9 @@ static void check_node(const Node *node, int64_t source, int64_t target) {
 
 // Old files had to list every initializer as an input. In newer ones, that makes it a default.
 static void unlist_initializers(Graph *graph) {
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        Declaration input = graph->inputs.items[i];
-        input.value->is_input = !input.value->initializer;
-        if (input.value->is_input)
-            graph->inputs.items[kept++] = input;
-    }
-    graph->inputs.count = kept;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        graph->inputs.items[i].value->is_input = !graph->inputs.items[i].value->initializer;
+    graph_prune_inputs(graph);
 }
 
 static void raise_ir_version(Model *model, int64_t version) {

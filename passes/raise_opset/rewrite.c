@@ -86,12 +86,9 @@ Node *insert_before(Node *user, const char *op_type, const char *role, Value *fi
     return node;
 }
 
-Node *insert_after(Node *node, size_t i, const char *op_type, const char *role) {
-    Value *result = node->outputs[i];
-    node_set_output(node, i, value_derived(node->graph, result, role, result->type));
+static Node *insert_after(Node *node, size_t i, const char *op_type, const char *role) {
     Node *after = op_node_new(node->graph, node, op_type, 1, 1);
-    node_set_input(after, 0, node->outputs[i]);
-    node_set_output(after, 0, result);
+    node_interpose(node, i, after, role);
     return after;
 }
 

@@ -71,6 +71,21 @@ void graph_add_initializer(Graph *graph, Value *value, const Literal *literal) {
     PUSH(graph->model->arena, graph->initializers, value);
 }
 
+Value *initializer_derived(Graph *graph, const Value *like, const char *suffix,
+                           const Literal *literal) {
+    Value *value = value_derived(graph, like, suffix, UNKNOWN_TYPE);
+    graph_add_initializer(graph, value, literal);
+    return value;
+}
+
+void graph_prune_inputs(Graph *graph) {
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (graph->inputs.items[i].value->is_input)
+            graph->inputs.items[kept++] = graph->inputs.items[i];
+    graph->inputs.count = kept;
+}
+
 static void link_use(Use *use, Value *value) {
     if (use->value) {
         *use->link = use->next;
@@ -96,12 +111,6 @@ void use_set(Use *use, Value *value) {
 void value_replace_uses(Value *old, Value *replacement) {
     while (old != replacement && old->uses)
         use_set(old->uses, replacement);
-}
-
-void value_swap_names(Value *a, Value *b) {
-    const char *name = a->name;
-    a->name = b->name;
-    b->name = name;
 }
 
 void node_truncate_inputs(Node *node, size_t count) {
@@ -142,6 +151,14 @@ void node_set_output(Node *node, size_t i, Value *value) {
     node->outputs[i] = value;
     if (value)
         value->producer = node;
+}
+
+Value *node_interpose(Node *node, size_t i, Node *next, const char *suffix) {
+    Value *result = node->outputs[i];
+    node_set_output(node, i, value_derived(node->graph, result, suffix, result->type));
+    node_set_input(next, 0, node->outputs[i]);
+    node_set_output(next, 0, result);
+    return node->outputs[i];
 }
 
 void graph_set_outputs(Graph *graph, const Declaration *outputs, size_t count) {
