@@ -163,18 +163,12 @@ static void make_plain_cast(Node *node) {
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
 }
 
-static int64_t room_for_results(const Model *model) {
-    size_t stored = model->file ? model->file->bytes.size : 0;
-    for (size_t i = 0; i < model->data_files.count; i++)
-        stored += model->data_files.items[i]->bytes.size;
-    return MIB(MAX_FOLDED_MIB) + MAX_FOLDED_RATIO * (int64_t)stored - model->folded_size;
-}
-
 static void fold(Model *model, bool weights_only) {
     pass_remove_dead_code(model);
     Arena *scratch = scratch_arena();
+    int64_t room = MIB(MAX_FOLDED_MIB) + MAX_FOLDED_RATIO * (int64_t)model_file_size(model);
     Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count),
-                     room_for_results(model)};
+                     room - model->folded_size};
     FOR_ALL_NODES(node, model->graph) {
         budget_check();
         if (node_is(node, "CastLike") && node->outputs[0]->type.dtype)

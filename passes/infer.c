@@ -54,10 +54,6 @@ static void infer_free_result(const Inference *inference, const Node *node, cons
     suggest(inference, output, stated ? stated : rule->fallback);
 }
 
-static bool holds_sequence(Container container) {
-    return container == CONTAINER_SEQUENCE || container == CONTAINER_OPTIONAL_SEQUENCE;
-}
-
 // Where the schema leaves a choice, the result is a sequence if the operand is one.
 static Container result_container(const Node *node, const TypeVariable *variable) {
     const Value *operand = node_input(node, 0);
@@ -69,7 +65,8 @@ static Container result_container(const Node *node, const TypeVariable *variable
             continue;
         choices++;
         sole = container;
-        if (similar != like && holds_sequence(container) == holds_sequence(like))
+        if (similar != like &&
+            type_is_sequence((Type){container}) == type_is_sequence((Type){like}))
             similar = container;
     }
     return choices == 1 ? sole : like >= CONTAINER_OTHER ? like : similar;

@@ -63,16 +63,13 @@ static int64_t constants_size(const Node *node) {
 }
 
 static void forget_copies(Cloner *cloner, Graph *body) {
+    Arena *scratch = scratch_arena();
     FOR_GRAPHS(graph, body) {
-        for (size_t i = 0; i < graph->inputs.count; i++)
-            cloner->copies[graph->inputs.items[i].value->id] = NULL;
-        for (size_t i = 0; i < graph->initializers.count; i++)
-            cloner->copies[graph->initializers.items[i]->id] = NULL;
-        FOR_NODES(node, graph)
-            for (size_t i = 0; i < node->output_count; i++)
-                if (node->outputs[i])
-                    cloner->copies[node->outputs[i]->id] = NULL;
+        GraphValues values = graph_values(scratch, graph);
+        for (size_t i = 0; i < values.count; i++)
+            cloner->copies[values.items[i]->id] = NULL;
     }
+    arena_free(scratch);
 }
 
 static const Attribute *argument_for(const char *name, const Node *call, const Function *function) {

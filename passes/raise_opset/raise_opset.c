@@ -48,9 +48,7 @@ static void raise_ir_version(Model *model, int64_t version) {
 }
 
 static void step_to(const Raise *raise, Model *model, int64_t version) {
-    for (size_t i = 0; i < model->opsets.count; i++)
-        if (!*model->opsets.items[i].domain)
-            model->opsets.items[i].version = version;
+    opset_find(&model->opsets, "")->version = version;
     uint32_t first_added = model->node_count;
     FOR_ALL_NODES(node, model->graph) {
         if (*node->domain || node->id >= first_added)

@@ -16,28 +16,27 @@ static const Model *source_of(Arena *arena, const ampc_model *handle) {
     return model_clone(arena, model);
 }
 
-static void require_among(const Value *value, const Declaration *list, size_t count,
-                          const char *noun, const char *owner) {
-    for (size_t i = 0; i < count; i++) {
-        Type a = value->type, b = list[i].value->type;
-        if (!same(value->name, list[i].value->name))
-            continue;
-        if (a.container != b.container ||
-            (a.dtype != b.dtype && !(dtype_in(a.dtype, FLOATS) && dtype_in(b.dtype, FLOATS))))
-            fail("%s '%s' has another type in %s", noun, value->name, owner);
-        return;
-    }
-    fail("%s '%s' is not in %s, so the models cannot be compared", noun, value->name, owner);
+static void require_like(const Value *value, const Declaration *namesake, const char *noun,
+                         const char *owner) {
+    if (!namesake)
+        fail("%s '%s' is not in %s, so the models cannot be compared", noun, value->name, owner);
+    Type a = value->type, b = namesake->value->type;
+    if (a.container != b.container ||
+        (a.dtype != b.dtype && !(dtype_in(a.dtype, FLOATS) && dtype_in(b.dtype, FLOATS))))
+        fail("%s '%s' has another type in %s", noun, value->name, owner);
 }
 
 static void require_one_interface(const Graph *original, const Graph *mixed) {
-    for (size_t i = 0; i < mixed->inputs.count; i++)
-        if (!mixed->inputs.items[i].value->initializer)
-            require_among(mixed->inputs.items[i].value, original->inputs.items,
-                          original->inputs.count, "input", "the original");
-    for (size_t i = 0; i < original->results->input_count; i++)
-        require_among(original->outputs[i].value, mixed->outputs, mixed->results->input_count,
-                      "the original's output", "this model");
+    for (size_t i = 0; i < mixed->inputs.count; i++) {
+        const Value *input = mixed->inputs.items[i].value;
+        if (!input->initializer)
+            require_like(input, graph_input_named(original, input->name), "input", "the original");
+    }
+    for (size_t i = 0; i < original->results->input_count; i++) {
+        const Value *output = original->outputs[i].value;
+        require_like(output, graph_output_named(mixed, output->name), "the original's output",
+                     "this model");
+    }
 }
 
 static Accuracy *whole(void *accuracy, size_t sample) {

@@ -19,19 +19,12 @@ typedef struct {
 
 static Scope scope_of(Arena *arena, const Graph *graph) {
     Scope scope = {graph};
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        map_put(arena, &scope.values, graph->inputs.items[i].value->name,
-                graph->inputs.items[i].value);
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        map_put(arena, &scope.values, graph->initializers.items[i]->name,
-                graph->initializers.items[i]);
-    FOR_NODES(node, graph) {
+    GraphValues values = graph_values(arena, graph);
+    for (size_t i = 0; i < values.count; i++)
+        map_put(arena, &scope.values, values.items[i]->name, values.items[i]);
+    FOR_NODES(node, graph)
         if (*node->name && !map_get(&scope.nodes, node->name))
             map_put(arena, &scope.nodes, node->name, node);
-        for (size_t i = 0; i < node->output_count; i++)
-            if (node->outputs[i])
-                map_put(arena, &scope.values, node->outputs[i]->name, node->outputs[i]);
-    }
     return scope;
 }
 

@@ -1,20 +1,12 @@
 #include "compile/drop_in.h"
 
-static void refuse_half(const Value *value) {
-    if (value && value->type.dtype == DTYPE_F16)
-        fail("the model is already converted: '%s' is fp16. To convert the rest, leave out "
-             "refuse-half (in Python, pass check_fp16_ready=False)",
-             value->name);
-}
-
 static void refuse_converted(const Graph *graph) {
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        refuse_half(graph->inputs.items[i].value);
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        refuse_half(graph->initializers.items[i]);
-    FOR_NODES(node, graph)
-        for (size_t i = 0; i < node->output_count; i++)
-            refuse_half(node->outputs[i]);
+    GraphValues values = graph_values(scratch_arena(), graph);
+    for (size_t i = 0; i < values.count; i++)
+        if (values.items[i]->type.dtype == DTYPE_F16)
+            fail("the model is already converted: '%s' is fp16. To convert the rest, leave out "
+                 "refuse-half (in Python, pass check_fp16_ready=False)",
+                 values.items[i]->name);
 }
 
 static void add_node_names(Arena *arena, Map *names, const Graph *graph) {
@@ -36,16 +28,6 @@ static void note_absent_nodes(const Model *model, const ampc_options *options) {
     arena_free(arena);
 }
 
-static bool is_port(const Graph *graph, const char *name) {
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        if (same(graph->inputs.items[i].value->name, name))
-            return true;
-    for (size_t i = 0; i < graph->results->input_count; i++)
-        if (same(graph->outputs[i].value->name, name))
-            return true;
-    return false;
-}
-
 void drop_in_check(const Model *model, const ampc_options *options) {
     if (options->refuses_half)
         refuse_converted(model->graph);
@@ -53,6 +35,7 @@ void drop_in_check(const Model *model, const ampc_options *options) {
         note_absent_nodes(model, options);
     const Patterns *kept = &options->policy.kept_in_fp32;
     for (size_t i = 0; i < kept->count; i++)
-        if (!is_port(model->graph, kept->items[i]))
+        if (!graph_input_named(model->graph, kept->items[i]) &&
+            !graph_output_named(model->graph, kept->items[i]))
             send_note(options, "there is no input or output '%s' to keep in fp32", kept->items[i]);
 }

@@ -128,9 +128,7 @@ static Tensor omitted_input(Arena *arena, const Declaration *declared) {
     }
     if (type_is_optional(value->type))
         return (Tensor){TENSOR_NONE, value->type.dtype};
-    Text type = text_new(arena);
-    type_print(&type, value->type);
-    fail("it is missing; expected %s %s", type.chars,
+    fail("it is missing; expected %s %s", type_name(arena, value->type),
          declared->rank < 0 ? "of any shape" : declared_shape(arena, declared));
 }
 

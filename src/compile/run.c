@@ -44,15 +44,12 @@ static const Destination *bind_buffers(Arena *arena, const ampc_session *session
     Destination *destinations = NEW_ARRAY(arena, Destination, session->output_count);
     for (size_t i = 0; i < count; i++) {
         check_buffer(session, inputs, buffers, i);
-        size_t output = 0;
-        while (output < session->output_count &&
-               !same(session->outputs[output].name, buffers[i].name))
-            output++;
-        if (output == session->output_count)
+        const Declaration *output = graph_output_named(session->declared, buffers[i].name);
+        if (!output)
             fail("the model has no output '%s'", buffers[i].name);
         // An empty buffer is one still, and its address is never read.
         void *data = buffers[i].data ? buffers[i].data : (void *)&buffers[i];
-        destinations[output] = (Destination){data, buffers[i].size};
+        destinations[output - session->declared->outputs] = (Destination){data, buffers[i].size};
     }
     return destinations;
 }

@@ -8,13 +8,6 @@
 #include "onnx/foreign.h"
 #include "onnx/value_file.h"
 
-static const Declaration *input_named(const Graph *graph, const char *name) {
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        if (same(graph->inputs.items[i].value->name, name))
-            return &graph->inputs.items[i];
-    return NULL;
-}
-
 // Positions count the inputs that have no initializer. Null past the last.
 static const Declaration *input_at(const Graph *graph, size_t position) {
     for (size_t i = 0; i < graph->inputs.count; i++)
@@ -75,8 +68,8 @@ static bool is_one_sample(Arena *arena, Names names, const Graph *graph) {
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.items[i];
         if (is_pb_name(name) ||
-            (is_npy_name(name) &&
-             (required_input_count(graph) != 1 || input_named(graph, without_npy(arena, name)))))
+            (is_npy_name(name) && (required_input_count(graph) != 1 ||
+                                   graph_input_named(graph, without_npy(arena, name)))))
             return true;
     }
     return false;
@@ -111,7 +104,7 @@ static const InputFile *open_data(Arena *arena, const char *path) {
 
 static NamedTensor read_pb(Arena *arena, const InputFile *file, size_t position,
                            const Graph *graph) {
-    const Declaration *input = input_named(graph, value_file_name(arena, file));
+    const Declaration *input = graph_input_named(graph, value_file_name(arena, file));
     if (!input)
         input = input_at(graph, position);
     if (!input)
@@ -153,7 +146,7 @@ static NamedTensors read_file(Arena *arena, const char *path, const Graph *graph
     if (is_npz(file->bytes)) {
         tensors = npz_read(arena, file);
         if (tensors.count == 1 && same(tensors.items[0].name, "arr_0") &&
-            !input_named(graph, "arr_0"))
+            !graph_input_named(graph, "arr_0"))
             tensors.items[0].name = only_input_name(graph);
     } else if (is_npy(file->bytes)) {
         PUSH(arena, tensors, read_npy(arena, file, NULL));

@@ -23,7 +23,7 @@ static Value *copy_of(const Cloner *cloner, Value *original) {
     return original && cloner->copies[original->id] ? cloner->copies[original->id] : original;
 }
 
-void clone_value_info(Cloner *cloner, const Graph *from, Graph *into) {
+static void clone_value_info(Cloner *cloner, const Graph *from, Graph *into) {
     for (size_t i = 0; i < from->value_info.count; i++) {
         Declaration declaration = from->value_info.items[i];
         declaration.value = declaration.value ? cloner->copies[declaration.value->id] : NULL;

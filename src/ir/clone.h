@@ -14,6 +14,5 @@ typedef struct {
 
 // Copies the nodes of `from` into `into`, after `previous`, and returns the last of them.
 Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous);
-void clone_value_info(Cloner *cloner, const Graph *from, Graph *into);
 // A copy whose graphs are copies too.
 Attribute clone_attribute(Cloner *cloner, Attribute attribute, Model *into);

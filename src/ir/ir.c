@@ -76,6 +76,35 @@ bool value_is_graph_output(const Value *value) {
     return false;
 }
 
+static const Declaration *find_named(const Declaration *list, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (same(list[i].value->name, name))
+            return &list[i];
+    return NULL;
+}
+
+const Declaration *graph_input_named(const Graph *graph, const char *name) {
+    return find_named(graph->inputs.items, graph->inputs.count, name);
+}
+
+const Declaration *graph_output_named(const Graph *graph, const char *name) {
+    return find_named(graph->outputs, graph->results->input_count, name);
+}
+
+GraphValues graph_values(Arena *arena, const Graph *graph) {
+    GraphValues values = {0};
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        PUSH(arena, values, graph->inputs.items[i].value);
+    for (size_t i = 0; i < graph->initializers.count; i++)
+        if (!graph->initializers.items[i]->is_input)
+            PUSH(arena, values, graph->initializers.items[i]);
+    FOR_NODES(node, graph)
+        for (size_t i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                PUSH(arena, values, node->outputs[i]);
+    return values;
+}
+
 const char *node_output_name(const Node *node) {
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i])
@@ -107,17 +136,29 @@ void fail_at(const Node *node, const char *format, ...) {
     fail("%s", cause);
 }
 
-int64_t opset_version(const Opsets *opsets, const char *domain) {
+Opset *opset_find(const Opsets *opsets, const char *domain) {
     for (size_t i = 0; i < opsets->count; i++)
         if (same(opsets->items[i].domain, domain))
-            return opsets->items[i].version;
-    return 0;
+            return &opsets->items[i];
+    return NULL;
+}
+
+int64_t opset_version(const Opsets *opsets, const char *domain) {
+    const Opset *opset = opset_find(opsets, domain);
+    return opset ? opset->version : 0;
 }
 
 void opsets_add(Arena *arena, Opsets *opsets, Opset opset) {
     if (opsets->count >= MAX_DOMAINS)
         fail_as(STATUS_UNSUPPORTED, "it imports more than %d domains", MAX_DOMAINS);
     PUSH(arena, *opsets, opset);
+}
+
+uint64_t model_file_size(const Model *model) {
+    uint64_t size = model->file ? model->file->bytes.size : 0;
+    for (size_t i = 0; i < model->data_files.count; i++)
+        size += model->data_files.items[i]->bytes.size;
+    return size;
 }
 
 static int compare_functions(const void *first, const void *second) {

@@ -197,6 +197,12 @@ static inline bool node_is(const Node *node, const char *op_type) {
 }
 
 bool value_is_graph_output(const Value *value);
+// Both are null if there is none of that name.
+const Declaration *graph_input_named(const Graph *graph, const char *name);
+const Declaration *graph_output_named(const Graph *graph, const char *name);
+typedef VEC(Value *) GraphValues;
+// All that the graph itself defines: inputs, the other initializers, and nodes' outputs.
+GraphValues graph_values(Arena *arena, const Graph *graph);
 // The name of the first output that is not omitted, which identifies a node within its graph.
 const char *node_output_name(const Node *node);
 // The node's name or, if it has none, its output's.
@@ -205,9 +211,11 @@ const char *node_label(const Node *node);
 void subject_open_node(Subject *subject, const Node *node);
 _Noreturn void fail_at(const Node *node, const char *format, ...) PRINTF_LIKE(2, 3);
 
+Opset *opset_find(const Opsets *opsets, const char *domain);     // null if it is not imported
 int64_t opset_version(const Opsets *opsets, const char *domain); // 0 if it is not imported
 void opsets_add(Arena *arena, Opsets *opsets, Opset opset);
 
+uint64_t model_file_size(const Model *model); // with its data files
 // Call it whenever the list of functions has changed. Fails if one is defined twice.
 void model_index_functions(Model *model);
 // The local function that the node calls, or null.

@@ -25,13 +25,16 @@ size_t literal_size(const Literal *literal) {
     return ((size_t)literal->count * dtype_bits(literal->dtype) + 7) / 8;
 }
 
+Literal *literal_without_data(Arena *arena, DType dtype, size_t rank, const int64_t *dims) {
+    Literal *literal = NEW(arena, Literal);
+    *literal = (Literal){dtype, dtype, rank, arena_copy(arena, dims, rank, sizeof *dims),
+                         dims_count(dims, rank)};
+    return literal;
+}
+
 Literal *literal_new(Arena *arena, DType dtype, size_t rank, const int64_t *dims,
                      const void *data) {
-    Literal *literal = NEW(arena, Literal);
-    literal->dtype = literal->held_as = dtype;
-    literal->rank = rank;
-    literal->dims = arena_copy(arena, dims, rank, sizeof *dims);
-    literal->count = dims_count(dims, rank);
+    Literal *literal = literal_without_data(arena, dtype, rank, dims);
     literal->bytes.size = literal_size(literal);
     literal->bytes.data = arena_copy(arena, data, literal->bytes.size, 1);
     return literal;

@@ -25,6 +25,7 @@ int64_t dims_count(const int64_t *dims, size_t rank);
 
 // Copies the dims and the data.
 Literal *literal_new(Arena *arena, DType dtype, size_t rank, const int64_t *dims, const void *data);
+Literal *literal_without_data(Arena *arena, DType dtype, size_t rank, const int64_t *dims);
 // The same numbers as another type: fp32 as a half type, or a half type as fp32.
 Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype);
 

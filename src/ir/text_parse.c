@@ -129,18 +129,14 @@ static void parse_elements(Scanner *in, Literal *literal) {
 static Literal *literal_declared(Arena *arena, Declaration declaration) {
     if (declaration.type.container != CONTAINER_TENSOR || !declaration.type.dtype)
         fail("values need a tensor type, such as fp32[2]");
-    Literal *literal = NEW(arena, Literal);
-    literal->dtype = literal->held_as = declaration.type.dtype;
-    literal->rank = (size_t)MAX(declaration.rank, 0);
-    int64_t *dims = NEW_ARRAY(arena, int64_t, literal->rank);
-    for (size_t i = 0; i < literal->rank; i++) {
+    size_t rank = (size_t)MAX(declaration.rank, 0);
+    int64_t *dims = NEW_ARRAY(arena, int64_t, rank);
+    for (size_t i = 0; i < rank; i++) {
         dims[i] = declaration.dims[i].size;
         if (dims[i] < 0)
             fail("a tensor with values needs a size for dimension %zu", i);
     }
-    literal->dims = dims;
-    literal->count = dims_count(dims, literal->rank);
-    return literal;
+    return literal_without_data(arena, declaration.type.dtype, rank, dims);
 }
 
 static const Literal *parse_dense_tensor(Scanner *in) {

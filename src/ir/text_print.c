@@ -163,10 +163,8 @@ static void print_typed(Text *out, const Value *value, const Declaration *declar
     Type type = declaration && !value->type.dtype && is_known(declaration->type) ? declaration->type
                                                                                  : value->type;
     bool has_shape = declaration && declaration->rank >= 0;
-    if (is_known(type) || has_shape) {
-        text_add(out, ": ");
-        type_print(out, type);
-    }
+    if (is_known(type) || has_shape)
+        text_add(out, ": %s", type_name(out->arena, type));
     if (has_shape)
         print_dims(out, declaration);
 }
@@ -199,8 +197,7 @@ static void print_member(Printer *printer, const Attribute *attribute, size_t i)
         print_graph(printer, attribute->graphs[i], attribute->name);
         break;
     case ATTR_TYPE:
-        text_add(out, "type ");
-        type_print(out, *attribute->type);
+        text_add(out, "type %s", type_name(out->arena, *attribute->type));
         break;
     default:
         print_literal(out, attribute->tensors[i], " ");

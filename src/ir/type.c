@@ -60,22 +60,9 @@ size_t dtype_size(DType dtype) {
     return DTYPES[dtype].bits / 8;
 }
 
-void type_print(Text *text, Type type) {
-    const char *element = dtype_name(type.dtype);
-    switch (type.container) {
-    case CONTAINER_SEQUENCE:
-        text_add(text, "seq(%s)", element);
-        break;
-    case CONTAINER_OPTIONAL:
-        text_add(text, "optional(%s)", element);
-        break;
-    case CONTAINER_OPTIONAL_SEQUENCE:
-        text_add(text, "optional(seq(%s))", element);
-        break;
-    case CONTAINER_OTHER:
-        text_add(text, "other");
-        break;
-    default:
-        text_add(text, "%s", element);
-    }
+const char *type_name(Arena *arena, Type type) {
+    const char *name = type.container == CONTAINER_OTHER ? "other" : dtype_name(type.dtype);
+    if (type_is_sequence(type))
+        name = arena_format(arena, "seq(%s)", name);
+    return type_is_optional(type) ? arena_format(arena, "optional(%s)", name) : name;
 }

@@ -93,4 +93,4 @@ static inline bool type_is_optional(Type type) {
     return type.container == CONTAINER_OPTIONAL || type.container == CONTAINER_OPTIONAL_SEQUENCE;
 }
 
-void type_print(Text *text, Type type); // "fp32", "seq(fp16)"
+const char *type_name(Arena *arena, Type type); // "fp32", "seq(fp16)"

@@ -37,12 +37,9 @@ static void check_type(const Node *node, const char *parameters, size_t i, const
     int variable = schema_variable(parameters, i);
     bool is_any_float = node->mixes_floats && dtype_in(value->type.dtype, FLOATS);
     if (!variable_allows(&schema->variables[variable],
-                         is_any_float ? (Type){value->type.container, DTYPE_F32} : value->type)) {
-        Text type = text_new(scratch_arena());
-        type_print(&type, value->type);
+                         is_any_float ? (Type){value->type.container, DTYPE_F32} : value->type))
         fail("'%s' is %s, which version %d of the operator does not take there", value->name,
-             type.chars, schema->since);
-    }
+             type_name(scratch_arena(), value->type), schema->since);
     if (is_any_float || schema_is_mixed(parameters, i))
         return;
     const Value *other = bound[variable];

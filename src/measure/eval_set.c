@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "runtime/optim/vectors.h"
+
 enum { KEPT_SAMPLES = 8, LARGEST_KEPT = 8 << 20 };
 static const double FP16_TOLERANCE = 1e-2, BF16_TOLERANCE = 8e-2;
 
@@ -60,29 +62,10 @@ static NamedTensors checked_inputs(Arena *arena, const EvalSet *set, NamedTensor
     return inputs;
 }
 
-static bool holds(const Tensor *tensor, bool infinities_too) {
-    enum { PIECE = 1024 };
-    double piece[PIECE];
-    int64_t count = tensor->kind == TENSOR_NONE ? 0 : tensor_count(tensor);
-    bool found = false;
-    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < count; i++)
-        found |= holds((const Tensor *)tensor->data + i, infinities_too);
-    if (tensor->kind != TENSOR_DENSE || !dtype_in(tensor->dtype, FLOATS))
-        return found;
-    for (int64_t done = 0; done < count && !found; done += PIECE) {
-        int64_t size = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F64, piece, tensor->dtype,
-                         (char *)tensor->data + (size_t)done * dtype_size(tensor->dtype), size);
-        for (int64_t i = 0; i < size; i++)
-            found |= isnan(piece[i]) || (infinities_too && isinf(piece[i]));
-    }
-    return found;
-}
-
 static void note_first_nan(void *context, const Node *node, const Tensor *tensors) {
     const Node **first = (const Node **)context;
     for (size_t i = 0; !*first && i < node->output_count; i++)
-        if (node->outputs[i] && holds(&tensors[node->outputs[i]->id], false))
+        if (node->outputs[i] && tensor_finiteness(&tensors[node->outputs[i]->id]) == HAS_NAN)
             *first = node;
 }
 
@@ -112,7 +95,7 @@ static const char *inputs_behind(Arena *arena, const Model *model, const Node *n
 static _Noreturn void fail_nan(Arena *arena, const EvalSet *set, NamedTensors inputs,
                                const char *output) {
     for (size_t i = 0; i < inputs.count; i++)
-        if (holds(&inputs.items[i].tensor, true))
+        if (tensor_finiteness(&inputs.items[i].tensor) != ALL_FINITE)
             fail("input '%s' holds NaN or infinity, so output '%s' is NaN in fp32 already",
                  inputs.items[i].name, output);
     const Node *first = NULL;
@@ -154,7 +137,7 @@ Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_rang
                             : strict_model_run(arena, &set->reference, example.inputs, NULL);
     const Graph *graph = set->reference.source->graph;
     for (size_t output = 0; output < graph->results->input_count; output++)
-        if (holds(&example.reference.outputs[output], false))
+        if (tensor_finiteness(&example.reference.outputs[output]) == HAS_NAN)
             fail_nan(arena, set, example.inputs, graph->outputs[output].value->name);
     subject_close(&subject);
     if (kept && !kept->reference.outputs)
@@ -173,24 +156,17 @@ void eval_set_find_ranges(const EvalSet *set) {
     }
 }
 
-static const Tensor *output_named(const StrictModel *strict, const Outcome *outcome,
-                                  const char *name) {
-    const Graph *graph = strict->source->graph;
-    for (size_t i = 0; outcome->outputs && i < graph->results->input_count; i++)
-        if (same(graph->outputs[i].value->name, name))
-            return &outcome->outputs[i];
-    return NULL;
-}
-
 // One for each output.
 static const Difference *differences(Arena *arena, const EvalSet *set, const Example *example,
                                      const StrictModel *mixed, const Outcome *outcome) {
-    const Graph *graph = set->reference.source->graph;
+    const Graph *graph = set->reference.source->graph, *mixed_graph = mixed->source->graph;
     Difference *all = NEW_ARRAY(arena, Difference, output_count(set));
     for (size_t i = 0; i < output_count(set); i++) {
-        const Tensor *result = output_named(mixed, outcome, graph->outputs[i].value->name);
-        all[i] = result ? tensor_difference(result, &example->reference.outputs[i])
-                        : (Difference){.shapes_differ = true};
+        const Declaration *named = graph_output_named(mixed_graph, graph->outputs[i].value->name);
+        all[i] = named && outcome->outputs
+                     ? tensor_difference(&outcome->outputs[named - mixed_graph->outputs],
+                                         &example->reference.outputs[i])
+                     : (Difference){.shapes_differ = true};
     }
     return all;
 }

@@ -32,13 +32,11 @@ static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count)
     Opsets opsets = {0};
     for (size_t i = 0; i < count; i++) {
         Opset opset = {canonical_domain(protos[i]->domain), protos[i]->version};
-        size_t at = 0;
-        while (at < opsets.count && !same(opsets.items[at].domain, opset.domain))
-            at++;
-        if (at == opsets.count)
-            opsets_add(arena, &opsets, opset);
+        Opset *earlier = opset_find(&opsets, opset.domain);
+        if (earlier)
+            *earlier = opset;
         else
-            opsets.items[at] = opset;
+            opsets_add(arena, &opsets, opset);
     }
     for (size_t i = 0; i < opsets.count; i++)
         check_opset(opsets.items[i]);

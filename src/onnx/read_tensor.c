@@ -56,21 +56,11 @@ static Payload read_data(Source *source, const Literal *literal, const TensorPro
     }
 }
 
-static Literal *literal_without_data(Arena *arena, DType dtype, const int64_t *dims, size_t rank) {
-    static const int64_t NO_DIMS[1] = {0};
-    Literal *literal = NEW(arena, Literal);
-    literal->dtype = literal->held_as = dtype;
-    literal->rank = rank;
-    literal->dims = rank ? dims : NO_DIMS;
-    literal->count = dims_count(dims, rank);
-    return literal;
-}
-
 const Literal *read_tensor(Source *source, const TensorProto *proto) {
     DType dtype = dtype_from_onnx(proto->data_type);
     if (dtype == DTYPE_UNKNOWN)
         fail("it has no element type");
-    Literal *literal = literal_without_data(source->arena, dtype, proto->dims, proto->n_dims);
+    Literal *literal = literal_without_data(source->arena, dtype, proto->n_dims, proto->dims);
     if (dtype == DTYPE_STRING) {
         if (proto->data_location == LOCATION_EXTERNAL)
             fail("strings cannot be external data");
@@ -101,7 +91,7 @@ const Literal *read_sparse_tensor(Source *source, const SparseTensorProto *proto
         fail("a sparse tensor's indices do not match its values");
 
     Literal *literal =
-        literal_without_data(source->arena, values->dtype, proto->dims, proto->n_dims);
+        literal_without_data(source->arena, values->dtype, proto->n_dims, proto->dims);
     literal->sparse_values = values;
     literal->sparse_indices = indices;
     LiteralOrigin origin = {.sparse = proto};

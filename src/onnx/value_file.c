@@ -28,10 +28,6 @@ const char *value_file_name(Arena *arena, const InputFile *file) {
     return arena_string(arena, (const char *)name.data, name.size);
 }
 
-static bool is_optional(Type type) {
-    return type.container == CONTAINER_OPTIONAL || type.container == CONTAINER_OPTIONAL_SEQUENCE;
-}
-
 static Tensor tensor_from(Source *source, const TensorProto *proto) {
     const Literal *literal = read_tensor(source, proto);
     return (Tensor){TENSOR_DENSE, literal->dtype, shape_from(literal->dims, literal->rank),
@@ -72,7 +68,7 @@ Tensor value_file_read(Arena *arena, const InputFile *file, Type declared) {
         return sequence_from(
             &source, unpack_file(arena, file, &ampc__sequence_proto__descriptor, "a SequenceProto"),
             declared.dtype);
-    if (is_optional(declared) && !is_surely_tensor(file))
+    if (type_is_optional(declared) && !is_surely_tensor(file))
         return optional_from(
             &source,
             unpack_file(arena, file, &ampc__optional_proto__descriptor, "an OptionalProto"),
@@ -123,7 +119,7 @@ static OptionalProto *optional_message(Arena *arena, const char *name, const Ten
 void value_file_write(OutputFile *file, const char *name, Type declared, const Tensor *value) {
     Packer packer = {scratch_arena(), &(Progress){0}};
     const ProtobufCMessage *message = NULL;
-    if (is_optional(declared) || value->kind == TENSOR_NONE)
+    if (type_is_optional(declared) || value->kind == TENSOR_NONE)
         message = &optional_message(packer.arena, name, value)->base;
     else if (value->kind == TENSOR_SEQUENCE)
         message = &sequence_message(packer.arena, name, value)->base;

@@ -115,13 +115,6 @@ GraphProto *write_graph(Writer *writer, const Graph *graph) {
     return proto;
 }
 
-static const Opset *find_opset(const Opsets *opsets, const char *domain) {
-    for (size_t i = 0; i < opsets->count; i++)
-        if (same(opsets->items[i].domain, canonical_domain(domain)))
-            return &opsets->items[i];
-    return NULL;
-}
-
 static const OpsetProto *last_import(OpsetProto *const *imports, size_t count, const char *domain) {
     while (count-- > 0)
         if (same(canonical_domain(imports[count]->domain), domain))
@@ -144,7 +137,7 @@ static void update_opsets(Arena *arena, OpsetProto ***imports, size_t *count,
     VEC(OpsetProto *) updated = {0};
     for (size_t i = 0; i < *count; i++) {
         OpsetProto *old = (*imports)[i];
-        const Opset *opset = find_opset(opsets, old->domain);
+        const Opset *opset = opset_find(opsets, canonical_domain(old->domain));
         if (!opset)
             continue;
         bool is_current = last_import(*imports, *count, opset->domain)->version == opset->version;

@@ -5,19 +5,10 @@
 #include "ops/constant.h"
 #include "report/report.h"
 
-uint64_t model_file_size(const Model *model) {
-    uint64_t size = model->file ? model->file->bytes.size : 0;
-    for (size_t i = 0; i < model->data_files.count; i++)
-        size += model->data_files.items[i]->bytes.size;
-    return size;
-}
-
 static void put_declaration(Arena *arena, json_t *list, const Declaration *declaration) {
     json_t *entry = put_object(list, NULL);
     put_text(entry, "name", declaration->value->name);
-    Text type = text_new(arena);
-    type_print(&type, declaration->value->type);
-    put_text(entry, "type", type.chars);
+    put_text(entry, "type", type_name(arena, declaration->value->type));
     put_json(entry, "shape", declaration->rank < 0 ? json_null() : json_array());
     json_t *shape = json_object_get(entry, "shape");
     for (int axis = 0; axis < declaration->rank; axis++) {

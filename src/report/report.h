@@ -3,8 +3,6 @@
 
 #include "compile/convert.h"
 
-uint64_t model_file_size(const Model *model);
-
 json_t *contents_json(Arena *arena, const Model *model);
 json_t *summary_json(Arena *arena, const Conversion *conversion);
 

@@ -24,13 +24,10 @@ ampc_tensors *trainer_weights(const ampc_trainer *trainer) {
 
 static Map constants_by_name(Arena *arena, const Model *model) {
     Map constants = {0};
-    const Graph *graph = model->graph;
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        map_put(arena, &constants, graph->initializers.items[i]->name,
-                graph->initializers.items[i]);
-    FOR_NODES(node, graph)
-        if (node_output(node, 0) && value_literal(node->outputs[0]))
-            map_put(arena, &constants, node->outputs[0]->name, node->outputs[0]);
+    GraphValues values = graph_values(arena, model->graph);
+    for (size_t i = 0; i < values.count; i++)
+        if (value_literal(values.items[i]))
+            map_put(arena, &constants, values.items[i]->name, values.items[i]);
     return constants;
 }
 
