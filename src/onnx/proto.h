@@ -24,8 +24,6 @@ typedef Ampc__TensorProto TensorProto;
 typedef Ampc__TensorShapeProto ShapeProto;
 typedef Ampc__TensorShapeProto__Dimension DimProto;
 typedef Ampc__TypeProto TypeProto;
-typedef Ampc__TypeProto__Optional OptionalTypeProto;
-typedef Ampc__TypeProto__Sequence SequenceTypeProto;
 typedef Ampc__TypeProto__Tensor TensorTypeProto;
 typedef Ampc__ValueInfoProto ValueInfoProto;
 

@@ -31,7 +31,8 @@ TensorProto *write_tensor(Writer *writer, const Literal *literal, const char *na
 SparseTensorProto *write_sparse_tensor(Writer *writer, const Literal *literal, const char *name);
 void tensor_point_at_file(Arena *arena, Weight weight, const char *location, uint64_t offset);
 
-TypeProto *write_type(Arena *arena, TypeProto *origin, Type type); // keeps the origin's shape
+// Without a `shape`, it keeps the origin's.
+TypeProto *write_type(Arena *arena, TypeProto *origin, Type type, const Declaration *shape);
 ValueInfoProto **write_declarations(Arena *arena, const Declaration *declarations, size_t count);
 
 GraphProto *write_graph(Writer *writer, const Graph *graph);

@@ -9,22 +9,34 @@ static ProtobufCBinaryData binary_data(Bytes bytes) {
 }
 
 // A zero or an empty string that the origin left implicit stays so.
-static void write_scalar(AttributeProto *proto, const Attribute *attribute, bool is_new) {
-    if (attribute->kind == ATTR_FLOAT) {
-        proto->f = attribute->floats[0];
-        proto->has_f |= is_new || proto->f != 0 || signbit(proto->f);
-    } else if (attribute->kind == ATTR_INT) {
-        proto->i = attribute->ints[0];
-        proto->has_i |= is_new || proto->i != 0;
-    } else {
-        proto->s = binary_data(attribute->strings[0]);
-        proto->has_s |= is_new || proto->s.len > 0;
-    }
-}
-
-static void write_list(Writer *writer, AttributeProto *proto, const Attribute *attribute) {
+static void write_value(Writer *writer, AttributeProto *proto, const Attribute *attribute,
+                        bool is_new, bool holds_weight) {
     size_t count = attribute->count;
     switch (attribute->kind) {
+    case ATTR_FLOAT:
+        proto->f = attribute->floats[0];
+        proto->has_f |= is_new || proto->f != 0 || signbit(proto->f);
+        break;
+    case ATTR_INT:
+        proto->i = attribute->ints[0];
+        proto->has_i |= is_new || proto->i != 0;
+        break;
+    case ATTR_STRING:
+        proto->s = binary_data(attribute->strings[0]);
+        proto->has_s |= is_new || proto->s.len > 0;
+        break;
+    case ATTR_TENSOR:
+        proto->t = write_tensor(writer, attribute->tensors[0], NULL, holds_weight);
+        break;
+    case ATTR_SPARSE_TENSOR:
+        proto->sparse_tensor = write_sparse_tensor(writer, attribute->tensors[0], NULL);
+        break;
+    case ATTR_GRAPH:
+        proto->g = write_graph(writer, attribute->graphs[0]);
+        break;
+    case ATTR_TYPE:
+        proto->tp = write_type(writer->arena, proto->tp, *attribute->type, NULL);
+        break;
     case ATTR_FLOATS:
         proto->n_floats = count;
         proto->floats = (float *)attribute->floats;
@@ -79,30 +91,9 @@ AttributeProto *write_attribute(Writer *writer, const Attribute *attribute, bool
         proto->has_type = true;
         proto->type = (int32_t)attribute->kind;
     }
-    if (attribute->reference) {
+    if (attribute->reference)
         proto->ref_attr_name = (char *)attribute->reference;
-        return proto;
-    }
-    switch (attribute->kind) {
-    case ATTR_FLOAT:
-    case ATTR_INT:
-    case ATTR_STRING:
-        write_scalar(proto, attribute, !origin);
-        break;
-    case ATTR_TENSOR:
-        proto->t = write_tensor(writer, attribute->tensors[0], NULL, holds_weight);
-        break;
-    case ATTR_SPARSE_TENSOR:
-        proto->sparse_tensor = write_sparse_tensor(writer, attribute->tensors[0], NULL);
-        break;
-    case ATTR_GRAPH:
-        proto->g = write_graph(writer, attribute->graphs[0]);
-        break;
-    case ATTR_TYPE:
-        proto->tp = write_type(writer->arena, proto->tp, *attribute->type);
-        break;
-    default:
-        write_list(writer, proto, attribute);
-    }
+    else
+        write_value(writer, proto, attribute, !origin, holds_weight);
     return proto;
 }

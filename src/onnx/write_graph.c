@@ -1,12 +1,6 @@
 // Nodes, graphs, functions and the model.
 #include "onnx/write.h"
 
-#include "ir/schema.h"
-
-// The IR versions from which an initializer need not be an input, and functions have all their
-// fields.
-enum { PLAIN_INITIALIZERS_SINCE = 4, FUNCTIONS_SINCE = 10 };
-
 static char *value_name(const Value *value) {
     return (char *)(value ? value->name : "");
 }
@@ -150,31 +144,12 @@ static void update_opsets(Arena *arena, OpsetProto ***imports, size_t *count,
     *count = updated.count;
 }
 
-// A function lists the attributes that its body refers to and that have no default.
-static void list_required_attributes(Arena *arena, const Function *function, FunctionProto *proto) {
-    Map listed = {0};
-    for (size_t i = 0; i < function->defaults.count; i++)
-        map_put(arena, &listed, function->defaults.items[i].name, proto);
-    VEC(char *) names = {0};
-    FOR_ALL_NODES(node, function->body)
-        for (size_t i = 0; i < node->attributes.count; i++) {
-            const char *name = node->attributes.items[i].reference;
-            if (name && !map_get(&listed, name)) {
-                map_put(arena, &listed, name, proto);
-                PUSH(arena, names, (char *)name);
-            }
-        }
-    proto->n_attribute = names.count;
-    proto->attribute = names.items;
-}
-
 static FunctionProto *write_function(Writer *writer, const Function *function) {
     Arena *arena = writer->arena;
     const Graph *body = function->body;
     FunctionProto *proto = message_from(arena, &ampc__function_proto__descriptor, function->origin);
     proto->name = updated_string(proto->name, function->name);
-    proto->domain = function->origin ? updated_domain(proto->domain, function->domain)
-                                     : (char *)function->domain;
+    proto->domain = updated_domain(proto->domain, function->domain);
     proto->overload = updated_string(proto->overload, function->overload);
     update_opsets(arena, &proto->opset_import, &proto->n_opset_import, &function->opsets);
     if (body->initializers.count > 0)
@@ -190,8 +165,6 @@ static FunctionProto *write_function(Writer *writer, const Function *function) {
     proto->n_value_info = body->value_info.count;
     proto->value_info = write_declarations(arena, body->value_info.items, proto->n_value_info);
 
-    if (!function->origin)
-        list_required_attributes(arena, function, proto);
     writer->keeps_inline = true;
     proto->n_attribute_proto = function->defaults.count;
     proto->attribute_proto =
@@ -200,26 +173,10 @@ static FunctionProto *write_function(Writer *writer, const Function *function) {
     return proto;
 }
 
-static int64_t ir_version_of(const Model *model) {
-    if (model->ir_version > 0)
-        return model->ir_version;
-    return MAX(schema_ir_version_for(opset_version(&model->opsets, "")),
-               model->functions.count > 0 ? FUNCTIONS_SINCE : PLAIN_INITIALIZERS_SINCE);
-}
-
-static ProtobufCBinaryData text_data(const char *text) {
-    return (ProtobufCBinaryData){strlen(text), (uint8_t *)text};
-}
-
 ModelProto *write_model(Writer *writer, const Model *model) {
     ModelProto *proto = message_from(writer->arena, &ampc__model_proto__descriptor, model->origin);
-    if (!model->origin) {
-        proto->has_producer_name = proto->has_producer_version = true;
-        proto->producer_name = text_data("ampc");
-        proto->producer_version = text_data(AMPC_VERSION);
-    }
     proto->has_ir_version = true;
-    proto->ir_version = ir_version_of(model);
+    proto->ir_version = model->ir_version;
     update_opsets(writer->arena, &proto->opset_import, &proto->n_opset_import, &model->opsets);
     proto->graph = write_graph(writer, model->graph);
     proto->n_functions = model->functions.count;

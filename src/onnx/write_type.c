@@ -49,8 +49,7 @@ static TensorTypeProto *copy_containers(Arena *arena, TypeProto **link, Containe
     }
 }
 
-static TypeProto *write_shaped_type(Arena *arena, TypeProto *origin, Type type,
-                                    const Declaration *shape) {
+TypeProto *write_type(Arena *arena, TypeProto *origin, Type type, const Declaration *shape) {
     if (type.container >= CONTAINER_OTHER)
         return origin;
     TypeProto *proto = read_type(origin).container == type.container ? origin : NULL;
@@ -60,10 +59,6 @@ static TypeProto *write_shaped_type(Arena *arena, TypeProto *origin, Type type,
     if (shape)
         tensor->shape = write_shape(arena, tensor->shape, shape);
     return proto;
-}
-
-TypeProto *write_type(Arena *arena, TypeProto *origin, Type type) {
-    return write_shaped_type(arena, origin, type, NULL);
 }
 
 // What a file left untyped stays so.
@@ -83,8 +78,7 @@ ValueInfoProto **write_declarations(Arena *arena, const Declaration *declaration
         if (!declaration->value)
             continue;
         proto->name = (char *)declaration->value->name;
-        proto->type =
-            write_shaped_type(arena, proto->type, type_to_declare(declaration), declaration);
+        proto->type = write_type(arena, proto->type, type_to_declare(declaration), declaration);
     }
     return protos;
 }
