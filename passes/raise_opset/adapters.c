@@ -23,20 +23,17 @@ static void int_to_input(Node *node, const char *name, size_t input, size_t rank
     attr_remove(node, name);
 }
 
-static void axes_to_input(const Raise *raise, Node *node) {
-    (void)raise;
+static void axes_to_input(Node *node) {
     ints_to_input(node, "axes", 1, node_is(node, "Unsqueeze"));
 }
 
-static void slice_10(const Raise *raise, Node *node) {
-    (void)raise;
+static void slice_10(Node *node) {
     ints_to_input(node, "starts", 1, true);
     ints_to_input(node, "ends", 2, true);
     ints_to_input(node, "axes", 3, false);
 }
 
-static void top_k_10(const Raise *raise, Node *node) {
-    (void)raise;
+static void top_k_10(Node *node) {
     int_to_input(node, "k", 1, 1, 0);
 }
 
@@ -62,38 +59,32 @@ static void clip_11(const Raise *raise, Node *node) {
     limit_to_input(raise, node, "max", 2, FLT_MAX);
 }
 
-static void dropout_12(const Raise *raise, Node *node) {
-    (void)raise;
+static void dropout_12(Node *node) {
     float ratio = attr_float(node, "ratio", 0.5f);
     if (ratio != 0.5f)
         node_set_input(node, 1, constant_before(node, "ratio", DTYPE_F32, 0, 1, &ratio));
     attr_remove(node, "ratio");
 }
 
-static void split_13(const Raise *raise, Node *node) {
-    (void)raise;
+static void split_13(Node *node) {
     ints_to_input(node, "split", 1, false);
 }
 
-static void dft_20(const Raise *raise, Node *node) {
-    (void)raise;
+static void dft_20(Node *node) {
     int_to_input(node, "axis", 2, 0, 1);
 }
 
 // ---- New names and defaults
 
-static void scatter_11(const Raise *raise, Node *node) {
-    (void)raise;
+static void scatter_11(Node *node) {
     node->op_type = "ScatterElements";
 }
 
-static void roi_align_16(const Raise *raise, Node *node) {
-    (void)raise;
+static void roi_align_16(Node *node) {
     attr_set_string(node, "coordinate_transformation_mode", "output_half_pixel");
 }
 
-static void split_18(const Raise *raise, Node *node) {
-    (void)raise;
+static void split_18(Node *node) {
     const Literal *sizes = fixed_literal(node_input(node, 1));
     if (node_input(node, 1) && !(sizes && sizes->count == 0))
         return;
@@ -102,14 +93,12 @@ static void split_18(const Raise *raise, Node *node) {
 }
 
 // The default is the same, but ONNX's checker does not find it in these versions.
-static void spell_out_axes(const Raise *raise, Node *node) {
-    (void)raise;
+static void spell_out_axes(Node *node) {
     if (!attr_find(node, "axes"))
         attr_set_ints(node, "axes", (const int64_t[]){0, 2, 3}, 3);
 }
 
-static void grid_sample_20(const Raise *raise, Node *node) {
-    (void)raise;
+static void grid_sample_20(Node *node) {
     const char *mode = attr_string(node, "mode", "");
     if (same(mode, "bilinear") || same(mode, "bicubic"))
         attr_set_string(node, "mode", mode + strlen("bi"));
@@ -143,8 +132,7 @@ static void erf_13(const Raise *raise, Node *node) {
 }
 
 // The data must now have the type of the scale, which was always fp32.
-static void quantize_linear_19(const Raise *raise, Node *node) {
-    (void)raise;
+static void quantize_linear_19(Node *node) {
     if (node_input(node, 0)->type.dtype == DTYPE_I32)
         widen_input(node, 0);
 }
@@ -199,8 +187,7 @@ static void batch_normalization_9(const Raise *raise, Node *node) {
 }
 
 // Asking for more than one output used to be what selected training.
-static void batch_normalization_14(const Raise *raise, Node *node) {
-    (void)raise;
+static void batch_normalization_14(Node *node) {
     bool is_training = has_more_outputs(node, 1);
     size_t kept = is_training ? 3 : 1;
     for (size_t i = kept; i < node->output_count; i++) {
@@ -237,24 +224,25 @@ static void group_normalization_18(const Raise *raise, Node *node) {
 static const struct {
     const char *op_type;
     int version;
-    Adapter *adapt;
+    Adapter *plain;
+    InformedAdapter *informed;
 } CHANGES[] = {
-    {"BatchNormalization", 9, batch_normalization_9},
+    {"BatchNormalization", 9, .informed = batch_normalization_9},
     {"BatchNormalization", 14, batch_normalization_14},
-    {"Clip", 11, clip_11},
+    {"Clip", 11, .informed = clip_11},
     {"DFT", 20, dft_20},
-    {"Dropout", 10, dropout_10},
+    {"Dropout", 10, .informed = dropout_10},
     {"Dropout", 12, dropout_12},
-    {"Erf", 13, erf_13},
+    {"Erf", 13, .informed = erf_13},
     {"GridSample", 20, grid_sample_20},
-    {"GroupNormalization", 19, group_normalization_18},
-    {"GroupNormalization", 20, group_normalization_18},
-    {"GroupNormalization", 21, group_normalization_18},
-    {"Hardmax", 13, softmax_13},
-    {"LogSoftmax", 13, softmax_13},
+    {"GroupNormalization", 19, .informed = group_normalization_18},
+    {"GroupNormalization", 20, .informed = group_normalization_18},
+    {"GroupNormalization", 21, .informed = group_normalization_18},
+    {"Hardmax", 13, .informed = softmax_13},
+    {"LogSoftmax", 13, .informed = softmax_13},
     {"MeanVarianceNormalization", 13, spell_out_axes},
     {"MeanVarianceNormalization", 18, spell_out_axes},
-    {"Pad", 11, pad_11},
+    {"Pad", 11, .informed = pad_11},
     {"QuantizeLinear", 19, quantize_linear_19},
     {"ReduceL1", 18, axes_to_input},
     {"ReduceL2", 18, axes_to_input},
@@ -272,7 +260,7 @@ static const struct {
     {"Scan", 9, scan_9},
     {"Scatter", 11, scatter_11},
     {"Slice", 10, slice_10},
-    {"Softmax", 13, softmax_13},
+    {"Softmax", 13, .informed = softmax_13},
     {"Split", 13, split_13},
     {"Split", 18, split_18},
     {"Squeeze", 13, axes_to_input},
@@ -282,9 +270,17 @@ static const struct {
     {"Upsample", 10, upsample_10},
 };
 
-Adapter *adapter_find(const char *op_type, int64_t version) {
-    for (size_t i = 0; i < COUNT_OF(CHANGES); i++)
-        if (CHANGES[i].version == version && same(CHANGES[i].op_type, op_type))
-            return CHANGES[i].adapt;
-    return NULL;
+void adapt_node(const Raise *raise, Node *node, int64_t version) {
+    for (size_t i = 0; i < COUNT_OF(CHANGES); i++) {
+        if (CHANGES[i].version != version || !same(CHANGES[i].op_type, node->op_type))
+            continue;
+        Subject subject;
+        subject_open_node(&subject, node);
+        if (CHANGES[i].plain)
+            CHANGES[i].plain(node);
+        else
+            CHANGES[i].informed(raise, node);
+        subject_close(&subject);
+        return;
+    }
 }

@@ -12,12 +12,14 @@ typedef struct {
 
 // Rewrites a node of the previous opset, in place, for the opset that changed its operator. The
 // nodes that it adds are of that opset. The node's schema is still the one that it was read with.
-typedef void Adapter(const Raise *raise, Node *node);
+typedef void Adapter(Node *node);
+// One that also needs the target, or ranks.
+typedef void InformedAdapter(const Raise *raise, Node *node);
 
 // ---- adapters.c, resize.c, scan.c
 
-// Null if `version` of the operator takes every node of the version before, and means the same.
-Adapter *adapter_find(const char *op_type, int64_t version);
+// Does nothing if `version` of the operator takes every node of the one before, and means the same.
+void adapt_node(const Raise *raise, Node *node, int64_t version);
 Adapter upsample_9, upsample_10, resize_11, resize_13, scan_9;
 
 // ---- ranks.c

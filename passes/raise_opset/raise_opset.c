@@ -25,11 +25,14 @@ static void check_target(int64_t source, int64_t target) {
 
 // Operators that ONNX has never defined are carried along, like those of other domains.
 static void check_node(const Node *node, int64_t source, int64_t target) {
-    if (!node->schema && schema_find("", node->op_type, target))
-        fail_as(STATUS_UNSUPPORTED,
-                "opset %" PRId64 " has no such operator, and in opset %" PRId64
-                " the name may mean something else",
-                source, target);
+    if (*node->domain || node->schema || !schema_find("", node->op_type, target))
+        return;
+    Subject subject;
+    subject_open_node(&subject, node);
+    fail_as(STATUS_UNSUPPORTED,
+            "opset %" PRId64 " has no such operator, and in opset %" PRId64
+            " the name may mean something else",
+            source, target);
 }
 
 // Old files had to list every initializer as an input. In newer ones, that makes it a default.
@@ -50,17 +53,9 @@ static void raise_ir_version(Model *model, int64_t version) {
 static void step_to(const Raise *raise, Model *model, int64_t version) {
     opset_find(&model->opsets, "")->version = version;
     uint32_t first_added = model->node_count;
-    FOR_ALL_NODES(node, model->graph) {
-        if (*node->domain || node->id >= first_added)
-            continue;
-        Adapter *adapt = adapter_find(node->op_type, version);
-        if (!adapt)
-            continue;
-        Subject subject;
-        subject_open_node(&subject, node);
-        adapt(raise, node);
-        subject_close(&subject);
-    }
+    FOR_ALL_NODES(node, model->graph)
+        if (!*node->domain && node->id < first_added)
+            adapt_node(raise, node, version);
 }
 
 static void adopt_schema(Node *node, int64_t target) {
@@ -76,12 +71,7 @@ void pass_raise_opset(Model *model, int64_t opset) {
     if (source == opset || source == 0)
         return;
     FOR_ALL_NODES(node, model->graph)
-        if (!*node->domain) {
-            Subject subject;
-            subject_open_node(&subject, node);
-            check_node(node, source, opset);
-            subject_close(&subject);
-        }
+        check_node(node, source, opset);
 
     // Nothing calls them, and a function may not import another opset than its model.
     model->functions.count = 0;

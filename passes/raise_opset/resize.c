@@ -6,16 +6,14 @@
 enum { ROI = 1, SCALES = 2, SIZES = 3 };
 static const char COORDINATES[] = "coordinate_transformation_mode";
 
-void upsample_9(const Raise *raise, Node *node) {
-    (void)raise;
+void upsample_9(Node *node) {
     Floats scales = attr_floats(node, "scales");
     node_set_input(node, 1,
                    constant_before(node, "scales", DTYPE_F32, 1, scales.count, scales.items));
     attr_remove(node, "scales");
 }
 
-void upsample_10(const Raise *raise, Node *node) {
-    (void)raise;
+void upsample_10(Node *node) {
     node->op_type = "Resize";
 }
 
@@ -48,8 +46,7 @@ static void set_sampling(Node *node, Value *roi, Value *scales, const char *near
 
 // The nearest pixel was found by rounding up along axes that shrink, and down along the others.
 // Now a node has one way of rounding, so it takes two to do both.
-void resize_11(const Raise *raise, Node *node) {
-    (void)raise;
+void resize_11(Node *node) {
     Value *scales = node_input(node, 1);
     Value *roi = constant_before(node, "roi", DTYPE_F32, 1, 0, NULL);
     Scaling scaling = scaling_of(node, scales);
@@ -80,8 +77,7 @@ static void replace_tf_half_pixel(Node *node) {
 }
 
 // Inputs that did not apply had to be empty tensors, and now are omitted.
-void resize_13(const Raise *raise, Node *node) {
-    (void)raise;
+void resize_13(Node *node) {
     for (size_t i = ROI; i <= SIZES; i++) {
         const Literal *literal = fixed_literal(node_input(node, i));
         if (literal && literal->count == 0)

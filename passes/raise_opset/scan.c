@@ -13,8 +13,7 @@ static void move_attribute(Node *from, const char *name, Node *to, const char *n
     attr_set(to, attribute);
 }
 
-void scan_9(const Raise *raise, Node *node) {
-    (void)raise;
+void scan_9(Node *node) {
     if (node_input(node, 0))
         fail_to_express(node, "the input sequence_lens");
     Model *model = node->graph->model;
