@@ -55,7 +55,8 @@ static const Flag *group_flag(const FlagGroup *group, size_t *skipped) {
     return NULL;
 }
 
-const Flag *command_flag(const Command *command, size_t i) {
+// The command's flags in turn, the common ones last. Null past the end.
+static const Flag *command_flag(const Command *command, size_t i) {
     for (const FlagGroup *const *group = command->groups; *group; group++) {
         const Flag *found = group_flag(*group, &i);
         if (found)
@@ -70,10 +71,10 @@ static void print_group(const FlagGroup *group) {
         printf("%s:\n", group->title);
     Table table = {"ll"};
     for (const Flag *each = group->flags; each->name; each++) {
-        char letter[] = {'-', each->letter, ',', 0}, form[64];
-        snprintf(form, sizeof form, "%3s --%s %s", each->letter ? letter : "", each->name,
-                 each->value ? each->value : "");
-        TABLE_ROW(&table, form, each->help);
+        char letter[] = {'-', each->letter, ',', 0};
+        Label form = label("%3s --%s %s", each->letter ? letter : "", each->name,
+                           each->value ? each->value : "");
+        TABLE_ROW(&table, form.chars, each->help);
     }
     table_print(&table);
 }
@@ -85,16 +86,12 @@ void print_help(const Command *command) {
     print_group(&COMMON_FLAGS);
 }
 
-static int report_no_memory(void) {
-    return report_error(&(ampc_error){AMPC_NO_MEMORY, "out of memory"});
-}
-
 static int take_flag(Arguments *arguments, const Flag *given, const char *text) {
     const char *value = given->value ? text : "true";
     if (!*value)
         return report_usage("--%s needs a value", given->name);
     if (json_object_set_new(arguments->values, given->name, json_string_nocheck(value)))
-        return report_no_memory();
+        return report_error(&NO_MEMORY);
     ampc_error error;
     if ((given->traits & IS_OPTION) &&
         ampc_options_set(arguments->options, given->name, value, &error))
@@ -158,7 +155,7 @@ static struct option *long_options(const Command *command) {
 
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments) {
     struct option *known = long_options(command);
-    int status = known ? EXIT_DONE : report_no_memory();
+    int status = known ? EXIT_DONE : report_error(&NO_MEMORY);
     while (status == EXIT_DONE && optind < argc) {
         const char *word = argv[optind];
         int code = getopt_long(argc, argv, "-:o:h", known, NULL);

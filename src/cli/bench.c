@@ -1,6 +1,5 @@
 // ampc bench: a model's load time, latency and memory, and where the time goes.
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 
 #include "cli.h"
@@ -18,7 +17,7 @@ typedef struct {
 } Bench;
 
 static ampc_status lack_memory(Bench *bench) {
-    bench->error = (ampc_error){AMPC_NO_MEMORY, "out of memory"};
+    bench->error = NO_MEMORY;
     return AMPC_NO_MEMORY;
 }
 
@@ -84,17 +83,12 @@ static json_t *summarise(const Bench *bench) {
                      (json_int_t)usage.ru_maxrss * 1024);
 }
 
-static double real_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
-
 // Adds the nodes, each with its mean time in a run.
 static ampc_status add_profile(Bench *bench, json_t *report) {
     char *text = NULL;
     if (ampc_session_profile(bench->session, &text, &bench->error))
         return bench->error.status;
-    json_t *profile = json_loads(text, 0, NULL), *nodes = json_object_get(profile, "nodes");
-    ampc_text_free(text);
+    json_t *profile = parse_report(text, &bench->error), *nodes = json_object_get(profile, "nodes");
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         json_t *node = json_array_get(nodes, i);
         json_object_set_new(node, "ms",
@@ -107,15 +101,11 @@ static ampc_status add_profile(Bench *bench, json_t *report) {
 }
 
 static Label time_label(double milliseconds) {
-    Label label;
-    snprintf(label.chars, sizeof label.chars, "%.3f ms", milliseconds);
-    return label;
+    return label("%.3f ms", milliseconds);
 }
 
 static Label share_label(double part, double whole) {
-    Label label;
-    snprintf(label.chars, sizeof label.chars, "%.1f%%", whole > 0 ? 100 * part / whole : 0);
-    return label;
+    return label("%.1f%%", whole > 0 ? 100 * part / whole : 0);
 }
 
 // Prints the times of each operator together, the largest first, and empties `times`.
@@ -148,7 +138,8 @@ void print_profile(const json_t *nodes) {
         double ms = real_at(node, "ms");
         TABLE_ROW(&table, text_at(node, "node"), op, text_at(node, "kernel"), time_label(ms).chars,
                   share_label(ms, total).chars);
-        json_object_set_new(operators, op, json_real(real_at(operators, op) + ms));
+        double so_far = json_number_value(json_object_get(operators, op));
+        json_object_set_new(operators, op, json_real(so_far + ms));
     }
     table_print(&table);
     print_operators(operators, total);

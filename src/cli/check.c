@@ -1,13 +1,8 @@
 // ampc check: compare a mixed model with its original, and name the node that breaks it.
 #include "cli.h"
 
-static Label figure(const json_t *output, const char *key, int digits, double factor,
-                    const char *unit) {
-    Label label = {"-"};
-    if (json_is_number(json_object_get(output, key)))
-        snprintf(label.chars, sizeof label.chars, "%.*f%s", digits,
-                 factor * json_number_value(json_object_get(output, key)), unit);
-    return label;
+static Label figure(double number, int digits, const char *unit) {
+    return isnan(number) ? label("-") : label("%.*f%s", digits, number, unit);
 }
 
 static Label output_error(const json_t *output) {
@@ -27,15 +22,14 @@ static void print_outputs(const json_t *outputs) {
         const json_t *largest = json_object_get(output, "largest_error");
         TABLE_ROW(&table, text_at(output, "name"), output_error(output).chars,
                   json_is_number(largest) ? error_label(largest).chars : "-",
-                  figure(output, "cosine", 6, 1, "").chars,
-                  figure(output, "top1", 1, 100, "%").chars);
+                  figure(real_at(output, "cosine"), 6, "").chars,
+                  figure(100 * real_at(output, "top1"), 1, "%").chars);
     }
     table_print(&table);
 }
 
 static void print_line(const char *before, const char *text) {
-    fputs(before, stdout);
-    print_text(stdout, text);
+    print_text(stdout, before, text);
     putchar('\n');
 }
 
@@ -74,8 +68,8 @@ static void print_check(const json_t *report, bool passed) {
     bool is_synthetic = json_is_true(json_object_get(report, "synthetic_inputs"));
     printf("%s: the error is %s, %s the tolerance of %g, on %s %ssample%s\n",
            passed ? "Passed" : "FAILED", error_label(json_object_get(report, "error")).chars,
-           passed ? "within" : "over", json_number_value(json_object_get(report, "tolerance")),
-           count_label(samples).chars, is_synthetic ? "synthetic " : "", samples == 1 ? "" : "s");
+           passed ? "within" : "over", real_at(report, "tolerance"), count_label(samples).chars,
+           is_synthetic ? "synthetic " : "", samples == 1 ? "" : "s");
     if (integer_at(report, "set_aside"))
         printf("On %s of them an output has a slightly different length, and cannot be compared.\n",
                count_label(integer_at(report, "set_aside")).chars);

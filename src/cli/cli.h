@@ -3,6 +3,7 @@
 
 #include <ampc/ampc.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -69,19 +70,19 @@ typedef struct {
     bool takes_two_models;
 } Command;
 
-// The command's flags in turn, the common ones last. Null past the end.
-const Flag *command_flag(const Command *command, size_t i);
-
 extern const Command CONVERT, EXPLAIN, INSPECT, RUN, CHECK, BENCH, TRAIN;
 
 // Fills in `arguments`, whose options exist already. Returns EXIT_DONE, or reports bad usage.
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments);
 void print_help(const Command *command);
 
+#define NO_MEMORY ((ampc_error){AMPC_NO_MEMORY, "out of memory"})
 int exit_status(const ampc_error *error);
 // Each prints one line on stderr and returns the exit status.
 int report_error(const ampc_error *error);
-int report_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int report_failure(ampc_status status, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+#define report_usage(...) report_failure(AMPC_USAGE, __VA_ARGS__)
 
 void report_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -103,18 +104,24 @@ json_t *describe_tensors(const ampc_tensors *tensors);
 // The mixed-precision form of the model. Null after an error.
 ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
 
-// A model's report, parsed. Null after an error.
+// Parses and frees a report from the library. Null after an error.
+json_t *parse_report(char *text, ampc_error *error);
 json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error);
 // Prints a report as the library gives it, and returns the exit status.
 int print_report(const ampc_model *model, ampc_report report);
 void print_profile(const json_t *nodes); // each node's time, and totals by operator
+// What `train` tells people, the first two on stderr. The reports are ampc_trainer_report's.
+void print_intent(const json_t *report);
+void print_step(const ampc_step *step);
+void print_outcome(const char *path, const json_t *report);
 void print_json(const json_t *json);
-// Prints text from a model, with its control characters made harmless.
-void print_text(FILE *stream, const char *text);
+// Prints our own words, and then text from a model with its control characters made harmless.
+void print_text(FILE *stream, const char *before, const char *text);
 
 typedef struct {
-    char chars[32];
+    char chars[1024];
 } Label;
+Label label(const char *format, ...) __attribute__((format(printf, 1, 2)));
 Label size_label(uint64_t bytes);       // "1.5 MB"
 Label count_label(int64_t number);      // "1,234,567"
 Label error_label(const json_t *error); // "1.2e-03"; null stands for one without bound
@@ -137,4 +144,10 @@ static inline const char *text_at(const json_t *object, const char *key) {
 
 static inline int64_t integer_at(const json_t *object, const char *key) {
     return json_integer_value(json_object_get(object, key));
+}
+
+// NaN unless it is a number.
+static inline double real_at(const json_t *object, const char *key) {
+    const json_t *number = json_object_get(object, key);
+    return json_is_number(number) ? json_number_value(number) : NAN;
 }

@@ -1,7 +1,6 @@
 // ampc convert: write a model's mixed-precision form, and say what became of it.
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "cli.h"
 
@@ -24,7 +23,7 @@ static void print_operators(json_t *operators) {
             fputs("...", stdout);
             break;
         }
-        print_text(stdout, name);
+        print_text(stdout, "", name);
     }
 }
 
@@ -36,10 +35,10 @@ static void print_reasons(const char *title, const json_t *reasons, bool with_ex
         printf("  %6s  %s (", count_label(integer_at(reason, "count")).chars,
                text_at(reason, "text"));
         if (with_example) {
-            fputs(integer_at(reason, "count") > 1 ? "first: " : "", stdout);
-            print_text(stdout, text_at(reason, "example"));
-            fputs(*text_at(reason, "detail") ? ", for " : "", stdout);
-            print_text(stdout, text_at(reason, "detail"));
+            print_text(stdout, integer_at(reason, "count") > 1 ? "first: " : "",
+                       text_at(reason, "example"));
+            print_text(stdout, *text_at(reason, "detail") ? ", for " : "",
+                       text_at(reason, "detail"));
         } else {
             print_operators(json_object_get(reason, "operators"));
         }
@@ -64,7 +63,7 @@ static void print_accuracy(const json_t *accuracy) {
         return;
     }
     printf("Within the tolerance of %g, with every half tensor rounded\n",
-           json_number_value(json_object_get(accuracy, "tolerance")));
+           real_at(accuracy, "tolerance"));
     print_error("error", accuracy);
     if (json_is_object(json_object_get(accuracy, "held_out")))
         print_error("held out", json_object_get(accuracy, "held_out"));
@@ -83,8 +82,7 @@ static void print_summary(const char *path, const json_t *summary) {
     const char *dtype = text_at(summary, "dtype");
     int64_t before = integer_at(summary, "size_before"), after = integer_at(summary, "size_after");
     int64_t half = integer_at(weights, "half"), floats = half + integer_at(weights, "fp32");
-    printf("Wrote ");
-    print_text(stdout, path);
+    print_text(stdout, "Wrote ", path);
     printf("\n  size     %s -> %s (%.3f of the original)\n", size_label((uint64_t)before).chars,
            size_label((uint64_t)after).chars, (double)after / (double)before);
     if (floats) // rounded down, so that 100% means all

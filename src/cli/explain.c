@@ -3,24 +3,14 @@
 
 #include "cli.h"
 
-typedef struct {
-    char chars[1024];
-} Line;
-
-static Line reason_of(const json_t *entry) {
-    Line line;
+static Label reason_of(const json_t *entry) {
     const char *detail = text_at(entry, "detail");
-    snprintf(line.chars, sizeof line.chars, "%s%s%s", text_at(entry, "text"), *detail ? ": " : "",
-             detail);
-    return line;
+    return label("%s%s%s", text_at(entry, "text"), *detail ? ": " : "", detail);
 }
 
-static Line name_of(const json_t *entry) {
-    Line line;
+static Label name_of(const json_t *entry) {
     const char *name = text_at(entry, "name"), *graph = text_at(entry, "graph");
-    snprintf(line.chars, sizeof line.chars, "%s%s%s", *name ? name : text_at(entry, "output"),
-             *graph ? " in " : "", graph);
-    return line;
+    return label("%s%s%s", *name ? name : text_at(entry, "output"), *graph ? " in " : "", graph);
 }
 
 static bool agree_on(const char *key, const json_t *a, const json_t *b) {
@@ -47,10 +37,8 @@ static void print_nodes(const json_t *nodes) {
         bool uniform = is_uniform(nodes, first, &end);
         for (size_t i = first; i < (uniform ? first + 1 : end); i++) {
             const json_t *entry = json_array_get(nodes, i);
-            Line precision;
-            snprintf(precision.chars, sizeof precision.chars, "%s%s%s",
-                     uniform ? "" : text_at(entry, "variable"), uniform ? "" : "=",
-                     text_at(entry, "precision"));
+            Label precision = label("%s%s%s", uniform ? "" : text_at(entry, "variable"),
+                                    uniform ? "" : "=", text_at(entry, "precision"));
             TABLE_ROW(&table, name_of(entry).chars, text_at(entry, "op"), precision.chars,
                       reason_of(entry).chars);
         }

@@ -4,41 +4,29 @@
 
 #include "cli.h"
 
-typedef struct {
-    char chars[512];
-} ShapeLabel;
-
-static ShapeLabel shape_label(const json_t *shape) {
-    if (!json_is_array(shape))
-        return (ShapeLabel){"any shape"};
-    ShapeLabel label = {"["};
+static Label shape_label(const json_t *shape) {
+    Label dims = {""};
     for (size_t axis = 0; axis < json_array_size(shape); axis++) {
         const json_t *dim = json_array_get(shape, axis);
-        char number[24] = "?";
-        if (json_is_integer(dim))
-            snprintf(number, sizeof number, "%" JSON_INTEGER_FORMAT, json_integer_value(dim));
-        size_t length = strlen(label.chars);
-        snprintf(label.chars + length, sizeof label.chars - length - 1, "%s%s", axis ? ", " : "",
-                 json_is_string(dim) ? json_string_value(dim) : number);
+        Label size = json_is_integer(dim)
+                         ? label("%" JSON_INTEGER_FORMAT, json_integer_value(dim))
+                         : label("%s", json_is_string(dim) ? json_string_value(dim) : "?");
+        dims = label("%s%s%s", dims.chars, axis ? ", " : "", size.chars);
     }
-    label.chars[strlen(label.chars)] = ']';
-    return label;
+    return json_is_array(shape) ? label("[%.509s]", dims.chars) : label("any shape");
 }
 
 static void print_header(const char *path, json_t *contents) {
-    print_text(stdout, path);
+    print_text(stdout, "", path);
     printf(": IR version %" PRId64, integer_at(contents, "ir_version"));
     const char *domain = NULL;
     json_t *version = NULL;
     json_object_foreach(json_object_get(contents, "opsets"), domain, version) {
-        printf(", ");
-        print_text(stdout, strcmp(domain, "ai.onnx") == 0 ? "opset" : domain);
+        print_text(stdout, ", ", strcmp(domain, "ai.onnx") == 0 ? "opset" : domain);
         printf(" %" JSON_INTEGER_FORMAT, json_integer_value(version));
     }
-    if (*text_at(contents, "producer")) {
-        printf(", made by ");
-        print_text(stdout, text_at(contents, "producer"));
-    }
+    if (*text_at(contents, "producer"))
+        print_text(stdout, ", made by ", text_at(contents, "producer"));
     printf("\n");
 }
 

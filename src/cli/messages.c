@@ -40,8 +40,7 @@ void clear_progress(void) {
 
 static void print_line(const char *prefix, const char *text) {
     clear_progress();
-    fputs(prefix, stderr);
-    print_text(stderr, text);
+    print_text(stderr, prefix, text);
     fputc('\n', stderr);
 }
 
@@ -77,8 +76,8 @@ int report_error(const ampc_error *error) {
     return exit_status(error);
 }
 
-int report_usage(const char *format, ...) {
-    ampc_error error = {.status = AMPC_USAGE};
+int report_failure(ampc_status status, const char *format, ...) {
+    ampc_error error = {status};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(error.message, sizeof error.message, format, arguments);

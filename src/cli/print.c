@@ -1,18 +1,21 @@
 // Formatting results.
 #include <inttypes.h>
+#include <stdarg.h>
 #include <string.h>
 
 #include "cli.h"
 
-json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error) {
-    char *text = NULL;
-    if (ampc_model_report(model, report, &text, error))
-        return NULL;
+json_t *parse_report(char *text, ampc_error *error) {
     json_t *json = json_loads(text, 0, NULL);
     ampc_text_free(text);
     if (!json)
-        *error = (ampc_error){AMPC_NO_MEMORY, "out of memory"};
+        *error = NO_MEMORY;
     return json;
+}
+
+json_t *model_report(const ampc_model *model, ampc_report report, ampc_error *error) {
+    char *text = NULL;
+    return ampc_model_report(model, report, &text, error) ? NULL : parse_report(text, error);
 }
 
 int print_report(const ampc_model *model, ampc_report report) {
@@ -49,7 +52,8 @@ static bool is_command(const unsigned char *c) {
     return c[0] < ' ' || c[0] == 0x7f || (c[0] == 0xc2 && c[1] < 0xa0);
 }
 
-void print_text(FILE *stream, const char *text) {
+void print_text(FILE *stream, const char *before, const char *text) {
+    fputs(before, stream);
     for (const unsigned char *c = (const unsigned char *)text; *c;) {
         size_t length = character_length(c);
         if (length == 0 || is_command(c))
@@ -60,34 +64,32 @@ void print_text(FILE *stream, const char *text) {
     }
 }
 
+Label label(const char *format, ...) {
+    Label made;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.chars, sizeof made.chars, format, arguments);
+    va_end(arguments);
+    return made;
+}
+
 Label size_label(uint64_t bytes) {
     static const char *const UNITS[] = {"B", "kB", "MB", "GB", "TB"};
     double amount = (double)bytes;
     int unit = 0;
     for (; amount >= 999.95 && unit < 4; unit++)
         amount /= 1000;
-    Label label;
-    snprintf(label.chars, sizeof label.chars, "%.*f %s", unit > 0, amount, UNITS[unit]);
-    return label;
+    return label("%.*f %s", unit > 0, amount, UNITS[unit]);
 }
 
 Label count_label(int64_t number) {
-    char digits[24];
-    int length = snprintf(digits, sizeof digits, "%" PRId64, number);
-    Label label = {0};
-    for (int from = 0, to = 0; from < length; from++) {
-        if (from > (number < 0) && (length - from) % 3 == 0)
-            label.chars[to++] = ',';
-        label.chars[to++] = digits[from];
-    }
-    return label;
+    if (number > -1000 && number < 1000)
+        return label("%" PRId64, number);
+    return label("%s,%03" PRIdMAX, count_label(number / 1000).chars, imaxabs(number % 1000));
 }
 
 Label error_label(const json_t *error) {
-    Label label = {"unbounded"};
-    if (json_is_number(error))
-        snprintf(label.chars, sizeof label.chars, "%.1e", json_number_value(error));
-    return label;
+    return json_is_number(error) ? label("%.1e", json_number_value(error)) : label("unbounded");
 }
 
 void table_add(Table *table, const char *const *cells) {
@@ -131,7 +133,7 @@ void table_print(Table *table) {
             owed += GAP + before;
             if (*cell) {
                 printf("%*s", owed, "");
-                print_text(stdout, cell);
+                print_text(stdout, "", cell);
                 owed = 0;
             }
             owed += spare - before;

@@ -114,9 +114,8 @@ static ampc_status share_cores(const ProcessGroup *group, const Arguments *argum
     // The launcher may have bound this rank to fewer cores than its share.
     long share = sysconf(_SC_NPROCESSORS_ONLN) / group->membership.local_ranks;
     long own = omp_get_num_procs();
-    char threads[32];
-    snprintf(threads, sizeof threads, "%ld", share < 1 ? 1 : share < own ? share : own);
-    return ampc_options_set(arguments->options, "threads", threads, error);
+    Label threads = label("%ld", share < 1 ? 1 : share < own ? share : own);
+    return ampc_options_set(arguments->options, "threads", threads.chars, error);
 }
 
 static bool has_siblings(void) {
@@ -178,10 +177,8 @@ int group_leave(const ProcessGroup *group, const ampc_error *error) {
         group->transport->leave();
         return status;
     }
-    ampc_error own = {error->status};
-    snprintf(own.message, sizeof own.message, "rank %d: %s", group->membership.rank,
-             error->message);
-    int status = report_error(&own);
+    int status =
+        report_failure(error->status, "rank %d: %s", group->membership.rank, error->message);
     group->transport->end_all(status);
     return status;
 }

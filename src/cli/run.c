@@ -73,18 +73,7 @@ static int make_folder(const char *path) {
         return report_usage("there are several samples, so -o must name a folder");
     if (mkdir(path, 0777) == 0 || errno == EEXIST)
         return EXIT_DONE;
-    ampc_error error = {AMPC_IO};
-    snprintf(error.message, sizeof error.message, "%s: cannot make the folder: %s", path,
-             strerror(errno));
-    return report_error(&error);
-}
-
-static int report_sample_error(const char *member, const ampc_error *cause) {
-    if (!member)
-        return report_error(cause);
-    ampc_error error = {cause->status};
-    snprintf(error.message, sizeof error.message, "sample %s: %s", member, cause->message);
-    return report_error(&error);
+    return report_failure(AMPC_IO, "%s: cannot make the folder: %s", path, strerror(errno));
 }
 
 // Adds what was written to the report.
@@ -103,7 +92,8 @@ static int run_sample(const Arguments *arguments, ampc_session *session,
     else if (ampc_session_run(session, ampc_tensors_items(inputs), ampc_tensors_count(inputs),
                               &outputs, &error) ||
              ampc_session_save_outputs(session, outputs, path, &error))
-        status = report_sample_error(member, &error);
+        status = member ? report_failure(error.status, "sample %s: %s", member, error.message)
+                        : report_error(&error);
     else
         json_array_append_new(report, json_pack("{so?so}", "path", json_string(path), "outputs",
                                                 describe_tensors(outputs)));
@@ -127,8 +117,7 @@ static int run_samples(const Arguments *arguments, ampc_session *session,
     if (status == EXIT_DONE && flag(arguments, "json")) {
         print_json(report);
     } else if (status == EXIT_DONE && !flag(arguments, "quiet")) {
-        printf("Wrote ");
-        print_text(stdout, out);
+        print_text(stdout, "Wrote ", out);
         if (count > 1)
             printf(", with %zu samples. The first holds:", count);
         printf("\n");

@@ -1,6 +1,5 @@
 // ampc train: fine-tune a model on data, and write it with the trained weights.
 #include <errno.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <signal.h>
@@ -11,7 +10,6 @@
 
 #include "cli.h"
 #include "process_group.h"
-#include "train.h"
 
 typedef struct {
     const Arguments *arguments;
@@ -113,13 +111,7 @@ static ampc_status prepare(TrainRun *run, ampc_error *error) {
 // Null after an error.
 static json_t *trainer_report(const ampc_trainer *trainer, ampc_error *error) {
     char *text = NULL;
-    if (ampc_trainer_report(trainer, &text, error))
-        return NULL;
-    json_t *report = json_loads(text, 0, NULL);
-    ampc_text_free(text);
-    if (!report)
-        *error = (ampc_error){AMPC_NO_MEMORY, "out of memory"};
-    return report;
+    return ampc_trainer_report(trainer, &text, error) ? NULL : parse_report(text, error);
 }
 
 // A run that ends in an error needs its page most. No page is worth the weights, so failing to

@@ -1,12 +1,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "train.h"
-
-static double real_at(const json_t *object, const char *key) {
-    const json_t *number = json_object_get(object, key);
-    return json_is_number(number) ? json_number_value(number) : NAN;
-}
+#include "cli.h"
 
 static void print_names(const json_t *weights) {
     enum { SHOWN = 3 };
@@ -16,8 +11,7 @@ static void print_names(const json_t *weights) {
             fputs(", ...", stderr);
             i = count - 1;
         }
-        fputs(i ? ", " : "", stderr);
-        print_text(stderr, text_at(json_array_get(weights, i), "name"));
+        print_text(stderr, i ? ", " : "", text_at(json_array_get(weights, i), "name"));
     }
 }
 
@@ -37,10 +31,7 @@ void print_intent(const json_t *report) {
 }
 
 static Label accuracy_label(double accuracy) {
-    Label label = {""};
-    if (!isnan(accuracy))
-        snprintf(label.chars, sizeof label.chars, ", accuracy %.2f%%", 100 * accuracy);
-    return label;
+    return isnan(accuracy) ? (Label){""} : label(", accuracy %.2f%%", 100 * accuracy);
 }
 
 void print_step(const ampc_step *step) {
@@ -63,8 +54,7 @@ void print_step(const ampc_step *step) {
 void print_outcome(const char *path, const json_t *report) {
     if (json_object_get(report, "profile"))
         print_profile(json_object_get(report, "profile"));
-    printf("Wrote ");
-    print_text(stdout, path);
+    print_text(stdout, "Wrote ", path);
     printf("\n  steps       %s over %.4g epochs, %s skipped\n",
            count_label(integer_at(report, "steps")).chars, real_at(report, "epochs"),
            count_label(integer_at(report, "skipped")).chars);
