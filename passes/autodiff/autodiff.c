@@ -6,7 +6,6 @@
 // A gradient has the type of its value, so a half node's backward nodes are half too, and a Cast's
 // gradient is the opposite Cast. But the gradients of weights, and the sum over a value's users,
 // are fp32.
-#include "ir/edit.h"
 #include "ops/gradient.h"
 #include "passes/autodiff/steps.h"
 

@@ -64,11 +64,10 @@ static bool is_exact(const PlannedNode *planned) {
     return false;
 }
 
-static void settle_precision(TrainingDraft *draft, const TrainingRequest *request) {
+static void settle_precision(TrainingDraft *draft) {
     Arena *scratch = scratch_arena();
-    Policy policy = request->policy;
-    policy.half_inputs.count = 0;
-    Plan *plan = plan_new(scratch, draft->model, &policy);
+    const TrainingRequest *request = draft->request;
+    Plan *plan = plan_new(scratch, draft->model, &request->policy);
     keep_in_fp32(plan, draft->parameters, draft->training->parameters.count);
     keep_in_fp32(plan, draft->statistics, draft->training->statistics.count);
     FOR_ALL_NODES(node, draft->model->graph)
@@ -163,7 +162,7 @@ void pass_add_loss(TrainingDraft *draft) {
     draft->result.model = draft->model;
     set_random_modes(draft);
     append_outputs(graph, (Value *[]){prediction_for(draft, request->loss)}, 1);
-    settle_precision(draft, request);
+    settle_precision(draft);
     complete_sources(graph);
     add_inputs(draft, request, &draft->result);
     set_batch_norm_modes(draft);

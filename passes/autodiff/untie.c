@@ -2,7 +2,6 @@
 // leaves an Identity of the first weight in the place of each other. The other leaves no trace, but
 // weights are hardly ever equal by chance unless they are fresh vectors of zeros or ones.
 #include "ir/edit.h"
-#include "ops/constant.h"
 #include "passes/autodiff/steps.h"
 
 static bool is_copy(const Use *use) {

@@ -6,17 +6,12 @@
 #include "base/parallel.h"
 #include "base/vectorize.h"
 #include "ops/tensor.h"
+#include "passes/precision/measured.h"
 
-typedef struct {
-    float largest, smallest_normal;
-    // Twice the worst relative error of rounding a normal number, 2^-11 or 2^-8.
-    double tolerance;
-} Limits;
-
-static const Limits LIMITS[] = {
-    [HALF_FP16] = {65504.0F, 0x1p-14F, 1e-3},
-    [HALF_BF16] = {0x1.fep127F, 0x1p-126F, 8e-3},
-};
+// Twice the worst relative error of rounding a normal number, 2^-11 or 2^-8.
+static double tolerance_of(DType half) {
+    return half == DTYPE_BF16 ? 8e-3 : 1e-3;
+}
 
 // Infinities and NaN narrow faithfully, and are left out.
 typedef struct {
@@ -47,21 +42,20 @@ static inline void take_magnitudes(Magnitude *block, size_t count, Magnitude *la
 }
 
 // The block is padded with zeros to whole lanes.
-VECTORIZED static void measure_block(Measure *measure, HalfFormat format, Magnitude *block,
-                                     size_t count) {
+VECTORIZED static void measure_block(Measure *measure, DType half, Magnitude *block, size_t count) {
     for (; count % LANES; count++)
         block[count].bits = 0;
     Magnitude largest, smallest;
     take_magnitudes(block, count, &largest, &smallest);
-    measure->overflows |= largest.value > LIMITS[format].largest;
-    measure->subnormals |= smallest.value < LIMITS[format].smallest_normal;
+    measure->overflows |= largest.value > half_limits(half).largest;
+    measure->subnormals |= smallest.value < half_limits(half).smallest_normal;
     if (measure->overflows)
         return;
 
     uint16_t halves[BLOCK];
     float rounded[BLOCK], squares[LANES] = {0}, squared_errors[LANES] = {0};
-    half_narrow(format, halves, block, count);
-    half_widen(format, rounded, halves, count);
+    half_narrow(half_format(half), halves, block, count);
+    half_widen(half_format(half), rounded, halves, count);
     const float scale = 1 / MAX(largest.value, FLT_MIN); // keeps the squares within fp32
     for (size_t first = 0; first < count; first += LANES)
 #pragma omp simd
@@ -80,7 +74,7 @@ VECTORIZED static void measure_block(Measure *measure, HalfFormat format, Magnit
 
 typedef struct {
     const Literal *literal;
-    HalfFormat format;
+    DType half;
     Measure *pieces; // summed in order afterwards, so that threads do not change the result
 } Job;
 
@@ -98,14 +92,14 @@ static void measure_pieces(void *context, int64_t begin, int64_t end) {
             int64_t block = MIN(count - done, BLOCK);
             convert_elements(DTYPE_F32, values, literal->dtype, stored + (size_t)done * size,
                              block);
-            measure_block(&job->pieces[piece], job->format, values, (size_t)block);
+            measure_block(&job->pieces[piece], job->half, values, (size_t)block);
         }
     }
     arena_free(scratch);
 }
 
-static Hazards judge(const Measure *measure, HalfFormat format, Hazards if_lossy) {
-    double tolerance = LIMITS[format].tolerance;
+static Hazards judge(const Measure *measure, DType half, Hazards if_lossy) {
+    double tolerance = tolerance_of(half);
     return (Hazards)((measure->overflows ? HAZARD_OVERFLOW : 0) |
                      (measure->subnormals ? HAZARD_SUBNORMAL : 0) |
                      (measure->squared_errors > tolerance * tolerance * measure->squares ? if_lossy
@@ -113,13 +107,12 @@ static Hazards judge(const Measure *measure, HalfFormat format, Hazards if_lossy
 }
 
 Hazards scalar_hazards(float value, DType half) {
-    HalfFormat format = half_format(half);
     Measure measure = {0};
-    measure_block(&measure, format, (Magnitude[LANES]){{value}}, 1);
+    measure_block(&measure, half, (Magnitude[LANES]){{value}}, 1);
     // 0.999 and 1.001 are meant to count, though as floats they lie just outside.
     double distance = fabs(fabs((double)value) - 1);
-    bool is_near_one = distance > 0 && distance <= LIMITS[format].tolerance + FLT_EPSILON;
-    return judge(&measure, format, HAZARD_LOSSY_SCALAR) | (is_near_one ? HAZARD_NEAR_ONE : 0);
+    bool is_near_one = distance > 0 && distance <= tolerance_of(half) + FLT_EPSILON;
+    return judge(&measure, half, HAZARD_LOSSY_SCALAR) | (is_near_one ? HAZARD_NEAR_ONE : 0);
 }
 
 Hazards literal_hazards(const Literal *literal, DType half) {
@@ -132,7 +125,7 @@ Hazards literal_hazards(const Literal *literal, DType half) {
     }
     Arena *scratch = scratch_arena();
     int64_t pieces = (literal->count + PIECE - 1) / PIECE;
-    Job job = {literal, half_format(half), NEW_ARRAY(scratch, Measure, pieces)};
+    Job job = {literal, half, NEW_ARRAY(scratch, Measure, pieces)};
     parallel_for(pieces, 1, measure_pieces, &job);
     Measure total = {0};
     for (int64_t i = 0; i < pieces; i++) {
@@ -142,5 +135,5 @@ Hazards literal_hazards(const Literal *literal, DType half) {
         total.subnormals |= job.pieces[i].subnormals;
     }
     arena_free(scratch);
-    return judge(&total, job.format, HAZARD_LOSSY);
+    return judge(&total, job.half, HAZARD_LOSSY);
 }

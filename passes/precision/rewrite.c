@@ -4,7 +4,7 @@
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/constant.h"
-#include "passes/precision/steps.h"
+#include "passes/precision/precision.h"
 
 typedef struct {
     const Plan *plan;

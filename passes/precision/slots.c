@@ -1,7 +1,7 @@
 // Finds a model's slots, and which of them can be half at all.
 #include "ir/schema.h"
 #include "ops/constant.h"
-#include "passes/precision/steps.h"
+#include "passes/precision/precision.h"
 
 static bool is_fp32(const Value *value) {
     return value && value->type.dtype == DTYPE_F32;

@@ -23,9 +23,11 @@ ampc_status succeeded(Entry *entry);
     if (setjmp(*enter(&entry, options)))                                                           \
     return failed(&entry, error)
 
-#define REQUIRE(argument) require_argument(argument, #argument, __func__)
-static inline void require_argument(const void *argument, const char *name, const char *function) {
-    if (!argument)
+#define REQUIRE(argument) require_argument((argument) != NULL, #argument, __func__)
+// An empty list may be null.
+#define REQUIRE_LIST(items, count) require_argument((items) || (count) == 0, #items, __func__)
+static inline void require_argument(bool is_there, const char *name, const char *function) {
+    if (!is_there)
         fail_as(STATUS_USAGE, "%s: '%s' is null", function, name);
 }
 

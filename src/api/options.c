@@ -226,8 +226,7 @@ ampc_status ampc_options_add_sample(ampc_options *options, const ampc_tensor *in
                                     size_t input_count, ampc_error *error) {
     ENTER(NULL);
     REQUIRE(options);
-    if (input_count > 0)
-        REQUIRE(inputs);
+    REQUIRE_LIST(inputs, input_count);
     add_sample(options, inputs, input_count);
     return succeeded(&entry);
 }

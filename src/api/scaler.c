@@ -22,8 +22,7 @@ ampc_status ampc_scaler_scale(const ampc_scaler *scaler, const ampc_tensor *tens
                               ampc_tensors **result, ampc_error *error) {
     ENTER(NULL);
     REQUIRE(scaler);
-    if (count > 0)
-        REQUIRE(tensors);
+    REQUIRE_LIST(tensors, count);
     REQUIRE(result);
     *result = tensors_recast(tensors, count, (Recast){DTYPE_UNKNOWN, FLOATS, scaler->scaler.scale});
     return succeeded(&entry);
@@ -33,8 +32,7 @@ ampc_status ampc_scaler_unscale(const ampc_scaler *scaler, const ampc_tensor *te
                                 ampc_tensors **result, ampc_error *error) {
     ENTER(NULL);
     REQUIRE(scaler);
-    if (count > 0)
-        REQUIRE(tensors);
+    REQUIRE_LIST(tensors, count);
     REQUIRE(result);
     *result = tensors_recast(tensors, count,
                              (Recast){DTYPE_F32, ONLY(DTYPE_F64), 1.0 / scaler->scaler.scale});

@@ -34,8 +34,7 @@ ampc_status ampc_session_run(ampc_session *session, const ampc_tensor *inputs, s
                              ampc_tensors **outputs, ampc_error *error) {
     ENTER(session_options(session));
     REQUIRE(session);
-    if (input_count > 0)
-        REQUIRE(inputs);
+    REQUIRE_LIST(inputs, input_count);
     REQUIRE(outputs);
     Arena *arena = scratch_arena();
     RunRequest request = {inputs, input_count, .guards = entry.options->guard};
@@ -69,8 +68,7 @@ ampc_status ampc_session_run_with(ampc_session *session, const ampc_tensor *inpu
     const ampc_options settings = settings_for_run(session, options);
     ENTER(&settings);
     REQUIRE(session);
-    if (input_count > 0)
-        REQUIRE(inputs);
+    REQUIRE_LIST(inputs, input_count);
     if (buffer_count > 0)
         REQUIRE(buffers);
     else

@@ -26,8 +26,7 @@ void ampc_tensors_free(ampc_tensors *tensors) {
 ampc_status ampc_tensors_cast(const ampc_tensor *tensors, size_t count, ampc_dtype dtype,
                               ampc_tensors **result, ampc_error *error) {
     ENTER(NULL);
-    if (count > 0)
-        REQUIRE(tensors);
+    REQUIRE_LIST(tensors, count);
     REQUIRE(result);
     if (dtype != AMPC_FP16 && dtype != AMPC_BF16 && dtype != AMPC_FP32)
         fail_as(STATUS_USAGE, "floats are cast to fp16, bf16 or fp32, not %s",
@@ -49,8 +48,7 @@ static bool are_all_finite(const ampc_tensor *tensors, size_t count) {
 ampc_status ampc_tensors_all_finite(const ampc_tensor *tensors, size_t count, int *finite,
                                     ampc_error *error) {
     ENTER(NULL);
-    if (count > 0)
-        REQUIRE(tensors);
+    REQUIRE_LIST(tensors, count);
     REQUIRE(finite);
     *finite = are_all_finite(tensors, count);
     return succeeded(&entry);

@@ -76,8 +76,7 @@ ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, s
                               const ampc_step **step, ampc_error *error) {
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
-    if (count > 0)
-        REQUIRE(batch);
+    REQUIRE_LIST(batch, count);
     trainer_step(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows);
     if (step)
         *step = &trainer->last_step;
@@ -89,8 +88,7 @@ ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *bat
                                    ampc_error *error) {
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
-    if (count > 0)
-        REQUIRE(batch);
+    REQUIRE_LIST(batch, count);
     trainer_gradients(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows,
                       loss, gradients, outputs);
     return succeeded(&entry);
@@ -100,8 +98,7 @@ ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tensor *gradie
                                 const ampc_step **step, ampc_error *error) {
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
-    if (count > 0)
-        REQUIRE(gradients);
+    REQUIRE_LIST(gradients, count);
     trainer_update(trainer, named_from_caller(scratch_arena(), gradients, count));
     if (step)
         *step = &trainer->last_step;
@@ -165,8 +162,7 @@ ampc_status ampc_dataset_new(const ampc_tensor *tensors, size_t count, ampc_trai
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE(dataset);
-    if (count > 0)
-        REQUIRE(tensors);
+    REQUIRE_LIST(tensors, count);
     *dataset = dataset_from_caller(trainer, tensors, count);
     return succeeded(&entry);
 }

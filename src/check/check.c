@@ -1,6 +1,6 @@
 // The verdict on a comparison, and its diagnosis.
 #include "check/comparison.h"
-#include "check/fix.h"
+#include "check/fault.h"
 
 static void put_diagnosis(Arena *arena, json_t *report, const Comparison *comparison,
                           double tolerance) {

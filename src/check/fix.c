@@ -1,6 +1,6 @@
-#include "check/fix.h"
-
+// The rule that fixes a mixed model.
 #include "calibrate/calibrate.h"
+#include "check/fault.h"
 #include "ir/clone.h"
 #include "passes/precision/steps.h"
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "compile/drop_in.h"
 #include "compile/pipeline.h"
 #include "compile/plan_file.h"
 #include "ir/clone.h"

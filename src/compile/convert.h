@@ -27,6 +27,9 @@ void check_conversion_options(const ampc_options *options);
 Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
                            Calibrator *calibrate);
 
+// Fails under "refuse-half" if the model holds fp16, and notes each "block-node" and "keep-io"
+// that names nothing.
+void drop_in_check(const Model *model, const ampc_options *options);
 // Fails if the model was only loaded.
 const Conversion *conversion_of(const ampc_model *model);
 

@@ -1,4 +1,5 @@
-#include "compile/drop_in.h"
+// What a stand-in for onnxconverter-common needs besides literal rules.
+#include "compile/convert.h"
 
 static void refuse_converted(const Graph *graph) {
     GraphValues values = graph_values(scratch_arena(), graph);

@@ -14,24 +14,21 @@ json_t *page_data_new(Arena *arena, const char *kind, const char *model_path) {
     return data;
 }
 
-Page page_new(Arena *arena, const json_t *data) {
-    enum { FORMAT = JSON_COMPACT | JSON_REAL_PRECISION(8) };
-    size_t size = json_dumpb(data, NULL, 0, FORMAT);
-    char *json = NEW_ARRAY(arena, char, size + 1);
-    if (size == 0 || json_dumpb(data, json, size, FORMAT) != size)
-        fail_no_memory();
-    return (Page){arena, json};
-}
-
 static void spare(Page *page, const InputFile *file) {
     if (file && file->path)
         PUSH(page->arena, page->spared, arena_format(page->arena, "%s", file->path));
 }
 
-void page_spare_model(Page *page, const Model *model) {
+static void page_spare_model(Page *page, const Model *model) {
     spare(page, model->file);
     for (size_t i = 0; i < model->data_files.count; i++)
         spare(page, model->data_files.items[i]);
+}
+
+Page page_new(Arena *arena, const json_t *data, const Model *spared) {
+    Page page = {arena, json_line(arena, data, JSON_COMPACT | JSON_REAL_PRECISION(8))};
+    page_spare_model(&page, spared);
+    return page;
 }
 
 // Without a '<', no name can end the element that holds the data.
@@ -71,8 +68,7 @@ void save_conversion_page(const ampc_model *mixed, const char *path, const ampc_
     } else {
         page_put_plan(data, conversion->plan);
     }
-    Page page = page_new(arena, data);
-    page_spare_model(&page, mixed->ir);
+    Page page = page_new(arena, data, mixed->ir);
     page_save(&page, path);
 }
 
@@ -83,8 +79,7 @@ Page check_page(Arena *arena, const Comparison *comparison, json_t *report,
     put_text(data, "original", original->path);
     put_json(data, "check", json_incref(report));
     page_put_comparison(scratch, data, comparison, NULL);
-    Page page = page_new(arena, data);
-    page_spare_model(&page, original->ir);
+    Page page = page_new(arena, data, original->ir);
     page_spare_model(&page, mixed->ir);
     return page;
 }

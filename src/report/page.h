@@ -19,8 +19,7 @@ void page_put_plan(json_t *data, const Plan *plan);
 void page_put_comparison(Arena *arena, json_t *data, const Comparison *comparison,
                          const Plan *plan);
 
-Page page_new(Arena *arena, const json_t *data);
-void page_spare_model(Page *page, const Model *model);
+Page page_new(Arena *arena, const json_t *data, const Model *spared);
 void page_save(const Page *page, const char *path);
 
 Page check_page(Arena *arena, const Comparison *comparison, json_t *report,

@@ -33,9 +33,8 @@ static void put_history(json_t *data, const History *history) {
 }
 
 static void put_forward_plan(Arena *arena, json_t *data, const ampc_trainer *trainer) {
-    Policy policy = trainer->request.policy;
-    policy.half_inputs.count = 0;
-    Plan *plan = plan_new(arena, model_clone(arena, trainer->model), &policy);
+    const Policy *policy = &trainer->request.policy;
+    Plan *plan = plan_new(arena, model_clone(arena, trainer->model), policy);
     const Node *copy = plan->model->graph->first;
     FOR_ALL_NODES(node, trainer->model->graph) { // which a clone has in the same order
         plan_inherit(plan, copy, trainer->request.plan, node);
@@ -43,7 +42,7 @@ static void put_forward_plan(Arena *arena, json_t *data, const ampc_trainer *tra
     }
     plan_decide(plan, &(Progress){0});
     plan_apply(plan);
-    put_text(data, "dtype", dtype_name(policy.half));
+    put_text(data, "dtype", dtype_name(policy->half));
     page_put_plan(data, plan);
 }
 
@@ -52,7 +51,6 @@ void save_training_page(const ampc_trainer *trainer, const char *path) {
     json_t *data = page_data_new(arena, "train", trainer->source->path);
     put_history(data, &trainer->history);
     put_forward_plan(arena, data, trainer);
-    Page page = page_new(arena, data);
-    page_spare_model(&page, trainer->source->ir);
+    Page page = page_new(arena, data, trainer->source->ir);
     page_save(&page, path);
 }

@@ -40,8 +40,7 @@ void require_agreement(ampc_trainer *trainer, const ampc_dataset *data,
     Arena *arena = scratch_arena();
     json_t *given = json_own(arena, json_copy(trainer->settings_json));
     put_text(given, "ampc's version", AMPC_VERSION);
-    put_text(given, "the model's hash",
-             arena_format(arena, "%016" PRIx64, trainer_model_fingerprint(trainer)));
+    put_text(given, "the model's hash", model_hash(arena, trainer));
     put_data(arena, given, "the data", data);
     put_data(arena, given, "the validation data", validation);
     require_same(arena, &trainer->ranks, given);

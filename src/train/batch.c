@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "runtime/optim/fingerprint.h"
-#include "train/dataset.h"
+#include "train/trainer.h"
 
 Runner runner_new(Arena *arena, const TrainingGraph *graph) {
     return (Runner){graph, executor_new(arena, graph->model, WEIGHTS_IN_PLACE)};

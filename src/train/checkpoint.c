@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "runtime/optim/fingerprint.h"
 #include "runtime/optim/vectors.h"
 #include "train/safetensors.h"
 #include "train/trainer.h"
@@ -13,8 +14,10 @@ static const char *moment_prefix(Arena *arena, const Optimizer *optimizer, size_
     return arena_format(arena, "optimizer/%s/", optimizer_moment_name(optimizer, i));
 }
 
-static const char *model_hash(Arena *arena, ampc_trainer *trainer) {
-    return arena_format(arena, "%016" PRIx64, trainer_model_fingerprint(trainer));
+const char *model_hash(Arena *arena, ampc_trainer *trainer) {
+    if (!trainer->model_fingerprint)
+        trainer->model_fingerprint = fingerprint_model(trainer->source->ir);
+    return arena_format(arena, "%016" PRIx64, trainer->model_fingerprint);
 }
 
 json_t *place_json(Arena *arena, const ampc_trainer *trainer) {

@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <math.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/input_file.h"
 #include "base/output_file.h"
-#include "base/text.h"
 
 struct StepLog {
     const char *path;

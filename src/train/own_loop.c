@@ -3,7 +3,6 @@
 #include <math.h>
 
 #include "runtime/optim/vectors.h"
-#include "train/dataset.h"
 #include "train/step.h"
 
 static Work callers_work(const ampc_trainer *trainer, const Rows *rows, int64_t parts) {
@@ -41,12 +40,6 @@ static ampc_tensors *model_outputs(Arena *arena, const ampc_trainer *trainer, Te
     return tensors_for_caller(arena, named);
 }
 
-static void release_tensors(void *holder) {
-    const ampc_tensors *tensors = *(ampc_tensors **)holder;
-    if (tensors)
-        arena_free(tensors->arena);
-}
-
 void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
                        ampc_tensors **gradients, ampc_tensors **outputs) {
     int64_t fixed = trainer->training->fixed_batch;
@@ -69,14 +62,14 @@ void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
 
     NamedTensors list = {0};
     flat_list(arena, flat, run.gradients, "", &list);
-    ampc_tensors **made = NEW(undo, ampc_tensors *);
-    arena_defer(undo, release_tensors, (void *)made);
-    *made = gradients ? tensors_for_caller(arena, list) : NULL;
+    ampc_tensors *made = tensors_for_caller(arena, list);
+    arena_move(arena, undo); // until nothing can fail
     if (outputs)
         *outputs = model_outputs(output_arena, trainer, results);
-    if (gradients)
-        *gradients = *made;
-    *made = NULL;
+    if (gradients) {
+        arena_move(arena, NULL);
+        *gradients = made;
+    }
     if (loss)
         *loss = value;
 }

@@ -7,7 +7,6 @@
 
 #include "compile/convert.h"
 #include "compile/pipeline.h"
-#include "runtime/optim/fingerprint.h"
 
 enum { DEFAULT_BATCH_SIZE = 32 };
 
@@ -178,10 +177,4 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
         resume(trainer);
     arena_move(arena, NULL);
     return trainer;
-}
-
-uint64_t trainer_model_fingerprint(ampc_trainer *trainer) {
-    if (!trainer->model_fingerprint)
-        trainer->model_fingerprint = fingerprint_model(trainer->source->ir);
-    return trainer->model_fingerprint;
 }

@@ -116,7 +116,7 @@ const char *trainer_report(Arena *arena, const ampc_trainer *trainer);
 
 // ---- Their parts
 
-uint64_t trainer_model_fingerprint(ampc_trainer *trainer);
+const char *model_hash(Arena *arena, ampc_trainer *trainer);
 
 // Runs a graph on some rows, and returns its outputs. The step graph writes to the gradient vector
 // that is given, and to the trainer's next statistics.
