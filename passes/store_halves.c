@@ -3,7 +3,6 @@
 // Needs: a typed graph with explicit Casts, and without dead code.
 // Leaves: no Cast that a neighbouring kernel can do as it reads or writes, and no widened tensor
 // that outlives the node it was widened for. So what a backward pass keeps is the half copy.
-
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "passes/passes.h"

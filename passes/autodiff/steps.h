@@ -16,13 +16,13 @@ void choose_weights(Arena *arena, const Model *model, const WeightRules *rules, 
 struct TrainingDraft {
     Arena *arena;
     Model *model;
-    const Training *training;
+    Training *training;
     const TrainingRequest *request;
     bool is_step; // else it is the evaluation
     Value **parameters, **statistics;
     Value **new_statistics;
     Node *objective;
-    TrainingGraph result;
+    TrainingGraph *result; // one of the training's
 };
 
 // The value without the Casts and Identities that lead to it.

@@ -15,9 +15,11 @@ static Value **copies_of(Arena *arena, const Weights *weights, Value *const *cop
 }
 
 // A clone has its initializers and nodes in the original's order.
-TrainingDraft *draft_new(Arena *arena, const Model *original, const Training *training,
+TrainingDraft *draft_new(Arena *arena, const Model *original, Training *training,
                          const TrainingRequest *request, bool is_step) {
     TrainingDraft draft = {arena, model_clone(arena, original), training, request, is_step};
+    draft.result = is_step ? &training->step : &training->evaluation;
+    draft.result->model = draft.model;
     const Graph *from = original->graph, *graph = draft.model->graph;
     Value **copies = NEW_ARRAY(arena, Value *, original->value_count);
     for (size_t i = 0; i < from->initializers.count; i++)
@@ -159,16 +161,15 @@ static void complete_sources(const Graph *graph) {
 void pass_add_loss(TrainingDraft *draft) {
     const TrainingRequest *request = draft->request;
     Graph *graph = draft->model->graph;
-    draft->result.model = draft->model;
     set_random_modes(draft);
     append_outputs(graph, (Value *[]){prediction_for(draft, request->loss)}, 1);
     settle_precision(draft);
     complete_sources(graph);
-    add_inputs(draft, request, &draft->result);
+    add_inputs(draft, request, draft->result);
     set_batch_norm_modes(draft);
-    draft->objective = add_loss(draft, request, &draft->result);
+    draft->objective = add_loss(draft, request, draft->result);
     if (draft->is_step) {
-        draft->result.statistic_output = graph->results->input_count;
+        draft->result->statistic_output = graph->results->input_count;
         append_outputs(graph, draft->new_statistics, draft->training->statistics.count);
     }
     drop_copies(draft->model);
@@ -180,21 +181,10 @@ void pass_differentiate(TrainingDraft *draft) {
     Graph *graph = draft->model->graph;
     Value **gradients = differentiate(draft, node_input(draft->objective, OBJECTIVE_PREDICTION),
                                       draft->objective->outputs[OBJECTIVE_GRADIENT]);
-    draft->result.gradient_output = graph->results->input_count;
+    draft->result->gradient_output = graph->results->input_count;
     append_outputs(graph, gradients, draft->training->parameters.count);
     pass_fold(draft->model);
 }
-
-TrainingGraph draft_finish(TrainingDraft *draft) {
-    complete_sources(draft->model->graph);
-    bool *is_backward = NEW_ARRAY(draft->arena, bool, draft->model->node_count), has_turned = false;
-    FOR_ALL_NODES(node, draft->model->graph)
-        is_backward[node->id] = has_turned |= node == draft->objective && draft->is_step;
-    draft->result.is_backward = is_backward;
-    return draft->result;
-}
-
-// ---- The model as a whole
 
 // The size that all the inputs declare for axis 0, or 0.
 static int64_t fixed_batch(const TrainingGraph *step, LossKind loss) {
@@ -208,6 +198,25 @@ static int64_t fixed_batch(const TrainingGraph *step, LossKind loss) {
     }
     return size;
 }
+
+void draft_finish(TrainingDraft *draft) {
+    Training *training = draft->training;
+    complete_sources(draft->model->graph);
+    bool *is_backward = NEW_ARRAY(draft->arena, bool, draft->model->node_count), has_turned = false;
+    FOR_ALL_NODES(node, draft->model->graph)
+        is_backward[node->id] = has_turned |= node == draft->objective && draft->is_step;
+    draft->result->is_backward = is_backward;
+    if (!draft->is_step)
+        return;
+    training->fixed_batch = fixed_batch(draft->result, draft->request->loss);
+    if (training->fixed_batch == 1 && training->statistics.count)
+        ADD_NOTE(
+            draft->arena, training,
+            "the model's batch size is fixed at 1, so batch normalisation measures each row by "
+            "itself; export it with a free batch size, or --freeze the running statistics");
+}
+
+// ---- The model as a whole
 
 static void note_idle_dropout(Arena *arena, const Model *model, Training *training) {
     size_t count = 0;
@@ -226,13 +235,4 @@ Training *training_new(Arena *arena, Model *model, const TrainingRequest *reques
     choose_weights(arena, model, &request->weight_rules, training);
     note_idle_dropout(arena, model, training);
     return training;
-}
-
-void training_settle_batch(Arena *arena, Training *training, LossKind loss) {
-    training->fixed_batch = fixed_batch(&training->step, loss);
-    if (training->fixed_batch == 1 && training->statistics.count)
-        ADD_NOTE(
-            arena, training,
-            "the model's batch size is fixed at 1, so batch normalisation measures each row by "
-            "itself; export it with a free batch size, or --freeze the running statistics");
 }

@@ -77,18 +77,17 @@ typedef struct Training {
 // exporter made one weight stand for several equal ones: each gets an initializer of its own. The
 // result borrows from the model, but not from the request.
 Training *training_new(Arena *arena, Model *model, const TrainingRequest *request);
-// Sets the fixed batch size, once the step graph is there.
-void training_settle_batch(Arena *arena, Training *training, LossKind loss);
 
 // A copy of the model on its way through the pipeline, to become a TrainingGraph. A node's
 // provenance tells which node of the model to deny if it overflows.
 typedef struct TrainingDraft TrainingDraft;
 
-TrainingDraft *draft_new(Arena *arena, const Model *model, const Training *training,
+TrainingDraft *draft_new(Arena *arena, const Model *original, Training *training,
                          const TrainingRequest *request, bool is_step);
 Model *draft_model(const TrainingDraft *draft);
 // Needs the newest opset. Decides the precisions, feeds the weights as inputs and appends the loss.
 void pass_add_loss(TrainingDraft *draft);
 // Appends a step's backward pass, and does nothing for an evaluation.
 void pass_differentiate(TrainingDraft *draft);
-TrainingGraph draft_finish(TrainingDraft *draft);
+// Completes the training's step, with its fixed batch size, or its evaluation.
+void draft_finish(TrainingDraft *draft);

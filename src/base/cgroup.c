@@ -1,11 +1,11 @@
-#include "base/cgroup.h"
-
+// The CPU limit of a container or a service.
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/team.h"
 #include "base/text.h"
 
 static FILE *open_in(const char *folder, const char *name) {

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "base/arena.h"
-#include "base/cgroup.h"
 
 static int first_cores, quota;
 static bool has_variable;

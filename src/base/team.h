@@ -18,3 +18,7 @@ void team_close(const Team *team);
 
 // Those that the process might use when it was loaded, which libgomp goes by ever after.
 int cores_at_load(void);
+// The cores' worth of time, rounded up, that a process's cgroup and all its ancestors allow, in
+// either version of cgroups. INT_MAX if there is no limit, or none can be read. `process` is a
+// folder such as "/proc/self".
+int cgroup_cores(const char *process);

@@ -1,7 +1,6 @@
 // Converters keep most names, but rename what lies next to a new cast. So a node is matched by its
 // output's name, else by its own, else by its place: the same operator on the same inputs.
-#include "check/match.h"
-
+#include "check/trace.h"
 #include "ir/attribute.h"
 #include "ops/op.h"
 

@@ -5,8 +5,15 @@
 // that the mixed node got. The first gap is inherited, and the second is made there.
 #pragma once
 
-#include "check/match.h"
 #include "measure/eval_set.h"
+
+// Which node and value of the original each one of a mixed model stands for, whoever converted it.
+typedef struct {
+    const Node **nodes;   // by the mixed model's id; null for what the converter added
+    const Value **values; // the same, but a cast's result stands for what its input does
+} Matching;
+
+Matching match_models(Arena *arena, const Model *original, const Model *mixed);
 
 typedef struct {
     const char *name; // in the original; null if no constant changed

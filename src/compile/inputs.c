@@ -91,9 +91,7 @@ static void match_type(Binder *binder, size_t input, DType expected, Tensor *ten
         return;
     if (!is_convertible(tensor->dtype, expected))
         fail("expected %s, but got %s", dtype_name(expected), dtype_name(tensor->dtype));
-    Tensor converted = {TENSOR_DENSE, expected, tensor->shape};
-    converted.data = arena_buffer(binder->arena, tensor_size(&converted), 1);
-    convert_elements(expected, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    Tensor converted = tensor_retyped(binder->arena, tensor, expected);
     check_range(tensor, &converted);
     const Signature *signature = binder->signature;
     if (!atomic_exchange(&signature->is_noted[input], true))

@@ -95,21 +95,17 @@ static void share_frozen_weights(Model *model, FrozenWeights *frozen) {
     }
 }
 
-static TrainingGraph training_graph(TrainingDraft *draft, Arithmetic arithmetic,
-                                    FrozenWeights *frozen) {
+static void build_graph(TrainingDraft *draft, Arithmetic arithmetic, FrozenWeights *frozen) {
     Model *model = draft_model(draft);
     run_passes(model, (PipelineOptions){.arithmetic = arithmetic}, draft);
     share_frozen_weights(model, frozen);
-    return draft_finish(draft);
+    draft_finish(draft);
 }
 
 const Training *pipeline_train(Arena *arena, Model *model, const TrainingRequest *request,
                                FrozenWeights *frozen) {
     Training *training = training_new(arena, model, request);
-    training->step = training_graph(draft_new(arena, model, training, request, true),
-                                    request->arithmetic, frozen);
-    training->evaluation = training_graph(draft_new(arena, model, training, request, false),
-                                          request->arithmetic, frozen);
-    training_settle_batch(arena, training, request->loss);
+    build_graph(draft_new(arena, model, training, request, true), request->arithmetic, frozen);
+    build_graph(draft_new(arena, model, training, request, false), request->arithmetic, frozen);
     return training;
 }

@@ -80,6 +80,18 @@ Tensor *tensors_copy(Arena *arena, const Tensor *tensors, size_t count) {
     return copies;
 }
 
+Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype) {
+    if (tensor->dtype == dtype)
+        return *tensor;
+    Tensor result = {tensor->kind, dtype, tensor->shape};
+    result.data = arena_buffer(arena, tensor_size(&result), 1);
+    if (tensor->kind == TENSOR_DENSE)
+        convert_elements(dtype, result.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < tensor_count(tensor); i++)
+        ((Tensor *)result.data)[i] = tensor_retyped(arena, (const Tensor *)tensor->data + i, dtype);
+    return result;
+}
+
 static void convert_scaled(Tensor *to, const Tensor *from, double factor) {
     enum { PIECE = 2048 };
     double numbers[PIECE];

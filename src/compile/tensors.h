@@ -19,6 +19,8 @@ ampc_tensor *tensors_described(Arena *arena, NamedTensors tensors);
 Tensor tensor_from_caller(Arena *arena, const ampc_tensor *given);
 // Copies of tensors, with their elements.
 Tensor *tensors_copy(Arena *arena, const Tensor *tensors, size_t count);
+// A dense tensor or a sequence as another type. It is copied only if its type differs.
+Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype);
 
 typedef struct {
     DType dtype;  // for floats

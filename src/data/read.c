@@ -5,7 +5,7 @@
 #include "data/folder.h"
 #include "data/npy.h"
 #include "data/npz.h"
-#include "onnx/foreign.h"
+#include "onnx/onnx.h"
 #include "onnx/value_file.h"
 
 // Positions count the inputs that have no initializer. Null past the last.

@@ -1,6 +1,5 @@
 #include "ir/ir.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -123,17 +122,6 @@ static void describe_node(const void *thing, char *text, size_t size) {
 
 void subject_open_node(Subject *subject, const Node *node) {
     subject_open(subject, describe_node, node);
-}
-
-void fail_at(const Node *node, const char *format, ...) {
-    char cause[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    Subject subject;
-    subject_open_node(&subject, node);
-    fail("%s", cause);
 }
 
 Opset *opset_find(const Opsets *opsets, const char *domain) {

@@ -209,7 +209,7 @@ const char *node_output_name(const Node *node);
 const char *node_label(const Node *node);
 // Until the subject is closed, failures begin "node 'conv1' (Conv): ".
 void subject_open_node(Subject *subject, const Node *node);
-_Noreturn void fail_at(const Node *node, const char *format, ...) PRINTF_LIKE(2, 3);
+#define fail_at(node, ...) (subject_open_node(&(Subject){0}, node), fail(__VA_ARGS__))
 
 Opset *opset_find(const Opsets *opsets, const char *domain);     // null if it is not imported
 int64_t opset_version(const Opsets *opsets, const char *domain); // 0 if it is not imported

@@ -12,18 +12,6 @@ StrictModel strict_model_new(Arena *arena, const Model *source) {
     return (StrictModel){source, model, executor_new(arena, model, WEIGHTS_PACKED)};
 }
 
-Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype) {
-    if (tensor->dtype == dtype)
-        return *tensor;
-    Tensor result = {tensor->kind, dtype, tensor->shape};
-    result.data = arena_buffer(arena, tensor_size(&result), 1);
-    if (tensor->kind == TENSOR_DENSE)
-        convert_elements(dtype, result.data, tensor->dtype, tensor->data, tensor_count(tensor));
-    for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < tensor_count(tensor); i++)
-        ((Tensor *)result.data)[i] = tensor_retyped(arena, (const Tensor *)tensor->data + i, dtype);
-    return result;
-}
-
 static Tensor input_for(Arena *arena, const Value *input, NamedTensors given) {
     for (size_t i = 0; i < given.count; i++)
         if (same(given.items[i].name, input->name))

@@ -2,7 +2,7 @@
 // written, and draws the same random numbers each time.
 #pragma once
 
-#include "data/data.h"
+#include "compile/tensors.h"
 #include "runtime/executor.h"
 
 typedef struct {
@@ -30,6 +30,3 @@ Outcome strict_model_run(Arena *arena, const StrictModel *strict, NamedTensors i
 // a loop that goes on far longer than in the reference.
 Outcome strict_model_try(Arena *arena, const StrictModel *strict, NamedTensors inputs,
                          const Watcher *watcher, const Outcome *reference);
-
-// A dense tensor or a sequence as another type. It is copied only if its type differs.
-Tensor tensor_retyped(Arena *arena, const Tensor *tensor, DType dtype);

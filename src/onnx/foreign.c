@@ -1,9 +1,9 @@
-#include "onnx/foreign.h"
-
+// Recognising the files that people mistake for ONNX.
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
+#include "onnx/onnx.h"
 #include "onnx/wire.h"
 
 #define PYTORCH_ADVICE "load the model in PyTorch and export it with torch.onnx.export"

@@ -26,3 +26,8 @@ Written onnx_write(Arena *arena, const Model *model, const char *path, const cha
 Bytes onnx_write_bytes(const Model *model, Progress *progress);
 
 const char *onnx_producer(Arena *arena, const Model *model); // its name and version, or ""
+
+// Each fails with what the file is and what to do about it, or returns.
+void refuse_foreign_model(Bytes file);
+// For any file: what a clone or a download leaves in the place of the real thing.
+void refuse_stand_in(Bytes file);

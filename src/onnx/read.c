@@ -7,7 +7,6 @@
 #include "base/limits.h"
 #include "ir/edit.h"
 #include "ir/schema.h"
-#include "onnx/foreign.h"
 #include "onnx/onnx.h"
 
 enum { OLDEST_IR_VERSION = 3 };

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "onnx/foreign.h"
+#include "onnx/onnx.h"
 #include "onnx/read.h"
 
 static const char *entry_value(const TensorProto *proto, const char *key) {

@@ -1,6 +1,6 @@
-#include "train/history.h"
-
 #include <math.h>
+
+#include "train/trainer.h"
 
 void history_add(Arena *arena, History *history, const ampc_step *step) {
     size_t points = history->points.count, events = history->events.count;

@@ -7,7 +7,6 @@
 #include "runtime/executor.h"
 #include "runtime/optim/rows.h"
 #include "train/flat_weights.h"
-#include "train/history.h"
 #include "train/ranks.h"
 #include "train/settings.h"
 
@@ -49,6 +48,20 @@ typedef struct {
     uint64_t steps, reduce_bytes;
     double seconds, reduce_seconds;
 } Costs;
+
+typedef struct {
+    int64_t step;
+    float loss, scale;
+} Point;
+
+// The steps that a trainer has taken, for its report page.
+typedef struct {
+    VEC(Point) points;
+    VEC(ampc_step) events; // the steps that were skipped or validated
+} History;
+
+// Adds the step or, if it is the last one again, what has been measured since.
+void history_add(Arena *arena, History *history, const ampc_step *step);
 
 struct ampc_trainer {
     Arena *arena;

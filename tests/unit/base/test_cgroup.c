@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/cgroup.h"
+#include "base/team.h"
 #include "support.h"
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #include "base/budget.h"
-#include "base/cgroup.h"
 #include "base/parallel.h"
 #include "base/sanitizer.h"
 #include "base/team.h"
