@@ -17,14 +17,9 @@ typedef struct {
     int64_t most_held; // bytes in the heap
 } Folder;
 
-static const Literal *input_literal(const Node *node, size_t i) {
-    const Value *value = node_input(node, i);
-    return value && !value->is_input ? value->initializer : NULL;
-}
-
 static bool has_constant_inputs(const Node *node) {
     for (size_t i = 0; i < node->input_count; i++)
-        if (node_input(node, i) && !input_literal(node, i))
+        if (node_input(node, i) && !node_constant(node, i))
             return false;
     return true;
 }
@@ -45,7 +40,7 @@ static void define_as_input_0(Folder *folder, const Node *node, const Literal *l
 }
 
 static bool fold_half_cast(Folder *folder, const Node *node) {
-    const Literal *literal = input_literal(node, 0);
+    const Literal *literal = node_constant(node, 0);
     DType from = literal->dtype, to = node->outputs[0]->type.dtype;
     if (from == DTYPE_F32 ? !dtype_in(to, HALVES) : to != DTYPE_F32 || !dtype_in(from, HALVES))
         return false;
@@ -55,12 +50,12 @@ static bool fold_half_cast(Folder *folder, const Node *node) {
 
 // A widened weight is rearranged in the half type that it is held in.
 static bool moves_held_halves(const Node *node) {
-    return op_has(node, OP_REARRANGES) && literal_is_widened(input_literal(node, 0));
+    return op_has(node, OP_REARRANGES) && literal_is_widened(node_constant(node, 0));
 }
 
 static void load_inputs(const Folder *folder, const OpCall *call, InputSet inputs) {
     for (size_t i = 0; i < call->input_count; i++) {
-        const Literal *literal = input_literal(call->node, i);
+        const Literal *literal = node_constant(call->node, i);
         if (!literal)
             continue;
         if (i == 0 && moves_held_halves(call->node))
@@ -106,7 +101,7 @@ static bool evaluate(Folder *folder, const Node *node) {
     load_inputs(folder, &call, node->def->shape_inputs);
     call_shape(&call);
     if (op_has(node, OP_VIEW)) {
-        const Literal *source = input_literal(node, 0);
+        const Literal *source = node_constant(node, 0);
         if (source->sparse_values)
             return false;
         Literal *view = literal_with_shape(folder->model->arena, *source, &call.out[0]->shape);
@@ -116,7 +111,7 @@ static bool evaluate(Folder *folder, const Node *node) {
     if (grows_too_much(folder, &call))
         return false;
     if (moves_held_halves(node))
-        call.out[0]->dtype = input_literal(node, 0)->held_as;
+        call.out[0]->dtype = node_constant(node, 0)->held_as;
     load_inputs(folder, &call, op_has(node, OP_SHAPE_ONLY) ? 0 : ALL_INPUTS);
     call_run(&call);
     define_outputs(folder, &call);

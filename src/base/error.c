@@ -76,24 +76,18 @@ static size_t write_subjects(const Subject *subject, char *message) {
     return length + (size_t)snprintf(message + length, MESSAGE_SIZE - length, "%s: ", text);
 }
 
-static _Noreturn void spring(Status status, const char *cause) {
+void fail_as(Status status, const char *format, ...) {
     Trap *trap = innermost;
     char *message = trap->failure.message;
     size_t length = write_subjects(trap->subject, message);
-    snprintf(message + length, MESSAGE_SIZE - length, "%s", cause);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(message + length, MESSAGE_SIZE - length, format, arguments);
+    va_end(arguments);
     make_printable(message); // names come from the model
     trap->failure.status = status;
     trap_disarm(trap);
     longjmp(trap->jump, 1);
-}
-
-void fail_as(Status status, const char *format, ...) {
-    char cause[MESSAGE_SIZE];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-    spring(status, cause);
 }
 
 void fail_errno(const char *format, ...) {
@@ -112,5 +106,5 @@ void fail_no_memory(void) {
         if (budget->has_refused)
             fail_as(STATUS_NO_MEMORY, "the call needs more than its max-memory of %zu bytes",
                     budget->allowance.memory);
-    spring(STATUS_NO_MEMORY, "out of memory");
+    fail_as(STATUS_NO_MEMORY, "out of memory");
 }

@@ -5,11 +5,6 @@
 #include "check/trace.h"
 #include "ops/evaluate.h"
 
-static const Literal *constant_at(const Node *node, size_t i) {
-    const Value *value = node_input(node, i);
-    return value && !value->is_input ? value->initializer : NULL;
-}
-
 static Tensor widened(Arena *arena, const Tensor *tensor) {
     return dtype_in(tensor->dtype, HALVES) ? tensor_retyped(arena, tensor, DTYPE_F32) : *tensor;
 }
@@ -21,7 +16,7 @@ static Tensor literal_tensor(Arena *arena, const Literal *literal) {
 }
 
 static Tensor operand(Arena *arena, const Node *node, size_t i, const Tensor *tensors) {
-    const Literal *literal = constant_at(node, i);
+    const Literal *literal = node_constant(node, i);
     return literal ? literal_tensor(arena, literal)
                    : widened(arena, &tensors[node_input(node, i)->id]);
 }
@@ -54,7 +49,7 @@ static bool are_comparable(const Node *original, const Node *mixed) {
         if (!node_input(original, i) != !node_input(mixed, i))
             return false;
         has_constant |=
-            constant_at(original, i) && dtype_in(constant_at(original, i)->dtype, FLOATS);
+            node_constant(original, i) && dtype_in(node_constant(original, i)->dtype, FLOATS);
     }
     return has_constant;
 }
@@ -69,7 +64,7 @@ static bool restore_constants(const OpCall *call, const Node *mixed, const Tenso
         Tensor *input = NEW(call->scratch, Tensor);
         *input = operand(call->scratch, mixed, i, tensors);
         call_set_input(call, i, input);
-        const Literal *literal = constant_at(call->node, i);
+        const Literal *literal = node_constant(call->node, i);
         if (!literal || input->dtype != DTYPE_F32 || input->kind != TENSOR_DENSE)
             continue;
         Tensor own = literal_tensor(call->scratch, literal);

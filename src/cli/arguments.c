@@ -48,21 +48,13 @@ const FlagGroup COMMON_FLAGS = {
 // Long flags are numbered past all letters.
 enum { FIRST_LONG_FLAG = 256, POSITIONAL = 1 };
 
-static const Flag *group_flag(const FlagGroup *group, size_t *skipped) {
-    for (const Flag *each = group->flags; each->name; each++, --*skipped)
-        if (*skipped == 0)
-            return each;
-    return NULL;
-}
-
 // The command's flags in turn, the common ones last. Null past the end.
 static const Flag *command_flag(const Command *command, size_t i) {
-    for (const FlagGroup *const *group = command->groups; *group; group++) {
-        const Flag *found = group_flag(*group, &i);
-        if (found)
-            return found;
-    }
-    return group_flag(&COMMON_FLAGS, &i);
+    for (const FlagGroup *const *group = command->groups; *group; group++)
+        for (const Flag *each = (*group)->flags; each->name; each++)
+            if (i-- == 0)
+                return each;
+    return NULL;
 }
 
 static void print_group(const FlagGroup *group) {
@@ -83,7 +75,6 @@ void print_help(const Command *command) {
     printf("usage: ampc %s %s\n\n%s.\n", command->name, command->synopsis, command->summary);
     for (const FlagGroup *const *group = command->groups; *group; group++)
         print_group(*group);
-    print_group(&COMMON_FLAGS);
 }
 
 static int take_flag(Arguments *arguments, const Flag *given, const char *text) {

@@ -6,7 +6,6 @@
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <string.h>
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_INACCURATE };
 
@@ -27,7 +26,7 @@ typedef struct {
     const Flag *flags;
 } FlagGroup;
 #define FLAGS(...) ((const Flag[]){__VA_ARGS__, {0}})
-#define GROUPS(...) ((const FlagGroup *const[]){__VA_ARGS__, NULL})
+#define GROUPS(...) ((const FlagGroup *const[]){__VA_ARGS__, &COMMON_FLAGS, NULL})
 #define GROUP(title, ...) (&(const FlagGroup){title, FLAGS(__VA_ARGS__)})
 
 // Those that commands share; the others are defined beside their command.
@@ -65,7 +64,7 @@ bool name_one_file(const Arguments *arguments, const char *one, const char *othe
 
 typedef struct {
     const char *name, *synopsis, *summary;
-    const FlagGroup *const *groups; // besides COMMON_FLAGS
+    const FlagGroup *const *groups;
     int (*run)(const Arguments *arguments);
     bool takes_two_models;
 } Command;

@@ -11,13 +11,6 @@
 // The first opset whose Cast takes both half types.
 enum { OPSET_FOR_CASTS = 13 };
 
-static void raise_opset(Model *model, int64_t opset) {
-    if (opset && opset != opset_version(&model->opsets, "")) {
-        pass_raise_opset(model, opset);
-        model_verify(model, "raising the opset");
-    }
-}
-
 static void choose_opset(Model *model, const Policy *policy, const ampc_options *options,
                          int64_t planned) {
     if (planned && options->opset && planned != options->opset)
@@ -31,7 +24,11 @@ static void choose_opset(Model *model, const Policy *policy, const ampc_options 
         return;
     }
     int64_t needed = wants_half ? opset_needed_for(model, policy) : own;
-    raise_opset(model, asked ? asked : needed);
+    int64_t chosen = asked ? asked : needed;
+    if (chosen != own) {
+        pass_raise_opset(model, chosen);
+        model_verify(model, "raising the opset");
+    }
     const char *half = dtype_name(policy->half);
     if (!asked && needed > own)
         send_note(options, "raised the opset from %" PRId64 " to %" PRId64 ", which %s needs", own,

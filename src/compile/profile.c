@@ -3,13 +3,7 @@
 #include "base/lock.h"
 #include "compile/session.h"
 
-NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session) {
-    return session->profile ? NEW_ARRAY(arena, NodeProfile, session->prepared->node_count) : NULL;
-}
-
 void profile_end_run(ampc_session *session, const NodeProfile *run) {
-    if (!run)
-        return;
     pthread_mutex_lock(session->profile_lock);
     NodeProfile *totals = session->profile;
     for (size_t i = 0; i < session->prepared->node_count; i++) {

@@ -62,7 +62,8 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
         bind_inputs(scratch, &session->signature, request->inputs, request->input_count);
     RunOptions options = {
         .watcher = request->guards ? &OVERFLOW_GUARD : NULL,
-        .profile = profile_begin_run(scratch, session),
+        .profile = session->profile ? NEW_ARRAY(scratch, NodeProfile, session->prepared->node_count)
+                                    : NULL,
         .destinations =
             bind_buffers(scratch, session, bound.tensors, request->buffers, request->buffer_count),
     };
@@ -71,7 +72,8 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
     Tensor *results = NEW_ARRAY(scratch, Tensor, session->output_count);
     executor_run(session->executor, heap_new(arena), bound.tensors, results, &options);
     subject_close(&subject);
-    profile_end_run(session, options.profile);
+    if (options.profile)
+        profile_end_run(session, options.profile);
     if (bound.disagreement && !atomic_exchange(&session->has_noted_sizes, true))
         send_note(&session->options, "%s", bound.disagreement);
     NamedTensors outputs = {0};

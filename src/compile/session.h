@@ -44,8 +44,6 @@ const char *profile_text(Arena *arena, const ampc_session *session);
 // Lists each node that ran, with its seconds times the factor under `time_key`.
 void put_profile(json_t *list, const Model *model, const NodeProfile *profiles,
                  const char *time_key, double time_factor);
-// Null unless the session is being profiled.
-NodeProfile *profile_begin_run(Arena *arena, const ampc_session *session);
 void profile_end_run(ampc_session *session, const NodeProfile *run);
 
 // What a call on the session enters with. Accepts null.

@@ -183,6 +183,12 @@ static inline Value *node_output(const Node *node, size_t i) {
     return i < node->output_count ? node->outputs[i] : NULL;
 }
 
+// The initializer at an input, unless it is a default that a caller may replace; else null.
+static inline const Literal *node_constant(const Node *node, size_t i) {
+    const Value *value = node_input(node, i);
+    return value && !value->is_input ? value->initializer : NULL;
+}
+
 static inline size_t use_index(const Use *use) {
     return (size_t)(use - use->node->inputs);
 }
