@@ -14,7 +14,7 @@ static Value **copies_of(Arena *arena, const Weights *weights, Value *const *cop
     return values;
 }
 
-// A clone has its initializers and nodes in the original's order.
+// A clone has its initializers in the original's order.
 TrainingDraft *draft_new(Arena *arena, const Model *original, Training *training,
                          const TrainingRequest *request, bool is_step) {
     TrainingDraft draft = {arena, model_clone(arena, original), training, request, is_step};
@@ -24,13 +24,9 @@ TrainingDraft *draft_new(Arena *arena, const Model *original, Training *training
     Value **copies = NEW_ARRAY(arena, Value *, original->value_count);
     for (size_t i = 0; i < from->initializers.count; i++)
         copies[from->initializers.items[i]->id] = graph->initializers.items[i];
-    Node *copy = graph->first;
-    FOR_ALL_NODES(node, from) {
-        copy->provenance.source = node;
-        if (node_output(node, 0))
-            copies[node->outputs[0]->id] = copy->outputs[0];
-        copy = node_after(copy, graph);
-    }
+    FOR_NODES(copy, graph)
+        if (node_output(copy, 0))
+            copies[copy->provenance.source->outputs[0]->id] = copy->outputs[0];
     draft.parameters = copies_of(arena, &training->parameters, copies);
     draft.statistics = copies_of(arena, &training->statistics, copies);
     return arena_copy(arena, &draft, 1, sizeof draft);
@@ -68,12 +64,10 @@ static bool is_exact(const PlannedNode *planned) {
 
 static void settle_precision(TrainingDraft *draft) {
     Arena *scratch = scratch_arena();
-    const TrainingRequest *request = draft->request;
-    Plan *plan = plan_new(scratch, draft->model, &request->policy);
+    Plan *plan = plan_new(scratch, draft->model, &draft->request->policy);
     keep_in_fp32(plan, draft->parameters, draft->training->parameters.count);
     keep_in_fp32(plan, draft->statistics, draft->training->statistics.count);
-    FOR_ALL_NODES(node, draft->model->graph)
-        plan_inherit(plan, node, request->plan, node->provenance.source);
+    plan_inherit(plan, draft->request->plan);
     plan_decide(plan, &(Progress){0});
     for (size_t i = 0; i < plan->order.count; i++)
         ((Node *)plan->order.items[i]->node)->provenance.is_exact = is_exact(plan->order.items[i]);

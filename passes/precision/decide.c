@@ -84,15 +84,17 @@ static void inherit_slot(Slot *slot, const Slot *from) {
     }
 }
 
-void plan_inherit(Plan *plan, const Node *node, const Plan *saved, const Node *original) {
-    if (!saved || !original)
-        return;
-    const PlannedNode *to = &plan->nodes[node->id], *from = &saved->nodes[original->id];
-    for (size_t i = 0; from->slots.count && i < to->slots.count; i++) {
-        // A newer opset may have split a type variable in two.
-        const Slot *match = from->slots.items[from->slots.count == to->slots.count ? i : 0];
-        if (slot_can_be_half(to->slots.items[i]))
-            inherit_slot(to->slots.items[i], match);
+void plan_inherit(Plan *plan, const Plan *saved) {
+    for (size_t i = 0; saved && i < plan->order.count; i++) {
+        const PlannedNode *to = plan->order.items[i];
+        const Node *original = to->node->provenance.source;
+        const PlannedNode *from = original ? &saved->nodes[original->id] : NULL;
+        for (size_t j = 0; from && from->slots.count && j < to->slots.count; j++) {
+            // A newer opset may have split a type variable in two.
+            const Slot *match = from->slots.items[from->slots.count == to->slots.count ? j : 0];
+            if (slot_can_be_half(to->slots.items[j]))
+                inherit_slot(to->slots.items[j], match);
+        }
     }
 }
 

@@ -93,9 +93,9 @@ void plan_constrain(Plan *plan, Progress *progress);
 void plan_settle(Plan *plan);
 // The same decisions for a clone of the model. Its slots have the same ids.
 Plan *plan_copy(Arena *arena, const Plan *plan);
-// Before deciding: gives a node what a saved plan decided for its original, and why. Follow nodes
-// stay open, since their neighbours may differ. Does nothing if either of the last two is null.
-void plan_inherit(Plan *plan, const Node *node, const Plan *saved, const Node *original);
+// Before deciding: gives each node what a saved plan decided for its source, and why. Follow nodes
+// stay open, since their neighbours may differ. Does nothing if `saved` is null.
+void plan_inherit(Plan *plan, const Plan *saved);
 
 // Whether applying the plan would leave the model as it is.
 bool plan_is_empty(const Plan *plan);

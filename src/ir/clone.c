@@ -77,6 +77,7 @@ Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous
         copy->def = node->def;
         copy->call = node->call;
         copy->origin = node->origin;
+        copy->provenance.source = node;
         for (size_t i = 0; i < node->input_count; i++)
             node_set_input(copy, i, copy_of(cloner, node_input(node, i)));
         for (size_t i = 0; i < node->attributes.count; i++)

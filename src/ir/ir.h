@@ -84,7 +84,7 @@ typedef struct {
     const void *origin;
 } Attribute;
 
-// What a node of a training graph stands for.
+// What a node stands for. A clone starts as standing for its original.
 typedef struct {
     const Node *source; // the node of the user's model that it computes or differentiates
     bool is_exact; // that is in fp32 by the user's rule or a protection, so its gradient is too

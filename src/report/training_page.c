@@ -35,11 +35,7 @@ static void put_history(json_t *data, const History *history) {
 static void put_forward_plan(Arena *arena, json_t *data, const ampc_trainer *trainer) {
     const Policy *policy = &trainer->request.policy;
     Plan *plan = plan_new(arena, model_clone(arena, trainer->model), policy);
-    const Node *copy = plan->model->graph->first;
-    FOR_ALL_NODES(node, trainer->model->graph) { // which a clone has in the same order
-        plan_inherit(plan, copy, trainer->request.plan, node);
-        copy = node_after(copy, plan->model->graph);
-    }
+    plan_inherit(plan, trainer->request.plan);
     plan_decide(plan, &(Progress){0});
     plan_apply(plan);
     put_text(data, "dtype", dtype_name(policy->half));
