@@ -24,7 +24,6 @@ struct OutputFile {
     char *memory;            // where the next bytes go, if not to a descriptor
     bool is_direct;
     int descriptor, error;
-    uint64_t size;
     size_t buffered;
     char buffer[BUFFER_SIZE];
 };
@@ -121,7 +120,6 @@ static void drain(OutputFile *file) {
 }
 
 void output_file_write(OutputFile *file, const void *data, size_t size) {
-    file->size += size;
     if (size > BUFFER_SIZE - file->buffered)
         drain(file);
     if (size >= BUFFER_SIZE) {
@@ -130,10 +128,6 @@ void output_file_write(OutputFile *file, const void *data, size_t size) {
         memcpy(file->buffer + file->buffered, data, size);
         file->buffered += size;
     }
-}
-
-uint64_t output_file_size(const OutputFile *file) {
-    return file->size;
 }
 
 void output_file_flush(OutputFile *file) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stdint.h>
 
 #include "base/arena.h"
 
@@ -17,7 +16,6 @@ bool output_path_is_direct(const char *path);
 
 // Never fails, so other libraries' callbacks may call it. The first error is kept for flush.
 void output_file_write(OutputFile *file, const void *data, size_t size);
-uint64_t output_file_size(const OutputFile *file);
 
 // Fails if anything could not be written. Of files that belong together, flush all, then commit.
 void output_file_flush(OutputFile *file);

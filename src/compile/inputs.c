@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "ops/evaluate.h"
+#include "ops/movement/strided.h"
 
 // Where a named size was first seen.
 typedef struct {
@@ -74,11 +75,8 @@ static void check_range(const Tensor *given, const Tensor *converted) {
     double before[PIECE], after[PIECE];
     for (int64_t done = 0, count = tensor_count(given); done < count; done += PIECE) {
         int64_t piece = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F64, before, given->dtype,
-                         (char *)given->data + (size_t)done * dtype_size(given->dtype), piece);
-        convert_elements(DTYPE_F64, after, converted->dtype,
-                         (char *)converted->data + (size_t)done * dtype_size(converted->dtype),
-                         piece);
+        convert_elements(DTYPE_F64, before, given->dtype, element_at(given, done), piece);
+        convert_elements(DTYPE_F64, after, converted->dtype, element_at(converted, done), piece);
         for (int64_t i = 0; i < piece; i++)
             if (isfinite(before[i]) && !isfinite(after[i]))
                 fail("it holds %g, which is too large for %s", before[i],

@@ -1,5 +1,7 @@
 #include "compile/tensors.h"
 
+#include "ops/movement/strided.h"
+
 _Static_assert((int)AMPC_BF16 == (int)DTYPE_BF16 && (int)AMPC_NONE == (int)TENSOR_NONE,
                "types and kinds are numbered alike");
 
@@ -97,12 +99,10 @@ static void convert_scaled(Tensor *to, const Tensor *from, double factor) {
     double numbers[PIECE];
     for (int64_t done = 0, count = tensor_count(from); done < count; done += PIECE) {
         int64_t size = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F64, numbers, from->dtype,
-                         (char *)from->data + (size_t)done * dtype_size(from->dtype), size);
+        convert_elements(DTYPE_F64, numbers, from->dtype, element_at(from, done), size);
         for (int64_t i = 0; i < size; i++)
             numbers[i] *= factor;
-        convert_elements(to->dtype, (char *)to->data + (size_t)done * dtype_size(to->dtype),
-                         DTYPE_F64, numbers, size);
+        convert_elements(to->dtype, element_at(to, done), DTYPE_F64, numbers, size);
     }
 }
 

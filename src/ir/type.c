@@ -45,13 +45,6 @@ const char *dtype_name(DType dtype) {
     return DTYPES[dtype].name;
 }
 
-DType dtype_named(const char *name) {
-    for (DType dtype = DTYPE_F32; dtype < DTYPE_COUNT; dtype++)
-        if (same(DTYPES[dtype].name, name))
-            return dtype;
-    return DTYPE_UNKNOWN;
-}
-
 unsigned dtype_bits(DType dtype) {
     return DTYPES[dtype].bits;
 }

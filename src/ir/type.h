@@ -61,7 +61,6 @@ static inline HalfFormat half_format(DType half) {
 
 DType dtype_from_onnx(int64_t number); // fails on a number that ONNX does not define
 const char *dtype_name(DType dtype);   // "fp32", "int64"
-DType dtype_named(const char *name);   // DTYPE_UNKNOWN if there is none
 unsigned dtype_bits(DType dtype);      // 0 for strings
 size_t dtype_size(DType dtype);        // in bytes; 0 for strings and sub-byte types
 

@@ -2,11 +2,9 @@
 
 #include <inttypes.h>
 
-enum { PIECE = 1024 };
+#include "ops/movement/strided.h"
 
-static const char *element_at(const Tensor *tensor, int64_t i) {
-    return (const char *)tensor->data + (size_t)i * dtype_size(tensor->dtype);
-}
+enum { PIECE = 1024 };
 
 // Classes lie along the last axis of [batch, classes] and of [batch, positions, classes].
 static int64_t class_count(const Tensor *tensor) {

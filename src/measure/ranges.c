@@ -1,6 +1,7 @@
 #include "measure/ranges.h"
 
 #include "base/vectorize.h"
+#include "ops/movement/strided.h"
 
 // Neighbours mostly share an exponent, so one counter for all would wait on its own stores.
 enum { PIECE = 4096, LANES = 4, MANTISSA_BITS = 23 };
@@ -35,8 +36,7 @@ static void tally_tensor(Tally *tally, const Tensor *tensor) {
     } piece;
     for (int64_t done = 0, count = tensor_count(tensor); done < count; done += PIECE) {
         int64_t size = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F32, piece.floats, tensor->dtype,
-                         (char *)tensor->data + (size_t)done * dtype_size(tensor->dtype), size);
+        convert_elements(DTYPE_F32, piece.floats, tensor->dtype, element_at(tensor, done), size);
         tally_extremes(tally, piece.bits, size);
         for (int64_t i = 0; i < size; i++)
             tally->exponents[i % LANES][(piece.bits[i] & MAGNITUDE) >> MANTISSA_BITS]++;

@@ -74,7 +74,7 @@ static uint64_t place_weights(Writer *writer, const char *data_name) {
 static void write_weights(Writer *writer, OutputFile *file) {
     static const uint8_t ZEROS[DATA_ALIGNMENT] = {0};
     for (size_t i = 0; i < writer->weights.count; i++) {
-        size_t padding = padding_after(output_file_size(file));
+        size_t padding = i ? padding_after(literal_size(writer->weights.items[i - 1].literal)) : 0;
         output_file_write(file, ZEROS, padding);
         writer->packer.progress->done += padding;
         pack_literal(&writer->packer, writer->weights.items[i].literal, file);

@@ -275,5 +275,6 @@ Schedule settings_schedule(const Settings *settings) {
 }
 
 DType settings_reduce_dtype(const Settings *settings) {
-    return dtype_named(REDUCE_DTYPES[settings->reduce_dtype]);
+    static const DType DTYPES[] = {DTYPE_F32, DTYPE_F16, DTYPE_BF16}; // as in REDUCE_DTYPES
+    return DTYPES[settings->reduce_dtype];
 }

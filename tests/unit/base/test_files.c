@@ -61,7 +61,6 @@ TEST(files, appear_whole_when_committed) {
         output_file_write(file, written.chars + written.length - sizes[i], (size_t)sizes[i]);
     }
     output_file_flush(file);
-    cr_assert_eq(output_file_size(file), written.length);
     cr_assert_neq(access("out", F_OK), 0);
     output_file_commit(file);
     assert_only_file_holds(arena, written.chars);
