@@ -90,6 +90,15 @@ void fail_as(Status status, const char *format, ...) {
     longjmp(trap->jump, 1);
 }
 
+void fail(const char *format, ...) {
+    char cause[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    fail_as(STATUS_INVALID, "%s", cause);
+}
+
 void fail_errno(const char *format, ...) {
     char reason[128] = "unknown error";
     strerror_r(errno, reason, sizeof reason);

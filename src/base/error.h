@@ -63,8 +63,8 @@ jmp_buf *trap_arm(Trap *trap);
 void trap_disarm(Trap *trap);
 Trap *trap_innermost(void); // null between calls
 
+_Noreturn void fail(const char *format, ...) PRINTF_LIKE(1, 2); // as STATUS_INVALID
 _Noreturn void fail_as(Status status, const char *format, ...) PRINTF_LIKE(2, 3);
-#define fail(...) fail_as(STATUS_INVALID, __VA_ARGS__)
 // STATUS_IO, with errno's text after the message.
 _Noreturn void fail_errno(const char *format, ...) PRINTF_LIKE(1, 2);
 _Noreturn void fail_no_memory(void);
