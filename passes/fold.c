@@ -5,7 +5,7 @@
 // and a half type only retypes the literal, so a later pass can still get at the half weight.
 #include "base/budget.h"
 #include "ir/edit.h"
-#include "ir/schema.h"
+#include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/evaluate.h"
 #include "passes/passes.h"
@@ -17,14 +17,9 @@ typedef struct {
     int64_t most_held; // bytes in the heap
 } Folder;
 
-static const Literal *input_literal(const Node *node, size_t i) {
-    const Value *value = node_input(node, i);
-    return value && !value->is_input ? value->initializer : NULL;
-}
-
 static bool has_constant_inputs(const Node *node) {
     for (size_t i = 0; i < node->input_count; i++)
-        if (node_input(node, i) && !input_literal(node, i))
+        if (node_input(node, i) && !node_constant(node, i))
             return false;
     return true;
 }
@@ -45,7 +40,7 @@ static void define_as_input_0(Folder *folder, const Node *node, const Literal *l
 }
 
 static bool fold_half_cast(Folder *folder, const Node *node) {
-    const Literal *literal = input_literal(node, 0);
+    const Literal *literal = node_constant(node, 0);
     DType from = literal->dtype, to = node->outputs[0]->type.dtype;
     if (from == DTYPE_F32 ? !dtype_in(to, HALVES) : to != DTYPE_F32 || !dtype_in(from, HALVES))
         return false;
@@ -55,12 +50,12 @@ static bool fold_half_cast(Folder *folder, const Node *node) {
 
 // A widened weight is rearranged in the half type that it is held in.
 static bool moves_held_halves(const Node *node) {
-    return op_has(node, OP_REARRANGES) && literal_is_widened(input_literal(node, 0));
+    return op_has(node, OP_REARRANGES) && literal_is_widened(node_constant(node, 0));
 }
 
 static void load_inputs(const Folder *folder, const OpCall *call, InputSet inputs) {
     for (size_t i = 0; i < call->input_count; i++) {
-        const Literal *literal = input_literal(call->node, i);
+        const Literal *literal = node_constant(call->node, i);
         if (!literal)
             continue;
         if (i == 0 && moves_held_halves(call->node))
@@ -106,7 +101,7 @@ static bool evaluate(Folder *folder, const Node *node) {
     load_inputs(folder, &call, node->def->shape_inputs);
     call_shape(&call);
     if (op_has(node, OP_VIEW)) {
-        const Literal *source = input_literal(node, 0);
+        const Literal *source = node_constant(node, 0);
         if (source->sparse_values)
             return false;
         Literal *view = literal_with_shape(folder->model->arena, *source, &call.out[0]->shape);
@@ -116,7 +111,7 @@ static bool evaluate(Folder *folder, const Node *node) {
     if (grows_too_much(folder, &call))
         return false;
     if (moves_held_halves(node))
-        call.out[0]->dtype = input_literal(node, 0)->held_as;
+        call.out[0]->dtype = node_constant(node, 0)->held_as;
     load_inputs(folder, &call, op_has(node, OP_SHAPE_ONLY) ? 0 : ALL_INPUTS);
     call_run(&call);
     define_outputs(folder, &call);
@@ -158,25 +153,17 @@ static void retire(Folder *folder, Node *node) {
 
 // CastLike's second input gives only a type, and types are known.
 static void make_plain_cast(Node *node) {
-    node->op_type = "Cast";
-    node->schema = schema_find("", "Cast", opset_version(&node->graph->model->opsets, ""));
-    node->def = op_find("", "Cast");
+    redefine_node(node, op_find("", "Cast"));
     node_truncate_inputs(node, 1);
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
-}
-
-static int64_t room_for_results(const Model *model) {
-    size_t stored = model->file ? model->file->bytes.size : 0;
-    for (size_t i = 0; i < model->data_files.count; i++)
-        stored += model->data_files.items[i]->bytes.size;
-    return MIB(MAX_FOLDED_MIB) + MAX_FOLDED_RATIO * (int64_t)stored - model->folded_size;
 }
 
 static void fold(Model *model, bool weights_only) {
     pass_remove_dead_code(model);
     Arena *scratch = scratch_arena();
+    int64_t room = MIB(MAX_FOLDED_MIB) + MAX_FOLDED_RATIO * (int64_t)model_file_size(model);
     Folder folder = {model, heap_new(model->arena), NEW_ARRAY(scratch, Tensor, model->value_count),
-                     room_for_results(model)};
+                     room - model->folded_size};
     FOR_ALL_NODES(node, model->graph) {
         budget_check();
         if (node_is(node, "CastLike") && node->outputs[0]->type.dtype)

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 
 #include "ops/evaluate.h"
+#include "ops/movement/strided.h"
 
 // Where a named size was first seen.
 typedef struct {
@@ -75,11 +75,8 @@ static void check_range(const Tensor *given, const Tensor *converted) {
     double before[PIECE], after[PIECE];
     for (int64_t done = 0, count = tensor_count(given); done < count; done += PIECE) {
         int64_t piece = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F64, before, given->dtype,
-                         (char *)given->data + (size_t)done * dtype_size(given->dtype), piece);
-        convert_elements(DTYPE_F64, after, converted->dtype,
-                         (char *)converted->data + (size_t)done * dtype_size(converted->dtype),
-                         piece);
+        convert_elements(DTYPE_F64, before, given->dtype, element_at(given, done), piece);
+        convert_elements(DTYPE_F64, after, converted->dtype, element_at(converted, done), piece);
         for (int64_t i = 0; i < piece; i++)
             if (isfinite(before[i]) && !isfinite(after[i]))
                 fail("it holds %g, which is too large for %s", before[i],
@@ -92,9 +89,7 @@ static void match_type(Binder *binder, size_t input, DType expected, Tensor *ten
         return;
     if (!is_convertible(tensor->dtype, expected))
         fail("expected %s, but got %s", dtype_name(expected), dtype_name(tensor->dtype));
-    Tensor converted = {TENSOR_DENSE, expected, tensor->shape};
-    converted.data = arena_buffer(binder->arena, tensor_size(&converted), 1);
-    convert_elements(expected, converted.data, tensor->dtype, tensor->data, tensor_count(tensor));
+    Tensor converted = tensor_retyped(binder->arena, tensor, expected);
     check_range(tensor, &converted);
     const Signature *signature = binder->signature;
     if (!atomic_exchange(&signature->is_noted[input], true))
@@ -129,9 +124,7 @@ static Tensor omitted_input(Arena *arena, const Declaration *declared) {
     }
     if (type_is_optional(value->type))
         return (Tensor){TENSOR_NONE, value->type.dtype};
-    Text type = text_new(arena);
-    type_print(&type, value->type);
-    fail("it is missing; expected %s %s", type.chars,
+    fail("it is missing; expected %s %s", type_name(arena, value->type),
          declared->rank < 0 ? "of any shape" : declared_shape(arena, declared));
 }
 
@@ -171,10 +164,6 @@ static const ampc_tensor **match_names(Arena *arena, const Signature *signature,
     return matches;
 }
 
-static void describe_input(const void *name, char *text, size_t size) {
-    snprintf(text, size, "input '%s'", (const char *)name);
-}
-
 Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
                         const ampc_options *options) {
     return (Signature){declared, prepared, options,
@@ -189,7 +178,7 @@ BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_ten
     Tensor *tensors = NEW_ARRAY(arena, Tensor, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Subject subject;
-        subject_open(&subject, describe_input, input_name(signature, i));
+        subject_open_named(&subject, "input", input_name(signature, i));
         tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);

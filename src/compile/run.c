@@ -44,15 +44,12 @@ static const Destination *bind_buffers(Arena *arena, const ampc_session *session
     Destination *destinations = NEW_ARRAY(arena, Destination, session->output_count);
     for (size_t i = 0; i < count; i++) {
         check_buffer(session, inputs, buffers, i);
-        size_t output = 0;
-        while (output < session->output_count &&
-               !same(session->outputs[output].name, buffers[i].name))
-            output++;
-        if (output == session->output_count)
+        const Declaration *output = graph_output_named(session->declared, buffers[i].name);
+        if (!output)
             fail("the model has no output '%s'", buffers[i].name);
         // An empty buffer is one still, and its address is never read.
         void *data = buffers[i].data ? buffers[i].data : (void *)&buffers[i];
-        destinations[output] = (Destination){data, buffers[i].size};
+        destinations[output - session->declared->outputs] = (Destination){data, buffers[i].size};
     }
     return destinations;
 }
@@ -65,7 +62,8 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
         bind_inputs(scratch, &session->signature, request->inputs, request->input_count);
     RunOptions options = {
         .watcher = request->guards ? &OVERFLOW_GUARD : NULL,
-        .profile = profile_begin_run(scratch, session),
+        .profile = session->profile ? NEW_ARRAY(scratch, NodeProfile, session->prepared->node_count)
+                                    : NULL,
         .destinations =
             bind_buffers(scratch, session, bound.tensors, request->buffers, request->buffer_count),
     };
@@ -74,7 +72,8 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
     Tensor *results = NEW_ARRAY(scratch, Tensor, session->output_count);
     executor_run(session->executor, heap_new(arena), bound.tensors, results, &options);
     subject_close(&subject);
-    profile_end_run(session, options.profile);
+    if (options.profile)
+        profile_end_run(session, options.profile);
     if (bound.disagreement && !atomic_exchange(&session->has_noted_sizes, true))
         send_note(&session->options, "%s", bound.disagreement);
     NamedTensors outputs = {0};

@@ -23,7 +23,7 @@ static Value *copy_of(const Cloner *cloner, Value *original) {
     return original && cloner->copies[original->id] ? cloner->copies[original->id] : original;
 }
 
-void clone_value_info(Cloner *cloner, const Graph *from, Graph *into) {
+static void clone_value_info(Cloner *cloner, const Graph *from, Graph *into) {
     for (size_t i = 0; i < from->value_info.count; i++) {
         Declaration declaration = from->value_info.items[i];
         declaration.value = declaration.value ? cloner->copies[declaration.value->id] : NULL;
@@ -77,6 +77,7 @@ Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous
         copy->def = node->def;
         copy->call = node->call;
         copy->origin = node->origin;
+        copy->provenance.source = node;
         for (size_t i = 0; i < node->input_count; i++)
             node_set_input(copy, i, copy_of(cloner, node_input(node, i)));
         for (size_t i = 0; i < node->attributes.count; i++)

@@ -84,7 +84,7 @@ typedef struct {
     const void *origin;
 } Attribute;
 
-// What a node of a training graph stands for.
+// What a node stands for. A clone starts as standing for its original.
 typedef struct {
     const Node *source; // the node of the user's model that it computes or differentiates
     bool is_exact; // that is in fp32 by the user's rule or a protection, so its gradient is too
@@ -183,6 +183,12 @@ static inline Value *node_output(const Node *node, size_t i) {
     return i < node->output_count ? node->outputs[i] : NULL;
 }
 
+// The initializer at an input, unless it is a default that a caller may replace; else null.
+static inline const Literal *node_constant(const Node *node, size_t i) {
+    const Value *value = node_input(node, i);
+    return value && !value->is_input ? value->initializer : NULL;
+}
+
 static inline size_t use_index(const Use *use) {
     return (size_t)(use - use->node->inputs);
 }
@@ -197,17 +203,25 @@ static inline bool node_is(const Node *node, const char *op_type) {
 }
 
 bool value_is_graph_output(const Value *value);
+// Both are null if there is none of that name.
+const Declaration *graph_input_named(const Graph *graph, const char *name);
+const Declaration *graph_output_named(const Graph *graph, const char *name);
+typedef VEC(Value *) GraphValues;
+// All that the graph itself defines: inputs, the other initializers, and nodes' outputs.
+GraphValues graph_values(Arena *arena, const Graph *graph);
 // The name of the first output that is not omitted, which identifies a node within its graph.
 const char *node_output_name(const Node *node);
 // The node's name or, if it has none, its output's.
 const char *node_label(const Node *node);
 // Until the subject is closed, failures begin "node 'conv1' (Conv): ".
 void subject_open_node(Subject *subject, const Node *node);
-_Noreturn void fail_at(const Node *node, const char *format, ...) PRINTF_LIKE(2, 3);
+#define fail_at(node, ...) (subject_open_node(&(Subject){0}, node), fail(__VA_ARGS__))
 
+Opset *opset_find(const Opsets *opsets, const char *domain);     // null if it is not imported
 int64_t opset_version(const Opsets *opsets, const char *domain); // 0 if it is not imported
 void opsets_add(Arena *arena, Opsets *opsets, Opset opset);
 
+uint64_t model_file_size(const Model *model); // with its data files
 // Call it whenever the list of functions has changed. Fails if one is defined twice.
 void model_index_functions(Model *model);
 // The local function that the node calls, or null.

@@ -2,25 +2,14 @@
 #include "onnx/read.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/limits.h"
 #include "ir/edit.h"
 #include "ir/schema.h"
-#include "onnx/foreign.h"
 #include "onnx/onnx.h"
 
 enum { OLDEST_IR_VERSION = 3 };
-
-static void describe_named(const void *thing, char *text, size_t size) {
-    const Named *named = thing;
-    snprintf(text, size, "%s '%s'", named->noun, named->name);
-}
-
-void subject_open_named(Subject *subject, const Named *named) {
-    subject_open(subject, describe_named, named);
-}
 
 static void check_opset(Opset opset) {
     bool is_standard = !*opset.domain;
@@ -42,13 +31,11 @@ static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count)
     Opsets opsets = {0};
     for (size_t i = 0; i < count; i++) {
         Opset opset = {canonical_domain(protos[i]->domain), protos[i]->version};
-        size_t at = 0;
-        while (at < opsets.count && !same(opsets.items[at].domain, opset.domain))
-            at++;
-        if (at == opsets.count)
-            opsets_add(arena, &opsets, opset);
+        Opset *earlier = opset_find(&opsets, opset.domain);
+        if (earlier)
+            *earlier = opset;
         else
-            opsets.items[at] = opset;
+            opsets_add(arena, &opsets, opset);
     }
     for (size_t i = 0; i < opsets.count; i++)
         check_opset(opsets.items[i]);
@@ -59,7 +46,7 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
     Function function = {canonical_domain(proto->domain), or_empty(proto->name),
                          or_empty(proto->overload), .origin = proto};
     Subject subject;
-    subject_open_named(&subject, &(Named){"function", function.name});
+    subject_open_named(&subject, "function", function.name);
     function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
     function.body = graph_new(model, function.name);
     read_function_body(&(Scope){source, function.body, .is_in_function = true}, proto);
