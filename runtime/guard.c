@@ -35,7 +35,7 @@ static double largest_finite(const Tensor *tensor) {
     double piece[PIECE], largest = 0;
     for (int64_t done = 0, count = tensor_count(tensor); done < count; done += PIECE) {
         int64_t size = MIN(count - done, PIECE);
-        convert_elements(DTYPE_F64, piece, tensor->dtype, floats_address(tensor, done), size);
+        convert_elements(DTYPE_F64, piece, tensor->dtype, element_at(tensor, done), size);
         for (int64_t i = 0; i < size; i++)
             if (isfinite(piece[i]) && fabs(piece[i]) > fabs(largest))
                 largest = piece[i];

@@ -86,8 +86,8 @@ static Condition *const FASTER[][ISA_COUNT] = {
     [WORK_PRODUCT] = {always, NULL, always, if_half_or_uneven},
     [WORK_PACKED_PRODUCT] = {always, if_half, always, if_half_or_small},
     // Ours have Winograd's method, and need no new code or layout for another size of image.
-    [WORK_CONV] = {always, NULL, always, always},
-    [WORK_DEPTHWISE_CONV] = {always, NULL, always, always},
+    [WORK_CONV] = {always, if_half, always, always},
+    [WORK_DEPTHWISE_CONV] = {always, if_half, always, always},
     // oneDNN has no such pair, whose wide tensor stays in the cache.
     [WORK_EXPANDING_CONV] = {always, always, always, always},
     // The weights' gradient of a tiny image skips the taps in the padding.

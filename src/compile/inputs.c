@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "ops/evaluate.h"
-#include "ops/movement/strided.h"
 
 // Where a named size was first seen.
 typedef struct {

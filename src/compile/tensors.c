@@ -1,7 +1,5 @@
 #include "compile/tensors.h"
 
-#include "ops/movement/strided.h"
-
 _Static_assert((int)AMPC_BF16 == (int)DTYPE_BF16 && (int)AMPC_NONE == (int)TENSOR_NONE,
                "types and kinds are numbered alike");
 

@@ -6,9 +6,7 @@ sources += files(
   'literal.c',
   'schema.c',
   'sort.c',
-  'text_parse.c',
-  'text_print.c',
-  'text_syntax.c',
+  'text.c',
   'type.c',
   'verify.c',
 )

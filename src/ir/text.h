@@ -30,6 +30,14 @@
 // not plain numbers. Such text can be parsed, but has lost those weights.
 char *model_to_text(Arena *arena, const Model *model);
 
-// Nodes keep their order, even if one uses a later one's result. No pass has run on the model.
-// Failures name the line.
-Model *model_from_text(Arena *arena, const char *source);
+// ---- What the parser, which is in tests/unit, must agree on
+
+// "int", "floats", "sparse_tensor"...
+const char *attr_kind_word(AttrKind kind);
+// The kind of a list's members, or the kind itself if it is no list.
+AttrKind attr_member_kind(AttrKind kind);
+// The IR version of a model whose text states none.
+int64_t implied_ir_version(const Model *model);
+// Whether the name may be written without quotes.
+bool name_is_bare(const char *name);
+size_t word_length(const char *at);

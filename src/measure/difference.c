@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "ops/movement/strided.h"
-
 enum { PIECE = 1024 };
 
 // Classes lie along the last axis of [batch, classes] and of [batch, positions, classes].

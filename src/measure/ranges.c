@@ -1,7 +1,6 @@
 #include "measure/ranges.h"
 
 #include "base/vectorize.h"
-#include "ops/movement/strided.h"
 
 // Neighbours mostly share an exponent, so one counter for all would wait on its own stores.
 enum { PIECE = 4096, LANES = 4, MANTISSA_BITS = 23 };

@@ -6,10 +6,6 @@
 #include "ir/literal.h"
 #include "ops/tensor.h"
 
-static inline void *floats_address(const Tensor *tensor, int64_t first) {
-    return (char *)tensor->data + first * (int64_t)dtype_size(tensor->dtype);
-}
-
 static inline float *floats_new(Arena *arena, int64_t count) {
     return arena_buffer(arena, (size_t)count, sizeof(float));
 }
@@ -24,26 +20,26 @@ static inline float *floats_zeroed(Arena *arena, int64_t count) {
 }
 
 static inline void floats_copy(float *to, const Tensor *tensor, int64_t first, int64_t count) {
-    convert_elements(DTYPE_F32, to, tensor->dtype, floats_address(tensor, first), count);
+    convert_elements(DTYPE_F32, to, tensor->dtype, element_at(tensor, first), count);
 }
 
 static inline const float *floats_read(const Tensor *tensor, int64_t first, int64_t count,
                                        float *buffer) {
     if (tensor->dtype == DTYPE_F32)
-        return floats_address(tensor, first);
+        return element_at(tensor, first);
     floats_copy(buffer, tensor, first, count);
     return buffer;
 }
 
 // Where to compute the elements that floats_write() is then given.
 static inline float *floats_target(const Tensor *tensor, int64_t first, float *buffer) {
-    return tensor->dtype == DTYPE_F32 ? floats_address(tensor, first) : buffer;
+    return tensor->dtype == DTYPE_F32 ? element_at(tensor, first) : buffer;
 }
 
 static inline void floats_write(const Tensor *tensor, int64_t first, int64_t count,
                                 const float *from) {
-    if (from != floats_address(tensor, first))
-        convert_elements(tensor->dtype, floats_address(tensor, first), DTYPE_F32, from, count);
+    if (from != element_at(tensor, first))
+        convert_elements(tensor->dtype, element_at(tensor, first), DTYPE_F32, from, count);
 }
 
 // A whole tensor, for parameters and rare paths.

@@ -61,6 +61,10 @@ static inline size_t tensor_size(const Tensor *tensor) {
     return tensor->kind == TENSOR_NONE ? 0 : (size_t)tensor_count(tensor) * element;
 }
 
+static inline void *element_at(const Tensor *tensor, int64_t i) {
+    return (char *)tensor->data + i * (int64_t)dtype_size(tensor->dtype);
+}
+
 static inline bool tensor_fits_container(const Tensor *tensor, Type type) {
     return tensor->kind == TENSOR_NONE
                ? type_is_optional(type)

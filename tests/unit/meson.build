@@ -1,6 +1,8 @@
 unit_sources = files(
   'handles.c',
   'support.c',
+  'text_parse.c',
+  'text_scanner.c',
   'training_support.c',
   'api/test_arithmetic.c',
   'api/test_budget.c',

@@ -29,6 +29,9 @@ void run_trapped(void (*body)(Arena *));
 extern Failure last_failure;
 void check_last_failure(const char *words, const char *file, int line);
 
+// Nodes keep their order, even if one uses a later one's result. No pass has run on the model.
+// Failures name the line.
+Model *model_from_text(Arena *arena, const char *source);
 // A verified model from the text form.
 Model *parse(Arena *arena, const char *source);
 // The value of that name in the main graph or a subgraph, and the node that produces it.

@@ -42,7 +42,7 @@ static void run_job(Job *job, const Tensor *images) {
 
 static void reward_winners(const Job *job, int64_t sample, float *dx, float *buffer) {
     int64_t positions = job->table.positions, elements = job->table.elements;
-    const int64_t *winners = floats_address(job->call->in[1], sample * positions);
+    const int64_t *winners = element_at(job->call->in[1], sample * positions);
     const float *dy = floats_read(job->call->in[2], sample * positions, positions, buffer);
     memset(dx, 0, (size_t)elements * sizeof *dx);
     for (int64_t i = 0; i < positions; i++)

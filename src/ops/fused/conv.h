@@ -39,5 +39,5 @@ Expansion expansion_of(const OpCall *call);
 // The reference kernel, from conv_taps.c. It also takes fp64.
 void convolve_by_taps(const ConvTask *task);
 // Whether going by taps skips much work, or needs no product: for the weights' gradient of tiny
-// images, or of a depthwise convolution.
+// images with many channels, or of a depthwise convolution.
 bool conv_suits_taps(const ConvTask *task);

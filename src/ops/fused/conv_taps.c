@@ -277,11 +277,13 @@ void convolve_by_taps(const ConvTask *task) {
 }
 
 bool conv_suits_taps(const ConvTask *task) {
-    enum { SMALL_PLANE = 64, MANY_CHANNELS = 16 };
+    enum { SMALL_PLANE = 64, MANY_CHANNELS = 128, MANY_GROUPS = 16 };
     const Shape *positions = &task->tensors[CONV_POSITIONS].shape;
-    int64_t fewest = MIN(task->channels[CONV_IMAGES], task->channels[CONV_POSITIONS]);
-    if (task->wanted != CONV_WEIGHTS || task->groups * fewest < MANY_CHANNELS)
+    int64_t inputs = task->channels[CONV_IMAGES], outputs = task->channels[CONV_POSITIONS];
+    if (task->wanted != CONV_WEIGHTS)
         return false;
-    return task->groups == 1 ? shape_span(positions, 1, positions->rank - 1) <= SMALL_PLANE
-                             : task->channels[CONV_IMAGES] * task->channels[CONV_POSITIONS] == 1;
+    if (task->groups > 1)
+        return task->groups >= MANY_GROUPS && inputs * outputs == 1;
+    return MIN(inputs, outputs) >= MANY_CHANNELS &&
+           shape_span(positions, 1, positions->rank - 1) <= SMALL_PLANE;
 }

@@ -50,8 +50,7 @@ INLINED void pool_pixel(const Pool *pool, int64_t line, int64_t column, float *y
     const Tensor *indices = pool->call->out[1];
     int64_t channels = window->channels, row = line % window->down.output;
     int64_t *winners =
-        indices ? floats_address(indices, (line * window->across.output + column) * channels)
-                : NULL;
+        indices ? element_at(indices, (line * window->across.output + column) * channels) : NULL;
     float start = pool->takes_max ? -INFINITY : 0, share = 1;
     if (!pool->takes_max)
         share /= taps_counted(window->down, row, pool->counts_padding) *

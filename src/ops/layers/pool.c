@@ -112,15 +112,11 @@ static void run_pass(const Pool *pool, const Pass *pass, Plane to, Plane from) {
         pool_columns(pass, takes_max, to.values, from.values);
 }
 
-static void *plane_of(const Tensor *tensor, int64_t plane, int64_t size) {
-    return (char *)tensor->data + (size_t)(plane * size) * dtype_size(tensor->dtype);
-}
-
 static void load_plane(const Pool *pool, int64_t number, Plane plane) {
     int64_t size = pool->input_size;
     if (size == 0)
         return;
-    convert_elements(DTYPE_F64, plane.values, pool->x->dtype, plane_of(pool->x, number, size),
+    convert_elements(DTYPE_F64, plane.values, pool->x->dtype, element_at(pool->x, number * size),
                      size);
     if (pool->kind == POOL_LP)
         for (int64_t i = 0; i < size; i++)
@@ -141,8 +137,8 @@ static void store_plane(const Pool *pool, int64_t number, Plane plane) {
     if (pool->indices)
         memcpy(pool->indices + number * size, plane.indices, (size_t)size * sizeof(int64_t));
     if (pool->y)
-        convert_elements(pool->y->dtype, plane_of(pool->y, number, size), DTYPE_F64, plane.values,
-                         size);
+        convert_elements(pool->y->dtype, element_at(pool->y, number * size), DTYPE_F64,
+                         plane.values, size);
 }
 
 static void pool_planes(void *context, int64_t begin, int64_t end) {

@@ -155,7 +155,7 @@ typedef struct {
     const void *context;
 } Stack;
 
-static const void *element_at(Matrix matrix, DType dtype, int64_t offset) {
+static const void *matrix_element(Matrix matrix, DType dtype, int64_t offset) {
     return (const char *)matrix.data +
            offset * (int64_t)dtype_size(matrix.dtype ? matrix.dtype : dtype);
 }
@@ -173,8 +173,8 @@ static void multiply_stack(void *context, int64_t begin, int64_t end) {
             b_offset += index * batch->b_strides[axis];
         }
         Product product = *stack->first;
-        product.a.data = element_at(product.a, product.dtype, a_offset);
-        product.b.data = element_at(product.b, product.dtype, b_offset);
+        product.a.data = matrix_element(product.a, product.dtype, a_offset);
+        product.b.data = matrix_element(product.b, product.dtype, b_offset);
         stack->visit(stack->context, &product, item, arena);
     }
     arena_free(arena);

@@ -26,10 +26,6 @@ void fill_elements(size_t size, void *to, const void *element, int64_t count);
 // A zero of any type.
 #define ZERO_ELEMENT (&(const uint64_t){0})
 
-static inline void *element_at(const Tensor *tensor, int64_t i) {
-    return (char *)tensor->data + i * (int64_t)dtype_size(tensor->dtype);
-}
-
 // Calls a SIZED function with its first argument, a size in bytes, as a constant where that makes
 // memcpy() a single move.
 #define SIZED static inline __attribute__((always_inline))

@@ -38,10 +38,6 @@ void stream_draw(Stream stream, int64_t first, int64_t count, double *numbers) {
     draw(stream.key + (uint64_t)first * GOLDEN_RATIO, count, numbers);
 }
 
-static void *element_at(const Tensor *tensor, int64_t i) {
-    return (char *)tensor->data + (size_t)i * dtype_size(tensor->dtype);
-}
-
 void block_read(const Block *block, const Tensor *tensor, double *elements) {
     convert_elements(DTYPE_F64, elements, tensor->dtype, element_at(tensor, block->first),
                      block->count);

@@ -2,7 +2,8 @@
 #include "ir/attribute.h"
 #include "ir/edit.h"
 #include "ir/text.h"
-#include "ir/text_syntax.h"
+#include "support.h"
+#include "text_scanner.h"
 
 enum { MAX_NESTING = 100 };
 

@@ -1,16 +1,7 @@
-// The words of the text form (text.h): what its printer and parser must agree on, and the scanner.
+// Reads the words of the IR's text form.
 #pragma once
 
 #include "ir/ir.h"
-
-// "int", "floats", "sparse_tensor"...
-const char *attr_kind_word(AttrKind kind);
-// The kind of a list's members, or the kind itself if it is no list.
-AttrKind attr_member_kind(AttrKind kind);
-// The IR version of a model whose text states none.
-int64_t implied_ir_version(const Model *model);
-// Whether the name may be written without quotes.
-bool name_is_bare(const char *name);
 
 // Every function below first skips white space and comments.
 typedef struct {

@@ -1,57 +1,11 @@
-#include "ir/text_syntax.h"
+#include "text_scanner.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "ir/schema.h"
-
-static const struct {
-    const char *word;
-    AttrKind member;
-} KINDS[] = {
-    [ATTR_UNDEFINED] = {"undefined", ATTR_UNDEFINED},
-    [ATTR_FLOAT] = {"float", ATTR_FLOAT},
-    [ATTR_FLOATS] = {"floats", ATTR_FLOAT},
-    [ATTR_INT] = {"int", ATTR_INT},
-    [ATTR_INTS] = {"ints", ATTR_INT},
-    [ATTR_STRING] = {"string", ATTR_STRING},
-    [ATTR_STRINGS] = {"strings", ATTR_STRING},
-    [ATTR_TENSOR] = {"tensor", ATTR_TENSOR},
-    [ATTR_TENSORS] = {"tensors", ATTR_TENSOR},
-    [ATTR_GRAPH] = {"graph", ATTR_GRAPH},
-    [ATTR_GRAPHS] = {"graphs", ATTR_GRAPH},
-    [ATTR_SPARSE_TENSOR] = {"sparse_tensor", ATTR_SPARSE_TENSOR},
-    [ATTR_SPARSE_TENSORS] = {"sparse_tensors", ATTR_SPARSE_TENSOR},
-    [ATTR_TYPE] = {"type", ATTR_TYPE},
-    [ATTR_TYPES] = {"types", ATTR_TYPE},
-};
-
-const char *attr_kind_word(AttrKind kind) {
-    return KINDS[(size_t)kind < COUNT_OF(KINDS) ? kind : ATTR_UNDEFINED].word;
-}
-
-AttrKind attr_member_kind(AttrKind kind) {
-    return KINDS[(size_t)kind < COUNT_OF(KINDS) ? kind : ATTR_UNDEFINED].member;
-}
-
-int64_t implied_ir_version(const Model *model) {
-    enum { FIRST_WITH_FREE_INITIALIZERS = 4, FIRST_WITH_FUNCTIONS = 8 };
-    int64_t least = model->functions.count ? FIRST_WITH_FUNCTIONS : FIRST_WITH_FREE_INITIALIZERS;
-    return MAX(schema_ir_version_for(opset_version(&model->opsets, "")), least);
-}
-
-static size_t word_length(const char *at) {
-    static const char CHARACTERS[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_/.0123456789";
-    return *at == '.' || isdigit((unsigned char)*at) ? 0 : strspn(at, CHARACTERS);
-}
-
-bool name_is_bare(const char *name) {
-    return *name && !name[word_length(name)] && !same(name, "_") && !same(name, "return") &&
-           !same(name, "sparse");
-}
+#include "ir/text.h"
 
 static void describe_line(const void *thing, char *text, size_t size) {
     const Scanner *scanner = thing;
