@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     HalfStorage storage;
     Forms *forms; // by value id, for the values that the pass began with
-} Widener;
+} Lowering;
 
 static bool is_half(const Value *value) {
     return value && dtype_in(value->type.dtype, HALVES);
@@ -38,8 +38,8 @@ static Value *retyped_constant(Value *value, DType dtype) {
     return initializer_derived(value->graph, value, dtype_name(dtype), literal);
 }
 
-static Value *twin_of(Widener *widener, Value *value) {
-    Forms *forms = &widener->forms[value->id];
+static Value *twin_of(Lowering *lowering, Value *value) {
+    Forms *forms = &lowering->forms[value->id];
     if (!forms->twin)
         forms->twin = value->initializer && !value->is_input
                           ? retyped_constant(value, DTYPE_F32)
@@ -48,23 +48,23 @@ static Value *twin_of(Widener *widener, Value *value) {
 }
 
 // A large constant in its half type, if it has or is held in one.
-static Value *as_half_weight(Widener *widener, Value *value) {
+static Value *as_half_weight(Lowering *lowering, Value *value) {
     const Literal *literal = large_constant(value);
     if (!literal || !literal_is_widened(literal))
         return literal && is_half(value) ? value : NULL;
-    Forms *forms = &widener->forms[value->id];
+    Forms *forms = &lowering->forms[value->id];
     if (!forms->held)
         forms->held = retyped_constant(value, literal->held_as);
     return forms->held;
 }
 
-static void set_unrounded(Widener *widener, const Value *value, Value *twin) {
-    if (widener->storage == HALVES_WIDENED)
-        widener->forms[value->id] = (Forms){.twin = twin, .is_unrounded = true};
+static void set_unrounded(Lowering *lowering, const Value *value, Value *twin) {
+    if (lowering->storage == HALVES_WIDENED)
+        lowering->forms[value->id] = (Forms){.twin = twin, .is_unrounded = true};
 }
 
-static bool has_unrounded(const Widener *widener, const Value *value) {
-    return is_half(value) && widener->forms[value->id].is_unrounded;
+static bool has_unrounded(const Lowering *lowering, const Value *value) {
+    return is_half(value) && lowering->forms[value->id].is_unrounded;
 }
 
 // Makes the node compute output `i` in another type, and casts that to the value that it was.
@@ -76,9 +76,10 @@ static Value *compute_as(Node *node, size_t i, DType dtype) {
     return computed;
 }
 
-static bool takes_half_weight(Widener *widener, Node *node, size_t i) {
-    Value *weight =
-        input_in(i, node->def->factor_inputs) ? as_half_weight(widener, node_input(node, i)) : NULL;
+static bool takes_half_weight(Lowering *lowering, Node *node, size_t i) {
+    Value *weight = input_in(i, node->def->factor_inputs)
+                        ? as_half_weight(lowering, node_input(node, i))
+                        : NULL;
     if (weight) {
         node_set_input(node, i, weight);
         node->mixes_floats = true;
@@ -86,36 +87,36 @@ static bool takes_half_weight(Widener *widener, Node *node, size_t i) {
     return weight;
 }
 
-static void widen_node(Widener *widener, Node *node) {
+static void widen_node(Lowering *lowering, Node *node) {
     for (size_t i = 0; i < node->input_count; i++)
-        if (!takes_half_weight(widener, node, i) && is_half(node_input(node, i)))
-            node_set_input(node, i, twin_of(widener, node_input(node, i)));
+        if (!takes_half_weight(lowering, node, i) && is_half(node_input(node, i)))
+            node_set_input(node, i, twin_of(lowering, node_input(node, i)));
     for (size_t i = 0; i < node->output_count; i++) {
         const Value *result = node->outputs[i];
         if (is_half(result))
-            set_unrounded(widener, result, compute_as(node, i, DTYPE_F32));
+            set_unrounded(lowering, result, compute_as(node, i, DTYPE_F32));
     }
 }
 
-static void bypass_cast(Widener *widener, Node *cast) {
+static void bypass_cast(Lowering *lowering, Node *cast) {
     Value *from = node_input(cast, 0), *to = cast->outputs[0];
-    if (has_unrounded(widener, from)) {
-        from = twin_of(widener, from);
+    if (has_unrounded(lowering, from)) {
+        from = twin_of(lowering, from);
         node_set_input(cast, 0, from);
     }
     if (from->type.dtype == DTYPE_F32 && to->type.dtype == DTYPE_F32)
         value_replace_uses(to, from);
     else if (from->type.dtype == DTYPE_F32 && is_half(to))
-        set_unrounded(widener, to, from);
-    else if (is_half(to) && widener->storage == HALVES_WIDENED)
-        set_unrounded(widener, to, cast_new(cast->graph, cast, from, DTYPE_F32)->outputs[0]);
+        set_unrounded(lowering, to, from);
+    else if (is_half(to) && lowering->storage == HALVES_WIDENED)
+        set_unrounded(lowering, to, cast_new(cast->graph, cast, from, DTYPE_F32)->outputs[0]);
 }
 
 // Moving halves is exact and cheap, so a mover is widened only to save a rounding.
-static bool moves_unrounded(const Widener *widener, const Node *node) {
+static bool moves_unrounded(const Lowering *lowering, const Node *node) {
     bool found = false;
     for (size_t i = 0; i < node->input_count; i++)
-        found |= has_unrounded(widener, node_input(node, i));
+        found |= has_unrounded(lowering, node_input(node, i));
     return found && op_has(node, OP_MOVES) && op_can_run_early(node);
 }
 
@@ -131,22 +132,22 @@ static bool reads_widened_table(const Node *node) {
     return true;
 }
 
-static void visit(Widener *widener, Node *node) {
+static void visit(Lowering *lowering, Node *node) {
     node->mixes_floats |= op_has(node, OP_ANY_FLOATS | OP_SHAPE_ONLY);
     if (op_has(node, OP_SHAPE_ONLY)) {
         for (size_t i = 0; i < node->input_count; i++)
-            if (has_unrounded(widener, node_input(node, i)))
-                node_set_input(node, i, twin_of(widener, node_input(node, i)));
-    } else if (op_has(node, OP_ANY_FLOATS) && widener->storage == HALVES_STORED) {
+            if (has_unrounded(lowering, node_input(node, i)))
+                node_set_input(node, i, twin_of(lowering, node_input(node, i)));
+    } else if (op_has(node, OP_ANY_FLOATS) && lowering->storage == HALVES_STORED) {
         for (size_t i = 0; i < node->input_count; i++)
-            takes_half_weight(widener, node, i);
+            takes_half_weight(lowering, node, i);
     } else if (op_has(node, OP_ANY_FLOATS) || !op_takes_half(node) ||
-               moves_unrounded(widener, node)) {
-        widen_node(widener, node);
+               moves_unrounded(lowering, node)) {
+        widen_node(lowering, node);
     } else if (node_is(node, "Cast")) {
-        bypass_cast(widener, node);
+        bypass_cast(lowering, node);
     } else if (op_has(node, OP_MOVES) && reads_widened_table(node)) {
-        Value *table = as_half_weight(widener, node_input(node, 0));
+        Value *table = as_half_weight(lowering, node_input(node, 0));
         node_set_input(node, 0, table);
         compute_as(node, 0, table->type.dtype);
     }
@@ -168,12 +169,12 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
         pass_remove_dead_code(model);
     }
     Arena *scratch = scratch_arena();
-    Widener widener = {storage, NEW_ARRAY(scratch, Forms, model->value_count)};
+    Lowering lowering = {storage, NEW_ARRAY(scratch, Forms, model->value_count)};
     uint32_t first_new_node = model->node_count;
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && !op_missing(scratch, node)) {
             node->arithmetic = multiplies_halves ? type_of_factors(node) : DTYPE_UNKNOWN;
-            visit(&widener, node);
+            visit(&lowering, node);
         }
     arena_free(scratch);
     if (storage == HALVES_STORED)

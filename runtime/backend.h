@@ -21,6 +21,7 @@ typedef struct {
     PackedWeights *weights; // null if constants are to be read where they lie
     // It has passed the shape rule, and has data only where that may read it. No factor is empty.
     const OpCall *call;
+    bool lengths_vary; // so a backend that generates code for each size should share it among sizes
 } KernelRequest;
 
 typedef struct {

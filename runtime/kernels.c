@@ -16,7 +16,8 @@ struct Kernels {
     const Backend *const *backends; // in the order of asking, up to a null
     void *states[BACKENDS];
     PackedWeights *weights;
-    DTypeSet arithmetics;  // the half types that nodes ask for and the CPU has kernels for
+    DTypeSet arithmetics; // the half types that nodes ask for and the CPU has kernels for
+    bool lengths_vary;
     pthread_mutex_t *lock; // of all above
     Cache *answers;        // a shelf for each node; an item is null where all backends declined
 };
@@ -51,7 +52,9 @@ static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *
                                  const Node *node) {
     DType arithmetic =
         dtype_in(node->arithmetic, kernels->arithmetics) ? node->arithmetic : DTYPE_F32;
-    return (KernelRequest){kernels->states[backend], arena, node, arithmetic, kernels->weights};
+    return (KernelRequest){
+        kernels->states[backend], arena, node, arithmetic, kernels->weights, NULL,
+        kernels->lengths_vary};
 }
 
 static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratch) {
@@ -66,12 +69,29 @@ static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratc
     arena_reset(scratch);
 }
 
+// Whether a size other than that of a batch of images may change from run to run. The inputs that
+// training adds declare no shape.
+static bool lengths_vary(const Model *model) {
+    enum { IMAGE_RANK = 4 };
+    const Graph *graph = model->graph;
+    bool vary = model->graph_count > 1 || (graph->inputs.count && graph->inputs.items->rank < 0);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Declaration *input = &graph->inputs.items[i];
+        for (int64_t axis = input->rank >= IMAGE_RANK; axis < input->rank; axis++)
+            vary |= input->dims[axis].size < 0;
+    }
+    FOR_NODES(node, graph)
+        vary |= !node->def->shape;
+    return vary;
+}
+
 Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights) {
     Kernels *kernels = NEW(arena, Kernels);
     const Backend *const *backends = kernels->backends = choose_backends();
     for (size_t i = 0; backends[i]; i++)
         kernels->states[i] = backends[i]->open ? backends[i]->open(arena_new(arena)) : NULL;
     kernels->weights = packs_weights ? packed_weights_new(arena) : NULL;
+    kernels->lengths_vary = lengths_vary(model);
     kernels->lock = lock_new(arena);
     // The newer child ends first, so kernels end before their backends.
     kernels->answers = cache_new(arena_new(arena), model->node_count, KERNELS_PER_NODE);

@@ -13,17 +13,17 @@ typedef struct {
 } Twin;
 
 typedef struct {
-    Twin *twins; // by value id, for the values that the step began with
+    Twin *of_value; // by value id, for the values that the step began with
     uint32_t first_new_value;
-} Layout;
+} Twins;
 
 static const int64_t TO_LAST[][MOST_RANK] = {
     [3] = {0, 2, 1}, [4] = {0, 2, 3, 1}, [5] = {0, 2, 3, 4, 1}};
 static const int64_t TO_FIRST[][MOST_RANK] = {
     [3] = {0, 2, 1}, [4] = {0, 3, 1, 2}, [5] = {0, 4, 1, 2, 3}};
 
-static Twin known_twin(const Layout *layout, const Value *value) {
-    return value && value->id < layout->first_new_value ? layout->twins[value->id] : (Twin){0};
+static Twin known_twin(const Twins *twins, const Value *value) {
+    return value && value->id < twins->first_new_value ? twins->of_value[value->id] : (Twin){0};
 }
 
 static Node *node_beside(Node *node, Node *previous, const char *op_type, Value *input) {
@@ -45,22 +45,22 @@ static bool is_permutation(const Node *node, const int64_t *wanted, int rank) {
 }
 
 // The twin of the user's first input, which is made if there is none.
-static Value *twin_for(Layout *layout, Node *user, int rank) {
+static Value *twin_for(Twins *twins, Node *user, int rank) {
     Value *value = node_input(user, 0);
-    if (known_twin(layout, value).rank == rank)
-        return known_twin(layout, value).value;
+    if (known_twin(twins, value).rank == rank)
+        return known_twin(twins, value).value;
     if (is_permutation(value->producer, TO_FIRST[rank], rank))
         return node_input(value->producer, 0);
     Node *transpose = node_beside(user, user->previous, "Transpose", value);
     attr_set_ints(transpose, "perm", TO_LAST[rank], (size_t)rank);
     Value *twin = new_result(transpose, value);
-    if (value->graph == user->graph && value->id < layout->first_new_value)
-        layout->twins[value->id] = (Twin){twin, rank};
+    if (value->graph == user->graph && value->id < twins->first_new_value)
+        twins->of_value[value->id] = (Twin){twin, rank};
     return twin;
 }
 
 // Makes each of the node's results a twin, but for a normalisation's statistics.
-static void give_twins(Layout *layout, Node *node, int rank) {
+static void give_twins(Twins *twins, Node *node, int rank) {
     for (size_t i = 0; i < (node->def == &op_FusedChannelNorm ? 1 : node->output_count); i++) {
         Value *result = node->outputs[i];
         if (!result)
@@ -68,8 +68,8 @@ static void give_twins(Layout *layout, Node *node, int rank) {
         Node *back = node_beside(node, node, "Transpose", NULL);
         attr_set_ints(back, "perm", TO_FIRST[rank], (size_t)rank);
         Value *twin = node_interpose(node, i, back, "channels_last");
-        if (result->id < layout->first_new_value)
-            layout->twins[result->id] = (Twin){twin, rank};
+        if (result->id < twins->first_new_value)
+            twins->of_value[result->id] = (Twin){twin, rank};
     }
 }
 
@@ -236,61 +236,61 @@ static Value *as_vector(Value *constant) {
 }
 
 // Returns the rank of the twins, or 0 if the node stays as it is.
-static int move_operands(const Layout *layout, Node *node) {
+static int move_operands(const Twins *twins, Node *node) {
     int rank = 0;
     for (size_t i = 0; i < node->input_count; i++)
-        rank = MAX(rank, known_twin(layout, node_input(node, i)).rank);
+        rank = MAX(rank, known_twin(twins, node_input(node, i)).rank);
     bool is_concat = node_is(node, "Concat");
     for (size_t i = 0; rank && i < node->input_count; i++) {
         const Value *operand = node_input(node, i);
-        if (operand && known_twin(layout, operand).rank != rank &&
+        if (operand && known_twin(twins, operand).rank != rank &&
             (is_concat || !is_by_channel(operand, rank)))
             return 0;
     }
-    Twin first = known_twin(layout, node_input(node, 0));
+    Twin first = known_twin(twins, node_input(node, 0));
     if (!rank || (is_concat && !move_axis(node, first)))
         return 0;
     for (size_t i = is_concat; i < node->input_count; i++) {
-        Value *operand = node_input(node, i), *twin = known_twin(layout, operand).value;
+        Value *operand = node_input(node, i), *twin = known_twin(twins, operand).value;
         if (operand)
             node_set_input(node, i, twin ? twin : as_vector(operand));
     }
     return rank;
 }
 
-static void move_conv(Layout *layout, Node *layer) {
+static void move_conv(Twins *twins, Node *layer) {
     int rank = layer_least_rank(layer);
     if (rank < 3 || rank > MOST_RANK)
         return;
-    node_set_input(layer, LAYER_X, twin_for(layout, layer, rank));
+    node_set_input(layer, LAYER_X, twin_for(twins, layer, rank));
     attr_set_int(layer, "channels_last", 1);
-    give_twins(layout, layer, rank);
+    give_twins(twins, layer, rank);
 }
 
-static void visit(Layout *layout, Node *node) {
-    Twin x = known_twin(layout, node_input(node, 0));
+static void visit(Twins *twins, Node *node) {
+    Twin x = known_twin(twins, node_input(node, 0));
     if (node->def == &op_FusedConv) {
-        move_conv(layout, node);
+        move_conv(twins, node);
     } else if (op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat")) {
-        int rank = move_operands(layout, node);
+        int rank = move_operands(twins, node);
         if (rank)
-            give_twins(layout, node, rank);
+            give_twins(twins, node, rank);
     } else if (has_mixed_floats(x.value) && node->def && node_output(node, 0)) {
         const char *op_type = node->op_type;
         for (size_t i = 0; i < COUNT_OF(RULES); i++) {
             Node *moved = same(op_type, RULES[i].op_type) ? RULES[i].move(node, x) : NULL;
             if (moved)
-                give_twins(layout, moved, x.rank);
+                give_twins(twins, moved, x.rank);
         }
     }
 }
 
 void put_channels_last(Model *model) {
     Arena *scratch = scratch_arena();
-    Layout layout = {NEW_ARRAY(scratch, Twin, model->value_count), model->value_count};
+    Twins twins = {NEW_ARRAY(scratch, Twin, model->value_count), model->value_count};
     uint32_t first_new_node = model->node_count;
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && reads_elements(node))
-            visit(&layout, node);
+            visit(&twins, node);
     arena_free(scratch);
 }

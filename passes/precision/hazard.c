@@ -76,11 +76,11 @@ typedef struct {
     const Literal *literal;
     DType half;
     Measure *pieces; // summed in order afterwards, so that threads do not change the result
-} Job;
+} Scan;
 
 static void measure_pieces(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    const Literal *literal = job->literal;
+    const Scan *scan = context;
+    const Literal *literal = scan->literal;
     size_t size = dtype_size(literal->dtype);
     Arena *scratch = scratch_arena();
     char *stored = arena_buffer(scratch, (size_t)MIN(literal->count, PIECE), size);
@@ -92,7 +92,7 @@ static void measure_pieces(void *context, int64_t begin, int64_t end) {
             int64_t block = MIN(count - done, BLOCK);
             convert_elements(DTYPE_F32, values, literal->dtype, stored + (size_t)done * size,
                              block);
-            measure_block(&job->pieces[piece], job->half, values, (size_t)block);
+            measure_block(&scan->pieces[piece], scan->half, values, (size_t)block);
         }
     }
     arena_free(scratch);
@@ -125,15 +125,15 @@ Hazards literal_hazards(const Literal *literal, DType half) {
     }
     Arena *scratch = scratch_arena();
     int64_t pieces = (literal->count + PIECE - 1) / PIECE;
-    Job job = {literal, half, NEW_ARRAY(scratch, Measure, pieces)};
-    parallel_for(pieces, 1, measure_pieces, &job);
+    Scan scan = {literal, half, NEW_ARRAY(scratch, Measure, pieces)};
+    parallel_for(pieces, 1, measure_pieces, &scan);
     Measure total = {0};
     for (int64_t i = 0; i < pieces; i++) {
-        total.squares += job.pieces[i].squares;
-        total.squared_errors += job.pieces[i].squared_errors;
-        total.overflows |= job.pieces[i].overflows;
-        total.subnormals |= job.pieces[i].subnormals;
+        total.squares += scan.pieces[i].squares;
+        total.squared_errors += scan.pieces[i].squared_errors;
+        total.overflows |= scan.pieces[i].overflows;
+        total.subnormals |= scan.pieces[i].subnormals;
     }
     arena_free(scratch);
-    return judge(&total, job.half, HAZARD_LOSSY);
+    return judge(&total, scan.half, HAZARD_LOSSY);
 }

@@ -51,7 +51,7 @@ typedef struct {
     BlockedProduct blocked; // its c is null if the sums wait to be rounded
     Finish finish;
     Epilogue rest;
-} Job;
+} Gemm;
 
 static bool reads_a_in_place(const BlockedProduct *blocked) {
     Matrix a = blocked->product.a;
@@ -125,9 +125,9 @@ static void announce_panel(const BlockedProduct *blocked, MatrixBlock block, int
 
 // With small weights, it is the rows that must come from memory. Each strip of a block names its
 // part of those of the next block.
-static void announce_rows(const Job *job, MatrixBlock block, int64_t column, Strip *strip) {
+static void announce_rows(const Gemm *gemm, MatrixBlock block, int64_t column, Strip *strip) {
     enum { MOST_ELEMENTS = 1 << 16 };
-    const BlockedProduct *blocked = &job->blocked;
+    const BlockedProduct *blocked = &gemm->blocked;
     const Product *product = &blocked->product;
     int64_t width = product->depth + product->columns,
             panels = panels_in(blocked->kernel, block.columns);
@@ -143,8 +143,8 @@ static void announce_rows(const Job *job, MatrixBlock block, int64_t column, Str
     *next++ = lines_of((const float *)product->c + at, rows * product->columns);
     if (reads_a_in_place(blocked) && product->a.row_stride == product->depth)
         *next++ = lines_of(matrix_from(product->a, row, 0).data, rows * product->depth);
-    if (job->finish.residual)
-        *next++ = lines_of(job->finish.residual + at, rows * product->columns);
+    if (gemm->finish.residual)
+        *next++ = lines_of(gemm->finish.residual + at, rows * product->columns);
     strip->upcoming_count = (int)(next - strip->upcoming);
 }
 
@@ -167,9 +167,9 @@ VECTORIZED static void multiply_narrow(const StripKernel *kernel, const Strip *s
 }
 
 // Adds the terms from `k` to `k + depth` to the sums of a block of the result.
-static void add_terms(const Job *job, MatrixBlock block, Matrix sums, int64_t k, int64_t depth,
+static void add_terms(const Gemm *gemm, MatrixBlock block, Matrix sums, int64_t k, int64_t depth,
                       Buffers *buffers) {
-    const BlockedProduct *blocked = &job->blocked;
+    const BlockedProduct *blocked = &gemm->blocked;
     const Product *product = &blocked->product;
     int64_t end = block.column + block.columns;
     Finish finish;
@@ -185,10 +185,10 @@ static void add_terms(const Job *job, MatrixBlock block, Matrix sums, int64_t k,
         load_panel(blocked, (MatrixBlock){k, depth, column, MIN(end - column, width)}, buffers,
                    &strip);
         strip.upcoming_count = 0;
-        announce_rows(job, block, column, &strip);
+        announce_rows(gemm, block, column, &strip);
         announce_panel(blocked, block, k, column, &strip);
         if (strip.finish)
-            finish = finish_from(job->finish, block.row * product->columns, column);
+            finish = finish_from(gemm->finish, block.row * product->columns, column);
         if (end - column >= width)
             blocked->kernel->multiply(&strip);
         else
@@ -196,11 +196,11 @@ static void add_terms(const Job *job, MatrixBlock block, Matrix sums, int64_t k,
     }
 }
 
-static void finish_block(const Job *job, MatrixBlock block, Matrix sums) {
-    int64_t width = job->blocked.product.columns;
+static void finish_block(const Gemm *gemm, MatrixBlock block, Matrix sums) {
+    int64_t width = gemm->blocked.product.columns;
     int64_t runs = block.columns == width && sums.row_stride == width ? 1 : block.rows;
     for (int64_t i = 0; i < runs; i++)
-        epilogue_finish(&job->rest, (float *)sums.data + i * sums.row_stride,
+        epilogue_finish(&gemm->rest, (float *)sums.data + i * sums.row_stride,
                         (block.row + i) * width + block.column, block.rows / runs * block.columns);
 }
 
@@ -213,26 +213,26 @@ static int64_t depth_step(const BlockedProduct *blocked) {
     return even_step(product->depth, reads_a_in_place(blocked) ? limit : COPIED_DEPTH, LINE_FLOATS);
 }
 
-static void multiply_block(const Job *job, MatrixBlock block, Buffers *buffers) {
-    const Product *product = &job->blocked.product;
+static void multiply_block(const Gemm *gemm, MatrixBlock block, Buffers *buffers) {
+    const Product *product = &gemm->blocked.product;
     Matrix sums =
         product->c
             ? matrix_from(matrix_by_rows(product->c, product->c_stride), block.row, block.column)
             : matrix_by_rows(buffers->sums,
                              (divide_up(block.columns, LINE_FLOATS) | 1) * LINE_FLOATS);
-    int64_t step = depth_step(&job->blocked), k = 0;
+    int64_t step = depth_step(&gemm->blocked), k = 0;
     do {
-        add_terms(job, block, sums, k, MIN(product->depth - k, step), buffers);
+        add_terms(gemm, block, sums, k, MIN(product->depth - k, step), buffers);
         k += step;
     } while (k < product->depth);
-    if (!product->c || job->rest.residual || job->rest.activation)
-        finish_block(job, block, sums);
+    if (!product->c || gemm->rest.residual || gemm->rest.activation)
+        finish_block(gemm, block, sums);
 }
 
 // ---- Cutting the result into blocks
 
 typedef struct {
-    const Job *job;
+    const Gemm *gemm;
     int64_t tiles, panels; // in all
     int64_t down, across;  // blocks
 } Grid;
@@ -241,7 +241,7 @@ typedef struct {
 // share of the multiplying, by rough costs in multiplications.
 static double loading_share(const Grid *grid) {
     enum { IN_PLACE = 1, WIDENED = 4, COPIED = 10 };
-    const BlockedProduct *blocked = &grid->job->blocked;
+    const BlockedProduct *blocked = &grid->gemm->blocked;
     int a_cost = reads_a_in_place(blocked) ? IN_PLACE : COPIED;
     int packed_cost = blocked->kernel->widens_for_free ? IN_PLACE : WIDENED;
     int b_cost = blocked->b_is_packed ? packed_cost : COPIED;
@@ -264,12 +264,12 @@ static bool refine(Grid *grid, int64_t factor) {
 }
 
 // Every worker needs as many blocks as the others. More let them even out their speeds.
-static Grid choose_grid(const Job *job, int workers) {
-    const BlockedProduct *blocked = &job->blocked;
+static Grid choose_grid(const Gemm *gemm, int workers) {
+    const BlockedProduct *blocked = &gemm->blocked;
     enum { BLOCKS_PER_WORKER = 8 };
     const double affordable = 0.015; // for one more halving
     const Product *product = &blocked->product;
-    Grid grid = {job, divide_up(product->rows, blocked->kernel->tile_rows),
+    Grid grid = {gemm, divide_up(product->rows, blocked->kernel->tile_rows),
                  panels_in(blocked->kernel, product->columns), divide_up(product->rows, BLOCK_ROWS),
                  product->c ? 1 : divide_up(product->columns, ROUNDED_COLUMNS)};
     int64_t enough = workers > 1 ? (int64_t)workers * BLOCKS_PER_WORKER : 1;
@@ -296,36 +296,36 @@ static int64_t piece_start(int64_t i, int64_t pieces, int64_t count, int64_t uni
 static void run_block(void *context, int worker, int64_t task) {
     (void)worker;
     const Grid *grid = context;
-    const BlockedProduct *blocked = &grid->job->blocked;
+    const BlockedProduct *blocked = &grid->gemm->blocked;
     int64_t i = task / grid->across, rows = blocked->product.rows,
             height = blocked->kernel->tile_rows;
     int64_t j = task % grid->across, columns = blocked->product.columns,
             width = blocked->kernel->panel_width;
     int64_t top = piece_start(i, grid->down, rows, height),
             left = piece_start(j, grid->across, columns, width);
-    multiply_block(grid->job,
+    multiply_block(grid->gemm,
                    (MatrixBlock){top, piece_start(i + 1, grid->down, rows, height) - top, left,
                                  piece_start(j + 1, grid->across, columns, width) - left},
                    thread_buffers());
 }
 
-static Job job_of(const BlockedProduct *blocked) {
-    Job job = {*blocked};
+static Gemm gemm_of(const BlockedProduct *blocked) {
+    Gemm gemm = {*blocked};
     if (!blocked->epilogue)
-        return job;
-    Epilogue first = job.rest = *blocked->epilogue;
+        return gemm;
+    Epilogue first = gemm.rest = *blocked->epilogue;
     bool is_fp32 = first.result.dtype == DTYPE_F32;
-    job.blocked.product.c = is_fp32 ? first.result.data : NULL;
-    job.blocked.product.c_stride = is_fp32 ? blocked->product.columns : 0;
+    gemm.blocked.product.c = is_fp32 ? first.result.data : NULL;
+    gemm.blocked.product.c_stride = is_fp32 ? blocked->product.columns : 0;
     // A strip adds only a residual that lies like its sums.
     Epilogue *skipping =
-        first.residual && !(is_fp32 && first.residual->dtype == DTYPE_F32) ? &first : &job.rest;
+        first.residual && !(is_fp32 && first.residual->dtype == DTYPE_F32) ? &first : &gemm.rest;
     skipping->residual = NULL;
     skipping->low = -INFINITY;
     skipping->high = INFINITY;
-    job.rest.scale = job.rest.bias = NULL;
-    job.finish = finish_of(&first);
-    return job;
+    gemm.rest.scale = gemm.rest.bias = NULL;
+    gemm.finish = finish_of(&first);
+    return gemm;
 }
 
 void blocked_multiply(const BlockedProduct *blocked) {
@@ -334,7 +334,7 @@ void blocked_multiply(const BlockedProduct *blocked) {
         return;
     int workers =
         parallel_workers(product_work(product->rows, product->columns, product->depth), 1);
-    Job job = job_of(blocked);
-    Grid grid = choose_grid(&job, workers);
+    Gemm gemm = gemm_of(blocked);
+    Grid grid = choose_grid(&gemm, workers);
     parallel_tasks(grid.down * grid.across, workers, run_block, &grid);
 }

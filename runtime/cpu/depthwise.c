@@ -4,39 +4,39 @@
 #include "runtime/cpu/layer.h"
 
 // The rows of the images that the next line adds to this one's.
-static CacheLines rows_after(const Depthwise *job, int64_t line) {
-    const WindowAxis *down = &job->layer.window.down;
-    int64_t size = job->layer.window.across.input * job->layer.window.channels;
+static CacheLines rows_after(const Depthwise *conv, int64_t line) {
+    const WindowAxis *down = &conv->layer.window.down;
+    int64_t size = conv->layer.window.across.input * conv->layer.window.channels;
     int64_t first = window_element(down, line % down->output, down->kernel - 1) + 1;
-    if (first < 0 || first >= down->input || !job->fetches_ahead)
+    if (first < 0 || first >= down->input || !conv->fetches_ahead)
         return (CacheLines){0};
-    return lines_of(job->layer.x + (line / down->output * down->input + first) * size,
+    return lines_of(conv->layer.x + (line / down->output * down->input + first) * size,
                     MIN(down->input - first, down->stride) * size);
 }
 
-static void convolve_pixels(const Depthwise *job, int64_t line, int64_t column, int64_t count) {
-    const ImageWindow *window = &job->layer.window;
-    const float *weights = job->layer.weights->data;
+static void convolve_pixels(const Depthwise *conv, int64_t line, int64_t column, int64_t count) {
+    const ImageWindow *window = &conv->layer.window;
+    const float *weights = conv->layer.weights->data;
     int64_t channels = window->channels, at = (line * window->across.output + column) * channels;
     ImageTaps taps = image_taps(window, line, column);
-    job->layer.kernel->convolve(&(PixelRun){
+    conv->layer.kernel->convolve(&(PixelRun){
         count, channels, taps.rows, taps.columns,
-        .x = job->layer.x + MAX(taps.first - job->x_first, 0),
+        .x = conv->layer.x + MAX(taps.first - conv->x_first, 0),
         .pixel_step = count > 1 ? window->across.stride * channels : 0, .row_step = taps.row_step,
         .column_step = taps.column_step, .weights = weights + taps.first_tap * channels,
         .weights_row_step = window->across.kernel * channels,
-        .y = (float *)job->layer.epilogue.result.data + at,
-        .finish = finish_from(finish_of(&job->layer.epilogue), at, 0),
-        .upcoming = count > 1 ? rows_after(job, line) : (CacheLines){0}});
+        .y = (float *)conv->layer.epilogue.result.data + at,
+        .finish = finish_from(finish_of(&conv->layer.epilogue), at, 0),
+        .upcoming = count > 1 ? rows_after(conv, line) : (CacheLines){0}});
 }
 
-void depthwise_line(const Depthwise *job, int64_t line) {
-    int64_t width = job->layer.window.across.output, size = width * job->layer.window.channels;
+void depthwise_line(const Depthwise *conv, int64_t line) {
+    int64_t width = conv->layer.window.across.output, size = width * conv->layer.window.channels;
     for (int64_t column = 0, count; column < width; column += count) {
-        count = column == job->inner.begin ? MAX(job->inner.end - column, 1) : 1;
-        convolve_pixels(job, line, column, count);
+        count = column == conv->inner.begin ? MAX(conv->inner.end - column, 1) : 1;
+        convolve_pixels(conv, line, column, count);
     }
-    const Epilogue *epilogue = &job->layer.epilogue;
+    const Epilogue *epilogue = &conv->layer.epilogue;
     epilogue_activate(epilogue, (float *)epilogue->result.data + line * size, size);
 }
 
@@ -47,18 +47,18 @@ Depthwise depthwise_of(const Layer *layer) {
                         window_positions_inside(across, across->kernel - 1).end}};
 }
 
-static void convolve_line(void *job, int worker, int64_t line) {
+static void convolve_line(void *conv, int worker, int64_t line) {
     (void)worker;
-    depthwise_line(job, line);
+    depthwise_line(conv, line);
 }
 
 void convolve_depthwise(const Layer *layer) {
     const ImageWindow *window = &layer->window;
-    Depthwise job = depthwise_of(layer);
-    job.fetches_ahead =
+    Depthwise conv = depthwise_of(layer);
+    conv.fetches_ahead =
         window->images * window->down.input * window->across.input * window->channels >=
         CACHED_ELEMENTS;
     int64_t lines = window->images * window->down.output;
     parallel_tasks(lines, parallel_workers(lines, window->across.output * window->channels),
-                   convolve_line, &job);
+                   convolve_line, &conv);
 }

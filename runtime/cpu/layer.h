@@ -38,7 +38,7 @@ typedef struct {
 } Depthwise;
 
 Depthwise depthwise_of(const Layer *layer);
-void depthwise_line(const Depthwise *job, int64_t line);
+void depthwise_line(const Depthwise *conv, int64_t line);
 void convolve_depthwise(const Layer *layer);
 
 // ---- expanding.c

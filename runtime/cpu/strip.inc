@@ -45,11 +45,11 @@ PART Vector load_panel(const void *panel, DType type, int64_t at) {
 
 // Calls `function` for the tile from row `first` on, and gives its height, which the function gets
 // as a constant. Each height is code of its own, so there are only these few.
-#define RUN_TILE(function, job, first, end)                                                        \
-    ((end) - (first) >= TILE_ROWS ? (function(job, first, TILE_ROWS), TILE_ROWS)                   \
-     : (end) - (first) >= 4       ? (function(job, first, 4), 4)                                   \
-     : (end) - (first) >= 2       ? (function(job, first, 2), 2)                                   \
-                                  : (function(job, first, 1), 1))
+#define RUN_TILE(function, work, first, end)                                                        \
+    ((end) - (first) >= TILE_ROWS ? (function(work, first, TILE_ROWS), TILE_ROWS)                   \
+     : (end) - (first) >= 4       ? (function(work, first, 4), 4)                                   \
+     : (end) - (first) >= 2       ? (function(work, first, 2), 2)                                   \
+                                  : (function(work, first, 1), 1))
 
 // Asks for the next `share` of the lines, and takes them off.
 PART void fetch_some(CacheLines *lines, int64_t share) {

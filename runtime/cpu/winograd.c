@@ -37,12 +37,12 @@ static Planes planes_new(Arena *arena, int64_t count, int64_t size) {
     return (Planes){arena_buffer(arena, (size_t)(count * size), sizeof(float)), size};
 }
 
-static Work work_new(Arena *arena, const Winograd *job) {
-    int64_t width = job->kernel->panel_width, inputs = job->window.channels;
+static Work work_new(Arena *arena, const Winograd *conv) {
+    int64_t width = conv->kernel->panel_width, inputs = conv->window.channels;
     int64_t panel_size = MIN(inputs, BLOCK_DEPTH) * width;
-    return (Work){planes_new(arena, POINTS, job->block_tiles * inputs),
+    return (Work){planes_new(arena, POINTS, conv->block_tiles * inputs),
                   planes_new(arena, POINTS, panel_size),
-                  planes_new(arena, POINTS, job->block_tiles * width),
+                  planes_new(arena, POINTS, conv->block_tiles * width),
                   planes_new(arena, TAPS, panel_size).data,
                   NEW_ARRAY(arena, float, inputs),
                   .first_tile = -1};
@@ -52,10 +52,10 @@ typedef struct {
     int64_t image, row, column; // of its first result
 } Tile;
 
-static Tile tile_at(const Winograd *job, int64_t number) {
-    int64_t line = number / job->tiles_across;
-    return (Tile){line / job->tiles_down, line % job->tiles_down * 2,
-                  number % job->tiles_across * 2};
+static Tile tile_at(const Winograd *conv, int64_t number) {
+    int64_t line = number / conv->tiles_across;
+    return (Tile){line / conv->tiles_down, line % conv->tiles_down * 2,
+                  number % conv->tiles_across * 2};
 }
 
 // ---- The three maps. Each is the same along both axes.
@@ -82,12 +82,12 @@ INLINED void map_pixels(float *restrict to, int64_t plane_size, const float *fro
     }
 }
 
-VECTORIZED static void map_tiles(const Winograd *job, const Work *work) {
-    const WindowAxis *down = &job->window.down, *across = &job->window.across;
-    const float *image = job->layer->x;
-    int64_t channels = job->window.channels;
+VECTORIZED static void map_tiles(const Winograd *conv, const Work *work) {
+    const WindowAxis *down = &conv->window.down, *across = &conv->window.across;
+    const float *image = conv->layer->x;
+    int64_t channels = conv->window.channels;
     for (int64_t t = 0; t < work->tiles; t++) {
-        Tile tile = tile_at(job, work->first_tile + t);
+        Tile tile = tile_at(conv, work->first_tile + t);
         const float *pixels[4][4];
         for (int i = 0; i < 4; i++)
             for (int j = 0; j < 4; j++) {
@@ -138,20 +138,20 @@ INLINED void map_sums(float results[2][2][STEP], const float *restrict from, int
     }
 }
 
-VECTORIZED static void store_results(const Winograd *job, const Work *work, int64_t first) {
-    int64_t width = job->kernel->panel_width, height = job->window.down.output,
-            length = job->window.across.output;
-    const Finish finish = finish_of(&job->layer->epilogue);
-    float *result = job->layer->epilogue.result.data;
+VECTORIZED static void store_results(const Winograd *conv, const Work *work, int64_t first) {
+    int64_t width = conv->kernel->panel_width, height = conv->window.down.output,
+            length = conv->window.across.output;
+    const Finish finish = finish_of(&conv->layer->epilogue);
+    float *result = conv->layer->epilogue.result.data;
     for (int64_t t = 0; t < work->tiles; t++) {
-        Tile tile = tile_at(job, work->first_tile + t);
-        for (int64_t c = first; c < MIN(first + width, job->outputs); c += STEP) {
+        Tile tile = tile_at(conv, work->first_tile + t);
+        for (int64_t c = first; c < MIN(first + width, conv->outputs); c += STEP) {
             float results[2][2][STEP];
             map_sums(results, work->sums.data + t * width + c - first, work->sums.plane_size);
             for (int64_t i = 0; i < MIN(height - tile.row, 2); i++)
                 for (int64_t j = 0; j < MIN(length - tile.column, 2); j++) {
                     int64_t at = ((tile.image * height + tile.row + i) * length + tile.column + j) *
-                                 job->outputs;
+                                 conv->outputs;
                     finish_row(finish_from(finish, at, c), results[i][j], STEP);
                     memcpy(result + at + c, results[i][j], STEP * sizeof(float));
                 }
@@ -162,20 +162,20 @@ VECTORIZED static void store_results(const Winograd *job, const Work *work, int6
 // ---- The products
 
 // What lies of a panel from one input channel of one tap on.
-static Matrix weights_at(const Winograd *job, int64_t panel, int64_t tap, int64_t input) {
-    const Packed *panels = job->layer->weights;
-    Matrix all = {panels->data, job->kernel->panel_width, 1, panels->dtype};
-    return matrix_from(all, (panel * TAPS + tap) * job->window.channels + input, 0);
+static Matrix weights_at(const Winograd *conv, int64_t panel, int64_t tap, int64_t input) {
+    const Packed *panels = conv->layer->weights;
+    Matrix all = {panels->data, conv->kernel->panel_width, 1, panels->dtype};
+    return matrix_from(all, (panel * TAPS + tap) * conv->window.channels + input, 0);
 }
 
-static void multiply_panel(const Winograd *job, const Work *work, int64_t panel) {
-    int64_t next_panel = (panel + 1) % panels_in(job->kernel, job->outputs);
-    int64_t width = job->kernel->panel_width, inputs = job->window.channels;
+static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel) {
+    int64_t next_panel = (panel + 1) % panels_in(conv->kernel, conv->outputs);
+    int64_t width = conv->kernel->panel_width, inputs = conv->window.channels;
     for (int64_t k = 0; k < inputs; k += BLOCK_DEPTH) {
         int64_t depth = MIN(inputs - k, BLOCK_DEPTH);
         for (int64_t tap = 0; tap < TAPS; tap++)
-            job->kernel->copy(work->taps + tap * work->weights.plane_size, 0,
-                              weights_at(job, panel, tap, k), 1, depth * width);
+            conv->kernel->copy(work->taps + tap * work->weights.plane_size, 0,
+                               weights_at(conv, panel, tap, k), 1, depth * width);
         map_weights(work, depth * width);
         bool is_last = k + depth == inputs;
         for (int64_t point = 0; point < POINTS; point++) {
@@ -190,30 +190,30 @@ static void multiply_panel(const Winograd *job, const Work *work, int64_t panel)
                            .accumulate = k > 0};
             if (point < TAPS) {
                 int64_t next_k = is_last ? 0 : k + depth;
-                Matrix next = weights_at(job, is_last ? next_panel : panel, point, next_k);
+                Matrix next = weights_at(conv, is_last ? next_panel : panel, point, next_k);
                 int64_t size =
                     MIN(inputs - next_k, BLOCK_DEPTH) * width * (int64_t)dtype_size(next.dtype);
                 strip.upcoming[strip.upcoming_count++] =
                     (CacheLines){next.data, size / CACHE_LINE, CACHE_LINE};
             }
-            job->kernel->multiply(&strip);
+            conv->kernel->multiply(&strip);
         }
     }
 }
 
 // A task is one panel of one block of tiles.
 static void run_task(void *context, int worker, int64_t task) {
-    const Winograd *job = context;
-    Work *work = &job->works[worker];
-    int64_t panels = panels_in(job->kernel, job->outputs),
-            first_tile = task / panels * job->block_tiles;
+    const Winograd *conv = context;
+    Work *work = &conv->works[worker];
+    int64_t panels = panels_in(conv->kernel, conv->outputs),
+            first_tile = task / panels * conv->block_tiles;
     if (work->first_tile != first_tile) {
         work->first_tile = first_tile;
-        work->tiles = MIN(job->tiles - first_tile, job->block_tiles);
-        map_tiles(job, work);
+        work->tiles = MIN(conv->tiles - first_tile, conv->block_tiles);
+        map_tiles(conv, work);
     }
-    multiply_panel(job, work, task % panels);
-    store_results(job, work, task % panels * job->kernel->panel_width);
+    multiply_panel(conv, work, task % panels);
+    store_results(conv, work, task % panels * conv->kernel->panel_width);
 }
 
 static void activate_range(void *context, int64_t begin, int64_t end) {
@@ -230,26 +230,26 @@ bool convolve_by_winograd(const Layer *layer) {
     enum { FEWEST_CHANNELS = 32, FEWEST_TILES = 12 };
     const ImageWindow *window = &layer->window;
     const Epilogue *epilogue = &layer->epilogue;
-    Winograd job = {layer,
-                    *window,
-                    layer->kernel,
-                    layer->outputs,
-                    (window->down.output + 1) / 2,
-                    (window->across.output + 1) / 2};
-    int64_t image_tiles = job.tiles_down * job.tiles_across;
+    Winograd conv = {layer,
+                     *window,
+                     layer->kernel,
+                     layer->outputs,
+                     (window->down.output + 1) / 2,
+                     (window->across.output + 1) / 2};
+    int64_t image_tiles = conv.tiles_down * conv.tiles_across;
     if (!is_plain_three(&window->down) || !is_plain_three(&window->across) ||
-        image_tiles < FEWEST_TILES || MIN(window->channels, job.outputs) < FEWEST_CHANNELS ||
-        job.outputs % STEP != 0)
+        image_tiles < FEWEST_TILES || MIN(window->channels, conv.outputs) < FEWEST_CHANNELS ||
+        conv.outputs % STEP != 0)
         return false;
-    job.tiles = window->images * image_tiles;
-    job.block_tiles = even_step(job.tiles, BLOCK_TILES, job.kernel->tile_rows);
-    int64_t tasks = divide_up(job.tiles, job.block_tiles) * panels_in(job.kernel, job.outputs);
+    conv.tiles = window->images * image_tiles;
+    conv.block_tiles = even_step(conv.tiles, BLOCK_TILES, conv.kernel->tile_rows);
+    int64_t tasks = divide_up(conv.tiles, conv.block_tiles) * panels_in(conv.kernel, conv.outputs);
     int workers = parallel_workers(
-        tasks, product_work(job.block_tiles, job.kernel->panel_width, POINTS * window->channels));
-    job.works = NEW_ARRAY(epilogue->call->scratch, Work, workers);
+        tasks, product_work(conv.block_tiles, conv.kernel->panel_width, POINTS * window->channels));
+    conv.works = NEW_ARRAY(epilogue->call->scratch, Work, workers);
     for (int i = 0; i < workers; i++)
-        job.works[i] = work_new(epilogue->call->scratch, &job);
-    parallel_tasks(tasks, workers, run_task, &job);
+        conv.works[i] = work_new(epilogue->call->scratch, &conv);
+    parallel_tasks(tasks, workers, run_task, &conv);
     if (epilogue->activation)
         parallel_for(tensor_count(&epilogue->result), grain_for(4), activate_range,
                      (void *)epilogue);

@@ -35,7 +35,8 @@ Work work_of(const KernelRequest *request) {
 typedef bool Condition(const KernelRequest *request);
 
 static bool always(const KernelRequest *request) {
-    return request;
+    (void)request;
+    return true;
 }
 
 // To multiply in fp32, oneDNN needs a widened copy of the whole factor.
@@ -56,7 +57,7 @@ static bool if_half_or_small(const KernelRequest *request) {
            constant_of(node_input(request->node, LAYER_WEIGHTS))->count < (int64_t)LARGE * LARGE;
 }
 
-// A size that is no bucket also costs oneDNN a padded copy of both factors.
+// A varying size that is no bucket also costs oneDNN a padded copy of both factors.
 static bool if_half_or_uneven(const KernelRequest *request) {
     const OpCall *call = request->call;
     for (size_t i = 0; call && i < call->input_count; i++) {
@@ -65,7 +66,7 @@ static bool if_half_or_uneven(const KernelRequest *request) {
         const Shape *shape = &call->in[i]->shape;
         int64_t sizes[] = {shape_span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]};
         for (int k = 0; k < 2; k++)
-            if (sizes[k] < LARGE || sizes[k] != bucket_size(sizes[k]))
+            if (sizes[k] < LARGE || (request->lengths_vary && sizes[k] != bucket_size(sizes[k])))
                 return true;
     }
     return if_half(request);

@@ -29,12 +29,12 @@ static const Kernel *make_kernel(const KernelRequest *request) {
         return NULL;
     if (!is_convolution(request->node))
         return product_kernel(request);
+    if (request->arithmetic == DTYPE_F32)
+        return conv_kernel(request);
+    // No later backend multiplies halves, so the reference kernel goes by taps with our products.
     ConvTask task = conv_task_of(request->call);
-    bool is_half = request->arithmetic != DTYPE_F32;
-    const Kernel *kernel =
-        is_half && task.groups == 1 && conv_suits_taps(&task) ? NULL : conv_kernel(request);
-    // The reference kernel's products are then still half.
-    return kernel || !is_half ? kernel : product_kernel(request);
+    const Kernel *kernel = conv_suits_taps(&task) ? NULL : conv_kernel(request);
+    return kernel ? kernel : product_kernel(request);
 }
 
 const Backend ONEDNN_BACKEND = {open_library, prepare, make_kernel};

@@ -1,12 +1,15 @@
 // Convolutions and their gradients, with the channels last.
 #include "ops/fused/conv.h"
 
+#include "ops/floats.h"
+#include "ops/gradient.h"
 #include "runtime/dnnl/kernels.h"
 
 typedef struct {
     Kernel base;
     Operation operation;
     const Packed *weights; // may be null
+    int64_t slice;         // the samples that it takes at a time
 } ConvKernel;
 
 // A window in oneDNN's terms, where a gap is a dilation less one.
@@ -26,8 +29,10 @@ static const int ARGUMENTS[CONV_ROLES][OPERANDS] = {
     [CONV_WEIGHTS] = {DNNL_ARG_SRC, DNNL_ARG_DIFF_DST, DNNL_ARG_DIFF_WEIGHTS}};
 
 // With the axes in oneDNN's order: the channels second, and the weights' groups apart.
-static View view_for(const ConvTask *task, ConvRole role, const Tensor *tensor) {
+static View view_for(const ConvTask *task, ConvRole role, const Tensor *tensor, int64_t samples) {
     Shape shape = task->tensors[role].shape;
+    if (role != CONV_WEIGHTS)
+        shape.dims[0] = samples;
     if (role == CONV_WEIGHTS && task->groups > 1) {
         memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof *shape.dims);
         shape.dims[0] = task->groups;
@@ -38,15 +43,50 @@ static View view_for(const ConvTask *task, ConvRole role, const Tensor *tensor) 
     return role == CONV_WEIGHTS ? view : view_permuted(&view, order);
 }
 
+static Tensor samples_of(Tensor tensor, const ConvTask *task, int64_t first, int64_t count) {
+    int64_t size = tensor_count(&tensor) / task->samples;
+    return (Tensor){.dtype = tensor.dtype, SHAPE(count * size), element_at(&tensor, first * size)};
+}
+
+// The weights' gradient from these samples goes to `sums`.
+static void run_slice(const ConvKernel *kernel, const ConvTask *task, int64_t first,
+                      const Tensor *sums, Arena *scratch) {
+    int64_t count = MIN(task->samples - first, kernel->slice);
+    Epilogue epilogue = task->epilogue;
+    Tensor residual =
+        epilogue.residual ? samples_of(*epilogue.residual, task, first, count) : *sums;
+    epilogue.residual = epilogue.residual ? &residual : NULL;
+    epilogue.result =
+        task->wanted == CONV_WEIGHTS ? *sums : samples_of(epilogue.result, task, first, count);
+    View given[OPERANDS];
+    for (int i = 0; i < OPERANDS; i++) {
+        ConvRole role = ROLES[task->wanted][i];
+        Tensor tensor = i == RESULT ? epilogue.result : task->tensors[role];
+        if (i != RESULT && role != CONV_WEIGHTS)
+            tensor = samples_of(tensor, task, first, count);
+        given[i] = view_for(task, role, &tensor, count);
+    }
+    operation_run(&kernel->operation, given, kernel->weights, &epilogue, scratch);
+}
+
 static void run_conv(const Kernel *base, const OpCall *call) {
     const ConvKernel *kernel = (const ConvKernel *)base;
     ConvTask task = conv_open(call);
-    View given[OPERANDS];
-    for (int i = 0; i < OPERANDS; i++) {
-        ConvRole role = ROLES[task.wanted][i];
-        given[i] = view_for(&task, role, i == RESULT ? &task.epilogue.result : &task.tensors[role]);
+    int64_t slices = (task.samples - 1) / kernel->slice + 1;
+    Tensor total = task.epilogue.result;
+    total.shape = SHAPE(tensor_count(&total));
+    bool adds_up = task.wanted == CONV_WEIGHTS && slices > 1;
+    Tensor parts = floats_tensor(call->scratch, SHAPE(adds_up ? slices : 0, total.shape.dims[0]));
+    Arena *scratch = arena_nested(call->scratch);
+    for (int64_t i = 0; i < slices; i++, arena_reset(scratch)) {
+        Tensor sums = total;
+        if (adds_up)
+            sums = (Tensor){
+                .dtype = DTYPE_F32, total.shape, element_at(&parts, i * total.shape.dims[0])};
+        run_slice(kernel, &task, i * kernel->slice, &sums, scratch);
     }
-    operation_run(&kernel->operation, given, kernel->weights, &task.epilogue, call->scratch);
+    if (adds_up)
+        sum_to(call->scratch, &total, &parts);
     conv_close(&task);
 }
 
@@ -67,18 +107,21 @@ static bool has_unusual_window(const Window *window) {
 }
 
 // oneDNN 3.13 returns wrong gradients of the weights for these, or hangs: a strided window of one
-// element over fewer channels than a vector holds, and a window that is both strided and dilated.
-static bool meets_known_fault(const ConvTask *task) {
+// element over fewer channels than a vector holds, a window that is both strided and dilated, and
+// in a half type a window that is larger than the images.
+static bool meets_known_fault(const ConvTask *task, DType arithmetic) {
     enum { VECTOR = 16 };
-    bool is_strided = false, is_dilated = false, is_single = true;
+    bool is_strided = false, is_dilated = false, is_single = true, overhangs = false;
     for (int i = 0; i < task->window.rank; i++) {
         const WindowAxis *axis = &task->window.axes[i];
         is_strided |= axis->stride > 1;
         is_dilated |= axis->dilation > 1 && axis->kernel > 1;
         is_single &= axis->kernel == 1;
+        overhangs |= axis->input < window_extent(axis);
     }
-    return task->wanted == CONV_WEIGHTS && is_strided &&
-           (is_dilated || (is_single && task->channels[CONV_IMAGES] < VECTOR));
+    bool is_narrow = is_single && task->channels[CONV_IMAGES] < VECTOR;
+    return task->wanted == CONV_WEIGHTS &&
+           ((is_strided && (is_dilated || is_narrow)) || (overhangs && arithmetic != DTYPE_F32));
 }
 
 // ---- Making the kernel
@@ -116,12 +159,30 @@ static Geometry geometry_of(const ConvTask *task) {
     return geometry;
 }
 
-// A signal has another length at every call. Zeros after its end change none of its results.
-static void pad_signal(ConvTask *task) {
-    const WindowAxis *axis = &task->window.axes[0];
-    int64_t more = task->window.rank == 1 ? bucket_size(axis->output) - axis->output : 0;
-    task->tensors[CONV_POSITIONS].shape.dims[1] += more;
-    task->tensors[CONV_IMAGES].shape.dims[1] += more * axis->stride;
+// A signal or a spectrogram has another length at every call, along an axis that is much longer
+// than its others. Zeros after its end change none of its results.
+static void pad_length(ConvTask *task) {
+    const Window *window = &task->window;
+    for (int i = 0; i < window->rank; i++) {
+        const WindowAxis *axis = &window->axes[i];
+        int64_t more = bucket_size(axis->output) - axis->output;
+        for (int other = 0; other < window->rank; other++)
+            more = other != i && axis->input <= 2 * window->axes[other].input ? 0 : more;
+        task->tensors[CONV_POSITIONS].shape.dims[1 + i] += more;
+        task->tensors[CONV_IMAGES].shape.dims[1 + i] += more * axis->stride;
+    }
+}
+
+// Images that must be widened go a few at a time, so that no fp32 copy of the batch is needed. A
+// slice outweighs the weights, which each one reorders.
+static int64_t samples_in_slice(const ConvTask *task, DType arithmetic) {
+    enum { ELEMENTS = 1 << 20, TIMES_THE_WEIGHTS = 4 };
+    const Tensor *images = &task->tensors[CONV_IMAGES], *positions = &task->tensors[CONV_POSITIONS];
+    if (arithmetic != DTYPE_F32 || (images->dtype == DTYPE_F32 && positions->dtype == DTYPE_F32))
+        return task->samples;
+    int64_t most = MAX(ELEMENTS, TIMES_THE_WEIGHTS * tensor_count(&task->tensors[CONV_WEIGHTS]));
+    int64_t slices = MAX(tensor_count(images), tensor_count(positions)) / most + 1;
+    return (task->samples - 1) / slices + 1;
 }
 
 // Another shape may have chosen another layout. Reordering in each run then takes a little time,
@@ -144,7 +205,7 @@ static const Packed *pack_filters(const KernelRequest *request, const Operation 
 const Kernel *conv_kernel(const KernelRequest *request) {
     const Library *library = request->state;
     ConvTask task = conv_task_of(request->call);
-    if (has_unusual_window(&task.window) || meets_known_fault(&task))
+    if (has_unusual_window(&task.window) || meets_known_fault(&task, request->arithmetic))
         return NULL;
     Epilogue epilogue = conv_epilogue(request->call, &task);
     Geometry geometry = geometry_of(&task);
@@ -152,10 +213,12 @@ const Kernel *conv_kernel(const KernelRequest *request) {
         library->engine,           .weights = task.wanted == CONV_WEIGHTS ? RESULT : FACTOR_B,
         .epilogue = &epilogue,     .takes_bias = task.wanted == CONV_POSITIONS,
         .describe = describe_conv, .context = &geometry};
-    pad_signal(&task);
+    int64_t slice = samples_in_slice(&task, request->arithmetic);
+    if (request->lengths_vary)
+        pad_length(&task);
     for (int i = 0; i < OPERANDS; i++) {
         Tensor typed = {.dtype = i == RESULT ? epilogue.result.dtype : request->arithmetic};
-        problem.views[i] = view_for(&task, ROLES[task.wanted][i], &typed);
+        problem.views[i] = view_for(&task, ROLES[task.wanted][i], &typed, slice);
         problem.arguments[i] = ARGUMENTS[task.wanted][i];
     }
     Operation operation = operation_choose(request->arena, &problem);
@@ -168,6 +231,7 @@ const Kernel *conv_kernel(const KernelRequest *request) {
         {arena_format(request->arena, "onednn %s", implementation_name(operation.implementation)),
          weights ? INPUT(LAYER_WEIGHTS) : 0, run_conv},
         operation,
-        weights};
+        weights,
+        slice};
     return &kernel->base;
 }

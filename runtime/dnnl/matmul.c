@@ -1,5 +1,5 @@
-// Matrix products. A kernel serves every shape: each run pads its sizes to buckets, and finds the
-// primitive for those in a cache that all nodes share.
+// Matrix products. A kernel serves every shape: each run pads its sizes to buckets if they vary,
+// and finds the primitive for those in a cache that all nodes share.
 #include <omp.h>
 
 #include "base/budget.h"
@@ -13,6 +13,7 @@ typedef struct {
     const Library *library;
     DType arithmetic;
     const Packed *weights; // may be null
+    bool pads;
 } ProductKernel;
 
 static dnnl_status_t describe_matmul(const Problem *problem, dnnl_primitive_desc_t *made,
@@ -71,14 +72,19 @@ const Packed *pack_matrix(const KernelRequest *request) {
 
 // ---- Finding the primitive
 
-// The matrix with these sizes. It keeps its strides only if those are as rare as buckets.
-static View padded(const View *given, DType dtype, int64_t rows, int64_t columns, bool may_turn) {
+static int64_t size_for(const ProductKernel *kernel, int64_t size) {
+    return kernel->pads ? bucket_size(size) : size;
+}
+
+// The matrix with these sizes. It keeps its strides only if those are as rare as its sizes.
+static View padded(const ProductKernel *kernel, const View *given, DType dtype, int64_t rows,
+                   int64_t columns, bool may_turn) {
     int inner = may_turn && given->strides[0] == 1 && given->strides[1] != 1 ? 0 : 1;
     View view = {NULL, dtype, SHAPE(rows, columns)};
     int64_t stride = given->strides[!inner];
     bool stays = given->dtype == dtype && shape_equal(&given->shape, &view.shape) &&
                  given->strides[inner] == 1 && stride >= view.shape.dims[inner] &&
-                 stride == bucket_size(stride);
+                 stride == size_for(kernel, stride);
     view.strides[inner] = 1;
     view.strides[!inner] = stays ? stride : view.shape.dims[inner];
     return view;
@@ -86,13 +92,16 @@ static View padded(const View *given, DType dtype, int64_t rows, int64_t columns
 
 static Problem problem_for(const ProductKernel *kernel, const View *given, const Packed *weights) {
     const Shape *b = &given[FACTOR_B].shape;
-    int64_t rows = bucket_size(given[RESULT].shape.dims[0]);
-    int64_t depth = weights ? b->dims[0] : bucket_size(b->dims[0]);
-    int64_t columns = weights ? b->dims[1] : bucket_size(b->dims[1]);
+    int64_t rows = size_for(kernel, given[RESULT].shape.dims[0]);
+    int64_t depth = weights ? b->dims[0] : size_for(kernel, b->dims[0]);
+    int64_t columns = weights ? b->dims[1] : size_for(kernel, b->dims[1]);
     Problem problem = matmul_problem(kernel->library->engine);
-    problem.views[FACTOR_A] = padded(&given[FACTOR_A], kernel->arithmetic, rows, depth, !weights);
-    problem.views[FACTOR_B] = padded(&given[FACTOR_B], kernel->arithmetic, depth, columns, true);
-    problem.views[RESULT] = padded(&given[RESULT], given[RESULT].dtype, rows, columns, false);
+    problem.views[FACTOR_A] =
+        padded(kernel, &given[FACTOR_A], kernel->arithmetic, rows, depth, !weights);
+    problem.views[FACTOR_B] =
+        padded(kernel, &given[FACTOR_B], kernel->arithmetic, depth, columns, true);
+    problem.views[RESULT] =
+        padded(kernel, &given[RESULT], given[RESULT].dtype, rows, columns, false);
     problem.weights = weights ? FACTOR_B : OPERANDS;
     problem.weights_layout = weights ? weights->description : NULL;
     return problem;
@@ -202,6 +211,7 @@ const Kernel *product_kernel(const KernelRequest *request) {
                               {multiply},
                               library,
                               request->arithmetic,
-                              weights};
+                              weights,
+                              request->lengths_vary};
     return &kernel->base;
 }

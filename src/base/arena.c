@@ -62,6 +62,10 @@ Arena *arena_new(Arena *parent) {
     return arena_reusable(parent, FIRST_KEPT_SIZE, NULL);
 }
 
+Arena *arena_nested(Arena *parent) {
+    return arena_reusable(parent, FIRST_KEPT_SIZE, parent->recycler);
+}
+
 void arena_move(Arena *arena, Arena *parent) {
     if (arena->link) {
         *arena->link = arena->next_sibling;

@@ -22,6 +22,7 @@ void arena_free(Arena *arena);
 // An arena with `size` bytes that arena_reset() keeps, so that short work need not call malloc().
 // More comes from the recycler, which must outlast it, or be null.
 Arena *arena_reusable(Arena *parent, size_t size, Recycler *recycler);
+Arena *arena_nested(Arena *parent); // with the parent's recycler, so it may not move
 // Ends all that is in the arena, and keeps the arena.
 void arena_reset(Arena *arena);
 // Moves the arena under another parent, or under none so that it outlives its trap.

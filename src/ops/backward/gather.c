@@ -14,7 +14,7 @@ typedef struct {
     Lines lines;
     const int64_t *positions;
     int64_t count;
-} Job;
+} Scatter;
 
 VECTORIZED static void add_slice(float *restrict to, const Tensor *dy, int64_t first,
                                  int64_t length) {
@@ -29,15 +29,15 @@ VECTORIZED static void add_slice(float *restrict to, const Tensor *dy, int64_t f
 
 // A thread owns a range of the result's slices, and adds to them in the order of the indices.
 static void add_slices(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    int64_t length = job->lines.length, inner = job->lines.inner;
-    memset(job->dx + begin * inner, 0, (size_t)((end - begin) * inner) * sizeof(float));
+    const Scatter *scatter = context;
+    int64_t length = scatter->lines.length, inner = scatter->lines.inner;
+    memset(scatter->dx + begin * inner, 0, (size_t)((end - begin) * inner) * sizeof(float));
     for (int64_t outer = begin / length; outer * length < end; outer++)
-        for (int64_t i = 0; i < job->count; i++) {
-            int64_t slice = outer * length + job->positions[i];
+        for (int64_t i = 0; i < scatter->count; i++) {
+            int64_t slice = outer * length + scatter->positions[i];
             if (slice >= begin && slice < end)
-                add_slice(job->dx + slice * inner, job->dy, (outer * job->count + i) * inner,
-                          inner);
+                add_slice(scatter->dx + slice * inner, scatter->dy,
+                          (outer * scatter->count + i) * inner, inner);
         }
 }
 
@@ -45,12 +45,13 @@ static void gather_grad_run(const OpCall *call) {
     const Tensor *dx = call->out[0], *indices = call->in[1];
     int axis = axis_of(attr_int(call->node, "axis", 0), dx->shape.rank);
     int64_t count = tensor_count(dx);
-    Job job = {
+    Scatter scatter = {
         call->in[ADJOINT_DY], dx->dtype == DTYPE_F32 ? dx->data : floats_new(call->scratch, count),
         lines_along(&dx->shape, axis),
         positions_along_axis(call->scratch, &dx->shape, indices, axis), tensor_count(indices)};
-    parallel_for(job.lines.outer * job.lines.length, grain_for(job.lines.inner), add_slices, &job);
-    floats_write(dx, 0, count, job.dx);
+    parallel_for(scatter.lines.outer * scatter.lines.length, grain_for(scatter.lines.inner),
+                 add_slices, &scatter);
+    floats_write(dx, 0, count, scatter.dx);
 }
 
 static const OpDef op_GatherGrad = {ADJOINT_OP("GatherGrad", "BCdddA"), .run = gather_grad_run};

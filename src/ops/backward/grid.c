@@ -9,65 +9,69 @@ typedef struct {
     GridSample sample;
     const float *dy;
     float *dx, *dgrid; // either may be null
-} Job;
+} Adjoint;
 
-static void add_to_images(const Job *job, const Sampler *sampler, int64_t image, int64_t point) {
-    const GridSample *sample = &job->sample;
+static void add_to_images(const Adjoint *adjoint, const Sampler *sampler, int64_t image,
+                          int64_t point) {
+    const GridSample *sample = &adjoint->sample;
     int64_t area = shape_count(&sample->plane);
     for (int64_t plane = image * sample->channels; plane < (image + 1) * sample->channels; plane++)
         for (int64_t tap = 0; tap < sampler->taps; tap++)
-            job->dx[plane * area + sampler->offsets[tap]] +=
-                sampler->weights[tap] * job->dy[plane * sample->points + point];
+            adjoint->dx[plane * area + sampler->offsets[tap]] +=
+                sampler->weights[tap] * adjoint->dy[plane * sample->points + point];
 }
 
 // The sum over the channels of dy times what the sampler reads.
-static float weigh_samples(const Job *job, const Sampler *sampler, int64_t image, int64_t point) {
-    const GridSample *sample = &job->sample;
+static float weigh_samples(const Adjoint *adjoint, const Sampler *sampler, int64_t image,
+                           int64_t point) {
+    const GridSample *sample = &adjoint->sample;
     float sum = 0, value;
     for (int64_t plane = image * sample->channels; plane < (image + 1) * sample->channels;
          plane++) {
         sampler_apply(sampler, &value, sample->x + plane * shape_count(&sample->plane), 1);
-        sum += value * job->dy[plane * sample->points + point];
+        sum += value * adjoint->dy[plane * sample->points + point];
     }
     return sum;
 }
 
-static void differentiate_point(const Job *job, Sampler sampler, int64_t image, int64_t point) {
-    const GridSample *sample = &job->sample;
+static void differentiate_point(const Adjoint *adjoint, Sampler sampler, int64_t image,
+                                int64_t point) {
+    const GridSample *sample = &adjoint->sample;
     int64_t rank = sample->plane.rank, number = image * sample->points + point;
     float coordinates[MAX_RANK];
     grid_coordinates(sample, number, coordinates);
-    if (job->dx) {
+    if (adjoint->dx) {
         sampler_place(&sampler, 0, coordinates, 1);
-        add_to_images(job, &sampler, image, point);
+        add_to_images(adjoint, &sampler, image, point);
     }
-    for (int axis = 0; job->dgrid && axis < rank; axis++) {
+    for (int axis = 0; adjoint->dgrid && axis < rank; axis++) {
         sampler.slope_axes = 1U << axis;
         sampler_place(&sampler, 0, coordinates,
                       (float)(sample->plane.dims[axis] - sample->aligns_corners) / 2);
-        job->dgrid[number * rank + rank - 1 - axis] = weigh_samples(job, &sampler, image, point);
+        adjoint->dgrid[number * rank + rank - 1 - axis] =
+            weigh_samples(adjoint, &sampler, image, point);
     }
 }
 
 static void differentiate_images(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    const GridSample *sample = &job->sample;
+    const Adjoint *adjoint = context;
+    const GridSample *sample = &adjoint->sample;
     Arena *arena = scratch_arena();
     Sampler sampler = sampler_new(arena, sample->plane, sample->mode, sample->outside, 1);
     for (int64_t image = begin; image < end; image++)
         for (int64_t point = 0; point < sample->points; point++)
-            differentiate_point(job, sampler, image, point);
+            differentiate_point(adjoint, sampler, image, point);
     arena_free(arena);
 }
 
 static void grid_sample_grad_run(const OpCall *call) {
     const Tensor *dy = call->in[2], *dx = call->out[0], *dgrid = call->out[1];
-    Job job = {grid_sample_of(call, &dy->shape), dy->data, dx ? dx->data : NULL,
-               dgrid ? dgrid->data : NULL};
+    Adjoint adjoint = {grid_sample_of(call, &dy->shape), dy->data, dx ? dx->data : NULL,
+                       dgrid ? dgrid->data : NULL};
     if (dx)
         memset(dx->data, 0, tensor_size(dx));
-    parallel_for(dy->shape.dims[0], grain_for(job.sample.points * job.sample.channels),
-                 differentiate_images, &job);
+    parallel_for(dy->shape.dims[0], grain_for(adjoint.sample.points * adjoint.sample.channels),
+                 differentiate_images, &adjoint);
 }
 
 static void grid_sample_grad_shape(const OpCall *call) {

@@ -51,24 +51,25 @@ typedef struct {
     int64_t piece;  // in elements
     float factor;   // the scale over the number of terms
     Tally *tallies; // by piece
-} Job;
+} Loss;
 
 // These overwrite the prediction with its gradient.
-VECTORIZED static Tally score_values(const Job *job, float *x, const float *target, int64_t count) {
+VECTORIZED static Tally score_values(const Loss *loss, float *x, const float *target,
+                                     int64_t count) {
     Tally tally = {0};
-    for (int64_t i = 0; i < count && job->kind == LOSS_MSE; i++) {
+    for (int64_t i = 0; i < count && loss->kind == LOSS_MSE; i++) {
         float error = x[i] - target[i];
         tally.loss += (double)error * error;
-        x[i] = 2 * job->factor * error;
+        x[i] = 2 * loss->factor * error;
     }
-    for (int64_t i = 0; i < count && job->kind == LOSS_BCE; i++) {
+    for (int64_t i = 0; i < count && loss->kind == LOSS_BCE; i++) {
         tally.loss += target[i] * vector_softplus(-x[i]) + (1 - target[i]) * vector_softplus(x[i]);
         tally.correct += (x[i] > 0) == (target[i] > 0.5f);
-        x[i] = (vector_sigmoid(x[i]) - target[i]) * job->factor;
+        x[i] = (vector_sigmoid(x[i]) - target[i]) * loss->factor;
     }
-    for (int64_t i = 0; i < count && job->kind == LOSS_MODEL; i++) {
+    for (int64_t i = 0; i < count && loss->kind == LOSS_MODEL; i++) {
         tally.loss += x[i];
-        x[i] = job->factor;
+        x[i] = loss->factor;
     }
     return tally;
 }
@@ -81,59 +82,60 @@ static bool is_first_largest(const float *line, Lines lines, int64_t label) {
     return true;
 }
 
-VECTORIZED static Tally score_classes(const Job *job, float *x, float *logs,
+VECTORIZED static Tally score_classes(const Loss *loss, float *x, float *logs,
                                       const int64_t *labels) {
-    Lines lines = job->lines;
+    Lines lines = loss->lines;
     Tally tally = {0};
     log_softmax_along(logs, &(Tensor){.dtype = DTYPE_F32, SHAPE(lines.length, lines.inner), x}, 0);
-    for (int64_t i = 0; job->gradient && i < job->piece; i++)
-        x[i] = vector_exp(logs[i]) * job->factor;
+    for (int64_t i = 0; loss->gradient && i < loss->piece; i++)
+        x[i] = vector_probability(logs[i]) * loss->factor;
     for (int64_t j = 0; j < lines.inner; j++) {
         if (labels[j] == IGNORED_LABEL) {
-            for (int64_t i = j; i < job->piece; i += lines.inner)
+            for (int64_t i = j; i < loss->piece; i += lines.inner)
                 x[i] = 0;
             continue;
         }
         int64_t at = labels[j] * lines.inner + j;
         tally.loss -= logs[at];
         tally.correct += is_first_largest(logs + j, lines, labels[j]);
-        x[at] = vector_expm1(logs[at]) * job->factor;
+        x[at] = vector_expm1(logs[at]) * loss->factor;
     }
     return tally;
 }
 
 static void score_pieces(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+    const Loss *loss = context;
     Arena *arena = scratch_arena();
-    float *x = floats_new(arena, job->piece), *spare = floats_new(arena, job->piece);
+    float *x = floats_new(arena, loss->piece), *spare = floats_new(arena, loss->piece);
     for (int64_t piece = begin; piece < end; piece++) {
-        int64_t first = piece * job->piece;
-        int64_t count = MIN(tensor_count(job->prediction) - first, job->piece);
-        floats_copy(x, job->prediction, first, count);
-        if (job->kind == LOSS_CROSS_ENTROPY) {
-            const int64_t *labels = job->target->data;
-            job->tallies[piece] = score_classes(job, x, spare, labels + piece * job->lines.inner);
+        int64_t first = piece * loss->piece;
+        int64_t count = MIN(tensor_count(loss->prediction) - first, loss->piece);
+        floats_copy(x, loss->prediction, first, count);
+        if (loss->kind == LOSS_CROSS_ENTROPY) {
+            const int64_t *labels = loss->target->data;
+            loss->tallies[piece] =
+                score_classes(loss, x, spare, labels + piece * loss->lines.inner);
         } else {
-            if (job->kind != LOSS_MODEL)
-                floats_copy(spare, job->target, first, count);
-            job->tallies[piece] = score_values(job, x, spare, count);
+            if (loss->kind != LOSS_MODEL)
+                floats_copy(spare, loss->target, first, count);
+            loss->tallies[piece] = score_values(loss, x, spare, count);
         }
-        if (job->gradient)
-            floats_write(job->gradient, first, count, x);
+        if (loss->gradient)
+            floats_write(loss->gradient, first, count, x);
     }
     arena_free(arena);
 }
 
-static int64_t count_labels(const Job *job, const char *name) {
-    const int64_t *labels = job->target->data;
+static int64_t count_labels(const Loss *loss, const char *name) {
+    const int64_t *labels = loss->target->data;
     int64_t counted = 0;
-    for (int64_t i = 0, count = tensor_count(job->target); i < count; i++) {
+    for (int64_t i = 0, count = tensor_count(loss->target); i < count; i++) {
         if (labels[i] == IGNORED_LABEL)
             continue;
-        if (labels[i] < 0 || labels[i] >= job->lines.length)
+        if (labels[i] < 0 || labels[i] >= loss->lines.length)
             fail("'%s' holds class %" PRId64 ", which is out of range for the model's %" PRId64
                  " classes",
-                 name, labels[i], job->lines.length);
+                 name, labels[i], loss->lines.length);
         counted++;
     }
     return counted;
@@ -146,47 +148,48 @@ static void check_probabilities(const Tensor *target, const char *name) {
             fail("'%s' holds %g, but bce needs labels between 0 and 1", name, values[i]);
 }
 
-static Job job_of(const OpCall *call) {
+static Loss loss_of(const OpCall *call) {
     enum { PIECE = 2048 };
     const Node *node = call->node;
-    Job job = {call->in[OBJECTIVE_PREDICTION], call->in[OBJECTIVE_TARGET],
-               call->out[OBJECTIVE_GRADIENT], (LossKind)attr_int(node, "kind", 0), .piece = PIECE};
-    const Shape *shape = &job.prediction->shape, *labels = &job.target->shape;
-    if (job.kind == LOSS_CROSS_ENTROPY) {
+    Loss loss = {call->in[OBJECTIVE_PREDICTION], call->in[OBJECTIVE_TARGET],
+                 call->out[OBJECTIVE_GRADIENT], (LossKind)attr_int(node, "kind", 0),
+                 .piece = PIECE};
+    const Shape *shape = &loss.prediction->shape, *labels = &loss.target->shape;
+    if (loss.kind == LOSS_CROSS_ENTROPY) {
         ClassHint hint = {attr_int(node, "axis", 0), attr_int(node, "is_certain", 0)};
-        job.lines = lines_along(shape, class_axis(shape, labels, hint));
-        job.piece = MAX(job.lines.length * job.lines.inner, 1);
-    } else if (job.kind != LOSS_MODEL && !fits(shape, -1, labels)) {
+        loss.lines = lines_along(shape, class_axis(shape, labels, hint));
+        loss.piece = MAX(loss.lines.length * loss.lines.inner, 1);
+    } else if (loss.kind != LOSS_MODEL && !fits(shape, -1, labels)) {
         fail("'%s' has shape %s, but the model's output has shape %s",
              attr_string(node, "labels", ""), shape_text(labels).chars, shape_text(shape).chars);
     }
-    return job;
+    return loss;
 }
 
 static void objective_shape(const OpCall *call) {
-    set_output_shape(call, OBJECTIVE_GRADIENT, job_of(call).prediction->shape);
+    set_output_shape(call, OBJECTIVE_GRADIENT, loss_of(call).prediction->shape);
     for (size_t i = 0; i < OBJECTIVE_GRADIENT; i++)
         call->out[i]->shape = (Shape){0};
 }
 
 static void objective_run(const OpCall *call) {
-    Job job = job_of(call);
+    Loss loss = loss_of(call);
     const char *name = attr_string(call->node, "labels", "");
-    int64_t count = tensor_count(job.prediction), pieces = (count + job.piece - 1) / job.piece;
-    int64_t terms = job.kind == LOSS_CROSS_ENTROPY ? count_labels(&job, name) : count;
-    if (job.kind == LOSS_BCE)
-        check_probabilities(job.target, name);
-    job.factor = (float)(tensor_real(call->in[OBJECTIVE_SCALE], 0) / (double)MAX(terms, 1));
-    job.tallies = NEW_ARRAY(call->scratch, Tally, pieces);
-    parallel_for(pieces, grain_for(4 * job.piece), score_pieces, &job);
+    int64_t count = tensor_count(loss.prediction), pieces = (count + loss.piece - 1) / loss.piece;
+    int64_t terms = loss.kind == LOSS_CROSS_ENTROPY ? count_labels(&loss, name) : count;
+    if (loss.kind == LOSS_BCE)
+        check_probabilities(loss.target, name);
+    loss.factor = (float)(tensor_real(call->in[OBJECTIVE_SCALE], 0) / (double)MAX(terms, 1));
+    loss.tallies = NEW_ARRAY(call->scratch, Tally, pieces);
+    parallel_for(pieces, grain_for(4 * loss.piece), score_pieces, &loss);
 
     Tally total = {0};
     for (int64_t i = 0; i < pieces; i++)
-        total = (Tally){total.loss + job.tallies[i].loss, total.correct + job.tallies[i].correct};
-    bool counts_rows = job.kind == LOSS_MODEL && tensor_count(job.target) > 0;
+        total = (Tally){total.loss + loss.tallies[i].loss, total.correct + loss.tallies[i].correct};
+    bool counts_rows = loss.kind == LOSS_MODEL && tensor_count(loss.target) > 0;
     *(float *)call->out[OBJECTIVE_LOSS]->data = (float)(total.loss / (double)MAX(terms, 1));
     *(float *)call->out[OBJECTIVE_WEIGHT]->data =
-        (float)(counts_rows ? tensor_int(job.target, 0) : terms);
+        (float)(counts_rows ? tensor_int(loss.target, 0) : terms);
     *(float *)call->out[OBJECTIVE_CORRECT]->data = (float)total.correct;
 }
 

@@ -9,12 +9,12 @@
 #include "ops/layers/expect.h"
 #include "ops/layers/window.h"
 
-typedef struct Job Job;
+typedef struct Pool Pool;
 // The `channels` elements before `image` stand for the padding, so that loops need no test.
-typedef void PlaneKernel(const Job *job, int64_t plane, float *image, float *results);
+typedef void PlaneKernel(const Pool *pool, int64_t plane, float *image, float *results);
 
 // With the channels last, a plane has all of a sample's.
-struct Job {
+struct Pool {
     const OpCall *call;
     PlaneKernel *kernel;
     int64_t channels; // of a plane
@@ -23,32 +23,32 @@ struct Job {
 };
 
 static void run_planes(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+    const Pool *pool = context;
     Arena *arena = scratch_arena();
-    float *image = floats_new(arena, (job->table.elements + 1) * job->channels) + job->channels;
-    float *results = floats_new(arena, job->table.positions * job->channels);
+    float *image = floats_new(arena, (pool->table.elements + 1) * pool->channels) + pool->channels;
+    float *results = floats_new(arena, pool->table.positions * pool->channels);
     for (int64_t plane = begin; plane < end; plane++)
-        job->kernel(job, plane, image, results);
+        pool->kernel(pool, plane, image, results);
     arena_free(arena);
 }
 
-static void run_job(Job *job, const Tensor *images) {
-    int64_t size = job->table.elements * job->channels;
+static void run_pool(Pool *pool, const Tensor *images) {
+    int64_t size = pool->table.elements * pool->channels;
     parallel_for(size ? tensor_count(images) / size : shape_span(&images->shape, 0, 2),
-                 grain_for(size), run_planes, job);
+                 grain_for(size), run_planes, pool);
 }
 
 // ---- MaxPool saves the element that won each window, so its input need not be kept.
 
-static void reward_winners(const Job *job, int64_t sample, float *dx, float *buffer) {
-    int64_t positions = job->table.positions, elements = job->table.elements;
-    const int64_t *winners = element_at(job->call->in[1], sample * positions);
-    const float *dy = floats_read(job->call->in[2], sample * positions, positions, buffer);
+static void reward_winners(const Pool *pool, int64_t sample, float *dx, float *buffer) {
+    int64_t positions = pool->table.positions, elements = pool->table.elements;
+    const int64_t *winners = element_at(pool->call->in[1], sample * positions);
+    const float *dy = floats_read(pool->call->in[2], sample * positions, positions, buffer);
     memset(dx, 0, (size_t)elements * sizeof *dx);
     for (int64_t i = 0; i < positions; i++)
         if (winners[i] >= 0)
             dx[winners[i] - sample * elements] += dy[i];
-    floats_write(job->call->out[0], sample * elements, elements, dx);
+    floats_write(pool->call->out[0], sample * elements, elements, dx);
 }
 
 // From the shape of x, the winners and dy.
@@ -56,7 +56,7 @@ static void max_pool_grad_run(const OpCall *call) {
     const Shape *x = &call->out[0]->shape, *y = &call->in[2]->shape;
     WindowTable sizes = {.elements = shape_span(x, 1, x->rank),
                          .positions = shape_span(y, 1, y->rank)};
-    run_job(&(Job){call, reward_winners, 1, sizes}, call->out[0]);
+    run_pool(&(Pool){call, reward_winners, 1, sizes}, call->out[0]);
 }
 
 static const OpDef op_MaxPoolGrad = {ADJOINT_OP("MaxPoolGrad", "BBA"), .run = max_pool_grad_run};
@@ -70,32 +70,32 @@ void max_pool_gradient(Backward *b) {
 
 // ---- Averages and sums.
 
-VECTORIZED static void spread_over_windows(const Job *job, int64_t plane, float *dx, float *dy) {
-    const WindowTable table = job->table;
-    int64_t channels = job->channels, size = table.positions * channels;
-    floats_copy(dy, job->call->in[ADJOINT_DY], plane * size, size);
+VECTORIZED static void spread_over_windows(const Pool *pool, int64_t plane, float *dx, float *dy) {
+    const WindowTable table = pool->table;
+    int64_t channels = pool->channels, size = table.positions * channels;
+    floats_copy(dy, pool->call->in[ADJOINT_DY], plane * size, size);
     memset(dx - channels, 0, (size_t)((table.elements + 1) * channels) * sizeof *dx);
     for (int64_t tap = 0; tap < table.taps; tap++)
         for (int64_t i = 0; i < table.positions; i++) {
             float *restrict sums = dx + table.entries[tap * table.positions + i] * channels;
-            float share = job->shares ? (float)job->shares[i] : 1;
+            float share = pool->shares ? (float)pool->shares[i] : 1;
             for (int64_t c = 0; c < channels; c++)
                 sums[c] += dy[i * channels + c] * share;
         }
     size = table.elements * channels;
-    floats_write(job->call->out[0], plane * size, size, dx);
+    floats_write(pool->call->out[0], plane * size, size, dx);
 }
 
 static void pool_grad_run(const OpCall *call) {
     bool is_last = attr_int(call->node, "channels_last", 0);
     Shape x = is_last ? with_channels_first(call->out[0]->shape) : call->out[0]->shape;
     Window window = window_of(call->node, spatial_shape(&x), NULL);
-    Job job = {call, spread_over_windows, is_last ? x.dims[1] : 1,
-               window_table(call->scratch, &window)};
+    Pool pool = {call, spread_over_windows, is_last ? x.dims[1] : 1,
+                 window_table(call->scratch, &window)};
     if (!attr_int(call->node, "sums", 0))
-        job.shares = window_shares(call->scratch, &window,
-                                   attr_int(call->node, "count_include_pad", 0) != 0);
-    run_job(&job, call->out[0]);
+        pool.shares = window_shares(call->scratch, &window,
+                                    attr_int(call->node, "count_include_pad", 0) != 0);
+    run_pool(&pool, call->out[0]);
 }
 
 static const OpDef op_PoolGrad = {ADJOINT_OP("PoolGrad", "BaaaaA"), .run = pool_grad_run};
@@ -120,14 +120,14 @@ void lp_pool_gradient(Backward *b) {
 
 // ---- Col2Im
 
-static void cut_patches(const Job *job, int64_t plane, float *dy, float *patch) {
-    const WindowTable table = job->table;
-    floats_copy(dy, job->call->in[ADJOINT_DY], plane * table.elements, table.elements);
+static void cut_patches(const Pool *pool, int64_t plane, float *dy, float *patch) {
+    const WindowTable table = pool->table;
+    floats_copy(dy, pool->call->in[ADJOINT_DY], plane * table.elements, table.elements);
     dy[-1] = 0;
     for (int64_t tap = 0; tap < table.taps; tap++) {
         for (int64_t i = 0; i < table.positions; i++)
             patch[i] = dy[table.entries[tap * table.positions + i]];
-        floats_write(job->call->out[0], (plane * table.taps + tap) * table.positions,
+        floats_write(pool->call->out[0], (plane * table.taps + tap) * table.positions,
                      table.positions, patch);
     }
 }
@@ -135,8 +135,8 @@ static void cut_patches(const Job *job, int64_t plane, float *dy, float *patch) 
 static void im2col_run(const OpCall *call) {
     Shape block = tensor_as_shape(call->in[2]);
     Window window = window_of(call->node, tensor_as_shape(call->in[1]), &block);
-    run_job(&(Job){call, cut_patches, 1, window_table(call->scratch, &window)},
-            call->in[ADJOINT_DY]);
+    run_pool(&(Pool){call, cut_patches, 1, window_table(call->scratch, &window)},
+             call->in[ADJOINT_DY]);
 }
 
 static const OpDef op_Im2Col = {ADJOINT_OP("Im2Col", "BBBaaA"), .run = im2col_run};

@@ -11,18 +11,18 @@ typedef struct {
     Filter filters[MAX_RANK];
     int first_axis;       // of a plane: none before it changes
     int64_t largest_size; // of a plane between passes
-} Job;
+} Adjoint;
 
 // From [outer, length, inner] to [outer, size, inner].
-VECTORIZED static void unfilter(const Job *job, const Filter *filter, Lines lines, int64_t size,
-                                float *restrict to, const float *from) {
+VECTORIZED static void unfilter(const Adjoint *adjoint, const Filter *filter, Lines lines,
+                                int64_t size, float *restrict to, const float *from) {
     int64_t inner = lines.inner;
     memset(to, 0, (size_t)(lines.outer * size * inner) * sizeof *to);
     for (int64_t line = 0; line < lines.outer; line++)
         for (int64_t i = filter->inside_begin; i < filter->inside_end; i++)
-            for (int64_t tap = 0; tap < (job->is_nearest ? 1 : filter->counts[i]); tap++) {
+            for (int64_t tap = 0; tap < (adjoint->is_nearest ? 1 : filter->counts[i]); tap++) {
                 float weight =
-                    job->is_nearest ? 1 : (float)filter->weights[i * filter->width + tap];
+                    adjoint->is_nearest ? 1 : (float)filter->weights[i * filter->width + tap];
                 float *sums = to + (line * size + filter->firsts[i] + tap) * inner;
                 const float *terms = from + (line * lines.length + i) * inner;
                 if (inner == 1)
@@ -34,25 +34,26 @@ VECTORIZED static void unfilter(const Job *job, const Filter *filter, Lines line
 }
 
 static void unresize_planes(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+    const Adjoint *adjoint = context;
     Arena *arena = scratch_arena();
-    float *planes[] = {floats_new(arena, job->largest_size), floats_new(arena, job->largest_size)};
+    float *planes[] = {floats_new(arena, adjoint->largest_size),
+                       floats_new(arena, adjoint->largest_size)};
     for (int64_t number = begin; number < end; number++) {
-        Shape shape = job->dy->shape;
-        for (int axis = 0; axis < job->first_axis; axis++)
+        Shape shape = adjoint->dy->shape;
+        for (int axis = 0; axis < adjoint->first_axis; axis++)
             shape.dims[axis] = 1;
         int turn = 0;
-        floats_copy(planes[turn], job->dy, number * shape_count(&shape), shape_count(&shape));
-        for (int axis = job->first_axis; axis < shape.rank; axis++) {
-            if (job->filters[axis].is_identity)
+        floats_copy(planes[turn], adjoint->dy, number * shape_count(&shape), shape_count(&shape));
+        for (int axis = adjoint->first_axis; axis < shape.rank; axis++) {
+            if (adjoint->filters[axis].is_identity)
                 continue;
-            int64_t size = job->dx->shape.dims[axis];
-            unfilter(job, &job->filters[axis], lines_along(&shape, axis), size, planes[!turn],
-                     planes[turn]);
+            int64_t size = adjoint->dx->shape.dims[axis];
+            unfilter(adjoint, &adjoint->filters[axis], lines_along(&shape, axis), size,
+                     planes[!turn], planes[turn]);
             shape.dims[axis] = size;
             turn = !turn;
         }
-        floats_write(job->dx, number * shape_count(&shape), shape_count(&shape), planes[turn]);
+        floats_write(adjoint->dx, number * shape_count(&shape), shape_count(&shape), planes[turn]);
     }
     arena_free(arena);
 }
@@ -63,21 +64,21 @@ static void resize_grad_run(const OpCall *call) {
     ResizeAxis axes[MAX_RANK];
     resize_axes(&forward, axes);
     int rank = call->out[0]->shape.rank;
-    Job job = {call->in[ADJOINT_DY], call->out[0], method.mode == RESIZE_NEAREST,
-               .first_axis = rank, .largest_size = 1};
-    if (tensor_count(job.dy) == 0) {
-        memset(job.dx->data, 0, tensor_size(job.dx));
+    Adjoint adjoint = {call->in[ADJOINT_DY], call->out[0], method.mode == RESIZE_NEAREST,
+                       .first_axis = rank, .largest_size = 1};
+    if (tensor_count(adjoint.dy) == 0) {
+        memset(adjoint.dx->data, 0, tensor_size(adjoint.dx));
         return;
     }
     for (int axis = rank - 1; axis >= 0; axis--) {
-        job.filters[axis] = resize_filter(call->scratch, &method, &axes[axis]);
-        if (!job.filters[axis].is_identity)
-            job.first_axis = axis;
+        adjoint.filters[axis] = resize_filter(call->scratch, &method, &axes[axis]);
+        if (!adjoint.filters[axis].is_identity)
+            adjoint.first_axis = axis;
     }
-    for (int axis = job.first_axis; axis < rank; axis++)
-        job.largest_size *= MAX(axes[axis].input, axes[axis].output);
-    parallel_for(shape_span(&job.dx->shape, 0, job.first_axis), grain_for(job.largest_size),
-                 unresize_planes, &job);
+    for (int axis = adjoint.first_axis; axis < rank; axis++)
+        adjoint.largest_size *= MAX(axes[axis].input, axes[axis].output);
+    parallel_for(shape_span(&adjoint.dx->shape, 0, adjoint.first_axis),
+                 grain_for(adjoint.largest_size), unresize_planes, &adjoint);
 }
 
 static const OpDef op_ResizeGrad = {ADJOINT_OP("ResizeGrad", "BaabbA"), .run = resize_grad_run};

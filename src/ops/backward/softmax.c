@@ -12,7 +12,7 @@ LANEWISE void differentiate_line(float *restrict dx, const float *dy, const floa
     for (int64_t i = 0; i < length; i++)
         total += takes_log ? dy[i * step] : dy[i * step] * y[i * step];
     for (int64_t i = 0; i < length * step; i += step)
-        dx[i] = takes_log ? dy[i] - vector_exp(y[i]) * total : (dy[i] - total) * y[i];
+        dx[i] = takes_log ? dy[i] - vector_probability(y[i]) * total : (dy[i] - total) * y[i];
 }
 
 VECTORIZED static void backward_slabs(float *dx, const float *const *in, Lines lines,

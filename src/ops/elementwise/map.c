@@ -152,12 +152,12 @@ static const void *read_row(Reader *reader, int64_t count, RowBuffer *spare) {
 typedef struct {
     const Tensor *out;
     const Mapping *mapping;
-} Job;
+} Pass;
 
 static void map_range(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    const Mapping *mapping = job->mapping;
-    const Tensor *out = job->out;
+    const Pass *pass = context;
+    const Mapping *mapping = pass->mapping;
+    const Tensor *out = pass->out;
     Reader readers[MAX_OPERANDS];
     RowBuffer spare;
     int operands = 0;
@@ -183,6 +183,6 @@ static void map_range(void *context, int64_t begin, int64_t end) {
 }
 
 void map_elements(const Tensor *out, const Mapping *mapping) {
-    Job job = {out, mapping};
-    parallel_for(tensor_count(out), grain_for(1 + mapping->cost), map_range, &job);
+    Pass pass = {out, mapping};
+    parallel_for(tensor_count(out), grain_for(1 + mapping->cost), map_range, &pass);
 }

@@ -73,11 +73,20 @@ LANEWISE float times_power_of_two(float x, int32_t exponent) {
     return x * power_of_two(half) * power_of_two(exponent - half);
 }
 
-LANEWISE float vector_exp(float x) {
-    // Underflow is slow on x86-64 and masked scores are common, so their zero is not computed.
-    uint32_t keep = x < -104 ? 0 : UINT32_MAX;
+// Underflow is slow on x86-64 and masked scores are common, so their zero is not computed.
+LANEWISE float exp_from(float x, float least) {
+    uint32_t keep = x < least ? 0 : UINT32_MAX;
     Exponential e = exponential(float_from_bits(float_bits(at_most(x, 89)) & keep), 0);
     return float_from_bits(float_bits(times_power_of_two(1 + e.excess, e.exponent)) & keep);
+}
+
+LANEWISE float vector_exp(float x) {
+    return exp_from(x, -104);
+}
+
+// Gives 0 for a denormal, which would slow down the product that reads it tenfold.
+LANEWISE float vector_probability(float logarithm) {
+    return exp_from(logarithm, -87);
 }
 
 LANEWISE float vector_expm1(float x) {

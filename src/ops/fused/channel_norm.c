@@ -31,7 +31,7 @@ typedef struct {
     Saved *saved;          // by set
     double *variances;     // by set
     float *dscale, *dbias; // by column
-} Job;
+} Norm;
 
 static const OpDef *standard_form(const Node *node) {
     return op_find("", attr_string(node, "form", ""));
@@ -48,22 +48,22 @@ static Shape model_shape(const OpCall *call) {
     return attr_int(call->node, "channels_last", 0) ? with_channels_first(shape) : shape;
 }
 
-static Job job_of(const OpCall *call) {
+static Norm norm_of(const OpCall *call) {
     const Shape x = model_shape(call), *shape = &x;
     int64_t channels = shape->rank > 1 ? shape->dims[1] : 1;
-    Job job = {call, channels, shape->dims[0], channels, shape_span(shape, 2, shape->rank), 1};
-    job.measures = attr_int(call->node, "training_mode", 0);
+    Norm norm = {call, channels, shape->dims[0], channels, shape_span(shape, 2, shape->rank), 1};
+    norm.measures = attr_int(call->node, "training_mode", 0);
     if (standard_form(call->node) != op_find("", "BatchNormalization")) {
-        job.measures = true;
-        job.columns *= job.rows;
-        job.rows = 1;
-        job.set_columns = MAX(channels / attr_int(call->node, "num_groups", MAX(channels, 1)), 1);
+        norm.measures = true;
+        norm.columns *= norm.rows;
+        norm.rows = 1;
+        norm.set_columns = MAX(channels / attr_int(call->node, "num_groups", MAX(channels, 1)), 1);
     }
     if (attr_int(call->node, "channels_last", 0)) {
-        job.rows *= job.plane;
-        job.plane = 1;
+        norm.rows *= norm.plane;
+        norm.plane = 1;
     }
-    return job;
+    return norm;
 }
 
 // A set's result is x * slope + offset, taken about its mean. Its gradient also has dy * factor.
@@ -71,29 +71,30 @@ typedef struct {
     float slope, offset;
 } Line;
 
-static void settle_set(const Job *job, int64_t set) {
-    double epsilon = attr_float(job->call->node, "epsilon", 1e-5f);
-    job->saved[set].factor = (float)(1 / sqrt(job->variances[set] + epsilon));
+static void settle_set(const Norm *norm, int64_t set) {
+    double epsilon = attr_float(norm->call->node, "epsilon", 1e-5f);
+    norm->saved[set].factor = (float)(1 / sqrt(norm->variances[set] + epsilon));
 }
 
 // From the gradients of the set's scales and biases.
-static Line gradient_line(const Job *job, int64_t set) {
-    double shift = 0, stretch = 0, factor = job->saved[set].factor;
-    for (int64_t j = set * job->set_columns; job->measures && j < (set + 1) * job->set_columns;
+static Line gradient_line(const Norm *norm, int64_t set) {
+    double shift = 0, stretch = 0, factor = norm->saved[set].factor;
+    for (int64_t j = set * norm->set_columns; norm->measures && j < (set + 1) * norm->set_columns;
          j++) {
-        shift += (double)job->dbias[j] * job->scale[j % job->channels];
-        stretch += (double)job->dscale[j] * job->scale[j % job->channels];
+        shift += (double)norm->dbias[j] * norm->scale[j % norm->channels];
+        stretch += (double)norm->dscale[j] * norm->scale[j % norm->channels];
     }
-    double share = factor / (double)(job->set_columns * job->rows * job->plane);
+    double share = factor / (double)(norm->set_columns * norm->rows * norm->plane);
     return (Line){(float)(-stretch * share * factor), (float)(-shift * share)};
 }
 
 // ---- A set at a time, as [columns, rows, plane]. It has one column or one row.
 
-static void move_set(const Job *job, int64_t set, const Tensor *tensor, float *buffer, bool loads) {
-    int64_t run = job->set_columns * job->plane;
-    for (int64_t row = 0; row < job->rows; row++) {
-        int64_t first = row * job->columns * job->plane + set * run;
+static void move_set(const Norm *norm, int64_t set, const Tensor *tensor, float *buffer,
+                     bool loads) {
+    int64_t run = norm->set_columns * norm->plane;
+    for (int64_t row = 0; row < norm->rows; row++) {
+        int64_t first = row * norm->columns * norm->plane + set * run;
         if (loads)
             floats_copy(buffer + row * run, tensor, first, run);
         else
@@ -102,57 +103,57 @@ static void move_set(const Job *job, int64_t set, const Tensor *tensor, float *b
 }
 
 // This and the next leave their results in `x`.
-VECTORIZED static void normalize_set(const Job *job, int64_t set, float *x) {
-    int64_t length = job->rows * job->plane;
-    Moments moments = {job->measures ? 0 : job->saved[set].mean};
-    if (job->measures) {
-        moments = floats_moments(x, job->set_columns * length, true);
-        job->saved[set].mean = moments.mean + moments.rest;
-        job->variances[set] = moments.variance;
+VECTORIZED static void normalize_set(const Norm *norm, int64_t set, float *x) {
+    int64_t length = norm->rows * norm->plane;
+    Moments moments = {norm->measures ? 0 : norm->saved[set].mean};
+    if (norm->measures) {
+        moments = floats_moments(x, norm->set_columns * length, true);
+        norm->saved[set].mean = moments.mean + moments.rest;
+        norm->variances[set] = moments.variance;
     }
-    settle_set(job, set);
-    for (int64_t j = 0; j < job->set_columns; j++, x += length) {
-        int64_t channel = (set * job->set_columns + j) % job->channels;
-        float factor = job->saved[set].factor * job->scale[channel], bias = job->bias[channel];
+    settle_set(norm, set);
+    for (int64_t j = 0; j < norm->set_columns; j++, x += length) {
+        int64_t channel = (set * norm->set_columns + j) % norm->channels;
+        float factor = norm->saved[set].factor * norm->scale[channel], bias = norm->bias[channel];
         for (int64_t i = 0; i < length; i++)
             x[i] = (x[i] - moments.mean - moments.rest) * factor + bias;
     }
 }
 
-VECTORIZED static void differentiate_set(const Job *job, int64_t set, float *restrict x,
+VECTORIZED static void differentiate_set(const Norm *norm, int64_t set, float *restrict x,
                                          const float *dy) {
-    int64_t length = job->rows * job->plane, first = set * job->set_columns;
-    Saved saved = job->saved[set];
-    for (int64_t j = 0; j < job->set_columns; j++) {
-        job->dbias[first + j] = (float)floats_sum(dy + j * length, length);
-        job->dscale[first + j] =
+    int64_t length = norm->rows * norm->plane, first = set * norm->set_columns;
+    Saved saved = norm->saved[set];
+    for (int64_t j = 0; j < norm->set_columns; j++) {
+        norm->dbias[first + j] = (float)floats_sum(dy + j * length, length);
+        norm->dscale[first + j] =
             (float)(floats_centered_dot(dy + j * length, 0, x + j * length, saved.mean, length) *
                     saved.factor);
     }
-    Line line = gradient_line(job, set);
-    for (int64_t j = 0; j < job->set_columns; j++, x += length, dy += length) {
-        float factor = saved.factor * job->scale[(first + j) % job->channels];
+    Line line = gradient_line(norm, set);
+    for (int64_t j = 0; j < norm->set_columns; j++, x += length, dy += length) {
+        float factor = saved.factor * norm->scale[(first + j) % norm->channels];
         for (int64_t i = 0; i < length; i++)
             x[i] = dy[i] * factor + line.offset + (x[i] - saved.mean) * line.slope;
     }
 }
 
 static void run_sets(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    const OpCall *call = job->call;
-    int64_t size = job->set_columns * job->rows * job->plane;
+    const Norm *norm = context;
+    const OpCall *call = norm->call;
+    int64_t size = norm->set_columns * norm->rows * norm->plane;
     Arena *arena = scratch_arena();
-    float *x = floats_new(arena, size), *dy = job->dscale ? floats_new(arena, size) : NULL;
+    float *x = floats_new(arena, size), *dy = norm->dscale ? floats_new(arena, size) : NULL;
     for (int64_t set = begin; set < end; set++) {
-        move_set(job, set, call->in[IN_X], x, true);
+        move_set(norm, set, call->in[IN_X], x, true);
         if (dy) {
-            move_set(job, set, call->in[GRAD_DY], dy, true);
-            differentiate_set(job, set, x, dy);
+            move_set(norm, set, call->in[GRAD_DY], dy, true);
+            differentiate_set(norm, set, x, dy);
         } else {
-            normalize_set(job, set, x);
+            normalize_set(norm, set, x);
         }
         if (call->out[0])
-            move_set(job, set, call->out[0], x, false);
+            move_set(norm, set, call->out[0], x, false);
     }
     arena_free(arena);
 }
@@ -160,36 +161,36 @@ static void run_sets(void *context, int64_t begin, int64_t end) {
 // ---- All sets at once, where each is a column of [rows, columns]
 
 // Returns false if a sum has overflowed fp32.
-static bool run_columns(const Job *job) {
-    const OpCall *call = job->call;
+static bool run_columns(const Norm *norm) {
+    const OpCall *call = norm->call;
     Arena *arena = call->scratch;
-    const Tensor *x = call->in[IN_X], *dy = job->dscale ? call->in[GRAD_DY] : NULL;
-    int64_t count = job->columns;
+    const Tensor *x = call->in[IN_X], *dy = norm->dscale ? call->in[GRAD_DY] : NULL;
+    int64_t count = norm->columns;
     ColumnLines lines = {floats_zeroed(arena, count), floats_new(arena, count),
                          floats_new(arena, count), floats_new(arena, count)};
-    bool measures = job->measures && !dy;
+    bool measures = norm->measures && !dy;
     ColumnSums sums =
         measures ? column_sums(arena, x, NULL, lines.centers, count) : (ColumnSums){0};
     for (int64_t c = 0; c < count; c++)
         lines.centers[c] =
-            measures ? (float)(sums.plain[c] / (double)job->rows) : job->saved[c].mean;
+            measures ? (float)(sums.plain[c] / (double)norm->rows) : norm->saved[c].mean;
     if (measures || dy)
         sums = column_sums(arena, x, dy, lines.centers, count);
     for (int64_t c = 0; c < count; c++) {
         if (measures) {
             if (isinf(sums.products[c]))
                 return false;
-            job->saved[c].mean = lines.centers[c];
-            job->variances[c] = sums.products[c] / (double)job->rows;
+            norm->saved[c].mean = lines.centers[c];
+            norm->variances[c] = sums.products[c] / (double)norm->rows;
         }
         if (dy) {
-            job->dbias[c] = (float)sums.plain[c];
-            job->dscale[c] = (float)(sums.products[c] * job->saved[c].factor);
+            norm->dbias[c] = (float)sums.plain[c];
+            norm->dscale[c] = (float)(sums.products[c] * norm->saved[c].factor);
         } else {
-            settle_set(job, c);
+            settle_set(norm, c);
         }
-        lines.factors[c] = job->saved[c].factor * job->scale[c];
-        Line line = dy ? gradient_line(job, c) : (Line){lines.factors[c], job->bias[c]};
+        lines.factors[c] = norm->saved[c].factor * norm->scale[c];
+        Line line = dy ? gradient_line(norm, c) : (Line){lines.factors[c], norm->bias[c]};
         lines.slopes[c] = line.slope;
         lines.offsets[c] = line.offset;
     }
@@ -198,21 +199,22 @@ static bool run_columns(const Job *job) {
     return true;
 }
 
-static void run_job(Job *job) {
-    job->scale = floats_of(job->call->scratch, job->call->in[IN_SCALE]);
-    bool is_matrix = job->plane == 1 && job->columns == job->channels && job->set_columns == 1;
-    if (!is_matrix || !run_columns(job))
-        parallel_for(job->columns / job->set_columns,
-                     grain_for(job->set_columns * job->rows * job->plane), run_sets, job);
+static void run_norm(Norm *norm) {
+    norm->scale = floats_of(norm->call->scratch, norm->call->in[IN_SCALE]);
+    bool is_matrix = norm->plane == 1 && norm->columns == norm->channels && norm->set_columns == 1;
+    if (!is_matrix || !run_columns(norm))
+        parallel_for(norm->columns / norm->set_columns,
+                     grain_for(norm->set_columns * norm->rows * norm->plane), run_sets, norm);
 }
 
-static void update_statistics(const Job *job) {
-    const OpCall *call = job->call;
+static void update_statistics(const Norm *norm) {
+    const OpCall *call = norm->call;
     double kept = attr_float(call->node, "momentum", 0.9f),
-           count = (double)(job->rows * job->plane);
+           count = (double)(norm->rows * norm->plane);
     for (size_t k = 0; k < 2; k++)
-        for (int64_t c = 0; call->out[OUT_MEAN + k] && c < job->channels; c++) {
-            double measured = k == 0 ? job->saved[c].mean : job->variances[c] * count / (count - 1);
+        for (int64_t c = 0; call->out[OUT_MEAN + k] && c < norm->channels; c++) {
+            double measured =
+                k == 0 ? norm->saved[c].mean : norm->variances[c] * count / (count - 1);
             float updated =
                 (float)(kept * tensor_real(call->in[IN_MEAN + k], c) + (1 - kept) * measured);
             floats_write(call->out[OUT_MEAN + k], c, 1, &updated);
@@ -220,18 +222,18 @@ static void update_statistics(const Job *job) {
 }
 
 static void channel_norm_run(const OpCall *call) {
-    Job job = job_of(call);
-    int64_t sets = job.columns / job.set_columns;
-    job.bias = floats_of(call->scratch, call->in[IN_BIAS]);
-    job.saved =
+    Norm norm = norm_of(call);
+    int64_t sets = norm.columns / norm.set_columns;
+    norm.bias = floats_of(call->scratch, call->in[IN_BIAS]);
+    norm.saved =
         call->out[OUT_SAVED] ? call->out[OUT_SAVED]->data : NEW_ARRAY(call->scratch, Saved, sets);
-    job.variances = NEW_ARRAY(call->scratch, double, sets);
-    for (int64_t c = 0; !job.measures && c < sets; c++) {
-        job.saved[c].mean = (float)tensor_real(call->in[IN_MEAN], c);
-        job.variances[c] = tensor_real(call->in[IN_VARIANCE], c);
+    norm.variances = NEW_ARRAY(call->scratch, double, sets);
+    for (int64_t c = 0; !norm.measures && c < sets; c++) {
+        norm.saved[c].mean = (float)tensor_real(call->in[IN_MEAN], c);
+        norm.variances[c] = tensor_real(call->in[IN_VARIANCE], c);
     }
-    run_job(&job);
-    update_statistics(&job);
+    run_norm(&norm);
+    update_statistics(&norm);
 }
 
 static void channel_norm_shape(const OpCall *call) {
@@ -239,12 +241,12 @@ static void channel_norm_shape(const OpCall *call) {
                                   call->in[IN_BIAS], call->in[IN_MEAN], call->in[IN_VARIANCE]};
     standard_form(call->node)->shape(&(OpCall){call->node, in, call->out});
     shape_like_input(call);
-    Job job = job_of(call);
-    if (call->out[OUT_VARIANCE] && job.rows * job.plane < 2)
+    Norm norm = norm_of(call);
+    if (call->out[OUT_VARIANCE] && norm.rows * norm.plane < 2)
         fail("batch statistics need more than one value per channel, but the input has shape %s; "
              "use a batch size that leaves no batch of 1, or freeze this node",
              shape_text(&in[IN_X]->shape).chars);
-    set_output_shape(call, OUT_SAVED, SHAPE(job.columns / job.set_columns, 2));
+    set_output_shape(call, OUT_SAVED, SHAPE(norm.columns / norm.set_columns, 2));
 }
 
 const OpDef op_FusedChannelNorm = {AMPC_OP("FusedChannelNorm", "AAAaa", "Aaaa"),
@@ -255,14 +257,14 @@ const OpDef op_FusedChannelNorm = {AMPC_OP("FusedChannelNorm", "AAAaa", "Aaaa"),
                                    .fixed_inputs = INPUT(IN_MEAN) | INPUT(IN_VARIANCE)};
 
 static void channel_norm_grad_run(const OpCall *call) {
-    Job job = job_of(call);
-    job.saved = call->in[GRAD_SAVED]->data;
-    job.dscale = floats_new(call->scratch, job.columns);
-    job.dbias = floats_new(call->scratch, job.columns);
-    run_job(&job);
-    Tensor sums = {.dtype = DTYPE_F32, SHAPE(job.columns / job.channels, job.channels)};
+    Norm norm = norm_of(call);
+    norm.saved = call->in[GRAD_SAVED]->data;
+    norm.dscale = floats_new(call->scratch, norm.columns);
+    norm.dbias = floats_new(call->scratch, norm.columns);
+    run_norm(&norm);
+    Tensor sums = {.dtype = DTYPE_F32, SHAPE(norm.columns / norm.channels, norm.channels)};
     for (size_t k = IN_SCALE; k <= IN_BIAS; k++) {
-        sums.data = k == IN_SCALE ? job.dscale : job.dbias;
+        sums.data = k == IN_SCALE ? norm.dscale : norm.dbias;
         if (call->out[k])
             sum_to(call->scratch, call->out[k], &sums);
     }

@@ -18,7 +18,7 @@ typedef struct {
     int64_t widths[CONV_WEIGHTS]; // the channels of all groups
     int64_t taps;
     bool is_depthwise;
-} Job;
+} Conv;
 
 // What a tap ties together on a line. Both count pixels, by role.
 typedef struct {
@@ -29,18 +29,18 @@ static int64_t size_along(const WindowAxis *axis, ConvRole role) {
     return role == CONV_IMAGES ? axis->input : axis->output;
 }
 
-static const WindowAxis *last_axis(const Job *job) {
-    return &job->task->window.axes[job->task->window.rank - 1];
+static const WindowAxis *last_axis(const Conv *conv) {
+    return &conv->task->window.axes[conv->task->window.rank - 1];
 }
 
-static int64_t lines_of(const Job *job, ConvRole role) {
-    const Shape *shape = &job->tensors[role].shape;
+static int64_t lines_of(const Conv *conv, ConvRole role) {
+    const Shape *shape = &conv->tensors[role].shape;
     return shape_span(shape, 0, shape->rank - 2);
 }
 
 // For a part of one of the role's lines, which are counted through all samples.
-static Run run_of(const Job *job, ConvRole role, int64_t line, WindowRange part, int64_t tap) {
-    const WindowAxis *last = last_axis(job);
+static Run run_of(const Conv *conv, ConvRole role, int64_t line, WindowRange part, int64_t tap) {
+    const WindowAxis *last = last_axis(conv);
     int64_t start = window_element(last, 0, tap % last->kernel);
     WindowRange inside = window_clip(start, last->stride, last->output, last->input);
     if (role == CONV_IMAGES)
@@ -50,7 +50,7 @@ static Run run_of(const Job *job, ConvRole role, int64_t line, WindowRange part,
                {start + begin * last->stride, begin},
                {last->stride, 1}};
     int64_t elements = last->input, positions = last->output;
-    for (const WindowAxis *inner = last; inner > job->task->window.axes; inner--) {
+    for (const WindowAxis *inner = last; inner > conv->task->window.axes; inner--) {
         const WindowAxis *axis = inner - 1;
         tap /= inner->kernel;
         int64_t index = line % size_along(axis, role);
@@ -72,17 +72,17 @@ static Run run_of(const Job *job, ConvRole role, int64_t line, WindowRange part,
 }
 
 // The run's pixels as rows, from a channel on.
-static Matrix pixels_of(const Job *job, const Run *run, ConvRole role, int64_t channel) {
-    const Tensor *tensor = &job->tensors[role];
-    return (Matrix){element_at(tensor, run->first[role] * job->widths[role] + channel),
-                    run->step[role] * job->widths[role], 1, tensor->dtype};
+static Matrix pixels_of(const Conv *conv, const Run *run, ConvRole role, int64_t channel) {
+    const Tensor *tensor = &conv->tensors[role];
+    return (Matrix){element_at(tensor, run->first[role] * conv->widths[role] + channel),
+                    run->step[role] * conv->widths[role], 1, tensor->dtype};
 }
 
 // From one output channel's row on.
-static Matrix weights_of(const Job *job, int64_t tap, int64_t output) {
-    const Tensor *tensor = &job->tensors[CONV_WEIGHTS];
-    int64_t inputs = job->task->channels[CONV_IMAGES];
-    return (Matrix){element_at(tensor, (tap * job->widths[CONV_POSITIONS] + output) * inputs),
+static Matrix weights_of(const Conv *conv, int64_t tap, int64_t output) {
+    const Tensor *tensor = &conv->tensors[CONV_WEIGHTS];
+    int64_t inputs = conv->task->channels[CONV_IMAGES];
+    return (Matrix){element_at(tensor, (tap * conv->widths[CONV_POSITIONS] + output) * inputs),
                     inputs, 1, tensor->dtype};
 }
 
@@ -99,40 +99,40 @@ VECTORIZED static void add_products(Matrix to, Matrix a, Matrix b, int64_t rows,
 
 // ---- The images or the positions
 
-static void add_tap(const Job *job, const Run *run, int64_t tap) {
-    const ConvTask *task = job->task;
+static void add_tap(const Conv *conv, const Run *run, int64_t tap) {
+    const ConvTask *task = conv->task;
     ConvRole wanted = task->wanted, given = wanted == CONV_IMAGES ? CONV_POSITIONS : CONV_IMAGES;
-    if (job->is_depthwise) {
-        add_products(pixels_of(job, run, wanted, 0), pixels_of(job, run, given, 0),
-                     matrix_by_rows(weights_of(job, tap, 0).data, 0), run->count, task->groups);
+    if (conv->is_depthwise) {
+        add_products(pixels_of(conv, run, wanted, 0), pixels_of(conv, run, given, 0),
+                     matrix_by_rows(weights_of(conv, tap, 0).data, 0), run->count, task->groups);
         return;
     }
     for (int64_t group = 0; group < task->groups; group++) {
-        Matrix weights = weights_of(job, tap, group * task->channels[CONV_POSITIONS]);
-        Matrix sums = pixels_of(job, run, wanted, group * task->channels[wanted]);
+        Matrix weights = weights_of(conv, tap, group * task->channels[CONV_POSITIONS]);
+        Matrix sums = pixels_of(conv, run, wanted, group * task->channels[wanted]);
         matrix_multiply(task->epilogue.call->multiplier,
                         &(Product){sums.dtype, run->count, task->channels[wanted],
                                    task->channels[given],
-                                   pixels_of(job, run, given, group * task->channels[given]),
+                                   pixels_of(conv, run, given, group * task->channels[given]),
                                    wanted == CONV_IMAGES ? weights : matrix_transposed(weights),
                                    (void *)sums.data, sums.row_stride, .accumulate = true});
     }
 }
 
-static int64_t pieces_in_line(const Job *job) {
-    return (size_along(last_axis(job), job->task->wanted) - 1) / PIECE_PIXELS + 1;
+static int64_t pieces_in_line(const Conv *conv) {
+    return (size_along(last_axis(conv), conv->task->wanted) - 1) / PIECE_PIXELS + 1;
 }
 
 static void convolve_pieces(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    for (int64_t piece = begin, pieces = pieces_in_line(job); piece < end; piece++) {
+    const Conv *conv = context;
+    for (int64_t piece = begin, pieces = pieces_in_line(conv); piece < end; piece++) {
         budget_check();
         int64_t first = piece % pieces * PIECE_PIXELS;
-        for (int64_t tap = 0; tap < job->taps; tap++) {
-            Run run = run_of(job, job->task->wanted, piece / pieces,
+        for (int64_t tap = 0; tap < conv->taps; tap++) {
+            Run run = run_of(conv, conv->task->wanted, piece / pieces,
                              (WindowRange){first, first + PIECE_PIXELS}, tap);
             if (run.count > 0)
-                add_tap(job, &run, tap);
+                add_tap(conv, &run, tap);
         }
     }
 }
@@ -141,20 +141,20 @@ static void convolve_pieces(void *context, int64_t begin, int64_t end) {
 
 // A line is added up by itself, which keeps the sum accurate.
 static void correlate_channels(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+    const Conv *conv = context;
     int64_t first = begin * CHANNEL_BLOCK,
-            count = MIN(end * CHANNEL_BLOCK, job->task->groups) - first;
+            count = MIN(end * CHANNEL_BLOCK, conv->task->groups) - first;
     Arena *arena = scratch_arena();
     float *sums = floats_new(arena, count);
-    for (int64_t line = 0, lines = lines_of(job, CONV_POSITIONS); line < lines; line++)
-        for (int64_t tap = 0; tap < job->taps; tap++) {
-            Run run = run_of(job, CONV_POSITIONS, line, (WindowRange){0, INT64_MAX}, tap);
+    for (int64_t line = 0, lines = lines_of(conv, CONV_POSITIONS); line < lines; line++)
+        for (int64_t tap = 0; tap < conv->taps; tap++) {
+            Run run = run_of(conv, CONV_POSITIONS, line, (WindowRange){0, INT64_MAX}, tap);
             if (run.count == 0)
                 continue;
             memset(sums, 0, (size_t)count * sizeof *sums);
-            add_products(matrix_by_rows(sums, 0), pixels_of(job, &run, CONV_IMAGES, first),
-                         pixels_of(job, &run, CONV_POSITIONS, first), run.count, count);
-            float *totals = (float *)weights_of(job, tap, first).data;
+            add_products(matrix_by_rows(sums, 0), pixels_of(conv, &run, CONV_IMAGES, first),
+                         pixels_of(conv, &run, CONV_POSITIONS, first), run.count, count);
+            float *totals = (float *)weights_of(conv, tap, first).data;
             for (int64_t j = 0; j < count; j++)
                 totals[j] += sums[j];
         }
@@ -163,26 +163,26 @@ static void correlate_channels(void *context, int64_t begin, int64_t end) {
 
 // Lines may be short, so the pixels of many are gathered for one product. The outputs lie in one
 // group.
-static void correlate_tap(const Job *job, int64_t tap, WindowRange outputs, Arena *arena) {
-    const ConvTask *task = job->task;
+static void correlate_tap(const Conv *conv, int64_t tap, WindowRange outputs, Arena *arena) {
+    const ConvTask *task = conv->task;
     int64_t inputs = task->channels[CONV_IMAGES], rows = 0;
     int64_t firsts[] = {outputs.begin / task->channels[CONV_POSITIONS] * inputs, outputs.begin};
     int64_t widths[] = {inputs, outputs.end - outputs.begin};
-    int64_t pieces = (last_axis(job)->output - 1) / PIECE_PIXELS + 1;
-    int64_t all = lines_of(job, CONV_POSITIONS) * pieces;
-    int64_t most = MIN(lines_of(job, CONV_POSITIONS) * last_axis(job)->output, GATHERED_PIXELS);
-    Matrix gathered[CONV_WEIGHTS], sums = weights_of(job, tap, outputs.begin);
+    int64_t pieces = (last_axis(conv)->output - 1) / PIECE_PIXELS + 1;
+    int64_t all = lines_of(conv, CONV_POSITIONS) * pieces;
+    int64_t most = MIN(lines_of(conv, CONV_POSITIONS) * last_axis(conv)->output, GATHERED_PIXELS);
+    Matrix gathered[CONV_WEIGHTS], sums = weights_of(conv, tap, outputs.begin);
     for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
         gathered[role] = (Matrix){floats_new(arena, most * widths[role]), widths[role], 1,
-                                  job->tensors[role].dtype};
+                                  conv->tensors[role].dtype};
     for (int64_t piece = 0; piece < all; piece++) {
         int64_t first = piece % pieces * PIECE_PIXELS;
-        Run run = run_of(job, CONV_POSITIONS, piece / pieces,
+        Run run = run_of(conv, CONV_POSITIONS, piece / pieces,
                          (WindowRange){first, first + PIECE_PIXELS}, tap);
         for (int64_t i = 0; i < run.count; i++, rows++)
             for (ConvRole role = 0; role < CONV_WEIGHTS; role++)
                 memcpy((void *)matrix_from(gathered[role], rows, 0).data,
-                       matrix_from(pixels_of(job, &run, role, firsts[role]), i, 0).data,
+                       matrix_from(pixels_of(conv, &run, role, firsts[role]), i, 0).data,
                        (size_t)widths[role] * dtype_size(gathered[role].dtype));
         if (rows > 0 && (rows + PIECE_PIXELS > GATHERED_PIXELS || piece + 1 == all)) {
             budget_check();
@@ -198,46 +198,46 @@ static void correlate_tap(const Job *job, int64_t tap, WindowRange outputs, Aren
 
 // The range counts outputs through all taps.
 static void correlate_outputs(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    int64_t outputs = job->widths[CONV_POSITIONS], group = job->task->channels[CONV_POSITIONS];
+    const Conv *conv = context;
+    int64_t outputs = conv->widths[CONV_POSITIONS], group = conv->task->channels[CONV_POSITIONS];
     Arena *arena = scratch_arena();
     for (int64_t count; begin < end; begin += count, arena_reset(arena)) {
         count = MIN(end - begin, group - begin % group);
-        correlate_tap(job, begin / outputs, (WindowRange){begin % outputs, begin % outputs + count},
-                      arena);
+        correlate_tap(conv, begin / outputs,
+                      (WindowRange){begin % outputs, begin % outputs + count}, arena);
     }
     arena_free(arena);
 }
 
 // ---- The whole
 
-// Copies between ONNX's weights and the job's.
-static void move_taps(const Job *job, const Tensor *weights, bool to_job) {
-    const Tensor *own = &job->tensors[CONV_WEIGHTS];
+// Copies between ONNX's weights and those that lie by tap.
+static void move_taps(const Conv *conv, const Tensor *weights, bool to_taps) {
+    const Tensor *own = &conv->tensors[CONV_WEIGHTS];
     int64_t pairs = shape_span(&own->shape, 0, 2);
-    View plain = view_dense(weights->data, weights->dtype, SHAPE(pairs, job->taps));
+    View plain = view_dense(weights->data, weights->dtype, SHAPE(pairs, conv->taps));
     View by_tap = {own->data, own->dtype, plain.shape, {1, pairs}};
-    view_copy(to_job ? &by_tap : &plain, to_job ? &plain : &by_tap);
+    view_copy(to_taps ? &by_tap : &plain, to_taps ? &plain : &by_tap);
 }
 
-static void add_up(Job *job) {
-    const ConvTask *task = job->task;
+static void add_up(Conv *conv) {
+    const ConvTask *task = conv->task;
     if (task->wanted != CONV_WEIGHTS) {
-        move_taps(job, &task->tensors[CONV_WEIGHTS], true);
-        int64_t pixels = MIN(size_along(last_axis(job), task->wanted), PIECE_PIXELS);
-        parallel_for(lines_of(job, task->wanted) * pieces_in_line(job),
+        move_taps(conv, &task->tensors[CONV_WEIGHTS], true);
+        int64_t pixels = MIN(size_along(last_axis(conv), task->wanted), PIECE_PIXELS);
+        parallel_for(lines_of(conv, task->wanted) * pieces_in_line(conv),
                      grain_for(product_work(pixels, tensor_count(&task->tensors[CONV_WEIGHTS]), 1)),
-                     convolve_pieces, job);
-    } else if (job->is_depthwise) {
-        parallel_for((task->groups - 1) / CHANNEL_BLOCK + 1, 1, correlate_channels, job);
+                     convolve_pieces, conv);
+    } else if (conv->is_depthwise) {
+        parallel_for((task->groups - 1) / CHANNEL_BLOCK + 1, 1, correlate_channels, conv);
     } else {
-        parallel_for(job->taps * job->widths[CONV_POSITIONS], 1, correlate_outputs, job);
+        parallel_for(conv->taps * conv->widths[CONV_POSITIONS], 1, correlate_outputs, conv);
     }
 }
 
 // Only Conv and ConvTranspose come in fp64.
-static void finish_doubles(const Job *job) {
-    const Epilogue *epilogue = &job->task->epilogue;
+static void finish_doubles(const Conv *conv) {
+    const Epilogue *epilogue = &conv->task->epilogue;
     const Tensor *bias = epilogue->call->in[LAYER_BIAS];
     double *sums = epilogue->result.data;
     for (int64_t i = 0, count = bias ? tensor_count(&epilogue->result) : 0; i < count; i++)
@@ -247,31 +247,32 @@ static void finish_doubles(const Job *job) {
 void convolve_by_taps(const ConvTask *task) {
     const Tensor *result = &task->epilogue.result, *weights = &task->tensors[CONV_WEIGHTS];
     Arena *arena = task->epilogue.call->scratch;
-    Job job = {task, .taps = shape_span(&weights->shape, 2, weights->shape.rank)};
-    job.is_depthwise = task->channels[CONV_IMAGES] == 1 && task->channels[CONV_POSITIONS] == 1 &&
-                       result->dtype != DTYPE_F64;
+    Conv conv = {task, .taps = shape_span(&weights->shape, 2, weights->shape.rank)};
+    conv.is_depthwise = task->channels[CONV_IMAGES] == 1 && task->channels[CONV_POSITIONS] == 1 &&
+                        result->dtype != DTYPE_F64;
     bool has_terms = true;
     for (ConvRole role = 0; role < CONV_ROLES; role++) {
-        Tensor *tensor = &job.tensors[role];
+        Tensor *tensor = &conv.tensors[role];
         *tensor = role == task->wanted ? *result : task->tensors[role];
         has_terms &= tensor_count(tensor) > 0;
-        bool widens = (job.is_depthwise || role == task->wanted) && dtype_in(tensor->dtype, HALVES);
+        bool widens =
+            (conv.is_depthwise || role == task->wanted) && dtype_in(tensor->dtype, HALVES);
         if (widens && role != task->wanted && role != CONV_WEIGHTS)
             tensor->data = (void *)floats_of(arena, tensor);
         else if (widens || role == CONV_WEIGHTS)
             tensor->data = arena_buffer(arena, tensor_size(tensor), widens ? 2 : 1);
         tensor->dtype = widens ? DTYPE_F32 : tensor->dtype;
         if (role != CONV_WEIGHTS)
-            job.widths[role] = task->groups * task->channels[role];
+            conv.widths[role] = task->groups * task->channels[role];
     }
-    const Tensor *sums = &job.tensors[task->wanted];
+    const Tensor *sums = &conv.tensors[task->wanted];
     fill_elements(dtype_size(sums->dtype), sums->data, ZERO_ELEMENT, tensor_count(sums));
     if (has_terms)
-        add_up(&job);
+        add_up(&conv);
     if (task->wanted == CONV_WEIGHTS)
-        move_taps(&job, result, false);
+        move_taps(&conv, result, false);
     else if (result->dtype == DTYPE_F64)
-        finish_doubles(&job);
+        finish_doubles(&conv);
     else
         epilogue_finish_all(&task->epilogue, sums);
 }

@@ -140,12 +140,12 @@ typedef struct {
 } Finishing;
 
 static void finish_range(void *context, int64_t begin, int64_t end) {
-    const Finishing *job = context;
+    const Finishing *pass = context;
     float buffer[PIECE];
     for (; begin < end; begin += PIECE) {
         int64_t count = MIN(end - begin, PIECE);
-        epilogue_finish(job->epilogue, (float *)floats_read(job->sums, begin, count, buffer), begin,
-                        count);
+        epilogue_finish(pass->epilogue, (float *)floats_read(pass->sums, begin, count, buffer),
+                        begin, count);
     }
 }
 

@@ -22,7 +22,7 @@ typedef struct {
     // The gradients of those, from each block of rows. Fixed blocks keep threads out of the sums.
     int64_t block_rows;
     float *block_sums;
-} Job;
+} Norm;
 
 static int row_axis(const OpCall *call, const Shape *shape) {
     return axis_of(attr_int(call->node, "axis", -1), MAX(shape->rank, 1));
@@ -40,28 +40,28 @@ static const float *as_row(Arena *arena, const Tensor *vector, int64_t width, fl
     return row;
 }
 
-static Job job_of(const OpCall *call, const Shape *shape) {
+static Norm norm_of(const OpCall *call, const Shape *shape) {
     int axis = row_axis(call, shape);
     int64_t width = shape_span(shape, axis, shape->rank);
-    return (Job){call,
-                 shape_span(shape, 0, axis),
-                 width,
-                 attr_int(call->node, "centers", 0),
-                 attr_float(call->node, "epsilon", 1e-5f),
-                 as_row(call->scratch, call->in[IN_SCALE], width, 1)};
+    return (Norm){call,
+                  shape_span(shape, 0, axis),
+                  width,
+                  attr_int(call->node, "centers", 0),
+                  attr_float(call->node, "epsilon", 1e-5f),
+                  as_row(call->scratch, call->in[IN_SCALE], width, 1)};
 }
 
 VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end) {
-    const Job job = *(const Job *)context;
-    Tensor *const *out = job.call->out;
-    int64_t width = job.width, size = tensor_count(job.call->in[0]) / job.rows;
+    const Norm norm = *(const Norm *)context;
+    Tensor *const *out = norm.call->out;
+    int64_t width = norm.width, size = tensor_count(norm.call->in[0]) / norm.rows;
     Arena *arena = scratch_arena();
     float *buffers = floats_new(arena, 2 * width);
     for (int64_t row = begin; row < end; row++) {
-        const float *x = floats_read(job.call->in[0], row * size, size, buffers);
+        const float *x = floats_read(norm.call->in[0], row * size, size, buffers);
         float *restrict y = floats_target(out[0], row * width, buffers + width);
-        Moments moments = floats_moments(x, size, job.centers);
-        float factor = (float)(1 / sqrt(moments.variance + job.epsilon));
+        Moments moments = floats_moments(x, size, norm.centers);
+        float factor = (float)(1 / sqrt(moments.variance + norm.epsilon));
         for (int64_t i = 0; i < size; i++)
             y[i] = (x[i] - moments.mean - moments.rest) * factor;
         for (int64_t i = size; i < width; i++) // the vectors may widen a lone element
@@ -71,7 +71,7 @@ VECTORIZED static void normalize_rows(void *context, int64_t begin, int64_t end)
             ((float *)out[OUT_FACTOR]->data)[row] = factor;
         }
         for (int64_t i = 0; i < width; i++)
-            y[i] = y[i] * job.scale[i] + job.bias[i];
+            y[i] = y[i] * norm.scale[i] + norm.bias[i];
         floats_write(out[0], row * width, width, y);
     }
     arena_free(arena);
@@ -92,9 +92,9 @@ static void shape_norm(const OpCall *call) {
 }
 
 static void run_norm(const OpCall *call) {
-    Job job = job_of(call, &call->out[0]->shape);
-    job.bias = as_row(call->scratch, call->in[2], job.width, 0);
-    parallel_for(job.width ? job.rows : 0, grain_for(job.width), normalize_rows, &job);
+    Norm norm = norm_of(call, &call->out[0]->shape);
+    norm.bias = as_row(call->scratch, call->in[2], norm.width, 0);
+    parallel_for(norm.width ? norm.rows : 0, grain_for(norm.width), normalize_rows, &norm);
 }
 
 const OpDef op_FusedNorm = {AMPC_OP("FusedNorm", "Aaa", "Aaa"), .traits = OP_ANY_FLOATS,
@@ -102,13 +102,13 @@ const OpDef op_FusedNorm = {AMPC_OP("FusedNorm", "Aaa", "Aaa"), .traits = OP_ANY
 
 // ---- The gradient
 
-VECTORIZED static void differentiate_row(const Job *job, int64_t row, float *buffers,
+VECTORIZED static void differentiate_row(const Norm *norm, int64_t row, float *buffers,
                                          float *restrict dscale, float *restrict dbias) {
-    const OpCall *call = job->call;
-    int64_t width = job->width;
+    const OpCall *call = norm->call;
+    int64_t width = norm->width;
     const float *dy = floats_read(call->in[IN_DY], row * width, width, buffers);
     const float *normal = floats_read(call->in[IN_NORMAL], row * width, width, buffers + width);
-    const float *scale = job->scale;
+    const float *scale = norm->scale;
     float shift = 0, stretch = 0;
 #pragma omp simd reduction(+ : shift, stretch)
     for (int64_t i = 0; i < width; i++) {
@@ -119,7 +119,7 @@ VECTORIZED static void differentiate_row(const Job *job, int64_t row, float *buf
     }
     if (!call->out[0])
         return;
-    shift = job->centers ? shift / (float)width : 0;
+    shift = norm->centers ? shift / (float)width : 0;
     stretch /= (float)width;
     float factor = ((const float *)call->in[IN_FACTOR]->data)[row];
     float *restrict dx = floats_target(call->out[0], row * width, buffers + 2 * width);
@@ -129,31 +129,31 @@ VECTORIZED static void differentiate_row(const Job *job, int64_t row, float *buf
 }
 
 static void differentiate_blocks(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
+    const Norm *norm = context;
     Arena *arena = scratch_arena();
-    float *buffers = floats_new(arena, 3 * job->width);
-    for (int64_t row = begin * job->block_rows; row < MIN(end * job->block_rows, job->rows);
+    float *buffers = floats_new(arena, 3 * norm->width);
+    for (int64_t row = begin * norm->block_rows; row < MIN(end * norm->block_rows, norm->rows);
          row++) {
-        float *sums = job->block_sums + row / job->block_rows * 2 * job->width;
-        differentiate_row(job, row, buffers, sums, sums + job->width);
+        float *sums = norm->block_sums + row / norm->block_rows * 2 * norm->width;
+        differentiate_row(norm, row, buffers, sums, sums + norm->width);
     }
     arena_free(arena);
 }
 
 static void row_norm_grad_run(const OpCall *call) {
     enum { MOST_BLOCKS = 32 };
-    Job job = job_of(call, &call->in[IN_DY]->shape);
-    job.block_rows = job.rows / MOST_BLOCKS + 1;
-    int64_t blocks = (job.rows + job.block_rows - 1) / job.block_rows;
-    job.block_sums = floats_zeroed(call->scratch, blocks * 2 * job.width);
-    parallel_for(blocks, grain_for(job.block_rows * job.width), differentiate_blocks, &job);
+    Norm norm = norm_of(call, &call->in[IN_DY]->shape);
+    norm.block_rows = norm.rows / MOST_BLOCKS + 1;
+    int64_t blocks = (norm.rows + norm.block_rows - 1) / norm.block_rows;
+    norm.block_sums = floats_zeroed(call->scratch, blocks * 2 * norm.width);
+    parallel_for(blocks, grain_for(norm.block_rows * norm.width), differentiate_blocks, &norm);
     Tensor sums = {
-        .dtype = DTYPE_F32, SHAPE(2, job.width), floats_new(call->scratch, 2 * job.width)};
+        .dtype = DTYPE_F32, SHAPE(2, norm.width), floats_new(call->scratch, 2 * norm.width)};
     sum_to(call->scratch, &sums,
-           &(Tensor){.dtype = DTYPE_F32, SHAPE(blocks, 2, job.width), job.block_sums});
+           &(Tensor){.dtype = DTYPE_F32, SHAPE(blocks, 2, norm.width), norm.block_sums});
     for (int64_t k = 0; k < 2; k++)
         if (call->out[k + 1])
-            floats_write(call->out[k + 1], 0, job.width, (float *)sums.data + k * job.width);
+            floats_write(call->out[k + 1], 0, norm.width, (float *)sums.data + k * norm.width);
 }
 
 static void row_norm_grad_shape(const OpCall *call) {

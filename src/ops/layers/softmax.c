@@ -21,7 +21,7 @@ VECTORIZED double row_exponentials(float *y, const float *x, int64_t count, floa
         float part = 0;
 #pragma omp simd reduction(+ : part)
         for (int64_t i = first; i < end; i++) {
-            y[i] = vector_exp(x[i] - shift);
+            y[i] = vector_probability(x[i] - shift);
             part += y[i];
         }
         sum += part;
@@ -75,7 +75,7 @@ VECTORIZED static void softmax_tile(const Softmax *softmax, Tile tile) {
             largest[j] = MAX(x[i + j], largest[j]);
     for (int64_t i = 0; i < end; i += step)
         for (int64_t j = 0; j < tile.width; j++) {
-            y[i + j] = vector_exp(x[i + j] - largest[j]);
+            y[i + j] = vector_probability(x[i + j] - largest[j]);
             sums[j] += y[i + j];
         }
     for (int64_t j = 0; j < tile.width; j++)

@@ -7,25 +7,26 @@ typedef struct {
     int64_t rows, pieces, strips;
     PanelBody *body;
     const void *context;
-} Job;
+} Panels;
 
 static void run_panels(void *context, int64_t begin, int64_t end) {
-    const Job *job = context;
-    AxisView view = job->view;
-    int64_t band = begin / job->strips, column = begin % job->strips * PANEL_WIDTH;
-    int64_t outer = band / job->pieces, row = band % job->pieces * job->rows;
+    const Panels *panels = context;
+    AxisView view = panels->view;
+    int64_t band = begin / panels->strips, column = begin % panels->strips * PANEL_WIDTH;
+    int64_t outer = band / panels->pieces, row = band % panels->pieces * panels->rows;
     for (int64_t i = begin; i < end; i++) {
-        job->body(job->context, &(Panel){.first = (outer * view.length + row) * view.inner + column,
-                                         .rows = MIN(view.length - row, job->rows),
-                                         .width = MIN(view.inner - column, PANEL_WIDTH),
-                                         .stride = view.inner,
-                                         .result = band * view.inner + column});
+        panels->body(panels->context,
+                     &(Panel){.first = (outer * view.length + row) * view.inner + column,
+                              .rows = MIN(view.length - row, panels->rows),
+                              .width = MIN(view.inner - column, PANEL_WIDTH),
+                              .stride = view.inner,
+                              .result = band * view.inner + column});
         column += PANEL_WIDTH;
         if (column < view.inner)
             continue;
         column = 0;
         band++;
-        row += job->rows;
+        row += panels->rows;
         if (row >= view.length) {
             row = 0;
             outer++;
@@ -34,8 +35,8 @@ static void run_panels(void *context, int64_t begin, int64_t end) {
 }
 
 void for_panels(AxisView view, int64_t rows, PanelBody *body, const void *context) {
-    Job job = {view, rows,   pieces_of(view.length, rows), pieces_of(view.inner, PANEL_WIDTH),
-               body, context};
-    parallel_for(view.outer * job.pieces * job.strips,
-                 grain_for(rows * MIN(view.inner, PANEL_WIDTH)), run_panels, &job);
+    Panels panels = {view, rows,   pieces_of(view.length, rows), pieces_of(view.inner, PANEL_WIDTH),
+                     body, context};
+    parallel_for(view.outer * panels.pieces * panels.strips,
+                 grain_for(rows * MIN(view.inner, PANEL_WIDTH)), run_panels, &panels);
 }

@@ -142,7 +142,8 @@ static void move_cache(const Attention *attention, View all, View past, View fre
     }
 }
 
-static View cache_new(const OpCall *call, const Attention *attention, size_t which, DType dtype) {
+static View joined_cache(const OpCall *call, const Attention *attention, size_t which,
+                         DType dtype) {
     Tensor all = {.dtype = dtype,
                   cache_shape(which == IN_K ? attention->k : attention->v, attention->keys)};
     all.data =
@@ -162,7 +163,7 @@ static View with_past(const OpCall *call, const Attention *attention, size_t whi
     DType dtype = past.dtype == fresh.dtype ? fresh.dtype : DTYPE_F32;
     if (present && present->dtype == dtype)
         return view_of(present);
-    View all = cache_new(call, attention, which, dtype);
+    View all = joined_cache(call, attention, which, dtype);
     move_cache(attention, all, past, fresh, true);
     return all;
 }
@@ -225,7 +226,7 @@ static void run_gradients(const OpCall *call) {
     for (size_t i = IN_Q; i <= IN_V; i++) {
         fresh[i] = heads_view(call, call->out[i], i == IN_Q ? "q_num_heads" : "kv_num_heads");
         heads[i] =
-            i != IN_Q && attention.past ? cache_new(call, &attention, i, DTYPE_F32) : fresh[i];
+            i != IN_Q && attention.past ? joined_cache(call, &attention, i, DTYPE_F32) : fresh[i];
     }
     stack_operands(&attention, heads, call->out[IN_MASK] ? call->out[IN_MASK]->data : NULL,
                    gradients);

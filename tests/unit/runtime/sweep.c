@@ -151,8 +151,9 @@ static void compare(const Trial *trial, const OpCall *got, const OpCall *wanted,
 
 const char *trial_run(const Trial *trial, const Contender *contender, DType arithmetic) {
     OpCall call = shaped_call(trial), reference = shaped_call(trial);
-    const Kernel *kernel = contender->backend->kernel(&(KernelRequest){
-        contender->state, call.scratch, trial->node, arithmetic, contender->weights, &call});
+    const Kernel *kernel = contender->backend->kernel(
+        &(KernelRequest){contender->state, call.scratch, trial->node, arithmetic,
+                         contender->weights, &call, .lengths_vary = roll(trial->dice, 3)});
     if (!kernel)
         return NULL;
     call_allocate(&call);
