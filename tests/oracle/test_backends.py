@@ -249,3 +249,10 @@ def test_batch_statistics_take_values_whose_squares_overflow(rng, tmp_path):
         return Problem(folder, model, g.feeds, "model").train(*F32, *SGD, "--batch-size=4").losses
 
     assert loss(2.0**61, tmp_path / "large") == pytest.approx(loss(1, tmp_path / "plain"), 1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax_gives_no_denormals_for_a_finite_mask(axis):
+    g, scores = Graph(17), np.tile(np.float32([0, -80, -100]), (20, 1))
+    (got,) = g.case(g.Softmax(g.input(np.moveaxis(scores, 1, axis).copy()), axis=axis)).run()
+    np.testing.assert_allclose(np.moveaxis(got, axis, 1), [[1, np.exp(-80), 0]] * 20, rtol=1e-6)

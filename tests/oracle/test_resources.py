@@ -47,6 +47,7 @@ model, dtype, arithmetic, count = sys.argv[1:]
 session = ampc.Session(model, dtype=dtype, arithmetic=arithmetic, threads=1)
 for length in range(1, int(count) + 1):
     feeds = {"ids": np.zeros((1, length), np.int64), "signal": np.ones((1, 16, length), "f")}
+    feeds["spectrogram"] = np.ones((1, 16, length, 3), "f")
     print("length", length, flush=True)
     session.run(feeds)
 """
@@ -59,7 +60,10 @@ def test_new_lengths_seldom_generate_code(tmp_path, rng, site, arithmetic):
     x = g.embed(1, 1)
     x = g.feed_forward(g.attend(g.heads(x), g.heads(x), g.heads(x)))
     signal = g.input(normal(rng, 1, 16, 1), "signal", [1, 16, "L"])
-    onnx.save(g.case(x, g.Conv(signal, normal(rng, 32, 16, 3), pads=[1, 1])).model, model)
+    spectrogram = g.input(normal(rng, 1, 16, 1, 3), "spectrogram", [1, 16, "L", 3])
+    heard = g.Conv(signal, normal(rng, 32, 16, 3), pads=[1, 1])
+    seen = g.Conv(spectrogram, normal(rng, 32, 16, 3, 3), pads=[1] * 4)
+    onnx.save(g.case(x, heard, seen).model, model)
 
     env = switches("onednn") | {"PYTHONPATH": str(site), "ONEDNN_VERBOSE": "profile_create"}
     log = call(sys.executable, "-c", EVERY_LENGTH, model, "bf16", arithmetic, 200, env=env)

@@ -133,6 +133,28 @@ static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
     return trial;
 }
 
+// The windows are as large as the images, or larger.
+static Trial *random_tiny_conv(Dice *dice, Types types, bool is_plain) {
+    (void)is_plain;
+    Trial *trial = trial_new(dice, &op_FusedConv, types.result);
+    int64_t groups = PICK(dice, 1, 1, 4, 32), channels = groups > 4 ? 1 : PICK(dice, 3, 16, 20);
+    int64_t size = PICK(dice, 3, 3, 5, 7), stride = 1 + roll(dice, 4), pad = size / 2;
+    size_t axes = 1 + (size_t)roll(dice, size > 3 ? 2 : 3);
+    Shape x = SHAPE(2), weights = SHAPE(groups * channels, channels);
+    for (size_t i = 0; i < axes; i++) {
+        shape_push(&x, 1 + roll(dice, size + 1));
+        shape_push(&weights, size);
+    }
+    shape_push(&x, groups * channels);
+    attr_set_ints(trial->node, "strides", (int64_t[]){stride, stride, stride}, axes);
+    attr_set_ints(trial->node, "pads", (int64_t[]){pad, pad, pad, pad, pad, pad}, 2 * axes);
+    attr_set_int(trial->node, "group", groups);
+    attr_set_int(trial->node, "channels_last", 1);
+    trial_input(trial, LAYER_X, types.x, x, false);
+    trial_input(trial, LAYER_WEIGHTS, types.weights, weights, false);
+    return trial;
+}
+
 static Trial *random_expansion(Dice *dice, Types types, bool is_plain) {
     (void)is_plain;
     Trial *trial = trial_new(dice, &op_FusedExpandingConv, DTYPE_F32);
@@ -206,6 +228,9 @@ static void sweep(Arena *arena, const char *isa, Family family) {
     TEST(backends, convolutions_##name) {                                                          \
         sweep(arena, isa, (Family){random_conv, 250, 2});                                          \
     }                                                                                              \
+    TEST(backends, tiny_convolutions_##name) {                                                     \
+        sweep(arena, isa, (Family){random_tiny_conv, 150, 2});                                     \
+    }                                                                                              \
     TEST(backends, expansions_##name) {                                                            \
         sweep(arena, isa, (Family){random_expansion, 10, 0});                                      \
     }                                                                                              \
@@ -266,6 +291,21 @@ TEST(backends, a_filter_is_packed_once_for_any_image) {
         attr_set_ints(trial->node, "pads", (int64_t[]){1, 1, 1, 1}, 4);
         check_one_copy(trial, SHAPE(200, 200 / groups, 3, 3), images);
     }
+}
+
+TEST(backends, a_large_half_batch_goes_in_uneven_slices) {
+    Dice dice = {arena, 1};
+    Contender onednn = contender_new(arena, &ONEDNN_BACKEND);
+    Trial *trial = trial_new(&dice, &op_FusedConv, DTYPE_F16);
+    attr_set_int(trial->node, "channels_last", 1);
+    trial_input(trial, LAYER_X, DTYPE_F16, SHAPE(7, 110, 120, 16), false);
+    trial_input(trial, LAYER_WEIGHTS, DTYPE_F16, SHAPE(16, 16, 2, 2), false);
+    int taken = 0;
+    for (size_t input = LAYER_X; input <= LAYER_WEIGHTS; input++)
+        taken += trial_run(trial_of_gradient(trial, input), &onednn, DTYPE_F32) != NULL;
+    trial_input(trial, LAYER_RESIDUAL, DTYPE_F16, result_shape(trial), false);
+    taken += trial_run(trial, &onednn, DTYPE_F32) != NULL;
+    cr_expect(taken == 3 || isa_in_use() < ISA_AVX2);
 }
 
 TEST(backends, lengths_share_a_few_buckets) {
