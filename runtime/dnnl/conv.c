@@ -1,8 +1,6 @@
 // Convolutions and their gradients, with the channels last.
 #include "ops/fused/conv.h"
 
-#include "ops/floats.h"
-#include "ops/gradient.h"
 #include "runtime/dnnl/kernels.h"
 
 typedef struct {
@@ -43,51 +41,20 @@ static View view_for(const ConvTask *task, ConvRole role, const Tensor *tensor, 
     return role == CONV_WEIGHTS ? view : view_permuted(&view, order);
 }
 
-static Tensor samples_of(Tensor tensor, const ConvTask *task, int64_t first, int64_t count) {
-    int64_t size = tensor_count(&tensor) / task->samples;
-    return (Tensor){.dtype = tensor.dtype, SHAPE(count * size), element_at(&tensor, first * size)};
-}
-
-// The weights' gradient from these samples goes to `sums`.
-static void run_slice(const ConvKernel *kernel, const ConvTask *task, int64_t first,
-                      const Tensor *sums, Arena *scratch) {
-    int64_t count = MIN(task->samples - first, kernel->slice);
-    Epilogue epilogue = task->epilogue;
-    Tensor residual =
-        epilogue.residual ? samples_of(*epilogue.residual, task, first, count) : *sums;
-    epilogue.residual = epilogue.residual ? &residual : NULL;
-    epilogue.result =
-        task->wanted == CONV_WEIGHTS ? *sums : samples_of(epilogue.result, task, first, count);
+static void run_slice(const void *context, const ConvTask *task) {
+    const ConvKernel *kernel = context;
     View given[OPERANDS];
     for (int i = 0; i < OPERANDS; i++) {
         ConvRole role = ROLES[task->wanted][i];
-        Tensor tensor = i == RESULT ? epilogue.result : task->tensors[role];
-        if (i != RESULT && role != CONV_WEIGHTS)
-            tensor = samples_of(tensor, task, first, count);
-        given[i] = view_for(task, role, &tensor, count);
+        given[i] = view_for(task, role, i == RESULT ? &task->epilogue.result : &task->tensors[role],
+                            task->samples);
     }
-    operation_run(&kernel->operation, given, kernel->weights, &epilogue, scratch);
+    operation_run(&kernel->operation, given, kernel->weights, &task->epilogue,
+                  task->epilogue.call->scratch);
 }
 
 static void run_conv(const Kernel *base, const OpCall *call) {
-    const ConvKernel *kernel = (const ConvKernel *)base;
-    ConvTask task = conv_open(call);
-    int64_t slices = (task.samples - 1) / kernel->slice + 1;
-    Tensor total = task.epilogue.result;
-    total.shape = SHAPE(tensor_count(&total));
-    bool adds_up = task.wanted == CONV_WEIGHTS && slices > 1;
-    Tensor parts = floats_tensor(call->scratch, SHAPE(adds_up ? slices : 0, total.shape.dims[0]));
-    Arena *scratch = arena_nested(call->scratch);
-    for (int64_t i = 0; i < slices; i++, arena_reset(scratch)) {
-        Tensor sums = total;
-        if (adds_up)
-            sums = (Tensor){
-                .dtype = DTYPE_F32, total.shape, element_at(&parts, i * total.shape.dims[0])};
-        run_slice(kernel, &task, i * kernel->slice, &sums, scratch);
-    }
-    if (adds_up)
-        sum_to(call->scratch, &total, &parts);
-    conv_close(&task);
+    conv_run_in_slices(call, ((const ConvKernel *)base)->slice, run_slice, base);
 }
 
 // ---- What is left to other kernels
@@ -108,7 +75,7 @@ static bool has_unusual_window(const Window *window) {
 
 // oneDNN 3.13 returns wrong gradients of the weights for these, or hangs: a strided window of one
 // element over fewer channels than a vector holds, a window that is both strided and dilated, and
-// in a half type a window that is larger than the images.
+// in a half type a window that, with its stride, is larger than the images.
 static bool meets_known_fault(const ConvTask *task, DType arithmetic) {
     enum { VECTOR = 16 };
     bool is_strided = false, is_dilated = false, is_single = true, overhangs = false;
@@ -117,7 +84,7 @@ static bool meets_known_fault(const ConvTask *task, DType arithmetic) {
         is_strided |= axis->stride > 1;
         is_dilated |= axis->dilation > 1 && axis->kernel > 1;
         is_single &= axis->kernel == 1;
-        overhangs |= axis->input < window_extent(axis);
+        overhangs |= axis->input < window_extent(axis) + axis->stride - 1;
     }
     bool is_narrow = is_single && task->channels[CONV_IMAGES] < VECTOR;
     return task->wanted == CONV_WEIGHTS &&
@@ -173,18 +140,6 @@ static void pad_length(ConvTask *task) {
     }
 }
 
-// Images that must be widened go a few at a time, so that no fp32 copy of the batch is needed. A
-// slice outweighs the weights, which each one reorders.
-static int64_t samples_in_slice(const ConvTask *task, DType arithmetic) {
-    enum { ELEMENTS = 1 << 20, TIMES_THE_WEIGHTS = 4 };
-    const Tensor *images = &task->tensors[CONV_IMAGES], *positions = &task->tensors[CONV_POSITIONS];
-    if (arithmetic != DTYPE_F32 || (images->dtype == DTYPE_F32 && positions->dtype == DTYPE_F32))
-        return task->samples;
-    int64_t most = MAX(ELEMENTS, TIMES_THE_WEIGHTS * tensor_count(&task->tensors[CONV_WEIGHTS]));
-    int64_t slices = MAX(tensor_count(images), tensor_count(positions)) / most + 1;
-    return (task->samples - 1) / slices + 1;
-}
-
 // Another shape may have chosen another layout. Reordering in each run then takes a little time,
 // where a second copy would double the memory.
 static const Packed *pack_filters(const KernelRequest *request, const Operation *operation) {
@@ -213,7 +168,7 @@ const Kernel *conv_kernel(const KernelRequest *request) {
         library->engine,           .weights = task.wanted == CONV_WEIGHTS ? RESULT : FACTOR_B,
         .epilogue = &epilogue,     .takes_bias = task.wanted == CONV_POSITIONS,
         .describe = describe_conv, .context = &geometry};
-    int64_t slice = samples_in_slice(&task, request->arithmetic);
+    int64_t slice = request->arithmetic == DTYPE_F32 ? conv_slice_size(&task) : task.samples;
     if (request->lengths_vary)
         pad_length(&task);
     for (int i = 0; i < OPERANDS; i++) {

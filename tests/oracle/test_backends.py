@@ -5,9 +5,9 @@ import os
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 
-from backends import every_backend, every_isa, has_every_fp32_kernel, switches
+from backends import both_backends, every_backend, every_isa, has_every_fp32_kernel, switches
 from support import Graph, ampc, assert_close, normal, relative_error
 from training_runs import F32, SGD, Problem, mlp
 
@@ -174,6 +174,36 @@ def test_strided_and_dilated_convolutions_get_right_gradients(rng, tmp_path, isa
     got = problem.train(*flags, env=switches("onednn", isa)).weights
     errors = np.array([relative_error(-got[name], gradient) for name, gradient in want.items()])
     assert (errors < 1e-5).all(), errors.round(5)
+
+
+def large_batch(rng):
+    """Seven images, which go in slices of four and three when they are half."""
+    g = Graph(17)
+    x = g.input(normal(rng, 7, 16, 110, 120) + normal(rng, 7, 16, 1, 1))
+    h = g.Conv(x, g.const(normal(rng, 16, 16, 1, 1) / 4, "first"))
+    h = g.Add(g.Conv(h, g.const(normal(rng, 16, 16, 3, 3) / 12, "dense"), pads=[1] * 4), h)
+    return g, g.Conv(h, g.const(normal(rng, 16, 1, 3, 3) / 3, "depthwise"), group=16)
+
+
+@both_backends
+def test_a_large_half_batch_gives_right_results(rng, backend):
+    g, y = large_batch(rng)
+    case = g.case(y)
+    (got,) = case.run("--dtype=fp16", "--arithmetic=half", env=switches(backend, "AVX2"))
+    assert relative_error(got, case.onnxruntime()[0]) < 2e-3
+
+
+@both_backends
+def test_a_large_half_batch_gives_right_gradients(rng, tmp_path, backend):
+    g, y = large_batch(rng)
+    model = g.case(g.ReduceMean(g.Mul(y, y), keepdims=0)).model
+    problem = Problem(tmp_path, model, g.feeds, "model")
+    flags = *SGD, "--lr=1", "--batch-size=7", "--loss-scale=4096"
+    got = problem.train(*flags, "--dtype=fp16", env=switches(backend)).weights
+    want = problem.train(*flags, *F32).weights
+    for start in model.graph.initializer:
+        steps = (weights[start.name] - numpy_helper.to_array(start) for weights in (got, want))
+        assert relative_error(*steps) < 2e-3, start.name
 
 
 # ---- Operators that no backend takes

@@ -140,6 +140,62 @@ void conv_close(const ConvTask *task) {
         move_channels(call->out[0], &task->tensors[task->wanted], false);
 }
 
+// A slice outweighs the weights, which a kernel may have to rearrange for each.
+int64_t conv_slice_size(const ConvTask *task) {
+    enum { ELEMENTS = 1 << 20, TIMES_THE_WEIGHTS = 4 };
+    const Tensor *images = &task->tensors[CONV_IMAGES], *positions = &task->tensors[CONV_POSITIONS];
+    if (!dtype_in(images->dtype, HALVES) && !dtype_in(positions->dtype, HALVES))
+        return task->samples;
+    int64_t most = MAX(ELEMENTS, TIMES_THE_WEIGHTS * tensor_count(&task->tensors[CONV_WEIGHTS]));
+    return (task->samples - 1) / (MAX(tensor_count(images), tensor_count(positions)) / most + 1) +
+           1;
+}
+
+static Tensor samples_of(const Tensor *tensor, Shape shape, int64_t first, int64_t count) {
+    shape.dims[0] = count;
+    return (Tensor){.dtype = tensor->dtype,
+                    shape,
+                    element_at(tensor, first * shape_span(&shape, 1, shape.rank))};
+}
+
+static void run_slice(ConvTask task, int64_t first, ConvBody *body, const void *context) {
+    OpCall call = *task.epilogue.call;
+    call.scratch = arena_nested(call.scratch);
+    task.epilogue.call = &call;
+    Tensor *result = &task.epilogue.result, residual;
+    if (task.epilogue.residual) {
+        residual = samples_of(task.epilogue.residual, result->shape, first, task.samples);
+        task.epilogue.residual = &residual;
+    }
+    if (task.wanted != CONV_WEIGHTS)
+        *result = samples_of(result, result->shape, first, task.samples);
+    for (Tensor *tensor = task.tensors; tensor < task.tensors + CONV_WEIGHTS; tensor++)
+        *tensor = samples_of(tensor, tensor->shape, first, task.samples);
+    body(context, &task);
+    arena_free(call.scratch);
+}
+
+void conv_run_in_slices(const OpCall *call, int64_t size, ConvBody *body, const void *context) {
+    ConvTask task = conv_open(call), slice = task;
+    int64_t slices = task.samples > size ? (task.samples - 1) / size + 1 : 1;
+    // Each slice makes its own part of the weights' gradient.
+    bool adds_up = task.wanted == CONV_WEIGHTS && slices > 1;
+    Tensor total = task.epilogue.result;
+    total.shape = SHAPE(tensor_count(&total));
+    Tensor parts = floats_tensor(call->scratch, SHAPE(adds_up ? slices : 0, total.shape.dims[0]));
+    for (int64_t i = 0; i < slices; i++) {
+        if (adds_up)
+            slice.epilogue.result = (Tensor){.dtype = DTYPE_F32,
+                                             task.epilogue.result.shape,
+                                             element_at(&parts, i * total.shape.dims[0])};
+        slice.samples = MIN(task.samples - i * size, size);
+        run_slice(slice, i * size, body, context);
+    }
+    if (adds_up)
+        sum_to(call->scratch, &total, &parts);
+    conv_close(&task);
+}
+
 static void shape_conv(const OpCall *call) {
     ConvTask task = conv_task_of(call);
     const Tensor *result = &task.tensors[task.wanted];
@@ -153,9 +209,8 @@ static void shape_conv(const OpCall *call) {
 }
 
 static void run_conv(const OpCall *call) {
-    ConvTask task = conv_open(call);
-    convolve_by_taps(&task);
-    conv_close(&task);
+    ConvTask task = conv_task_of(call);
+    conv_run_in_slices(call, conv_slice_size(&task), convolve_by_taps, NULL);
 }
 
 #define CONVOLUTION                                                                                \

@@ -30,6 +30,12 @@ Epilogue conv_epilogue(const OpCall *call, const ConvTask *task);
 ConvTask conv_open(const OpCall *call);
 void conv_close(const ConvTask *task);
 
+// The same around a body that gets `size` samples at a time, so that it can widen half images
+// without a copy of the whole batch.
+typedef void ConvBody(const void *context, const ConvTask *slice);
+void conv_run_in_slices(const OpCall *call, int64_t size, ConvBody *body, const void *context);
+int64_t conv_slice_size(const ConvTask *task);
+
 // The two calls that a FusedExpandingConv stands for. The tensor between them has no data.
 typedef struct {
     OpCall expansion, depthwise;
@@ -37,7 +43,7 @@ typedef struct {
 Expansion expansion_of(const OpCall *call);
 
 // The reference kernel, from conv_taps.c. It also takes fp64.
-void convolve_by_taps(const ConvTask *task);
+ConvBody convolve_by_taps;
 // Whether going by taps skips much work, or needs no product: for the weights' gradient of tiny
 // images with many channels, or of a depthwise convolution.
 bool conv_suits_taps(const ConvTask *task);

@@ -244,7 +244,8 @@ static void finish_doubles(const Conv *conv) {
         sums[i] += tensor_real(bias, i % epilogue->channels);
 }
 
-void convolve_by_taps(const ConvTask *task) {
+void convolve_by_taps(const void *context, const ConvTask *task) {
+    (void)context;
     const Tensor *result = &task->epilogue.result, *weights = &task->tensors[CONV_WEIGHTS];
     Arena *arena = task->epilogue.call->scratch;
     Conv conv = {task, .taps = shape_span(&weights->shape, 2, weights->shape.rank)};

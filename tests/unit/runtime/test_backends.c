@@ -293,21 +293,6 @@ TEST(backends, a_filter_is_packed_once_for_any_image) {
     }
 }
 
-TEST(backends, a_large_half_batch_goes_in_uneven_slices) {
-    Dice dice = {arena, 1};
-    Contender onednn = contender_new(arena, &ONEDNN_BACKEND);
-    Trial *trial = trial_new(&dice, &op_FusedConv, DTYPE_F16);
-    attr_set_int(trial->node, "channels_last", 1);
-    trial_input(trial, LAYER_X, DTYPE_F16, SHAPE(7, 110, 120, 16), false);
-    trial_input(trial, LAYER_WEIGHTS, DTYPE_F16, SHAPE(16, 16, 2, 2), false);
-    int taken = 0;
-    for (size_t input = LAYER_X; input <= LAYER_WEIGHTS; input++)
-        taken += trial_run(trial_of_gradient(trial, input), &onednn, DTYPE_F32) != NULL;
-    trial_input(trial, LAYER_RESIDUAL, DTYPE_F16, result_shape(trial), false);
-    taken += trial_run(trial, &onednn, DTYPE_F32) != NULL;
-    cr_expect(taken == 3 || isa_in_use() < ISA_AVX2);
-}
-
 TEST(backends, lengths_share_a_few_buckets) {
     int64_t buckets = 0;
     for (int64_t size = 1; size <= 4096; size++) {
