@@ -73,9 +73,7 @@ static bool has_unusual_window(const Window *window) {
     return window->rank > 3;
 }
 
-// oneDNN 3.13 returns wrong gradients of the weights for these, or hangs: a strided window of one
-// element over fewer channels than a vector holds, a window that is both strided and dilated, and
-// in a half type a window that, with its stride, is larger than the images.
+// oneDNN 3.13 returns wrong numbers for these, or hangs. docs/backends.md lists them.
 static bool meets_known_fault(const ConvTask *task, DType arithmetic) {
     enum { VECTOR = 16 };
     bool is_strided = false, is_dilated = false, is_single = true, overhangs = false;
@@ -87,8 +85,10 @@ static bool meets_known_fault(const ConvTask *task, DType arithmetic) {
         overhangs |= axis->input < window_extent(axis) + axis->stride - 1;
     }
     bool is_narrow = is_single && task->channels[CONV_IMAGES] < VECTOR;
-    return task->wanted == CONV_WEIGHTS &&
-           ((is_strided && (is_dilated || is_narrow)) || (overhangs && arithmetic != DTYPE_F32));
+    bool is_half_overhang = overhangs && arithmetic != DTYPE_F32;
+    if (task->wanted == CONV_WEIGHTS)
+        return is_half_overhang || (is_strided && (is_dilated || is_narrow));
+    return is_half_overhang && task->window.rank == 3;
 }
 
 // ---- Making the kernel

@@ -56,7 +56,9 @@ static const_dnnl_primitive_attr_t fuse(Arena *arena, const Problem *problem,
                 : add_binary(post_ops, dnnl_binary_add, channel_vector(arena, result));
     if (epilogue->residual) {
         operation->residual = *result;
-        operation->residual.dtype = usable_type(problem, epilogue->residual->dtype);
+        // Its dilated depthwise kernel misreads an fp16 one.
+        DType given = epilogue->residual->dtype;
+        operation->residual.dtype = given == DTYPE_F16 ? DTYPE_F32 : usable_type(problem, given);
         operation->residual_argument =
             add_binary(post_ops, dnnl_binary_add, desc_of_view(arena, &operation->residual));
     }

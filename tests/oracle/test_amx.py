@@ -16,7 +16,7 @@ import pytest
 
 from backends import CPU_FLAGS, HAS_AVX512, switches
 from networks import cnn, decoder, regression, transformer
-from support import AMPC, IS_SANITIZED, ampc, assert_close, relative_error
+from support import AMPC, IS_SANITIZED, Graph, ampc, assert_close, f32, node, relative_error
 from training_runs import F32, SGD
 
 pytestmark = [
@@ -144,3 +144,21 @@ def test_bench_of_fp16_says_that_bf16_would_be_faster(tmp_path, dtype):
     flags = "--input", inputs, "--runs=1", "--dtype", dtype
     notes = ampc("bench", model, *flags, env=os.environ | emulated("amx")).stderr
     assert ("bf16 would be faster" in notes) == (dtype == "fp16"), notes
+
+
+@pytest.mark.parametrize("channels", [3, 5, 12])
+def test_a_volume_that_is_flatter_than_its_window(rng, channels):
+    """oneDNN's own AMX kernel gets these wrong."""
+    x, w = (f32(rng.integers(-2, 3, s)) for s in [(2, channels, 1, 4, 3), (32, channels, 3, 3, 3)])
+    case = node("Conv", x, w, pads=[1] * 6, opset=17)
+    assert_close(case.run("--dtype=bf16", env=emulated("amx")), case.onnxruntime(), 0, 0)
+
+
+def test_a_dilated_depthwise_convolution_adds_an_fp16_residual(rng):
+    g, shape = Graph(17), (1, 64, 4, 12)
+    x, other, w = (f32(rng.integers(-2, 3, s)) for s in [shape, shape, (64, 1, 3, 3)])
+    residual = g.Conv(g.input(other), np.ones((64, 64, 1, 1), np.float32))
+    y = g.Conv(g.input(x), w, group=64, dilations=[2, 2], pads=[2] * 4)
+    case = g.case(g.Conv(g.Add(y, residual), f32(np.eye(64)).reshape(64, 64, 1, 1)))
+    got = case.run("--dtype=fp16", "--arithmetic=half", env=emulated("amx"))
+    assert_close(got, case.onnxruntime(), 0, 0)

@@ -137,10 +137,11 @@ static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
 static Trial *random_tiny_conv(Dice *dice, Types types, bool is_plain) {
     (void)is_plain;
     Trial *trial = trial_new(dice, &op_FusedConv, types.result);
-    int64_t groups = PICK(dice, 1, 1, 4, 32), channels = groups > 4 ? 1 : PICK(dice, 3, 16, 20);
-    int64_t size = PICK(dice, 3, 3, 5, 7), stride = 1 + roll(dice, 4), pad = size / 2;
+    int64_t groups = PICK(dice, 1, 1, 4, 32),
+            channels = groups > 4 ? 1 : PICK(dice, 3, 5, 12, 16, 20);
+    int64_t size = PICK(dice, 3, 3, 5, 7), stride = PICK(dice, 1, 1, 2, 3, 4), pad = size / 2;
     size_t axes = 1 + (size_t)roll(dice, size > 3 ? 2 : 3);
-    Shape x = SHAPE(2), weights = SHAPE(groups * channels, channels);
+    Shape x = SHAPE(2), weights = SHAPE(groups > 1 ? groups * channels : 32, channels);
     for (size_t i = 0; i < axes; i++) {
         shape_push(&x, 1 + roll(dice, size + 1));
         shape_push(&weights, size);
