@@ -97,7 +97,7 @@ static dnnl_status_t describe_conv(const Problem *problem, dnnl_primitive_desc_t
                                    const Desc *descs, Desc bias,
                                    const_dnnl_primitive_attr_t attributes) {
     const Geometry *geometry = problem->context;
-    Desc by_role[CONV_ROLES];
+    Desc by_role[CONV_ROLES] = {0};
     for (int i = 0; i < OPERANDS; i++)
         by_role[ROLES[geometry->wanted][i]] = descs[i];
     Desc x = by_role[CONV_IMAGES], w = by_role[CONV_WEIGHTS], y = by_role[CONV_POSITIONS];

@@ -27,6 +27,7 @@ typedef struct {
     int64_t channels, rows, columns, plane;
     int64_t set_columns;
     bool measures; // else the running statistics are used
+    bool is_backward;
     const float *scale, *bias;
     Saved *saved;          // by set
     double *variances;     // by set
@@ -143,7 +144,7 @@ static void run_sets(void *context, int64_t begin, int64_t end) {
     const OpCall *call = norm->call;
     int64_t size = norm->set_columns * norm->rows * norm->plane;
     Arena *arena = scratch_arena();
-    float *x = floats_new(arena, size), *dy = norm->dscale ? floats_new(arena, size) : NULL;
+    float *x = floats_new(arena, size), *dy = norm->is_backward ? floats_new(arena, size) : NULL;
     for (int64_t set = begin; set < end; set++) {
         move_set(norm, set, call->in[IN_X], x, true);
         if (dy) {
@@ -164,17 +165,18 @@ static void run_sets(void *context, int64_t begin, int64_t end) {
 static bool run_columns(const Norm *norm) {
     const OpCall *call = norm->call;
     Arena *arena = call->scratch;
-    const Tensor *x = call->in[IN_X], *dy = norm->dscale ? call->in[GRAD_DY] : NULL;
+    bool is_backward = norm->is_backward;
+    const Tensor *x = call->in[IN_X], *dy = is_backward ? call->in[GRAD_DY] : NULL;
     int64_t count = norm->columns;
     ColumnLines lines = {floats_zeroed(arena, count), floats_new(arena, count),
                          floats_new(arena, count), floats_new(arena, count)};
-    bool measures = norm->measures && !dy;
+    bool measures = norm->measures && !is_backward;
     ColumnSums sums =
         measures ? column_sums(arena, x, NULL, lines.centers, count) : (ColumnSums){0};
     for (int64_t c = 0; c < count; c++)
         lines.centers[c] =
             measures ? (float)(sums.plain[c] / (double)norm->rows) : norm->saved[c].mean;
-    if (measures || dy)
+    if (measures || is_backward)
         sums = column_sums(arena, x, dy, lines.centers, count);
     for (int64_t c = 0; c < count; c++) {
         if (measures) {
@@ -183,14 +185,14 @@ static bool run_columns(const Norm *norm) {
             norm->saved[c].mean = lines.centers[c];
             norm->variances[c] = sums.products[c] / (double)norm->rows;
         }
-        if (dy) {
+        if (is_backward) {
             norm->dbias[c] = (float)sums.plain[c];
             norm->dscale[c] = (float)(sums.products[c] * norm->saved[c].factor);
         } else {
             settle_set(norm, c);
         }
         lines.factors[c] = norm->saved[c].factor * norm->scale[c];
-        Line line = dy ? gradient_line(norm, c) : (Line){lines.factors[c], norm->bias[c]};
+        Line line = is_backward ? gradient_line(norm, c) : (Line){lines.factors[c], norm->bias[c]};
         lines.slopes[c] = line.slope;
         lines.offsets[c] = line.offset;
     }
@@ -258,6 +260,7 @@ const OpDef op_FusedChannelNorm = {AMPC_OP("FusedChannelNorm", "AAAaa", "Aaaa"),
 
 static void channel_norm_grad_run(const OpCall *call) {
     Norm norm = norm_of(call);
+    norm.is_backward = true;
     norm.saved = call->in[GRAD_SAVED]->data;
     norm.dscale = floats_new(call->scratch, norm.columns);
     norm.dbias = floats_new(call->scratch, norm.columns);

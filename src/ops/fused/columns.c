@@ -58,16 +58,16 @@ VECTORIZED static void run_blocks(void *context, int64_t begin, int64_t end) {
     int64_t size = MAX(pass->piece_rows, 2) * pass->columns;
     int64_t last = MIN(end * pass->block_rows, pass->rows);
     Arena *arena = scratch_arena();
-    float *buffers = floats_new(arena, 3 * size);
+    float *inputs = floats_new(arena, 2 * size), *results = floats_new(arena, size);
     for (int64_t row = begin * pass->block_rows; row < last; row += pass->piece_rows) {
         int64_t rows = MIN(last - row, pass->piece_rows);
         int64_t first = row * pass->columns, count = rows * pass->columns;
-        const float *x = floats_read(pass->x, first, count, buffers + size);
+        const float *x = floats_read(pass->x, first, count, inputs);
         if (pass->y)
-            run_piece(pass, row, rows, x, floats_read(pass->y, first, count, buffers + 2 * size),
-                      buffers);
+            run_piece(pass, row, rows, x, floats_read(pass->y, first, count, inputs + size),
+                      results);
         else
-            run_piece(pass, row, rows, x, NULL, buffers);
+            run_piece(pass, row, rows, x, NULL, results);
     }
     arena_free(arena);
 }
