@@ -104,6 +104,7 @@ Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights) {
         prepare_node(kernels, node, scratch);
     }
     arena_free(scratch);
+    weights_fill(kernels->weights);
     return kernels;
 }
 
@@ -130,6 +131,7 @@ static CacheEntry *ask_backends(Kernels *kernels, const OpCall *call, const Cach
             request.call = call;
             kernel = kernels->backends[i]->kernel(&request);
         }
+        weights_fill(kernels->weights);
         answer = cache_add(kernels->answers, call->node->id, key, arena, kernel);
         budget_exempt(was_exempt);
     }

@@ -6,11 +6,22 @@
 #include "base/map.h"
 #include "base/parallel.h"
 
+// A copy that is still to be filled. It goes by slabs of whole blocks along the outermost axis, so
+// that little of the file is resident at a time.
+typedef struct {
+    WeightSource source;
+    const Packed *packed;
+    int axis;
+    int64_t thickness, first_slab; // the slabs are counted through all such copies
+} Pending;
+
 struct PackedWeights {
     Arena *arena;
     Map copies;
     char *free;
     size_t left, used;
+    VEC(Pending) pending;
+    int64_t slabs;
 };
 
 PackedWeights *packed_weights_new(Arena *arena) {
@@ -52,37 +63,43 @@ Packed *weights_find(const PackedWeights *weights, const WeightSource *source) {
     return packed;
 }
 
-// It goes by slabs of whole blocks along the outermost axis, so that little of the file is resident
-// at a time.
-typedef struct {
-    const WeightSource *source;
-    const Packed *packed;
-    int axis;
-    int64_t thickness;
-} Slabs;
+static void pack_slab(const Pending *copy, int64_t number, Arena *scratch) {
+    const Literal *literal = copy->source.literal;
+    const Layout *layout = &copy->packed->layout;
+    View slab = copy->source.plain, packed = {(void *)copy->packed->data, copy->packed->dtype};
+    int64_t extent = slab.shape.dims[copy->axis], slice = literal->count / extent;
+    int64_t first = number * copy->thickness, count = MIN(extent - first, copy->thickness);
+    slab.shape.dims[copy->axis] = count;
+    slab.dtype = packed.dtype;
+    slab.data = arena_buffer(scratch, (size_t)(count * slice), dtype_size(slab.dtype));
+    if (slab.dtype == literal->dtype)
+        literal_read(literal, first * slice, count * slice, slab.data);
+    else
+        literal_read_floats(literal, first * slice, count * slice, slab.data);
+    int64_t offset = first / layout_block(layout, copy->axis) * layout->strides[copy->axis];
+    layout_copy(layout, view_element(&packed, offset), &slab, true);
+}
 
 static void pack_slabs(void *context, int64_t begin, int64_t end) {
-    const Slabs *slabs = context;
-    const Literal *literal = slabs->source->literal;
-    const Layout *layout = &slabs->packed->layout;
-    View slab = slabs->source->plain, packed = {(void *)slabs->packed->data, slabs->packed->dtype};
-    int axis = slabs->axis;
-    int64_t extent = slab.shape.dims[axis], slice = literal->count / extent;
+    const PackedWeights *weights = context;
+    const Pending *copy = weights->pending.items, *last = copy + weights->pending.count - 1;
     Arena *scratch = scratch_arena();
-    slab.dtype = packed.dtype;
-    slab.data = arena_buffer(scratch, (size_t)(slabs->thickness * slice), dtype_size(slab.dtype));
-    for (; begin < end; begin++) {
+    for (int64_t slab = begin; slab < end; slab++, arena_reset(scratch)) {
         budget_check();
-        int64_t first = begin * slabs->thickness, count = MIN(extent - first, slabs->thickness);
-        if (slab.dtype == literal->dtype)
-            literal_read(literal, first * slice, count * slice, slab.data);
-        else
-            literal_read_floats(literal, first * slice, count * slice, slab.data);
-        slab.shape.dims[axis] = count;
-        int64_t offset = first / layout_block(layout, axis) * layout->strides[axis];
-        layout_copy(layout, view_element(&packed, offset), &slab, true);
+        while (copy < last && copy[1].first_slab <= slab)
+            copy++;
+        pack_slab(copy, slab - copy->first_slab, scratch);
     }
     arena_free(scratch);
+}
+
+// All at once, so that the threads seldom fault on the same page.
+void weights_fill(PackedWeights *weights) {
+    if (!weights)
+        return;
+    parallel_for(weights->slabs, 2, pack_slabs, weights);
+    weights->pending.count = 0;
+    weights->slabs = 0;
 }
 
 static int outermost_axis(const View *plain) {
@@ -93,14 +110,17 @@ static int outermost_axis(const View *plain) {
     return 0;
 }
 
-static void pack(const Packed *packed, const WeightSource *source) {
-    enum { SLAB_ELEMENTS = 1 << 17 };
+static void add_pending(PackedWeights *weights, const Packed *packed, const WeightSource *source) {
+    // A thinner slab of a wide matrix would write a cache line here and there.
+    enum { SLAB_ELEMENTS = 1 << 17, LEAST_THICKNESS = 8 };
     layout_clear_padding(&packed->layout, packed->dtype, (void *)packed->data);
     int axis = outermost_axis(&source->plain);
     int64_t extent = source->plain.shape.dims[axis], block = layout_block(&packed->layout, axis);
-    int64_t blocks = MAX(SLAB_ELEMENTS / (source->literal->count / extent) / block, 1);
-    Slabs slabs = {source, packed, axis, MIN(extent, blocks * block)};
-    parallel_for((extent - 1) / slabs.thickness + 1, 1, pack_slabs, &slabs);
+    int64_t blocks =
+        MAX(MAX(SLAB_ELEMENTS / (source->literal->count / extent), LEAST_THICKNESS) / block, 1);
+    Pending copy = {*source, packed, axis, MIN(extent, blocks * block), weights->slabs};
+    PUSH(weights->arena, weights->pending, copy);
+    weights->slabs += (extent - 1) / copy.thickness + 1;
 }
 
 Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType dtype,
@@ -110,7 +130,7 @@ Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType d
         return packed;
     packed = NEW(weights->arena, Packed);
     *packed = (Packed){dtype, *layout, allocate(weights, (size_t)layout->size * dtype_size(dtype))};
-    pack(packed, source);
+    add_pending(weights, packed, source);
     map_put(weights->arena, &weights->copies, key_of(weights->arena, source), packed);
     return packed;
 }

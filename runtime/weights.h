@@ -25,6 +25,8 @@ typedef struct {
 } WeightSource;
 
 Packed *weights_find(const PackedWeights *weights, const WeightSource *source); // null if none
-// Packs it unless there is a copy, which may have another layout. The type is its own or fp32.
+// Adds a copy unless there is one, which may have another layout. The type is its own or fp32.
 Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType dtype,
                      const Layout *layout);
+// Gives the new copies their elements. Accepts null.
+void weights_fill(PackedWeights *weights);

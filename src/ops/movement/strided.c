@@ -25,9 +25,7 @@ typedef struct {
 } Tiling;
 
 SIZED void copy_row(int64_t size, char *restrict to, const char *restrict from, StridedAxis row) {
-    if (row.to_stride == size && row.from_stride == size) {
-        memcpy(to, from, (size_t)(row.count * size));
-    } else if (row.to_stride == size && row.from_stride == 0) {
+    if (row.to_stride == size && row.from_stride == 0) {
         for (int64_t i = 0; i < row.count; i++)
             memcpy(to + i * size, from, (size_t)size);
     } else {
@@ -36,11 +34,24 @@ SIZED void copy_row(int64_t size, char *restrict to, const char *restrict from, 
     }
 }
 
+// Inlined, it would save dozens of registers around each call, and those stores wait for the
+// misses.
+__attribute__((noinline)) static void copy_runs(char *to, const char *from, int64_t count,
+                                                int64_t to_stride, int64_t from_stride,
+                                                int64_t bytes) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * to_stride, from + i * from_stride, (size_t)bytes);
+}
+
 SIZED void copy_rows(int64_t size, char *to, const char *from, StridedAxis rows,
                      StridedAxis columns) {
     // Rows of a few elements would spend their time starting and ending.
     bool by_column = columns.count < BLOCK && columns.count < rows.count;
     StridedAxis outer = by_column ? columns : rows, inner = by_column ? rows : columns;
+    if (inner.to_stride == size && inner.from_stride == size) {
+        copy_runs(to, from, outer.count, outer.to_stride, outer.from_stride, inner.count * size);
+        return;
+    }
     for (int64_t i = 0; i < outer.count; i++)
         copy_row(size, to + i * outer.to_stride, from + i * outer.from_stride, inner);
 }

@@ -156,6 +156,7 @@ const char *trial_run(const Trial *trial, const Contender *contender, DType arit
                          contender->weights, &call, .lengths_vary = roll(trial->dice, 3)});
     if (!kernel)
         return NULL;
+    weights_fill(contender->weights);
     call_allocate(&call);
     Tensor *result = call.out[call.output_count - 1];
     memset(result->data, 0xff, tensor_size(result)); // NaN in every type
