@@ -1,8 +1,11 @@
 #include "runtime/constants.h"
 
 #include "base/budget.h"
+#include "base/input_file.h"
 #include "base/lock.h"
 #include "ops/op.h"
+
+enum { LEAST_BIAS = 1 << 9, MOST_BIAS = 1 << 16 }; // in bytes
 
 typedef _Atomic(const void *) Slot;
 
@@ -32,7 +35,14 @@ static const void *load(Arena *parent, const Value *value) {
     if (serves_unaligned(value))
         return value->initializer->bytes.data;
     Arena *arena = scratch_arena();
-    const void *data = literal_elements(arena, value->initializer);
+    const Literal *literal = value->initializer;
+    const void *data = literal_elements(arena, literal);
+    // Read in place, each bias would keep a huge page of the file resident.
+    if (literal->file && literal->bytes.size >= LEAST_BIAS && literal->bytes.size < MOST_BIAS) {
+        if (data == literal->bytes.data)
+            data = memcpy(arena_buffer(arena, literal->bytes.size, 1), data, literal->bytes.size);
+        input_file_evict(literal->file, literal->bytes.data, literal->bytes.size);
+    }
     arena_move(arena, parent);
     return data;
 }
