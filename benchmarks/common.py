@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import random
 import statistics
 import subprocess
 import tempfile
@@ -61,10 +62,14 @@ Result = TypeVar("Result")
 def in_turns(
     rivals: Sequence[Rival], measure: Callable[[Rival], Result], rounds: int
 ) -> list[list[Result]]:
-    """Each rival's result in each round. Every other round runs backwards, to cancel a drift."""
+    """Each rival's result in each round.
+
+    The order is shuffled, as a fixed one can fall in step with a disturbance that recurs.
+    """
+    chance = random.Random(0)
     results: list[list[Result]] = [[] for _ in rivals]
-    for number in range(rounds):
-        for index in sorted(range(len(rivals)), reverse=number % 2 == 1):
+    for _ in range(rounds):
+        for index in chance.sample(range(len(rivals)), len(rivals)):
             results[index].append(measure(rivals[index]))
     return results
 
