@@ -332,9 +332,9 @@ void blocked_multiply(const BlockedProduct *blocked) {
     const Product *product = &blocked->product;
     if (product->rows == 0 || product->columns == 0)
         return;
-    int workers =
+    Workers workers =
         parallel_workers(product_work(product->rows, product->columns, product->depth), 1);
     Gemm gemm = gemm_of(blocked);
-    Grid grid = choose_grid(&gemm, workers);
+    Grid grid = choose_grid(&gemm, workers.count);
     parallel_tasks(grid.down * grid.across, workers, run_block, &grid);
 }

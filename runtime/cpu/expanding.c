@@ -74,12 +74,12 @@ void convolve_expanding(const Layer *expansion, const Layer *depthwise) {
     ImageWindow window = depthwise->window;
     const WindowAxis *down = &window.down;
     Pair pair = {*expansion, depthwise_of(depthwise), window.across.input * window.channels};
-    int workers = parallel_workers(window.images * down->output, pair.row_size);
-    pair.band_lines = band_lines(&window, pair.row_size, workers);
+    Workers workers = parallel_workers(window.images * down->output, pair.row_size);
+    pair.band_lines = band_lines(&window, pair.row_size, workers.count);
     pair.bands = divide_up(down->output, pair.band_lines);
     int64_t rows = MIN(down->input, (pair.band_lines - 1) * down->stride + window_extent(down));
-    pair.held = NEW_ARRAY(scratch, HeldRows, workers);
-    for (int i = 0; i < workers; i++)
+    pair.held = NEW_ARRAY(scratch, HeldRows, workers.count);
+    for (int i = 0; i < workers.count; i++)
         pair.held[i] = (HeldRows){
             .elements = arena_buffer(scratch, (size_t)(rows * pair.row_size), sizeof(float))};
     parallel_tasks(window.images * pair.bands, workers, convolve_band, &pair);

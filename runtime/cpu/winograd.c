@@ -244,10 +244,10 @@ bool convolve_by_winograd(const Layer *layer) {
     conv.tiles = window->images * image_tiles;
     conv.block_tiles = even_step(conv.tiles, BLOCK_TILES, conv.kernel->tile_rows);
     int64_t tasks = divide_up(conv.tiles, conv.block_tiles) * panels_in(conv.kernel, conv.outputs);
-    int workers = parallel_workers(
+    Workers workers = parallel_workers(
         tasks, product_work(conv.block_tiles, conv.kernel->panel_width, POINTS * window->channels));
-    conv.works = NEW_ARRAY(epilogue->call->scratch, Work, workers);
-    for (int i = 0; i < workers; i++)
+    conv.works = NEW_ARRAY(epilogue->call->scratch, Work, workers.count);
+    for (int i = 0; i < workers.count; i++)
         conv.works[i] = work_new(epilogue->call->scratch, &conv);
     parallel_tasks(tasks, workers, run_task, &conv);
     if (epilogue->activation)

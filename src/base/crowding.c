@@ -122,3 +122,7 @@ void crowding_check(void) {
         park(now);
     unlock();
 }
+
+bool cores_are_crowded(void) {
+    return clock_seconds() < parking.end;
+}

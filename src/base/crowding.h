@@ -8,6 +8,10 @@
 // depends on them. GOMP_SPINCOUNT or OMP_WAIT_POLICY in the environment turns this off.
 #pragma once
 
+#include <stdbool.h>
+
 // Looks, now and then, at how long this thread has had to wait for a core. It is cheap enough to
 // call between any two kernels.
 void crowding_check(void);
+// Whether waiting threads sleep now, so that each parallel loop has to wake them.
+bool cores_are_crowded(void);

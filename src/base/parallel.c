@@ -4,13 +4,19 @@
 #include <stdatomic.h>
 
 #include "base/arena.h"
+#include "base/crowding.h"
+
+// Waking a thread on a crowded core takes about as long as this many grains of work.
+enum { GRAINS_PER_WAKING = 16 };
+
+static _Thread_local bool is_looping_alone;
 
 int parallel_threads(void) {
     return omp_get_max_threads();
 }
 
 int parallel_threads_available(void) {
-    return omp_in_parallel() ? 1 : parallel_threads();
+    return omp_in_parallel() || is_looping_alone ? 1 : parallel_threads();
 }
 
 void parallel_set_threads(int threads) {
@@ -51,19 +57,32 @@ static void run_share(Loop *loop, int64_t count, int64_t ranges) {
     }
 }
 
-void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *context) {
-    int64_t ranges = MIN(count / MAX(grain, 1), parallel_threads_available());
+static void run_loop(int64_t count, int64_t ranges, bool is_brief, ParallelBody *body,
+                     void *context) {
+    ranges = MIN(ranges, parallel_threads_available());
     if (ranges < 2) {
         if (count > 0)
             body(context, 0, count);
         return;
     }
     Loop loop = {body, context, trap_innermost(), .failed_at = count};
-    // Always the whole team: libgomp stops and restarts threads when a team's size changes.
+    if (is_brief && cores_are_crowded()) {
+        is_looping_alone = true; // a body sees what it would in a team, so no result changes
+        run_share(&loop, count, ranges);
+        is_looping_alone = false;
+    } else {
+        // Always the whole team: libgomp stops and restarts threads when a team's size changes.
 #pragma omp parallel
-    run_share(&loop, count, ranges);
+        run_share(&loop, count, ranges);
+    }
     if (loop.failed_at < count)
         fail_as(loop.failure.status, "%s", loop.failure.message);
+}
+
+// A grain of one item says only that the item is not small.
+void parallel_for(int64_t count, int64_t grain, ParallelBody *body, void *context) {
+    int64_t grains = count / MAX(grain, 1);
+    run_loop(count, grains, grain > 1 && grains < GRAINS_PER_WAKING, body, context);
 }
 
 // ---- Tasks
@@ -93,18 +112,19 @@ static void drain_queues(void *context, int64_t worker, int64_t end) {
     }
 }
 
-void parallel_tasks(int64_t count, int workers, TaskBody *body, void *context) {
+void parallel_tasks(int64_t count, Workers workers, TaskBody *body, void *context) {
     Tasks tasks;
     tasks.body = body;
     tasks.context = context;
-    tasks.queue_count = MIN(workers, MOST_QUEUES);
+    tasks.queue_count = MIN(workers.count, MOST_QUEUES);
     for (int i = 0; i < tasks.queue_count; i++) {
         atomic_init(&tasks.queues[i].next, count * i / tasks.queue_count);
         tasks.queues[i].end = count * (i + 1) / tasks.queue_count;
     }
-    parallel_for(workers, 1, drain_queues, &tasks);
+    run_loop(workers.count, workers.count, workers.is_brief, drain_queues, &tasks);
 }
 
-int parallel_workers(int64_t count, int64_t work) {
-    return (int)MAX(MIN(count / grain_for(work), parallel_threads_available()), 1);
+Workers parallel_workers(int64_t count, int64_t work) {
+    return (Workers){(int)MAX(MIN(count / grain_for(work), parallel_threads_available()), 1),
+                     (double)count * (double)work < (double)(GRAINS_PER_WAKING * grain_for(1))};
 }

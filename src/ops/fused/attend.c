@@ -176,11 +176,11 @@ static Stack stack_of(const AttentionTask *task) {
 }
 
 static void run_tasks(Stack *stack, int64_t count, int64_t buffer_size, TaskBody *body) {
-    int workers = parallel_workers(
+    Workers workers = parallel_workers(
         count, product_work(stack->block_rows, stack->keys + stack->value_size, 4 * stack->size));
     stack->buffer_size = buffer_size;
     stack->buffers = arena_buffer(stack->task->call->scratch, (size_t)buffer_size,
-                                  (size_t)workers * sizeof(float));
+                                  (size_t)workers.count * sizeof(float));
     parallel_tasks(count, workers, body, stack);
 }
 

@@ -225,8 +225,7 @@ static void run_direction(const Layer *layer, int64_t number, float *gates) {
     // Samples are independent. If they are too few to share out, each step's product is threaded.
     enum { SAMPLES_PER_THREAD = 4 };
     bool has_enough = layer->batch >= (int64_t)SAMPLES_PER_THREAD * parallel_threads();
-    parallel_for(layer->batch, has_enough ? SAMPLES_PER_THREAD : layer->batch, sweep_samples,
-                 &sweep);
+    parallel_for(layer->batch, has_enough ? 1 : layer->batch, sweep_samples, &sweep);
 }
 
 void run_recurrent(const OpCall *call, const Cell *cell) {

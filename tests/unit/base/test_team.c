@@ -76,16 +76,21 @@ static void *hog_core(void *is_done) {
     return NULL;
 }
 
-// The clock only bounds a failure.
-TEST(team, has_threads_parked_beside_it_on_a_crowded_core_until_a_fork) {
+static pthread_t crowd_one_core(atomic_bool *is_done) {
     if (IS_SANITIZED || cores_at_load() < 2 || getenv("OMP_WAIT_POLICY") ||
         getenv("GOMP_SPINCOUNT") || access("/proc/thread-self/schedstat", R_OK) != 0)
         cr_skip_test("no thread is ever parked here");
     keep_to_one_core();
     parallel_set_threads(2);
-    atomic_bool is_done = false;
     pthread_t hog;
-    cr_assert_eq(pthread_create(&hog, NULL, hog_core, &is_done), 0);
+    cr_assert_eq(pthread_create(&hog, NULL, hog_core, is_done), 0);
+    return hog;
+}
+
+// The clock only bounds a failure.
+TEST(team, has_threads_parked_beside_it_on_a_crowded_core_until_a_fork) {
+    atomic_bool is_done = false;
+    pthread_t hog = crowd_one_core(&is_done);
     // With the team's second thread, and less their leader, they must outnumber the cores.
     int before = threads_alive(), needed = cores_at_load();
     double deadline = clock_seconds() + 60;
@@ -100,4 +105,49 @@ TEST(team, has_threads_parked_beside_it_on_a_crowded_core_until_a_fork) {
     if (fork() == 0)
         exit(0); // which would hang if it waited for a parked thread of the parent's
     cr_assert(wait(&status) > 0 && status == 0);
+}
+
+typedef struct {
+    atomic_int calls, team, available;
+} Sighting;
+
+static void note_range(void *context, int64_t begin, int64_t end) {
+    (void)begin, (void)end;
+    Sighting *seen = context;
+    seen->calls++;
+    seen->team = omp_get_num_threads();
+    seen->available = parallel_threads_available();
+}
+
+static void note_task(void *context, int worker, int64_t task) {
+    note_range(context, worker, task);
+}
+
+// The threads that ran a loop of two items or tasks of `work` each, which is always split alike.
+static int team_of_loop(bool has_tasks, int64_t work) {
+    Sighting seen = {0};
+    if (has_tasks)
+        parallel_tasks(2, parallel_workers(2, work), note_task, &seen);
+    else
+        parallel_for(2 * work, grain_for(1), note_range, &seen);
+    cr_assert(seen.calls == 2 && seen.available == 1);
+    cr_assert_eq(parallel_threads_available(), 2);
+    return seen.team;
+}
+
+TEST(team, leaves_brief_loops_to_the_caller_on_a_crowded_core) {
+    atomic_bool is_done = false;
+    pthread_t hog = crowd_one_core(&is_done);
+    int64_t brief = grain_for(1), lengthy = 100 * brief;
+    cr_assert(team_of_loop(false, brief) == 2 && team_of_loop(true, brief) == 2);
+    double deadline = clock_seconds() + 60;
+    for (int has_tasks = 0; has_tasks < 2; has_tasks++) {
+        do {
+            cr_assert_lt(clock_seconds(), deadline, "a brief loop always took the team");
+            budget_check();
+            cr_assert_eq(team_of_loop(has_tasks, lengthy), 2);
+        } while (team_of_loop(has_tasks, brief) != 1);
+    }
+    is_done = true;
+    pthread_join(hog, NULL);
 }
