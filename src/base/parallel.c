@@ -6,7 +6,7 @@
 #include "base/arena.h"
 #include "base/crowding.h"
 
-// Waking a thread on a crowded core takes about as long as this many grains of work.
+// A loop of fewer grains is brief: not worth waking a thread on a crowded core.
 enum { GRAINS_PER_WAKING = 16 };
 
 static _Thread_local bool is_looping_alone;
