@@ -1,4 +1,4 @@
-"""Print src/ir/schema_table.inc: every operator version's type constraints, from `onnx`."""
+"""Print src/ir/schema_table.inc: every operator version's types and attributes, from `onnx`."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ import onnx
 from onnx import defs, helper
 from onnx.defs import OpSchema
 
-DOMAINS = ("", "ai.onnx.ml")
+DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview")
 # In the order of the Container enum.
 CONTAINERS = ("tensor({})", "seq(tensor({}))", "optional(tensor({}))", "optional(seq(tensor({})))")
 SPELLINGS = {
@@ -50,10 +50,12 @@ def row(schema: OpSchema) -> str:
         '{{"{}", {{{}}}}}'.format(re.sub(r"^tensor\((.*)\)$", r"\1", name), allowed(spellings))
         for name, spellings in types.items()
     )
-    required = "".join(f"{name} " for name, a in sorted(schema.attributes.items()) if a.required)
+    attributes = "".join(
+        f"{name}{'!' * attribute.required} " for name, attribute in sorted(schema.attributes.items())
+    )
     return (
         f'{{"{schema.domain}", "{schema.name}", {schema.since_version}, "{inputs}", "{outputs}", '
-        f'{{{variables}}}, "{required}", {str(schema.deprecated).lower()}}},'
+        f'{{{variables}}}, "{attributes}", {str(schema.deprecated).lower()}}},'
     )
 
 

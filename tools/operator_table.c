@@ -114,7 +114,7 @@ static const char *gradient_text(const OpDef *def, const Schema *schema) {
 
 static void print_row(const OpDef *def, int64_t opset) {
     printf("| %s | %s%s |", def->name, CLASS_NAMES[def->precision], def->classify ? "\\*" : "");
-    const Schema *schema = schema_find("", def->name, opset);
+    const Schema *schema = schema_find(op_domain(def), def->name, opset);
     if (schema->deprecated) {
         printf(" once raised past opset %d |", schema->since - 1);
     } else if (def->run || (def->traits & OP_VIEW) || same(def->name, "Constant")) {

@@ -156,6 +156,19 @@ install_requirements() {
     cp "$root/$1" "$stamp"
 }
 
+# The judges: the packages, the newest onnx's node tests as files, and the oldest versions.
+install_oracles() {
+    install_requirements tests/requirements.txt
+    local pins=("$root"/tests/requirements{,-oldest}.txt) oracles=$deps/oracles
+    cat "${pins[@]}" | cmp -s - "$oracles/pins" && return
+    say "installing with pip: tests/requirements-oldest.txt, into .deps/oracles"
+    rm -rf "$oracles"
+    quietly "$venv/bin/python" -m pip install --no-deps --no-compile --target "$oracles/oldest" \
+        --requirement "${pins[1]}" || die "pip could not install tests/requirements-oldest.txt"
+    "$venv/bin/python" "$root/tools/write_node_tests.py" "$oracles/node-tests"
+    cat "${pins[@]}" >"$oracles/pins"
+}
+
 # A build folder that is there keeps its options. A new one lets warnings pass, since another
 # compiler's new warning should not stop a user; CI makes them errors.
 configure() {
@@ -234,7 +247,7 @@ prepare_command() {
 prepare_tests() {
     need_test_packages
     install_packages
-    install_requirements tests/requirements.txt
+    install_oracles
     configure_with_tests
     compile
 }

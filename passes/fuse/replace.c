@@ -66,8 +66,9 @@ void retire_if_unread(Node *node) {
         node_remove(node);
     } else if (node->def && node->def->shape && !node->def->shape_inputs && reads_elements(node)) {
         OpDef *shape_alone = NEW(node->graph->model->arena, OpDef);
-        *shape_alone = (OpDef){node->def->name, node->def->schema, OP_SHAPE_ONLY | OP_UNREAD,
-                               .shape = node->def->shape, .run = compute_nothing};
+        *shape_alone =
+            (OpDef){node->def->name, node->def->schema, .traits = OP_SHAPE_ONLY | OP_UNREAD,
+                    .shape = node->def->shape, .run = compute_nothing};
         node->def = shape_alone;
         node->mixes_floats = true;
     }

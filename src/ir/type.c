@@ -33,6 +33,8 @@ static const struct {
     [DTYPE_F8E8M0] = {"float8e8m0", 8},
     [DTYPE_U2] = {"uint2", 2},
     [DTYPE_I2] = {"int2", 2},
+    [DTYPE_F6E2M3] = {"float6e2m3", 6},
+    [DTYPE_F6E3M2] = {"float6e3m2", 6},
 };
 
 DType dtype_from_onnx(int64_t number) {

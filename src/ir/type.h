@@ -36,6 +36,8 @@ typedef enum {
     DTYPE_F8E8M0,
     DTYPE_U2,
     DTYPE_I2,
+    DTYPE_F6E2M3,
+    DTYPE_F6E3M2,
     DTYPE_COUNT,
 } DType;
 

@@ -19,13 +19,12 @@ void node_check_form(const Node *node) {
     const Schema *schema = node->schema;
     check_parameters(node, schema->inputs, node->input_count, node_input, "input");
     check_parameters(node, schema->outputs, node->output_count, node_output, "output");
-    for (const char *names = schema->required_attributes; *names;) {
+    for (const char *at = schema->attributes; at && *at; at = strchr(at, ' ') + 1) {
         char name[64] = {0};
-        size_t length = strcspn(names, " ");
-        memcpy(name, names, MIN(length, sizeof name - 1));
-        if (!attr_find(node, name))
+        size_t length = strcspn(at, "! ");
+        memcpy(name, at, MIN(length, sizeof name - 1));
+        if (at[length] == '!' && !attr_find(node, name))
             fail("attribute '%s' is missing", name);
-        names += length + 1;
     }
 }
 

@@ -10,14 +10,25 @@ static _Noreturn void fail_count(const Literal *literal, size_t found, const cha
          dtype_name(literal->dtype), needed);
 }
 
-// Each varint is an element or, for sub-byte types, a byte of packed elements.
+// Sets the bits of item `i` in a zeroed stream whose items follow each other without gaps.
+static void pack_item(uint8_t *stream, size_t i, unsigned bits, uint64_t item) {
+    if (bits % 8 == 0) {
+        memcpy(stream + i * (bits / 8), &item, bits / 8);
+        return;
+    }
+    for (size_t bit = 0, at = i * bits; bit < bits; bit++, at++)
+        stream[at / 8] |= (uint8_t)((item >> bit & 1) << at % 8);
+}
+
+// Each varint is an element or, where several elements fill a byte, such a byte.
 static Payload decode_varints(Arena *arena, const Literal *literal, ProtobufCBinaryData field) {
     Payload encoded = unpacked_payload(field);
-    size_t size = literal_size(literal), width = MAX(dtype_size(literal->dtype), 1);
-    size_t needed = size / width, found = 0;
+    unsigned bits = dtype_bits(literal->dtype);
+    bool holds_bytes = 8 % bits == 0;
+    size_t size = literal_size(literal), needed = holds_bytes ? size : (size_t)literal->count;
     // A varint takes a byte at least, so a false shape cannot claim more memory than the file has.
-    size_t room = MIN(needed, encoded.bytes.size);
-    uint8_t *decoded = arena_array(arena, room, width);
+    size_t room = MIN(needed, encoded.bytes.size), found = 0;
+    uint8_t *decoded = arena_array(arena, room, (bits + 7) / 8);
     for (Bytes rest = encoded.bytes; rest.size > 0; found++) {
         uint64_t number = 0;
         if (wire_varint(&rest, &number) != WIRE_OK)
@@ -25,7 +36,7 @@ static Payload decode_varints(Arena *arena, const Literal *literal, ProtobufCBin
         if (literal->dtype == DTYPE_BOOL)
             number = number != 0;
         if (found < room)
-            memcpy(decoded + found * width, &number, width);
+            pack_item(decoded, found, holds_bytes ? 8 : bits, number);
     }
     if (found != needed)
         fail_count(literal, found, "numbers", needed);

@@ -101,6 +101,7 @@ struct Backward; // see gradient.h
 typedef struct OpDef {
     const char *name;
     const Schema *schema; // of ampc's own operators; see AMPC_OP
+    const char *domain;   // of one of ONNX's, unless it is the standard one
     unsigned traits;
 
     PrecisionClass precision;
@@ -137,14 +138,23 @@ typedef struct OpDef {
 // C and D are of any one type each.
 #define AMPC_OP(op_type, inputs, outputs)                                                          \
     op_type, &(const Schema) {                                                                     \
-        "ampc", op_type, 1, inputs, outputs,                                                       \
-            {{"T", {FLOATS}}, {"I", {ONLY(DTYPE_I64)}}, {"U", {RUNNABLE}}, {"V", {RUNNABLE}}}, ""  \
+        "ampc", op_type, 1, inputs, outputs, {                                                     \
+            {"T", {FLOATS}}, {"I", {ONLY(DTYPE_I64)}}, {"U", {RUNNABLE}}, {                        \
+                "V", {                                                                             \
+                    RUNNABLE                                                                       \
+                }                                                                                  \
+            }                                                                                      \
+        }                                                                                          \
     }
 
-// Null for an operator outside the standard domain, or unknown.
+// Null for an operator that ampc does not know.
 const OpDef *op_find(const char *domain, const char *op_type);
 // The registry in order of name; null past its end.
 const OpDef *op_at(size_t i);
+
+static inline const char *op_domain(const OpDef *def) {
+    return def->domain ? def->domain : "";
+}
 
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->def && (node->def->traits & traits);

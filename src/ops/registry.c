@@ -17,11 +17,9 @@ static int compare_name(const void *name, const void *entry) {
 }
 
 const OpDef *op_find(const char *domain, const char *op_type) {
-    if (*domain)
-        return NULL;
     const OpDef *const *entry =
         bsearch(op_type, REGISTRY, COUNT_OF(REGISTRY), sizeof(const OpDef *), compare_name);
-    return entry ? *entry : NULL;
+    return entry && same(op_domain(*entry), domain) ? *entry : NULL;
 }
 
 const OpDef *op_at(size_t i) {

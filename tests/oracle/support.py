@@ -35,8 +35,10 @@ from launcher import launch
 ROOT = Path(__file__).resolve().parents[2]
 AMPC = Path(os.environ.get("AMPC", ROOT / "build" / "ampc")).resolve()
 IS_SANITIZED = AMPC.parent.name == "build-sanitized"
-NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
-OPSET = 26
+NODE_TESTS = ROOT / ".deps" / "oracles" / "node-tests"
+OLDEST_PACKAGES = ROOT / ".deps" / "oracles" / "oldest"  # of tests/requirements-oldest.txt
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
+OPSET = 26  # of a test's model by default; onnxruntime lags behind the newest
 # (rtol, atol) by type: a few roundings for the half types, a short sum's error for the others.
 TOLERANCES = {
     "bfloat16": (2**-6, 1e-3),

@@ -1,20 +1,26 @@
-"""Every node test of the installed onnx package, through `ampc run`."""
+"""Every node test of the newest and the oldest onnx package, through `ampc run`."""
 
 from pathlib import Path
 
 import pytest
 
 from backend_tests import BackendTest, read_excuses
-from support import NODE_TESTS
+from support import NODE_TESTS, OLDEST_PACKAGES
 
-NAMES = sorted(model.parent.name for model in NODE_TESTS.glob("*/model.onnx"))
+ROOTS = {"newest": NODE_TESTS, "oldest": OLDEST_PACKAGES / "onnx/backend/test/data/node"}
+FOLDERS = {
+    f"{version}/{model.parent.name}": model.parent
+    for version, root in ROOTS.items()
+    for model in sorted(root.glob("*/model.onnx"))
+}
 EXCUSES = read_excuses(Path(__file__).with_name("expected_failures.txt"))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FOLDERS)
 def test_node(name):
-    BackendTest(NODE_TESTS / name).judge(EXCUSES.get(name))
+    BackendTest(FOLDERS[name]).judge(EXCUSES.get(name) or EXCUSES.get(FOLDERS[name].name))
 
 
 def test_every_listed_test_exists():
-    assert NAMES and not EXCUSES.keys() - NAMES
+    assert {name.split("/")[0] for name in FOLDERS} == ROOTS.keys()
+    assert not EXCUSES.keys() - FOLDERS.keys() - {folder.name for folder in FOLDERS.values()}

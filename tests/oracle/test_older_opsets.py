@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from backend_tests import BackendTest, assert_conforms, conforms, read_excuses
-from support import OPSET, Case, ampc
+from support import NEWEST_OPSET, Case, ampc
 
 ROOT = Path("/usr/share/libonnx-testdata/data")
 OLDEST_OPSET = 7
@@ -39,7 +39,7 @@ def raised(path, opset, folder):
 @pytest.mark.parametrize("name", FOLDERS)
 def test_convert(name, tmp_path):
     test = BackendTest(FOLDERS[name])
-    model = raised(test.path, OPSET, tmp_path)
+    model = raised(test.path, NEWEST_OPSET, tmp_path)
     onnx.checker.check_model(model, full_check=True)
     if model.graph.node != test.model.graph.node:
         case = test.case()

@@ -7,7 +7,7 @@ from onnx import TensorProto, helper
 
 import strict
 from support import (
-    OPSET,
+    NEWEST_OPSET,
     Const,
     Graph,
     ampc_fails,
@@ -59,7 +59,7 @@ def check(case, *opsets, want=None):
     """Judge `ampc run`, and the model raised to these opsets and the newest; return the last."""
     want = case.onnxruntime() if want is None else want
     assert_close(declared(case, want).run(), want)
-    for opset in [*opsets, OPSET]:
+    for opset in [*opsets, NEWEST_OPSET]:
         result = raised(case, opset)
         assert_close(result.onnxruntime(), want)
     return result.model
@@ -269,7 +269,7 @@ def old_model():
 
 
 def test_every_target_is_valid():
-    check(old_model(), *range(7, OPSET))
+    check(old_model(), *range(7, NEWEST_OPSET))
 
 
 def test_initializers_stop_being_inputs_with_ir_version_3():
@@ -289,7 +289,7 @@ def test_documentation_is_kept():
     case = declared(node("Upsample", X, f32([1, 1, 2, 2]), opset=9), [X])
     case.model.doc_string = "of the model"
     case.model.graph.node[0].doc_string = "of the node"
-    model = raised(case, OPSET).model
+    model = raised(case, NEWEST_OPSET).model
     assert (model.doc_string, model.graph.node[-1].doc_string) == ("of the model", "of the node")
 
 
@@ -333,7 +333,7 @@ def test_refusals(words, tmp_path):
 
 
 def test_an_unknown_target(tmp_path):
-    refused(node("Relu", X, opset=13), OPSET + 1, f"to {OPSET}", tmp_path, status=2)
+    refused(node("Relu", X, opset=13), NEWEST_OPSET + 1, f"to {NEWEST_OPSET}", tmp_path, status=2)
 
 
 def test_an_operator_newer_than_both_opsets_stays_unknown():
