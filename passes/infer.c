@@ -4,6 +4,9 @@
 // Values that share a type variable form one set with one element type, so types flow backwards
 // too, around operators that ampc does not know. Facts come first. What value_info says is used
 // only where they leave a gap, since it is often stale. No shapes are involved.
+//
+// A node that breaks its schema is an error. But where the schema is only presumed, as in an opset
+// later than ampc's, the node may be right, and becomes an operator that ampc does not know.
 #include "base/budget.h"
 #include "base/union_find.h"
 #include "ir/schema.h"
@@ -139,6 +142,34 @@ static void infer_subgraphs(const Inference *inference, const Node *node) {
     }
 }
 
+static bool is_presumed(const Node *node) {
+    return node->schema &&
+           schema_is_presumed(node->schema,
+                              opset_version(&node->graph->model->opsets, node->domain));
+}
+
+static void check_presumption(Node *node) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap))) {
+        if (trap.failure.status != STATUS_INVALID)
+            fail_as(trap.failure.status, "%s", trap.failure.message);
+        node->misfit = arena_format(node->graph->model->arena, "%s", trap.failure.message);
+        node->schema = NULL;
+        node->def = NULL;
+        return;
+    }
+    node_check_form(node);
+    node_check_attributes(node);
+    node_check_types(node);
+    op_stated_type(node);
+    trap_disarm(&trap);
+}
+
+static void settle(const Inference *inference, Value *value) {
+    if (value && value->type.container != CONTAINER_OTHER && *dtype_of(inference, value))
+        value->type.dtype = *dtype_of(inference, value);
+}
+
 static void infer_node(const Inference *inference, Node *node) {
     const Model *model = node->graph->model;
     budget_check();
@@ -149,8 +180,14 @@ static void infer_node(const Inference *inference, Node *node) {
         fail("the model imports no opset for its domain");
     node->schema = schema_find(node->domain, node->op_type, opset);
     node->def = node->schema ? op_find(node->domain, node->op_type) : NULL;
+    if (is_presumed(node)) {
+        for (size_t i = 0; i < node->input_count; i++)
+            settle(inference, node_input(node, i));
+        check_presumption(node);
+    }
     if (node->schema) {
         node_check_form(node);
+        node_check_attributes(node);
         infer_from_schema(inference, node);
     }
     infer_subgraphs(inference, node);
@@ -185,11 +222,6 @@ static void suggest_declared(const Inference *inference, const Declaration *list
                     list[i].value->type.dtype ? list[i].value->type.dtype : list[i].type.dtype);
 }
 
-static void settle(const Inference *inference, Value *value) {
-    if (value && value->type.container != CONTAINER_OTHER)
-        value->type.dtype = *dtype_of(inference, value);
-}
-
 static void check_outputs(const Graph *graph) {
     for (size_t i = 0; i < graph->results->input_count; i++) {
         const Declaration *output = &graph->outputs[i];
@@ -220,7 +252,9 @@ void pass_infer(Model *model) {
             settle(&inference, node->outputs[i]);
         Subject subject;
         subject_open_node(&subject, node);
-        if (node->schema)
+        if (is_presumed(node))
+            check_presumption(node);
+        else if (node->schema)
             node_check_types(node);
         subject_close(&subject);
     }

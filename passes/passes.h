@@ -11,8 +11,10 @@ void pass_infer(Model *model);
 
 // Rewrites the model for a newer opset of the standard domain, with the same results.
 void pass_raise_opset(Model *model, int64_t opset);
+// The same for the opset that the kernels know, unless the model's is later still.
+void pass_raise_to_newest(Model *model);
 
-// Drops the shapes in value_info if they contradict the graph, and returns whether it did.
+// Drops the declared shapes that contradict the graph, and returns whether there were any.
 bool pass_drop_stale_shapes(Model *model);
 
 // ---- For the runtime. compile/pipeline.c has their order.

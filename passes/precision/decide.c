@@ -105,8 +105,11 @@ bool plan_is_empty(const Plan *plan) {
     return true;
 }
 
+// It gave bf16 to nearly all operators. Older runtimes would refuse a model of a later one.
+enum { LAST_OPSET_RAISED_TO = 22 };
+
 static int64_t first_opset_with(const char *op_type, DType half, int64_t from) {
-    for (int64_t opset = from; opset <= schema_newest_opset(""); opset++) {
+    for (int64_t opset = from; opset <= LAST_OPSET_RAISED_TO; opset++) {
         const Schema *schema = schema_find("", op_type, opset);
         if (schema && variable_allows(&schema->variables[0], tensor_type(half)))
             return opset;

@@ -15,9 +15,9 @@ static bool is_scalar_constant(const Value *value) {
 
 // Whether the node may do nothing to this operand, as x * 1 does, in which case the optimiser
 // drops it. Telling for sure would take shapes.
-static bool may_be_dropped(const Use *use) {
+static bool may_be_dropped(const Use *use, DTypeSet dtypes) {
     const Node *node = use->node;
-    if (!node_output(node, 0) || node->outputs[0]->type.dtype != DTYPE_F32)
+    if (!node_output(node, 0) || !dtype_in(node->outputs[0]->type.dtype, dtypes))
         return false;
     if (op_has(node, OP_REARRANGES | OP_CONVERTS) || node_is(node, "Dropout") ||
         node_is(node, "Slice"))
@@ -29,18 +29,23 @@ static bool may_be_dropped(const Use *use) {
 static bool may_be_read_by(const Value *value, const char *op_type, int dropped) {
     FOR_USES(use, value)
         if (node_is(use->node, op_type) ||
-            (dropped < MAX_DROPPED && may_be_dropped(use) &&
+            (dropped < MAX_DROPPED &&
+             may_be_dropped(use, ONLY(DTYPE_F32) | ONLY(value->type.dtype)) &&
              may_be_read_by(use->node->outputs[0], op_type, dropped + 1)))
             return true;
     return false;
 }
 
-// A Sum of one operand hides the cast from its users. An Identity would be removed first.
-static void hide(Node *cast, const Model **before) {
-    Model *model = cast->graph->model;
+static void keep_original(Model *model, const Model **before) {
     if (*before == model)
         *before = model_clone(model->arena, model);
-    node_interpose(cast, 0, op_node_new(cast->graph, cast, "Sum", 1, 1), "cast");
+}
+
+// A Sum of one operand hides the node from its users. An Identity would be removed first.
+static void hide(Node *node, const Model **before) {
+    keep_original(node->graph->model, before);
+    node_interpose(node, 0, op_node_new(node->graph, node, "Sum", 1, 1),
+                   op_has(node, OP_CONVERTS) ? "cast" : "hidden");
 }
 
 // onnxruntime fuses a spelled-out LayerNorm together with the Cast before it, and so gives
@@ -53,26 +58,37 @@ static void avoid_layer_norm_fusion_bug(Node *cast, const Model **before) {
     hide(cast, before);
 }
 
-static void hide_if_captured(Node *cast, const Model **before) {
-    bool is_captured = false;
-    FOR_USES(use, cast->outputs[0])
-        is_captured |= use->node->graph != cast->graph;
-    if (is_captured && cast->outputs[0]->type.dtype == DTYPE_F32)
-        hide(cast, before);
+// onnxruntime 1.24 fuses a spelled-out norm after it has put a Cast on Pow's fp16 exponent, and
+// then finds no place for that operand.
+static void avoid_exponent_fusion_bug(Node *power, const Model **before) {
+    if (node_is(power, "Pow") && node_input(power, 1)->type.dtype == DTYPE_F16 &&
+        may_be_read_by(power->outputs[0], "ReduceMean", 0))
+        hide(power, before);
 }
 
-// onnxruntime folds a Cast of a half weight, but not a CastLike. A later step of its optimiser then
-// fails if a subgraph reads the result.
+// onnxruntime folds a Cast of a half weight, but not always a CastLike. A later step of its
+// optimiser then crashes on it.
 static void avoid_weight_fusion_bug(Node *cast, const Model **before) {
-    if (node_is(cast, "CastLike") && value_literal(node_input(cast, 0)))
-        hide_if_captured(cast, before);
+    DType dtype = cast->outputs[0]->type.dtype;
+    if (!node_is(cast, "CastLike") || !value_literal(node_input(cast, 0)) || !dtype)
+        return;
+    keep_original(cast->graph->model, before);
+    Node *plain = cast_new(cast->graph, cast, node_input(cast, 0), dtype);
+    plain->name = cast->name;
+    node_remove(cast); // but left as it is, for the plan
+    node_set_output(plain, 0, cast->outputs[0]);
 }
 
 // onnxruntime merges two casts in a row, and may drop the first although a subgraph reads it.
 static void avoid_cast_merging_bug(const Node *second, const Model **before) {
     Node *first = node_input(second, 0)->producer;
-    if (first && node_is(first, "Cast"))
-        hide_if_captured(first, before);
+    if (!first || !node_is(first, "Cast") || first->outputs[0]->type.dtype != DTYPE_F32)
+        return;
+    bool is_captured = false;
+    FOR_USES(use, first->outputs[0])
+        is_captured |= use->node->graph != first->graph;
+    if (is_captured)
+        hide(first, before);
 }
 
 const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
@@ -88,5 +104,24 @@ const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
         if (casts->count > 0 && op_has(node, OP_CONVERTS) && node_output(node, 0) &&
             node_input(node, 0)->type.dtype != DTYPE_F32)
             avoid_layer_norm_fusion_bug(node, &before);
+    FOR_ALL_NODES(node, model->graph)
+        avoid_exponent_fusion_bug(node, &before);
     return before;
+}
+
+// onnxruntime 1.24 takes every fp16 initializer for a constant, and crashes on one that is a
+// default. All the weights go, or the rest would no longer count as weights.
+bool unlist_half_weights(Model *model) {
+    Graph *graph = model->graph;
+    bool lists_weights = model->ir_version >= 4 && lists_weights_as_inputs(model), any = false;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        any |= default_is_weight(input, lists_weights) && input->type.dtype == DTYPE_F16;
+    }
+    for (size_t i = 0; any && i < graph->inputs.count; i++) {
+        Value *input = graph->inputs.items[i].value;
+        input->is_input = !default_is_weight(input, true);
+    }
+    graph_prune_inputs(graph);
+    return any;
 }

@@ -107,9 +107,11 @@ typedef struct {
 // The lists are in the plan's arena.
 Casts plan_apply(const Plan *plan);
 
-// For a file: hides the casts at which onnxruntime's optimiser would break the valid model. Returns
+// For a file: hides the nodes at which onnxruntime's optimiser would break the valid model. Returns
 // the model as it was, which is a clone if anything changed.
 const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts);
+// The same for weights that are listed as inputs. Returns whether it took them off the list.
+bool unlist_half_weights(Model *model);
 
 // The oldest opset, from the model's on, in which all that the policy wants in half can be.
 int64_t opset_needed_for(const Model *model, const Policy *policy);

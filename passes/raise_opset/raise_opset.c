@@ -90,3 +90,14 @@ void pass_raise_opset(Model *model, int64_t opset) {
             adopt_schema(node, opset);
     arena_free(scratch);
 }
+
+void pass_raise_to_newest(Model *model) {
+    FOR_ALL_NODES(node, model->graph)
+        if (node->misfit) {
+            subject_open_node(&(Subject){0}, node);
+            fail_as(STATUS_UNSUPPORTED, "ampc cannot run this form of the operator: %s",
+                    node->misfit);
+        }
+    if (opset_version(&model->opsets, "") < schema_newest_opset(""))
+        pass_raise_opset(model, schema_newest_opset(""));
+}

@@ -2,7 +2,6 @@
 
 #include "compile/pipeline.h"
 #include "ir/clone.h"
-#include "ir/schema.h"
 #include "passes/passes.h"
 
 // Every node of the file gets the name by which a rule would know it, before raising the opset
@@ -12,7 +11,7 @@ static const Model *source_of(Arena *arena, const ampc_model *handle) {
     FOR_ALL_NODES(node, model->graph)
         node->name = node_label(node);
     pass_freeze_defaults(model);
-    pass_raise_opset(model, schema_newest_opset(""));
+    pass_raise_to_newest(model);
     return model_clone(arena, model);
 }
 

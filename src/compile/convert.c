@@ -40,6 +40,27 @@ static void choose_opset(Model *model, const Policy *policy, const ampc_options 
                   needed);
 }
 
+static void note_unknown_operators(const Model *model, const ampc_options *options) {
+    if (opset_version(&model->opsets, "") <= schema_newest_opset(""))
+        return;
+    const Node *first = NULL;
+    size_t count = 0;
+    FOR_ALL_NODES(node, model->graph)
+        if (!*node->domain && !node->schema && count++ == 0)
+            first = node;
+    if (first)
+        send_note(options, "%zu new or changed node%s in fp32, such as '%s' (%s): %s", count,
+                  count == 1 ? " stays" : "s stay", node_label(first), first->op_type,
+                  first->misfit ? first->misfit : "ampc does not know the operator");
+}
+
+static bool has_value_info(const Model *model) {
+    FOR_GRAPHS(graph, model->graph)
+        if (graph->value_info.count)
+            return true;
+    return false;
+}
+
 static size_t count_calls(const Model *model) {
     size_t calls = 0;
     FOR_ALL_NODES(node, model->graph)
@@ -57,6 +78,8 @@ Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_op
     if (options->plan_path)
         file = plan_file_read(scratch, options->plan_path, &policy);
     Model *model = model_working_copy(arena, source->ir);
+    note_later_opset(model, options);
+    note_unknown_operators(model, options);
     choose_opset(model, &policy, options, file.opset);
     bool has_data = calibrate && options_have_data(options);
     Plan *plan = plan_new(arena, has_data ? model_clone(arena, model) : model, &policy);
@@ -82,17 +105,21 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     const Model *original = source->ir;
     Model *model = conversion->plan->model;
     int64_t own = opset_version(&original->opsets, "");
-    if (plan_is_empty(conversion->plan) && (!own || own == opset_version(&model->opsets, ""))) {
+    bool is_raised = own && own != opset_version(&model->opsets, "");
+    if (plan_is_empty(conversion->plan) && !is_raised) {
         mixed->ir = original; // with its functions still functions
         conversion->to_run = model_to_run(source);
         return;
     }
     if (original->has_training_info)
         fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
-    if (pass_drop_stale_shapes(model))
-        send_note(options, "dropped the shapes in value_info, which contradict the graph");
+    if ((is_raised || has_value_info(model)) && pass_drop_stale_shapes(model))
+        send_note(options, "dropped declared shapes that contradict the graph");
     Casts casts = plan_apply(conversion->plan);
     conversion->casts = casts.count;
+    if (unlist_half_weights(model))
+        send_note(options, "the weights are no longer listed as inputs: onnxruntime 1.24 crashes "
+                           "on fp16 weights that are");
     conversion->to_run = avoid_onnxruntime_bugs(model, &casts);
     conversion->inlined_calls = count_calls(original);
     model_verify(model, "the precision pass");

@@ -1,5 +1,8 @@
 #include "compile/model.h"
 
+#include <inttypes.h>
+
+#include "ir/schema.h"
 #include "ops/constant.h"
 
 ampc_model *model_handle_new(const char *path) {
@@ -77,4 +80,13 @@ DTypeSet model_dtypes(const Model *model) {
     FOR_ALL_NODES(node, model->graph)
         dtypes |= node_dtypes(node);
     return dtypes;
+}
+
+void note_later_opset(const Model *model, const ampc_options *options) {
+    int64_t own = opset_version(&model->opsets, ""), newest = schema_newest_opset("");
+    if (own > newest)
+        send_note(options,
+                  "the model has opset %" PRId64 ", and ampc knows opsets up to %" PRId64
+                  "; it assumes that an operator whose form is the same still means the same",
+                  own, newest);
 }

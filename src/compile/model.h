@@ -28,6 +28,9 @@ void model_hold(Arena *arena, const ampc_model *model);
 // The element types of all that its nodes read and write, and of its outputs.
 DTypeSet model_dtypes(const Model *model);
 
+// Says so if the model's opset is later than any that ampc knows.
+void note_later_opset(const Model *model, const ampc_options *options);
+
 // Each takes from AMPC_POLICY what the options leave open. A trainer takes no p, c or o.
 void adopt_environment_for_session(ampc_options *options, const ampc_model *model);
 void adopt_environment_for_trainer(ampc_options *options);

@@ -36,7 +36,7 @@ static bool multiplies_halves(const Model *model, Arithmetic arithmetic) {
 static void run_passes(Model *model, PipelineOptions options, TrainingDraft *training) {
     void (*fold)(Model *) = options.is_watched ? pass_fold_weights : pass_fold;
     pass_freeze_defaults(model);
-    pass_raise_opset(model, schema_newest_opset(""));
+    pass_raise_to_newest(model);
     if (options.is_watched)
         fix_seeds(model);
     if (training)

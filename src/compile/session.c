@@ -8,6 +8,7 @@
 static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
                                      const ampc_options *options, Calibrator *calibrate) {
     if (!options->has_policy) {
+        note_later_opset(model->ir, options);
         model_hold(arena, model);
         return model;
     }

@@ -75,6 +75,7 @@ Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous
         copy->overload = node->overload;
         copy->schema = node->schema;
         copy->def = node->def;
+        copy->misfit = node->misfit;
         copy->call = node->call;
         copy->origin = node->origin;
         copy->provenance.source = node;

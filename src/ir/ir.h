@@ -104,6 +104,7 @@ struct Node {
     // Set by the infer pass; null for an operator that ampc does not know.
     const struct Schema *schema;
     const struct OpDef *def;
+    const char *misfit; // why it is not the operator of its name, where that was only presumed
     // These two are for the runtime's copy of a model alone.
     bool mixes_floats; // its float tensors may differ in type, whatever the schema says
     DType arithmetic;  // the half type in which it may multiply; unset for fp32
@@ -199,7 +200,7 @@ static inline bool use_is_graph_output(const Use *use) {
 
 // Whether the node is this operator of the standard domain.
 static inline bool node_is(const Node *node, const char *op_type) {
-    return !*node->domain && same(node->op_type, op_type);
+    return !*node->domain && same(node->op_type, op_type) && !node->misfit;
 }
 
 bool value_is_graph_output(const Value *value);

@@ -9,6 +9,11 @@ static int compare(const Schema *schema, const char *domain, const char *op_type
     return order ? order : strcmp(schema->op_type, op_type);
 }
 
+// onnxruntime ran these before ONNX defined them, and its optimiser still writes the first.
+static bool predates_its_schema(const Schema *schema) {
+    return same(schema->op_type, "LayerNormalization") || same(schema->op_type, "ThresholdedRelu");
+}
+
 const Schema *schema_find(const char *domain, const char *op_type, int64_t opset) {
     size_t low = 0, high = COUNT_OF(SCHEMAS);
     while (low < high) {
@@ -19,7 +24,14 @@ const Schema *schema_find(const char *domain, const char *op_type, int64_t opset
         else
             high = middle;
     }
-    return low > 0 && compare(&SCHEMAS[low - 1], domain, op_type) == 0 ? &SCHEMAS[low - 1] : NULL;
+    if (low > 0 && compare(&SCHEMAS[low - 1], domain, op_type) == 0)
+        return &SCHEMAS[low - 1];
+    bool is_early = low < COUNT_OF(SCHEMAS) && compare(&SCHEMAS[low], domain, op_type) == 0;
+    return is_early && predates_its_schema(&SCHEMAS[low]) ? &SCHEMAS[low] : NULL;
+}
+
+bool schema_is_presumed(const Schema *schema, int64_t opset) {
+    return opset < schema->since || opset > schema_newest_opset(schema->domain);
 }
 
 int64_t schema_newest_opset(const char *domain) {

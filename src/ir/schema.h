@@ -24,8 +24,10 @@ typedef struct Schema {
     bool deprecated;
 } Schema;
 
-// The schema in force at that opset; null if there is none.
+// The schema in force at that opset, or the one that presumably is; null if there is none.
 const Schema *schema_find(const char *domain, const char *op_type, int64_t opset);
+// Whether the table cannot vouch for it: the opset is later than any there, or before its first.
+bool schema_is_presumed(const Schema *schema, int64_t opset);
 // The newest opset of a domain that the table covers; 0 for a domain that it does not.
 int64_t schema_newest_opset(const char *domain);
 // The oldest IR version that may import this opset of the standard domain.

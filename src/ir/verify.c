@@ -15,16 +15,49 @@ static void check_parameters(const Node *node, const char *parameters, size_t co
     }
 }
 
+typedef struct {
+    char name[64];
+    bool is_required;
+} FormalAttribute;
+
+// Reads one from a schema's list and moves past it. False at the end.
+static bool next_attribute(const char **list, FormalAttribute *formal) {
+    if (!*list || !**list)
+        return false;
+    size_t length = strcspn(*list, "! ");
+    *formal = (FormalAttribute){.is_required = (*list)[length] == '!'};
+    memcpy(formal->name, *list, MIN(length, sizeof formal->name - 1));
+    *list = strchr(*list, ' ') + 1;
+    return true;
+}
+
 void node_check_form(const Node *node) {
     const Schema *schema = node->schema;
     check_parameters(node, schema->inputs, node->input_count, node_input, "input");
     check_parameters(node, schema->outputs, node->output_count, node_output, "output");
-    for (const char *at = schema->attributes; at && *at; at = strchr(at, ' ') + 1) {
-        char name[64] = {0};
-        size_t length = strcspn(at, "! ");
-        memcpy(name, at, MIN(length, sizeof name - 1));
-        if (at[length] == '!' && !attr_find(node, name))
-            fail("attribute '%s' is missing", name);
+    FormalAttribute formal;
+    for (const char *list = schema->attributes; next_attribute(&list, &formal);)
+        if (formal.is_required && !attr_find(node, formal.name))
+            fail("attribute '%s' is missing", formal.name);
+}
+
+static void check_attribute(const Schema *schema, const char *name) {
+    FormalAttribute formal;
+    for (const char *list = schema->attributes; next_attribute(&list, &formal);)
+        if (same(formal.name, name))
+            return;
+    Text known = text_new(scratch_arena());
+    for (const char *list = schema->attributes; next_attribute(&list, &formal);)
+        text_add(&known, "%s%s", known.length ? ", " : "", formal.name);
+    fail("version %d of the operator has no attribute '%s'; it has %s", schema->since, name,
+         known.length ? known.chars : "none");
+}
+
+void node_check_attributes(const Node *node) {
+    for (size_t i = 0; node->schema->attributes && i < node->attributes.count; i++) {
+        const char *name = node->attributes.items[i].name;
+        if (strncmp(name, "__", 2) != 0) // ONNX leaves such names to tools, for their own notes
+            check_attribute(node->schema, name);
     }
 }
 

@@ -6,19 +6,12 @@
 
 #include "base/limits.h"
 #include "ir/edit.h"
-#include "ir/schema.h"
 #include "onnx/onnx.h"
 
 enum { OLDEST_IR_VERSION = 3 };
 
 static void check_opset(Opset opset) {
-    bool is_standard = !*opset.domain;
-    int64_t newest = schema_newest_opset(opset.domain);
-    if ((is_standard || same(opset.domain, "ai.onnx.ml")) && opset.version > newest)
-        fail_as(STATUS_UNSUPPORTED,
-                "%s%sopset %" PRId64 " is newer than ampc knows; export at %" PRId64 " or below",
-                opset.domain, is_standard ? "" : " ", opset.version, newest);
-    if (is_standard && opset.version < OLDEST_OPSET)
+    if (!*opset.domain && opset.version < OLDEST_OPSET)
         fail_as(STATUS_UNSUPPORTED,
                 "opset %" PRId64 " is too old; raise it to %d or above with onnx.version_converter",
                 opset.version, OLDEST_OPSET);

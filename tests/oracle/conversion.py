@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto
 
+import oldest_onnxruntime
 import strict
 from support import Case, ampc, onnxruntime_session, relative_error
 
@@ -54,6 +55,8 @@ def check_conversion(case: Case, dtype="fp16", *flags):
     results = [mixed.strict()]
     if dtype == "fp16":  # onnxruntime has no bf16 arithmetic
         results.append(onnxruntime_session(mixed.model, optimise=True).run(None, dict(case.feeds)))
+        error = oldest_onnxruntime.load_error(mixed.model)
+        assert not error or oldest_onnxruntime.load_error(case.model), error
     for outputs in results:
         for got, want in zip(outputs, expected, strict=True):
             assert relative_error(got, want) <= (BOUND[dtype] if want.dtype.kind == "f" else 0)

@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import oldest_onnxruntime
 from conversion import check_conversion, count_casts, explain, stored_types
 from support import AMPC, ROOT, Case, Graph, ampc, ampc_fails, normal, relative_error
 
@@ -126,7 +127,8 @@ def test_weights_that_are_all_listed_as_inputs_are_narrowed(rng, ir_version):
     case = g.case(g.MatMul(g.input(normal(rng, 4, 32)), g.const(normal(rng, 32, 32), "safe")))
     case.model.graph.input.append(helper.make_tensor_value_info("safe", FLOAT, [32, 32]))
     case.model.ir_version = ir_version
-    assert types_of(check_conversion(case).model.graph.input)["safe"] == HALF
+    listed = types_of(check_conversion(case).model.graph.input)
+    assert listed.get("safe") == (HALF if ir_version == 3 else None)  # where it need not be
 
 
 @pytest.mark.parametrize(
@@ -238,3 +240,45 @@ def test_odd_names_stay_text(rng, tmp_path):
 
 def test_a_converted_model_runs_within_its_bound(digits):
     assert relative_error(digits.converted().run()[0], digits.onnxruntime()[0]) < 1e-2
+
+
+@pytest.mark.parametrize("place", ["output", "inside", "branch", "after a reshape"])
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_shapes_that_a_newer_opset_infers_differently_are_dropped(rng, pool, place):
+    """Before opset 22, ONNX counted a last window that starts in the padding."""
+
+    def pooled(g, x):
+        return g.op(pool, x, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1)
+
+    g = Graph(17)
+    x = g.Conv(g.input(normal(rng, 1, 8, 5, 5), dims=["N", 8, 5, 5]), normal(rng, 8, 8, 1, 1))
+    if place == "after a reshape":
+        x = g.Reshape(x, g.Shape(x))
+        g.proto.value_info.append(helper.make_tensor_value_info(x, FLOAT, ["N", 8, 5, 5]))
+    if place == "branch":
+        arm = g.child()
+        body = arm.body(pooled(arm, x))
+        y = g.If(g.input(np.array(True)), then_branch=body, else_branch=body)
+    else:
+        y = pooled(g, x)
+    case = g.case(g.Relu(y) if place == "inside" else y, infer=False)
+    case.model = onnx.shape_inference.infer_shapes(case.model)
+    if place == "output":
+        del case.model.graph.value_info[:]
+    assert case.model.graph.output[0].type.tensor_type.shape.dim[2].dim_value == 4
+
+    mixed = case.converted("--dtype", "bf16")
+    onnx.checker.check_model(mixed.model, full_check=True)
+    dims = mixed.model.graph.output[0].type.tensor_type.shape.dim
+    assert [dim.dim_param or dim.dim_value for dim in dims] == ["N", 8, 0, 0]
+    assert relative_error(mixed.run()[0], case.onnxruntime()[0]) < 2e-2
+
+
+def test_spelled_out_norms_that_are_forced_into_half_load_in_onnxruntime(rng):
+    g = Graph(14)
+    x, two = g.input(normal(rng, 4, 32)), g.const(2.0)
+    for _ in range(2):
+        deviation = g.Sqrt(g.Add(g.ReduceMean(g.Pow(x, two), axes=[-1]), 1e-3))
+        x = g.MatMul(g.Mul(g.Div(x, deviation), normal(rng, 32)), normal(rng, 32, 32) / 6)
+    mixed = g.case(x).converted("--allow", "node:*").model
+    assert not oldest_onnxruntime.load_error(mixed)

@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import oldest_onnxruntime
 import strict
 from conversion import all_nodes, stored_types
 from random_graphs import random_case, random_flags
@@ -19,7 +20,7 @@ from support import Case, ampc, onnxruntime_session
 # Far below one rounding to the half type, so that a missing one shows.
 BOUNDS = {"fp32": 1e-5, "strict": 2e-5}
 MOST_FREE_CHOICES = 6
-FOUND = [899, 1831, 2066]  # seeds that have shown a fault
+FOUND = [184, 475, 899, 1831, 2066]  # seeds that have shown a fault
 HALF = TensorProto.FLOAT16
 INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax"}
 INEXACT |= {"Tanh", "Sigmoid", "Sin", "Exp", "Pow", "Div"}
@@ -162,6 +163,8 @@ def test_a_random_graph(seed, tmp_path):
     if "bf16" not in flags[1]:  # onnxruntime has no bf16 arithmetic
         error = onnxruntime_error(model, half.feeds)
         assert not error or onnxruntime_error(case.model, case.feeds), error
+        error = oldest_onnxruntime.load_error(model)
+        assert not error or oldest_onnxruntime.load_error(case.model), error
 
     ampc("convert", original, "-o", again, "--plan", plan)
     assert again.read_bytes() == mixed.read_bytes(), "the plan replays differently"

@@ -352,10 +352,6 @@ BAD_MODELS = {
     "IR version 2 is too old": changed(model_of(), ir_version=2),
     "imports no opset": changed(model_of(), opset_import=[]),
     "opset 6 is too old": model_of(opset=6),
-    "opset 99 is newer": model_of(opset=99),
-    "ai.onnx.ml opset 99 is newer": changed(
-        model_of(), opset_import=[helper.make_opsetid("ai.onnx.ml", 99)]
-    ),
     "nested too deeply": nested_graphs(5000),
     "initializer 'w': its data is 4 bytes": with_weight(
         data_type=FLOAT, dims=[2], raw_data=b"1234"

@@ -102,6 +102,8 @@ TEST(verify, holds_nodes_to_their_schemas) {
 TEST(verify, takes_the_schema_in_force) {
     cr_assert_eq(schema_find("", "Softmax", 12)->since, 11);
     cr_assert_eq(schema_find("", "Softmax", 13)->since, 13);
-    cr_assert_null(schema_find("", "LayerNormalization", 16));
+    cr_assert_null(schema_find("", "Gelu", 19));
+    cr_assert(schema_is_presumed(schema_find("", "LayerNormalization", 16), 16));
+    cr_assert(!schema_is_presumed(schema_find("", "LayerNormalization", 17), 17));
     cr_assert_null(schema_find("ai.onnx.ml", "Softmax", 13));
 }
