@@ -57,8 +57,10 @@ static int64_t feature_axis(const Value *value, bool follows_transpose) {
         return 0;
     if (node_is(node, "Conv") || node_is(node, "ConvTranspose"))
         return 1;
+    if (node_is(node, "MatMul") || node_is(node, "Gemm") || node_is(node, "GroupedMatMul"))
+        return -1;
     if (!node_is(node, "Transpose") || !follows_transpose)
-        return node_is(node, "MatMul") ? -1 : 0;
+        return 0;
     Ints order = attr_ints(node, "perm");
     int64_t before = feature_axis(node_input(node, 0), false);
     for (size_t axis = 0; before && axis < order.count; axis++)

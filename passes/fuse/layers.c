@@ -64,7 +64,9 @@ static void make_gemm_layer(Node *gemm) {
     Node *layer = layer_instead(gemm, &op_FusedMatMul, bias);
     attr_set_int(layer, "transA", attr_int(gemm, "transA", 0));
     attr_set_int(layer, "transB", is_transposed);
-    attr_set_int(layer, "rank", 2);
+    // C must broadcast to the result, whose rank is that of A.
+    attr_set_int(layer, "rank",
+                 bias ? MAX((int64_t)weight_behind(node_input(gemm, 2))->rank, 1) : 1);
     take_over(layer, gemm);
 }
 

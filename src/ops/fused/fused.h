@@ -13,7 +13,8 @@
 // node has that operator's attributes too. A layer with more than a bias has no gradient.
 enum { LAYER_X, LAYER_WEIGHTS, LAYER_BIAS, LAYER_SCALE, LAYER_RESIDUAL, LAYER_INPUTS };
 
-// MatMul, or with the attribute `rank` Gemm's product. transA and transB are as for Gemm.
+// MatMul, or with the attribute `rank` Gemm's product, whose x must have at least that many axes.
+// transA and transB are as for Gemm.
 extern const OpDef op_FusedMatMul;
 // Conv, or with the attribute `transposed` ConvTranspose. With `channels_last`, x and the result
 // have their channels on the last axis. The weights always lie as in ONNX.

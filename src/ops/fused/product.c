@@ -30,7 +30,9 @@ bool is_product(const Node *node) {
 }
 
 const Literal *product_weights(const Node *node, bool *is_transposed) {
-    const Literal *weights = node->def != &op_MatMulGrad ? constant_of(node_input(node, 1)) : NULL;
+    // With a transposed a, the task may be a stack of products.
+    bool is_one_product = node->def != &op_MatMulGrad && !is_transposed_at(node, 0);
+    const Literal *weights = is_one_product ? constant_of(node_input(node, 1)) : NULL;
     *is_transposed = is_transposed_at(node, 1);
     return weights && weights->rank == 2 && weights->count > 0 ? weights : NULL;
 }
@@ -40,14 +42,26 @@ View product_weights_view(const Literal *weights, bool is_transposed) {
     return is_transposed ? view_permuted(&view, (const int64_t[]){1, 0}) : view;
 }
 
-static MatMulLayout layout_of(const Node *node, const Tensor *a, const Tensor *b) {
-    Shape shapes[] = {a->shape, b->shape};
-    for (int side = 0; side < 2; side++)
-        if (is_transposed_at(node, side)) {
-            expect_rank(side ? "B" : "A", side ? b : a, 2);
-            shapes[side] = SHAPE(shapes[side].dims[1], shapes[side].dims[0]);
-        }
-    return matmul_layout(&shapes[0], &shapes[1]);
+// A vector stays as it is.
+static Shape transposed_shape(Shape shape) {
+    if (shape.rank >= 2) {
+        int64_t *dims = shape.dims + shape.rank - 2, rows = dims[0];
+        dims[0] = dims[1];
+        dims[1] = rows;
+    }
+    return shape;
+}
+
+MatMulLayout product_layout(const Node *node, const Tensor *a, const Tensor *b) {
+    bool turns_a = is_transposed_at(node, 0), turns_b = is_transposed_at(node, 1);
+    Shape left = turns_a ? transposed_shape(a->shape) : a->shape;
+    Shape right = turns_b ? transposed_shape(b->shape) : b->shape;
+    if (!matrices_fit(&left, &right))
+        fail("shapes %s%s and %s%s cannot be multiplied as matrices", shape_text(&a->shape).chars,
+             turns_a ? " transposed" : "", shape_text(&b->shape).chars,
+             turns_b ? " transposed" : "");
+    // Transposed matrices do not lie like one tall matrix.
+    return (turns_a ? matmul_stack_layout : matmul_layout)(&left, &right);
 }
 
 // `rows` and `columns` are as the product sees them.
@@ -58,12 +72,13 @@ static Matrix factor_of(const Tensor *tensor, int64_t rows, int64_t columns, boo
     return matrix;
 }
 
-static ProductTask forward_task(const Node *node, const MatMulLayout *layout, const Tensor *a,
-                                const Tensor *b) {
-    return (ProductTask){{DTYPE_F32, layout->rows, layout->columns, layout->depth,
-                          factor_of(a, layout->rows, layout->depth, is_transposed_at(node, 0)),
-                          factor_of(b, layout->depth, layout->columns, is_transposed_at(node, 1))},
-                         layout->batch};
+Product product_of(const Node *node, const MatMulLayout *layout, const Tensor *a, const Tensor *b) {
+    return (Product){DTYPE_F32,
+                     layout->rows,
+                     layout->columns,
+                     layout->depth,
+                     factor_of(a, layout->rows, layout->depth, is_transposed_at(node, 0)),
+                     factor_of(b, layout->depth, layout->columns, is_transposed_at(node, 1))};
 }
 
 // Makes it compute the transpose of its result.
@@ -84,8 +99,8 @@ static ProductTask gradient_task(const OpCall *call) {
     int side = (int)attr_int(call->node, "side", 0);
     const Tensor *dx = call->out[0], *other = call->in[GRAD_OTHER];
     const Tensor *a = side ? other : dx, *b = side ? dx : other;
-    MatMulLayout layout = layout_of(call->node, a, b);
-    ProductTask task = forward_task(call->node, &layout, a, b);
+    MatMulLayout layout = product_layout(call->node, a, b);
+    ProductTask task = {product_of(call->node, &layout, a, b), layout.batch};
     Matrix dy = factor_of(call->in[GRAD_DY], layout.rows, layout.columns, false);
     if (side)
         transpose_task(&task);
@@ -109,8 +124,8 @@ static ProductTask gradient_task(const OpCall *call) {
 ProductTask product_open(const OpCall *call) {
     if (call->node->def == &op_MatMulGrad)
         return gradient_task(call);
-    MatMulLayout layout = layout_of(call->node, call->in[0], call->in[1]);
-    ProductTask task = forward_task(call->node, &layout, call->in[0], call->in[1]);
+    MatMulLayout layout = product_layout(call->node, call->in[0], call->in[1]);
+    ProductTask task = {product_of(call->node, &layout, call->in[0], call->in[1]), layout.batch};
     Tensor result = {.dtype = call->out[0]->dtype, layout.result, call->out[0]->data};
     task.epilogue = epilogue_open(call, result, layout.columns);
     return task;
@@ -149,9 +164,11 @@ void product_run(const OpCall *call) {
 }
 
 static void shape_fused_matmul(const OpCall *call) {
-    if (attr_find(call->node, "rank"))
-        op_find("", "Gemm")->shape(call);
-    MatMulLayout layout = layout_of(call->node, call->in[0], call->in[1]);
+    MatMulLayout layout = product_layout(call->node, call->in[0], call->in[1]);
+    if (attr_find(call->node, "rank")) {
+        expect_least_rank("A", call->in[0], (int)attr_int(call->node, "rank", 0));
+        expect_rank("B", call->in[1], 2);
+    }
     expect_shape("the bias", call->in[LAYER_BIAS], SHAPE(layout.columns));
     expect_shape("the scale", call->in[LAYER_SCALE], SHAPE(layout.columns));
     epilogue_set_shape(call, layout.result);

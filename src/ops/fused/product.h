@@ -18,6 +18,11 @@ bool is_product(const Node *node);
 const Literal *product_weights(const Node *node, bool *is_transposed);
 View product_weights_view(const Literal *weights, bool is_transposed); // [depth, columns], no data
 
+// How any such node, of any type, reads its operands. The first fails if they do not fit. The
+// second gives the first product of the stack, as one in fp32 without its c.
+MatMulLayout product_layout(const Node *node, const Tensor *a, const Tensor *b);
+Product product_of(const Node *node, const MatMulLayout *layout, const Tensor *a, const Tensor *b);
+
 // A kernel opens the task, fills its epilogue's result, and closes it.
 ProductTask product_open(const OpCall *call);
 void product_close(const ProductTask *task);

@@ -5,8 +5,8 @@ static Shape stack_shape(const Shape *shape) {
     return shape_from(shape->dims, (size_t)MAX(shape->rank - 2, 0));
 }
 
-MatMulLayout matmul_layout(const Shape *a, const Shape *b) {
-    if (a->rank == 0 || b->rank == 0 || a->dims[a->rank - 1] != b->dims[MAX(b->rank - 2, 0)])
+MatMulLayout matmul_stack_layout(const Shape *a, const Shape *b) {
+    if (!matrices_fit(a, b))
         fail("shapes %s and %s cannot be multiplied as matrices", shape_text(a).chars,
              shape_text(b).chars);
     MatMulLayout layout = {.rows = a->rank > 1 ? a->dims[a->rank - 2] : 1,
@@ -26,10 +26,14 @@ MatMulLayout matmul_layout(const Shape *a, const Shape *b) {
         shape_push(&layout.result, layout.rows);
     if (b->rank > 1)
         shape_push(&layout.result, layout.columns);
-    // With one b for all, the stack of a is one tall matrix.
-    if (shape_count(&b_stack) == 1) {
-        layout.rows *= shape_count(&a_stack);
-        batch->shape.rank = 0;
+    return layout;
+}
+
+MatMulLayout matmul_layout(const Shape *a, const Shape *b) {
+    MatMulLayout layout = matmul_stack_layout(a, b);
+    if (shape_span(b, 0, b->rank - 2) == 1) {
+        layout.rows *= shape_count(&layout.batch.shape);
+        layout.batch.shape.rank = 0;
     }
     return layout;
 }

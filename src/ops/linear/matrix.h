@@ -109,7 +109,13 @@ typedef struct {
     Shape result;
 } MatMulLayout;
 
-MatMulLayout matmul_layout(const Shape *a, const Shape *b); // fails if they do not fit
+static inline bool matrices_fit(const Shape *a, const Shape *b) {
+    return a->rank > 0 && b->rank > 0 && a->dims[a->rank - 1] == b->dims[MAX(b->rank - 2, 0)];
+}
+
+MatMulLayout matmul_stack_layout(const Shape *a, const Shape *b); // fails if they do not fit
+// The same, but with one b for all, the stack of a is one tall matrix.
+MatMulLayout matmul_layout(const Shape *a, const Shape *b);
 // result = matmul(a, b), all dense, by plain loops.
 void matmul_dense(const MatMulLayout *layout, DType dtype, const void *a, const void *b,
                   void *result);

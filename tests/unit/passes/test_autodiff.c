@@ -176,15 +176,17 @@ TEST(autodiff, the_labels_tell_the_class_axis_unless_they_fit_both) {
     cr_expect_eq(class_axis(&SHAPE(2, 4, 4, 4), &SHAPE(2, 4, 4), none), 1);
     ASSERT_FAILS("one class index", class_axis(&SHAPE(2, 4), &SHAPE(2, 4), none));
 
-    for (int i = 0; i < 2; i++) {
-        const char *text = arena_format(arena,
-                                        "opset 17 graph (x: fp32) { w: fp32[4,4,1] = {2}  h = "
-                                        "%s(x, w)  y = Relu(h)  return y }",
-                                        i ? "Conv" : "MatMul");
+    const char *layers[] = {"w: fp32[4,4,1,1] = {2}  h = Conv(x, w)",
+                            "w: fp32[4,4] = {2}  h = MatMul(x, w)",
+                            "w: fp32[4,4] = {2}  h = Gemm(x, w)"};
+    for (size_t i = 0; i < COUNT_OF(layers); i++) {
+        const char *text = arena_format(
+            arena, "opset 29 graph (x: fp32) { %s  y = Relu(h)  return y }", layers[i]);
         ClassHint hint =
             training_from(arena, text, (TrainingRequest){FP32_POLICY, LOSS_CROSS_ENTROPY})
                 ->class_hint;
-        cr_expect_eq(class_axis(&SHAPE(2, 4, 4), &SHAPE(2, 4), hint), i ? 1 : 2);
+        cr_expect_eq(class_axis(&SHAPE(2, 4, 4), &SHAPE(2, 4), hint), i ? 2 : 1);
+        cr_expect_eq(class_axis(&SHAPE(2, 4, 4, 4), &SHAPE(2, 4, 4), hint), i ? 3 : 1);
     }
 }
 
