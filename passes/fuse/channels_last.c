@@ -241,10 +241,11 @@ static int move_operands(const Twins *twins, Node *node) {
     for (size_t i = 0; i < node->input_count; i++)
         rank = MAX(rank, known_twin(twins, node_input(node, i)).rank);
     bool is_concat = node_is(node, "Concat");
+    bool broadcasts = !is_concat && !node_is(node, "SwiGLU") && !node_is(node, "GeGLU");
     for (size_t i = 0; rank && i < node->input_count; i++) {
         const Value *operand = node_input(node, i);
         if (operand && known_twin(twins, operand).rank != rank &&
-            (is_concat || !is_by_channel(operand, rank)))
+            !(broadcasts && is_by_channel(operand, rank)))
             return 0;
     }
     Twin first = known_twin(twins, node_input(node, 0));

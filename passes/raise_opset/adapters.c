@@ -104,17 +104,24 @@ static void grid_sample_20(Node *node) {
         attr_set_string(node, "mode", mode + strlen("bi"));
 }
 
+// The coefficients were fixed, and are not the new defaults.
+static void hamming_window_29(Node *node) {
+    attr_set_float(node, "alpha", 25.0f / 46);
+    attr_set_float(node, "beta", 21.0f / 46);
+}
+
 // ---- Types that are no longer taken
 
-static void widen_input(Node *node, size_t i) {
-    Node *cast = cast_new(node->graph, node->previous, node_input(node, i), DTYPE_F32);
+static void cast_input(Node *node, size_t i, DType dtype) {
+    Node *cast = cast_new(node->graph, node->previous, node_input(node, i), dtype);
     node_set_input(node, i, cast->outputs[0]);
 }
 
-static void compute_in_fp32(const Raise *raise, Node *node) {
-    cast_output_back(raise, node, 0, DTYPE_F32, node_input(node, 0));
-    for (size_t i = 0; i < node->input_count; i++)
-        widen_input(node, i);
+// For the result, and the inputs that share its type.
+static void compute_in(const Raise *raise, Node *node, DType dtype, size_t inputs) {
+    cast_output_back(raise, node, 0, dtype, node_input(node, 0));
+    for (size_t i = 0; i < inputs; i++)
+        cast_input(node, i, dtype);
 }
 
 // The mask had the type of the data, and is now boolean.
@@ -128,13 +135,19 @@ static void dropout_10(const Raise *raise, Node *node) {
 
 static void erf_13(const Raise *raise, Node *node) {
     if (dtype_in(node_input(node, 0)->type.dtype, INTEGERS))
-        compute_in_fp32(raise, node);
+        compute_in(raise, node, DTYPE_F32, 1);
+}
+
+// ReduceLogSumExp gives about the largest element, for which fp32 has too few digits.
+static void reduce_log_sum_28(const Raise *raise, Node *node) {
+    if (dtype_in(node_input(node, 0)->type.dtype, INTEGERS))
+        compute_in(raise, node, DTYPE_F64, 1);
 }
 
 // The data must now have the type of the scale, which was always fp32.
 static void quantize_linear_19(Node *node) {
     if (node_input(node, 0)->type.dtype == DTYPE_I32)
-        widen_input(node, 0);
+        cast_input(node, 0, DTYPE_F32);
 }
 
 // ---- New meanings
@@ -218,7 +231,7 @@ static void group_normalization_18(const Raise *raise, Node *node) {
     Type type = node_input(node, 0)->type;
     const Schema *schema = schema_find("", node->op_type, raise->target);
     if (type.dtype && !variable_allows(&schema->variables[0], type))
-        compute_in_fp32(raise, node);
+        compute_in(raise, node, DTYPE_F32, node->input_count);
 }
 
 static const struct {
@@ -226,6 +239,7 @@ static const struct {
     int version;
     Adapter *plain;
     InformedAdapter *informed;
+    int last_version; // for one that applies at each step up to this
 } CHANGES[] = {
     {"BatchNormalization", 9, .informed = batch_normalization_9},
     {"BatchNormalization", 14, batch_normalization_14},
@@ -235,19 +249,19 @@ static const struct {
     {"Dropout", 12, dropout_12},
     {"Erf", 13, .informed = erf_13},
     {"GridSample", 20, grid_sample_20},
-    {"GroupNormalization", 19, .informed = group_normalization_18},
-    {"GroupNormalization", 20, .informed = group_normalization_18},
-    {"GroupNormalization", 21, .informed = group_normalization_18},
+    {"GroupNormalization", 19, .informed = group_normalization_18, .last_version = 21},
+    {"HammingWindow", 29, hamming_window_29},
     {"Hardmax", 13, .informed = softmax_13},
     {"LogSoftmax", 13, .informed = softmax_13},
-    {"MeanVarianceNormalization", 13, spell_out_axes},
-    {"MeanVarianceNormalization", 18, spell_out_axes},
+    {"MeanVarianceNormalization", 10, spell_out_axes, .last_version = 28},
     {"Pad", 11, .informed = pad_11},
     {"QuantizeLinear", 19, quantize_linear_19},
     {"ReduceL1", 18, axes_to_input},
     {"ReduceL2", 18, axes_to_input},
     {"ReduceLogSum", 18, axes_to_input},
+    {"ReduceLogSum", 28, .informed = reduce_log_sum_28},
     {"ReduceLogSumExp", 18, axes_to_input},
+    {"ReduceLogSumExp", 28, .informed = reduce_log_sum_28},
     {"ReduceMax", 18, axes_to_input},
     {"ReduceMean", 18, axes_to_input},
     {"ReduceMin", 18, axes_to_input},
@@ -272,7 +286,8 @@ static const struct {
 
 void adapt_node(const Raise *raise, Node *node, int64_t version) {
     for (size_t i = 0; i < COUNT_OF(CHANGES); i++) {
-        if (CHANGES[i].version != version || !same(CHANGES[i].op_type, node->op_type))
+        int first = CHANGES[i].version, last = MAX(first, CHANGES[i].last_version);
+        if (version < first || version > last || !same(CHANGES[i].op_type, node->op_type))
             continue;
         Subject subject;
         subject_open_node(&subject, node);

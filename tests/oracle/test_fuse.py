@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import Graph, assert_close, f32, normal
+from support import NEWEST_OPSET, Graph, assert_close, f32, normal
 
 every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 
@@ -431,3 +431,11 @@ def test_errors_speak_of_the_model(rng):
     g.Conv(g.x(1, 5, 9, 9), g.w(8, 3, 3, 3), name="stem", outputs=["y"])
     message = g.case("y", infer=False).fails("weights [8, 3, 3, 3] do not fit input [1, 5, 9, 9]")
     assert "'stem'" in message
+
+
+def test_gated_units_after_convolutions(rng):
+    g = Graph(NEWEST_OPSET)
+    x = g.input(normal(rng, 1, 3, 5, 5))
+    gate, value = (g.Conv(x, normal(rng, 8, 3, 3, 3)) for _ in range(2))
+    pixel = g.Conv(g.GeGLU(gate, value), normal(rng, 4, 8, 3, 3) / 200)
+    g.case(g.SwiGLU(pixel, normal(rng, 1, 4, 1, 1))).check("reference")

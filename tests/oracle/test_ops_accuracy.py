@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from support import assert_close, f32, node
+from support import NEWEST_OPSET, assert_close, f32, node
 
 erf, erfc = np.vectorize(math.erf), np.vectorize(math.erfc)
 
@@ -21,6 +21,8 @@ def gated(x, gate):
 FUNCTIONS = {
     "Exp": (np.exp, 1.5),
     "Log": (np.log, 1.5),
+    "Expm1": (np.expm1, 2),
+    "Log1p": (np.log1p, 2),
     "Erf": (erf, 3),
     "Tanh": (np.tanh, 3),
     "Sigmoid": (sigmoid, 3),
@@ -54,7 +56,7 @@ def x():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_fp32_is_within_a_few_ulp(name, x):
     function, ulp = FUNCTIONS[name]
-    (got,) = node(name, x).run()
+    (got,) = node(name, x, opset=NEWEST_OPSET).run()
     exact = function(x.astype(np.float64))
     finite = np.isfinite(f32(exact))
     np.testing.assert_array_equal(got[~finite], f32(exact)[~finite])
@@ -64,7 +66,8 @@ def test_fp32_is_within_a_few_ulp(name, x):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_fp64(name, x):
     wide = x[::20].astype(np.float64)
-    assert_close(node(name, wide).run(), [FUNCTIONS[name][0](wide)], rtol=1e-12, atol=1e-300)
+    got = node(name, wide, opset=NEWEST_OPSET).run()
+    assert_close(got, [FUNCTIONS[name][0](wide)], rtol=1e-12, atol=1e-300)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -79,3 +82,26 @@ def test_gated_activations(dtype, x):
     ]:
         want = gated(wide, gate).astype(dtype)
         assert_close(case.run(), [want], rtol=roundings * np.finfo(dtype).eps, atol=1e-40)
+
+
+@pytest.mark.parametrize("name", ["Expm1", "Log1p"])
+def test_zero_keeps_its_sign(name):
+    (got,) = node(name, f32([0.0, -0.0]), opset=NEWEST_OPSET).run()
+    assert np.signbit(got).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("unit", "activation", "attributes"),
+    [
+        ("SwiGLU", "Swish", {}),
+        ("SwiGLU", "Swish", {"alpha": 1.702}),
+        ("GeGLU", "Gelu", {}),
+        ("GeGLU", "Gelu", {"approximate": "tanh"}),
+    ],
+)
+def test_gated_linear_units(unit, activation, attributes, dtype, x):
+    a, b = x.astype(dtype), x[::-1].astype(dtype)
+    want = node(activation, a, **attributes).run()[0] * b
+    got = node(unit, a, b, opset=NEWEST_OPSET, **attributes).run()
+    assert_close(got, [want], rtol=2 * np.finfo(dtype).eps, atol=0)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from support import Const, Graph, assert_close, f32, i64, node, normal
+from support import NEWEST_OPSET, Const, Graph, assert_close, f32, i64, node, normal
 
 SIGNED = [np.int8, np.int16, np.int32, np.int64]
 UNSIGNED = [np.uint8, np.uint16, np.uint32, np.uint64]
@@ -94,7 +94,7 @@ def test_arithmetic_and_comparison(dtype):
 
 @pytest.mark.parametrize("dtype", SIGNED + UNSIGNED)
 def test_integer_division_and_bits(dtype):
-    rng, g = np.random.default_rng(2), Graph()
+    rng, g = np.random.default_rng(2), Graph(NEWEST_OPSET)
     a, b = sample(rng, dtype, 3000), sample(rng, dtype, 3000)
     b[b == 0] = 7
     x, y = g.input(a), g.input(b)
@@ -107,19 +107,21 @@ def test_integer_division_and_bits(dtype):
         g.BitwiseXor(x, y): a ^ b,
         g.BitwiseNot(x): ~a,
     }
-    if dtype in UNSIGNED:
-        wanted[g.BitShift(x, b % 70, direction="LEFT")] = a << b % 70
-        wanted[g.BitShift(x, b % 70, direction="RIGHT")] = a >> b % 70
+    # In NumPy too, a count that is negative or too large shifts every bit out.
+    counts = np.where(rng.random(b.shape) < 0.8, b % 70, b)
+    wanted[g.BitShift(x, counts, direction="LEFT")] = a << counts
+    wanted[g.BitShift(x, counts, direction="RIGHT")] = a >> counts
     expect(g, wanted)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_exact_float_operators(dtype):
-    rng, g = np.random.default_rng(3), Graph()
+    rng, g = np.random.default_rng(3), Graph(NEWEST_OPSET)
     a, b = sample(rng, dtype, 30, 101), sample(rng, dtype, 101)
     x, y = g.input(a), g.input(b)
     wanted = {
         g.Div(x, y): a / b,
+        g.Mod(x, y): a % b,
         g.Mod(x, y, fmod=1): np.fmod(a, b),
         g.Floor(x): np.floor(a),
         g.Ceil(x): np.ceil(a),
@@ -198,6 +200,11 @@ def test_casts_between_all_types():
     expect(g, wanted, rtol=0, atol=0)
 
 
+def test_a_floored_remainder_of_zero_has_the_sign_of_the_divisor():
+    (got,) = node("Mod", f32([4, -4, 0, -0.0]), f32([-2, 2, -1, 1]), opset=NEWEST_OPSET).run()
+    assert np.signbit(got).tolist() == [True, False, True, False]
+
+
 @pytest.mark.parametrize(
     ("case", "words"),
     [
@@ -205,7 +212,8 @@ def test_casts_between_all_types():
         (node("PRelu", f32([1]), f32([1, 2])), "shape [2] does not broadcast to [1]"),
         (node("Div", i64(np.ones(99999)), i64(np.arange(99999)[::-1])), "divided by zero"),
         (node("Mod", np.uint8([1]), Const(np.uint8([0]))), "divided by zero"),
-        (node("Mod", f32([1]), f32([2])), "'fmod' must be 1"),
+        (node("SwiGLU", f32([1, 2]), f32([1]), opset=NEWEST_OPSET), "B must have shape [2]"),
+        (node("GeGLU", f32([1]), f32([1]), approximate="cubic", opset=NEWEST_OPSET), "cubic"),
         (node("Pow", i64([0]), i64([-1])), "negative power"),
         (node("Clip", f32([1]), f32([])), "'min' must be a scalar"),
         (node("Celu", f32([1]), alpha=0.0), "'alpha' must not be 0"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Const, Graph, assert_close, f32, i64, node, normal
+from support import NEWEST_OPSET, Const, Graph, assert_close, f32, i64, node, normal
 
 
 def random_window(rng):
@@ -217,6 +217,18 @@ def test_mean_variance_normalization(axes):
     x = far_from_zero(np.random.default_rng(0), (3, 21, 19, 23), np.float32)
     got = node("MeanVarianceNormalization", x, axes=axes).run()
     assert_close(got, [f32(standardized(x, axes, 0))])
+
+
+def test_mean_variance_normalization_adds_epsilon_to_the_deviation(rng):
+    x = normal(rng, 2, 3, 4, 5)
+    node("MeanVarianceNormalization", x, epsilon=0.5, opset=NEWEST_OPSET).check("reference")
+
+
+def test_average_pool_does_not_count_the_overhang_as_padding():
+    """As in PyTorch and onnxruntime. The reference of onnx 1.24 gives 2.5 for the last window."""
+    window = {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    got = node("AveragePool", f32([[[1, 2, 3, 4, 5]]]), **window).check()
+    assert_close(got, [f32([[[1.5, 3.5, 5]]])])
 
 
 @pytest.mark.parametrize("label_type", [np.int32, np.int64])

@@ -1,9 +1,13 @@
-"""MatMul, Gemm, Conv, ConvTranspose, Einsum and Det. test_backends.py has their fast kernels."""
+"""Matrix products, convolutions, Einsum and Det. test_backends.py has their fast kernels."""
+
+import itertools
 
 import numpy as np
 import pytest
 
-from support import Const, Graph, assert_close, node, normal
+from backends import every_backend, switches
+from conversion import HALF_TYPE
+from support import NEWEST_OPSET, Const, Graph, assert_close, i64, node, normal, relative_error
 
 INTEGERS = [np.int32, np.int64, np.uint32, np.uint64]
 
@@ -51,6 +55,27 @@ def test_gemm(rng, dtype):
     check(g, wanted)
 
 
+@every_backend
+@pytest.mark.parametrize("flags", [[], ["--strict"]])
+def test_gemm_of_any_rank(rng, backend, flags):
+    g, wanted = Graph(NEWEST_OPSET), {}
+    for lead, turn_a, turn_b in itertools.product([(), (9,), (1, 9), (2, 3, 9)], (0, 1), (0, 1)):
+        a, b = normal(rng, *lead, 40), normal(rng, 40, 33)
+        x = g.input(np.swapaxes(a, -1, -2) if turn_a and lead else a)
+        for c, alpha in [(normal(rng, 33), 1.0), (normal(rng, *lead, 1), 0.5)]:
+            y = g.Gemm(x, b.T if turn_b else b, c, transA=turn_a, transB=turn_b, alpha=alpha)
+            row = normal(rng, 1, 33)  # which raises the rank of a vector
+            wanted[g.Add(y, row)] = alpha * (a @ b) + c + row
+    got = g.case(*wanted).run(*flags, env=switches(backend))
+    assert_close(got, list(wanted.values()))
+
+
+def test_gemm_refuses_a_bias_of_a_higher_rank(rng):
+    a, b, c = normal(rng, 3), normal(rng, 3, 5), normal(rng, 1, 5)
+    node("Gemm", a, Const(b), Const(c), opset=NEWEST_OPSET).fails("at least 2 dimensions")
+    node("Gemm", a, b, c, opset=NEWEST_OPSET).fails("does not broadcast")
+
+
 def test_gemm_truncates_integers_once():
     a, b, c = (np.array(x, np.int32) for x in ([[3], [-7]], [[1]], [1]))
     assert_close(node("Gemm", a, b, c, alpha=0.5, beta=0.5).run(), [np.int32([[2], [-3]])])
@@ -58,6 +83,58 @@ def test_gemm_truncates_integers_once():
 
 def test_gemm_ignores_c_when_beta_is_zero(rng):
     node("Gemm", normal(rng, 2, 3), normal(rng, 3, 4), np.float32([np.nan]), beta=0.0).check()
+
+
+@every_backend
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_grouped_matmul(rng, backend, dtype):
+    g, wanted = Graph(NEWEST_OPSET), {}
+    for tokens, depth, turns in itertools.product((1, 150), (0, 70), (0, 1)):
+        x, w, bias = (sample(rng, s, dtype) for s in [(tokens, depth), (6, depth, 45), (6, 45)])
+        chosen = rng.choice([0, 2, 2, 2, 3, 5], (tokens, 3))
+        operands = g.input(x), w.swapaxes(1, 2) if turns else w, g.input(chosen)
+        products = np.einsum("mk,mskn->msn", x, w[chosen])
+        wanted[g.GroupedMatMul(*operands, transB=turns)] = products
+        wanted[g.GroupedMatMul(*operands, bias, transB=turns)] = products + bias[chosen]
+    assert_close(g.case(*wanted).run(env=switches(backend)), list(wanted.values()))
+
+
+@every_backend
+@pytest.mark.parametrize(("half", "bound"), [("fp16", 1e-3), ("bf16", 8e-3)])
+def test_experts_are_stored_and_read_in_half(rng, backend, half, bound):
+    g = Graph(NEWEST_OPSET)
+    x, chosen = g.input(normal(rng, 40, 64)), g.input(rng.integers(0, 4, (40, 2)))
+    gate = g.GroupedMatMul(x, normal(rng, 4, 64, 48) / 8, chosen, normal(rng, 4, 48))
+    value = g.GroupedMatMul(x, normal(rng, 4, 48, 64) / 8, chosen, transB=1)
+    case = g.case(g.SwiGLU(gate, value))
+    mixed = case.converted("--dtype", half)
+    assert {w.data_type for w in mixed.model.graph.initializer} == {HALF_TYPE[half]}
+    for flags in [[], ["--strict"], ["--arithmetic", "half"]]:
+        (got,) = mixed.run(*flags, env=switches(backend))
+        assert 0 < relative_error(got, case.reference()[0]) < bound
+
+
+@pytest.mark.parametrize(
+    ("shapes", "chosen", "words"),
+    [
+        ([(2, 3), (4, 3, 5)], [[0], [4]], "group index 4 is out of range for 4"),
+        ([(2, 3), (4, 3, 5)], [[0], [-1]], "group index -1 is out of range"),
+        ([(2, 3), (4, 3, 5)], [[0]], "group_indices must have shape [2, 1]"),
+        ([(2, 3), (4, 3, 5)], [0, 0], "group_indices must have 2 dimensions"),
+        ([(2, 3), (4, 5, 3)], [[0], [0]], "weights must have shape [4, 3, 3]"),
+        ([(2, 3), (3, 5)], [[0], [0]], "weights must have 3 dimensions"),
+        ([(3,), (4, 3, 5)], [[0]], "input must have 2 dimensions"),
+        ([(2, 3), (4, 3, 5), (5,)], [[0], [0]], "bias must have shape [4, 5]"),
+    ],
+)
+def test_bad_groups(shapes, chosen, words):
+    x, weights, *bias = (np.ones(shape, np.float32) for shape in shapes)
+    node("GroupedMatMul", x, weights, i64(chosen), *bias, opset=NEWEST_OPSET).fails(words)
+
+
+def test_einsum_tells_capitals_apart_and_sorts_them_first(rng):
+    x, y = normal(rng, 2, 3), normal(rng, 3, 4)
+    assert_close(node("Einsum", x, y, equation="aA,AZ").run(), [(x @ y).T])
 
 
 def test_long_products_stay_accurate():
@@ -175,7 +252,8 @@ def test_det_survives_a_product_that_leaves_the_range():
         ("MatMul", [(), (1,)], {}, "cannot be multiplied"),
         ("MatMul", [(2, 2, 3), (3, 3, 5)], {}, "do not broadcast"),
         ("Gemm", [(2, 3), (3, 5)], {"transB": 1}, "[3, 5] transposed cannot be multiplied"),
-        ("Gemm", [(3,), (3, 5)], {}, "cannot be multiplied"),
+        ("Gemm", [(), (1, 5)], {}, "cannot be multiplied"),
+        ("Gemm", [(2, 3), (1, 3, 5)], {}, "B must have 2 dimensions"),
         ("Gemm", [(2, 3), (3, 5), (2,)], {}, "does not broadcast"),
         ("Conv", [(1, 4), (2, 4)], {}, "at least 3"),
         ("Conv", [(1, 4, 5), (2, 3, 1)], {}, "do not fit input [1, 4, 5]"),

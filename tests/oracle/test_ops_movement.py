@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from support import Graph, assert_close, f32, i64, node, normal
+from conversion import explain
+from support import NEWEST_OPSET, Graph, assert_close, f32, i64, node, normal
 
 ONE_OF_EACH_SIZE = [np.uint8, np.float16, np.float32, np.int64]
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -17,7 +18,7 @@ class Expectations(Graph):
     """Many nodes in one model, each with the exact results that it must give."""
 
     def __init__(self):
-        super().__init__()
+        super().__init__(NEWEST_OPSET)
         self.names, self.wanted = [], []
 
     def expect(self, want, op_type, *operands, **attributes):
@@ -213,6 +214,77 @@ def test_scatter_applies_repeated_indices_in_order(g, rng, reduction):
         g.expect(want, "ScatterElements", x, indices, updates, axis=1, reduction=reduction)
     g.expect(f32([1]), "ScatterElements", f32([1]), i64([]), f32([]), reduction=reduction)
     g.check()
+
+
+def test_scatter_mean(g, rng):
+    def means(x, where, updates):
+        """In Python's integers, which neither round nor overflow."""
+        sums, counts = x.astype(object), np.ones(x.shape, object)
+        np.add.at(sums, where, updates.astype(object))
+        np.add.at(counts, where, 1)
+        return (sums // counts if x.dtype in INTEGERS else sums / counts).astype(x.dtype)
+
+    def draw(dtype, *shape):
+        if dtype not in INTEGERS:
+            return rng.integers(-100, 100, shape).astype(dtype)
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+    for dtype in [*INTEGERS, np.float32]:
+        x, rows, updates = draw(dtype, 30, 901), rng.integers(-30, 30, 40), draw(dtype, 40, 901)
+        tuples = rows[:, None].astype(np.int32)
+        g.expect(means(x, rows, updates), "ScatterND", x, tuples, updates, reduction="mean")
+
+        indices, updates = rng.integers(-9, 9, (5, 30)), draw(dtype, 5, 30)
+        want = means(x, (np.arange(5)[:, None], indices), updates)
+        g.expect(want, "ScatterElements", x, indices, updates, axis=1, reduction="mean")
+    for dtype in [np.float16, np.float32, np.float64]:
+        x = np.array([np.finfo(dtype).max, np.inf, np.inf], dtype)
+        want = np.array([x[0], np.inf, np.nan], dtype)
+        updates = np.array([x[0], 1, -np.inf], dtype)
+        g.expect(want, "ScatterElements", x, [0, 1, 2], updates, reduction="mean")
+    whole = np.zeros((2, 0), np.int64)  # a tuple of no coordinates selects everything
+    g.expect(f32([3, 4]), "ScatterND", f32([1, 2]), whole, f32([[3, 4], [5, 6]]), reduction="mean")
+    g.check()
+
+
+def test_booleans_have_no_mean():
+    x = np.array([True])
+    node("ScatterElements", x, i64([0]), x, reduction="mean", opset=NEWEST_OPSET).fails("booleans")
+
+
+def test_gather_nd_with_int32_indices(g, rng):
+    x, indices = values(rng, (3, 4, 5)), rng.integers(-4, 4, (3, 6, 1)).astype(np.int32)
+    g.expect(x[np.arange(3)[:, None], indices[..., 0]], "GatherND", x, indices, batch_dims=1)
+    g.check()
+
+
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+def test_space_to_depth_undoes_depth_to_space(g, rng, mode):
+    x = values(rng, (2, 18, 5, 7))
+    (image,) = node("DepthToSpace", x, blocksize=3, mode=mode).onnxruntime()
+    g.expect(x, "SpaceToDepth", image, blocksize=3, mode=mode)
+    g.check()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_types_of_the_newest_versions(g, dtype):
+    start, limit, delta, *_ = x = np.array([1, 5120, 1, 0], dtype)
+    # In half, counting would stall where adding 1 changes nothing.
+    g.expect(np.arange(1, 5120).astype(dtype), "Range", *map(np.asarray, (start, limit, delta)))
+    g.expect(x[[3, 0, 1]], "Unique", x)
+    g.expect(x[1:3], "Compress", x, np.array([False, True, True]))
+    g.expect(x[np.array([[0, 1, 0]])], "OneHot", [1], 3, x[:2])
+    g.expect(x[[1, 0, 2, 3], None], "ReverseSequence", x[:, None], [2])
+    g.check()
+
+
+def test_converting_leaves_counting_and_telling_apart_in_fp32(rng):
+    g = Graph(NEWEST_OPSET)
+    steps = g.Range(0.0, g.input(f32(3000)), 1.0)
+    distinct = g.Unique(g.input(f32(np.arange(3000))))
+    case = g.case(*(g.MatMul(x, normal(rng, 3000, 8)) for x in (steps, distinct)))
+    plan = explain(case)
+    assert plan[steps][0] == plan[distinct][0] == "fp32"
 
 
 def test_tensor_scatter_wraps_only_the_sequence(g, rng):

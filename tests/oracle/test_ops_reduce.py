@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from support import Graph, assert_close, f32, i64, node, normal
+from support import NEWEST_OPSET, Graph, assert_close, f32, i64, node, normal
 
 REDUCTIONS = {
     "ReduceSum": np.sum,
@@ -162,3 +162,26 @@ def test_running_totals(dtype):
 )
 def test_bad_input(case, words):
     case.fails(words)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_log_cum_sum_exp(rng, dtype):
+    x = normal(rng, 3, 40, 700, dtype=dtype) * 300
+    x.flat[rng.integers(0, x.size, 3000)] = rng.choice([-np.inf] * 8 + [np.inf, np.nan], 3000)
+    g = Graph(NEWEST_OPSET)
+    fed = g.input(x)
+    got = g.case(*(g.LogCumSumExp(fed, axis=axis) for axis in (0, 1, -1))).run()
+    with np.errstate(invalid="ignore"):
+        want = [np.logaddexp.accumulate(x.astype(float), axis).astype(dtype) for axis in range(3)]
+    assert_close(got, want, rtol=4 * np.finfo(dtype).eps, atol=1e-12)
+
+
+def test_log_cum_sum_exp_keeps_small_terms():
+    x = f32(np.append(0, np.full(100_000, -25)))
+    want = f32(np.log1p(np.arange(x.size) * np.exp(-25)))
+    assert_close(node("LogCumSumExp", x, opset=NEWEST_OPSET).run(), [want], rtol=1e-6, atol=0)
+    node("LogCumSumExp", f32(1), opset=NEWEST_OPSET).fails("axis 0 is out of range")
+
+
+def test_logarithms_no_longer_take_integers():
+    node("ReduceLogSumExp", i64([1, 2]), opset=NEWEST_OPSET).fails("int64")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import Graph, assert_close, f32, i64, node, normal, relative_error
+from support import NEWEST_OPSET, Graph, assert_close, f32, i64, node, normal, relative_error
 
 
 def as_complex(x):
@@ -81,6 +81,15 @@ def test_windows(name, periodic):
     sizes = [i64(2), i64(7), np.int32(400)]
     windows = [g.op(f"{name}Window", g.input(size), periodic=periodic) for size in sizes]
     g.case(*windows).check(atol=1e-6)
+
+
+def test_hamming_window_has_the_usual_coefficients_by_default():
+    g = Graph(NEWEST_OPSET)
+    size = g.input(i64(33))
+    windows = (
+        g.HammingWindow(size, periodic=0, **how) for how in ({}, {"alpha": 0.5, "beta": 0.5})
+    )
+    assert_close(g.case(*windows).run(), [f32(np.hamming(33)), f32(np.hanning(33))], atol=1e-7)
 
 
 def test_windows_of_other_types_and_of_one_sample():

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 import strict
 from support import (
     NEWEST_OPSET,
+    OPSET,
     Const,
     Graph,
     ampc_fails,
@@ -59,9 +60,9 @@ def check(case, *opsets, want=None):
     """Judge `ampc run`, and the model raised to these opsets and the newest; return the last."""
     want = case.onnxruntime() if want is None else want
     assert_close(declared(case, want).run(), want)
-    for opset in [*opsets, NEWEST_OPSET]:
+    for opset in dict.fromkeys([*opsets, OPSET, NEWEST_OPSET]):
         result = raised(case, opset)
-        assert_close(result.onnxruntime(), want)
+        assert_close(result.onnxruntime() if opset <= OPSET else result.run(), want)
     return result.model
 
 
@@ -204,6 +205,34 @@ def test_types_that_are_no_longer_taken():
     check(node("Erf", integers, opset=9), 13, want=[np.array([-1, 0, 0, 1], np.int32)])
     quantize = node("QuantizeLinear", integers, f32(2), np.uint8(10), opset=10)
     check(quantize, 19, want=[np.array([6, 10, 10, 14], np.uint8)])
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint32, np.uint64])
+def test_logarithms_of_integer_sums(dtype):
+    x = np.array([[2**30 + 1, 3], [2**31 - 1, 2**31 - 1]], dtype)
+    for name, want in [("ReduceLogSum", [20, 22]), ("ReduceLogSumExp", [2**30 + 1, 2**31 - 1])]:
+        case = declared(node(name, x, Const(i64([1])), keepdims=0, opset=18), [x[0]])
+        assert_close(case.run(), [np.array(want, dtype)])
+        assert_close(raised(case, 28).reference(), [np.array(want, dtype)])
+        assert operators(raised(case, 27).model) == [name]
+
+
+# Each has gained attributes. Only HammingWindow's defaults differ from what it did before.
+NEW_ATTRIBUTES = {
+    "hamming": node("HammingWindow", i64(16), opset=17),
+    "hamming_symmetric": node("HammingWindow", i64(9), periodic=0, opset=26),
+    "mvn": node("MeanVarianceNormalization", X, opset=18),
+    "mvn_on_axes": node("MeanVarianceNormalization", X, axes=[1, 3], opset=13),
+    "space_to_depth": node("SpaceToDepth", X[:, :, :4], blocksize=2, opset=13),
+    "range": node("Range", f32(0.5), f32(9), f32(1.25), opset=11),
+}
+
+
+@pytest.mark.parametrize("name", NEW_ATTRIBUTES)
+def test_new_attributes_keep_the_old_meaning(name):
+    case = NEW_ATTRIBUTES[name]
+    assert len(operators(check(case))) == 1
+    assert_close(raised(case, NEWEST_OPSET).reference(), case.onnxruntime())
 
 
 @pytest.mark.parametrize(("spatial", "shape"), [(1, [4]), (0, [4, 5, 6])])

@@ -40,8 +40,11 @@ void mean_variance_norm_gradient(Backward *b) {
     Value *axes = emit_constant(b, DTYPE_I64, SHAPE((int64_t)listed.count), listed.items);
     Value *centered = EMIT(b, "Sub", b->x[0], EMIT(b, "ReduceMean", b->x[0], axes));
     Value *variance = EMIT(b, "ReduceMean", EMIT(b, "Mul", centered, centered), axes);
+    Value *deviation = EMIT(b, "Sqrt", variance);
     Value *along = EMIT(b, "ReduceMean", EMIT(b, "Mul", b->dy, b->y), axes);
     Value *rest = EMIT(b, "Sub", b->dy, EMIT(b, "ReduceMean", b->dy, axes));
-    rest = EMIT(b, "Sub", rest, EMIT(b, "Mul", b->y, along));
-    give(b, 0, emit_ratio_or_zero(b, rest, EMIT(b, "Sqrt", variance)));
+    rest = EMIT(b, "Sub", rest, EMIT(b, "Mul", centered, emit_ratio_or_zero(b, along, deviation)));
+    // The default is too small to matter, but would give a constant group a gradient of 1e9.
+    Value *epsilon = emit_scalar(b, attr_float(b->node, "epsilon", 0));
+    give(b, 0, emit_ratio_or_zero(b, rest, EMIT(b, "Add", deviation, epsilon)));
 }

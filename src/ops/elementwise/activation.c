@@ -3,6 +3,7 @@
 
 #include "ops/elementwise/derivative.h"
 #include "ops/elementwise/vector_math.h"
+#include "ops/layers/expect.h"
 
 static double sigmoid(double x) {
     double e = exp(-fabs(x));
@@ -166,7 +167,8 @@ GRADIENT_IN_X(HardSigmoid, fabs(beta + alpha * x - 0.5f) < 0.5f ? alpha * dy : 0
 const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .run = run_hard_sigmoid,
                               .gradient = gradient_of_HardSigmoid};
 
-FLOAT_UNARY(swish, GATED(SIGMOID((alpha * x))))
+#define SWISH GATED(SIGMOID((alpha * x)))
+FLOAT_UNARY(swish, SWISH)
 
 static void run_swish(const OpCall *call) {
     apply(call, (Formula){swish_f32, swish_f64, .cost = COST_POLYNOMIAL,
@@ -234,19 +236,31 @@ GRADIENT_IN_X(Mish, mish_slope(x) * dy, .cost = COST_POLYNOMIAL)
 const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), .run = run_mish,
                        .gradient = gradient_of_Mish};
 
-UNARY(gelu_f32, float, vector_gelu(x))
-UNARY(gelu_f64, double, GATED(erfc(-x / M_SQRT2) / 2))
+static double gelu(double x) {
+    return GATED(erfc(-x / M_SQRT2) / 2);
+}
+
+#define GELU _Generic(x, float : vector_gelu, double : gelu)(x)
 // (1 + tanh u) / 2 is sigmoid(2u), which does not cancel.
-FLOAT_UNARY(tanh_gelu, GATED(SIGMOID((alpha + beta * x * x) * x)))
+#define TANH_GELU GATED(SIGMOID((alpha + beta * x * x) * x))
+FLOAT_UNARY(gelu, GELU)
+FLOAT_UNARY(tanh_gelu, TANH_GELU)
+
+static bool is_exact_gelu(const Node *node) {
+    static const char *const approximations[] = {"none", "tanh", NULL};
+    return attr_choice(node, "approximate", approximations) == 0;
+}
+
+static void apply_gelu(const OpCall *call, Formula exact, Formula approximate) {
+    Formula formula = is_exact_gelu(call->node) ? exact : approximate;
+    formula.cost = COST_POLYNOMIAL;
+    formula.alpha = 2 * sqrt(2 / M_PI);
+    formula.beta = 0.044715 * formula.alpha;
+    apply(call, formula);
+}
 
 static void run_gelu(const OpCall *call) {
-    static const char *const approximations[] = {"none", "tanh", NULL};
-    double slope = 2 * sqrt(2 / M_PI);
-    if (attr_choice(call->node, "approximate", approximations) == 0)
-        apply(call, (Formula){gelu_f32, gelu_f64, .cost = COST_POLYNOMIAL});
-    else
-        apply(call, (Formula){tanh_gelu_f32, tanh_gelu_f64, .cost = COST_POLYNOMIAL, .alpha = slope,
-                              .beta = 0.044715 * slope});
+    apply_gelu(call, (Formula){gelu_f32, gelu_f64}, (Formula){tanh_gelu_f32, tanh_gelu_f64});
 }
 
 // The normal distribution function, plus x times its density. The first is from formula 7.1.26 of
@@ -265,8 +279,53 @@ GRADIENT_IN_X(TanhGelu, gated_slope(x, (alpha + beta * x * x) * x, alpha + 3 * b
               .beta = 0.044715 * 2 * sqrt(2 / M_PI))
 
 static void gelu_gradient(Backward *b) {
-    bool is_exact = same(attr_string(b->node, "approximate", "none"), "none");
-    (is_exact ? gradient_of_Gelu : gradient_of_TanhGelu)(b);
+    (is_exact_gelu(b->node) ? gradient_of_Gelu : gradient_of_TanhGelu)(b);
 }
 
 const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), .run = run_gelu, .gradient = gelu_gradient};
+
+// ---- Gated linear units: an activation of the first input, times the second.
+
+#define GLU(name, activation)                                                                      \
+    ROW_FUNCTION(name##_f32, float, float, OPERAND(x, 0); OPERAND(b, 1), b * (activation))         \
+    ROW_FUNCTION(name##_f64, double, double, OPERAND(x, 0); OPERAND(b, 1), b * (activation))
+
+static void shape_glu(const OpCall *call) {
+    expect_shape("B", call->in[1], call->in[0]->shape);
+    shape_like_input(call);
+}
+
+#define GLU_OP                                                                                     \
+    .traits = OP_ELEMENTWISE | OP_ANY_FLOATS, .precision = CLASS_FOLLOW, .shape = shape_glu
+
+static void glu_gradient(Backward *b, const OpDef *activation) {
+    give(b, 1, EMIT(b, "Mul", b->dy, with_attributes(b, EMIT_OP(b, activation, b->x[0]))));
+    b->dy = EMIT(b, "Mul", b->dy, b->x[1]);
+    activation->gradient(b);
+}
+
+GLU(swiglu, SWISH)
+
+static void run_swiglu(const OpCall *call) {
+    apply(call, (Formula){swiglu_f32, swiglu_f64, .cost = COST_POLYNOMIAL,
+                          .alpha = attr_float(call->node, "alpha", 1)});
+}
+
+static void swiglu_gradient(Backward *b) {
+    glu_gradient(b, &op_Swish);
+}
+
+const OpDef op_SwiGLU = {"SwiGLU", GLU_OP, .run = run_swiglu, .gradient = swiglu_gradient};
+
+GLU(geglu, GELU)
+GLU(tanh_geglu, TANH_GELU)
+
+static void run_geglu(const OpCall *call) {
+    apply_gelu(call, (Formula){geglu_f32, geglu_f64}, (Formula){tanh_geglu_f32, tanh_geglu_f64});
+}
+
+static void geglu_gradient(Backward *b) {
+    glu_gradient(b, &op_Gelu);
+}
+
+const OpDef op_GeGLU = {"GeGLU", GLU_OP, .run = run_geglu, .gradient = geglu_gradient};

@@ -86,24 +86,32 @@ static void div_gradient(Backward *b) {
 const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1), .run = run_div,
                       .gradient = div_gradient};
 
+// It has the divisor's sign, even when it is zero.
+static double floored_fmod(double a, double b) {
+    double rest = fmod(a, b);
+    return rest == 0 ? copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 FLOAT_BINARY(fmod, fmod(a, b))
+FLOAT_BINARY(mod, floored_fmod(a, b))
 BINARY(fmod_i64, int64_t, truncated_remainder(a, b))
 BINARY(mod_i64, int64_t, floored_remainder(a, b))
 BINARY(mod_u64, uint64_t, a % nonzero(b))
 
 static void run_mod(const OpCall *call) {
-    bool truncates = attr_int(call->node, "fmod", 0);
-    if (!truncates && dtype_in(call->in[0]->dtype, FLOATS))
-        fail("attribute 'fmod' must be 1 for floating-point inputs");
-    apply(call, (Formula){fmod_f32, fmod_f64, truncates ? fmod_i64 : mod_i64, mod_u64,
-                          .cost = COST_CALL});
+    if (attr_int(call->node, "fmod", 0))
+        apply(call, (Formula){fmod_f32, fmod_f64, fmod_i64, mod_u64, .cost = COST_CALL});
+    else
+        apply(call, (Formula){mod_f32, mod_f64, mod_i64, mod_u64, .cost = COST_CALL});
 }
 
-PARTIAL(ModulusGrad, -dy *trunc(a / b))
+PARTIAL(FmodDivisorGrad, -dy *trunc(a / b))
+PARTIAL(ModDivisorGrad, -dy *floor(a / b))
 
 static void mod_gradient(Backward *b) {
+    const OpDef *partial = attr_int(b->node, "fmod", 0) ? &op_FmodDivisorGrad : &op_ModDivisorGrad;
     give_broadcast(b, 0, b->dy);
-    give_broadcast(b, 1, EMIT_OP(b, &op_ModulusGrad, b->dy, b->x[0], b->x[1]));
+    give_broadcast(b, 1, EMIT_OP(b, partial, b->dy, b->x[0], b->x[1]));
 }
 
 const OpDef op_Mod = {"Mod", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1), .run = run_mod,

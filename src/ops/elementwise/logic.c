@@ -66,14 +66,18 @@ static void run_bitwise_not(const OpCall *call) {
 
 const OpDef op_BitwiseNot = {"BitwiseNot", UNARY_OP(CLASS_FOLLOW), .run = run_bitwise_not};
 
+// A negative count shifts every bit out, as one that is too large does.
 BINARY(shift_left, uint64_t, b < 64 ? a << b : 0)
 BINARY(shift_right, uint64_t, b < 64 ? a >> b : 0)
+BINARY(shift_right_signed, int64_t, a >> MIN((uint64_t)b, 63))
 
 static void run_bit_shift(const OpCall *call) {
     static const char *const directions[] = {"LEFT", "RIGHT", NULL};
     attr_required(call->node, "direction", ATTR_STRING);
-    bool is_left = attr_choice(call->node, "direction", directions) == 0;
-    apply(call, (Formula){.u64 = is_left ? shift_left : shift_right});
+    if (attr_choice(call->node, "direction", directions) == 0)
+        apply(call, (Formula){.i64 = shift_left, .u64 = shift_left});
+    else
+        apply(call, (Formula){.i64 = shift_right_signed, .u64 = shift_right});
 }
 
 const OpDef op_BitShift = {"BitShift", BROADCAST_OP(CLASS_FOLLOW), .run = run_bit_shift};

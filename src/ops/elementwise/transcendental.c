@@ -15,6 +15,19 @@ GRADIENT_IN_Y(Exp, (dy * y))
 
 const OpDef op_Exp = {"Exp", UNARY_OP(CLASS_DENY), .run = run_exp, .gradient = gradient_of_Exp};
 
+UNARY(expm1_f32, float, vector_expm1(x))
+UNARY(expm1_f64, double, expm1(x))
+
+static void run_expm1(const OpCall *call) {
+    apply(call, (Formula){expm1_f32, expm1_f64, .cost = COST_POLYNOMIAL});
+}
+
+// Not in y, since y + 1 cancels for negative x.
+GRADIENT_IN_X(Expm1, vector_exp(x) * dy, .cost = COST_POLYNOMIAL)
+
+const OpDef op_Expm1 = {"Expm1", UNARY_OP(CLASS_DENY), .run = run_expm1,
+                        .gradient = gradient_of_Expm1};
+
 UNARY(log_f32, float, vector_log(x))
 UNARY(log_f64, double, log(x))
 
@@ -25,6 +38,18 @@ static void run_log(const OpCall *call) {
 GRADIENT_IN_X(Log, dy / x)
 
 const OpDef op_Log = {"Log", UNARY_OP(CLASS_DENY), .run = run_log, .gradient = gradient_of_Log};
+
+UNARY(log1p_f32, float, copysignf(vector_log1p(x), x)) // -0 keeps its sign
+UNARY(log1p_f64, double, log1p(x))
+
+static void run_log1p(const OpCall *call) {
+    apply(call, (Formula){log1p_f32, log1p_f64, .cost = COST_POLYNOMIAL});
+}
+
+GRADIENT_IN_X(Log1p, dy / (1 + x))
+
+const OpDef op_Log1p = {"Log1p", UNARY_OP(CLASS_DENY), .run = run_log1p,
+                        .gradient = gradient_of_Log1p};
 
 UNARY(erf_f32, float, vector_erf(x))
 UNARY(erf_f64, double, erf(x))

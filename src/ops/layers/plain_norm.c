@@ -130,6 +130,7 @@ typedef struct {
     Reals x, y;
     const int64_t *group_offsets, *run_offsets;
     int64_t runs, run_size;
+    double epsilon;
 } Standardization;
 
 static void standardize_groups(void *context, int64_t begin, int64_t end) {
@@ -146,7 +147,7 @@ static void standardize_groups(void *context, int64_t begin, int64_t end) {
         double mean = sum / count;
         for (int64_t run = 0; run < norm->runs; run++)
             squares += reals_squared_distance(reals_from(x, offsets[run]), size, mean);
-        double factor = 1 / (sqrt(squares / count) + 1e-9); // the specification's epsilon
+        double factor = 1 / (sqrt(squares / count) + norm->epsilon);
         for (int64_t run = 0; run < norm->runs; run++)
             reals_rescale(reals_from(y, offsets[run]), reals_from(x, offsets[run]), size, mean,
                           factor, 0);
@@ -178,6 +179,7 @@ static void run_mean_variance_norm(const OpCall *call) {
         .run_offsets = offset_table(call->scratch, &runs, strides),
         .runs = shape_count(&runs),
         .run_size = run_size,
+        .epsilon = attr_float(call->node, "epsilon", 1e-9f),
     };
     parallel_for(shape_count(&groups), grain_for(norm.runs * run_size), standardize_groups, &norm);
 }

@@ -1,1 +1,1 @@
-sources += files('det.c', 'einsum.c', 'equation.c', 'gemm.c', 'matmul.c', 'matrix.c')
+sources += files('det.c', 'einsum.c', 'equation.c', 'gemm.c', 'grouped.c', 'matmul.c', 'matrix.c')

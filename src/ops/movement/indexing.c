@@ -94,6 +94,19 @@ Runs runs_of_tuples(Arena *arena, const Shape *data, const Tensor *indices, int 
     return (Runs){positions, batches * per_batch, shape_span(data, sliced, data->rank)};
 }
 
+Buckets buckets_of(Arena *arena, const int64_t *positions, int64_t count, int64_t bound) {
+    int64_t *starts = NEW_ARRAY(arena, int64_t, bound + 1);
+    int64_t *members = arena_buffer(arena, (size_t)count, sizeof *members);
+    for (int64_t i = 0; i < count; i++)
+        starts[positions[i]]++;
+    for (int64_t position = 0; position < bound; position++)
+        starts[position + 1] += starts[position];
+    // Each now tells its bucket's end, and comes down to the start as the bucket fills.
+    for (int64_t i = count - 1; i >= 0; i--)
+        members[--starts[positions[i]]] = i;
+    return (Buckets){starts, members};
+}
+
 typedef struct {
     char *to;
     const char *from;

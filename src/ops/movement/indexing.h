@@ -24,6 +24,15 @@ Runs runs_of_elements(Arena *arena, const Shape *data, const Tensor *indices, in
 Shape shape_of_tuples(const Shape *data, const Shape *indices, int64_t batch_rank);
 Runs runs_of_tuples(Arena *arena, const Shape *data, const Tensor *indices, int batch_rank);
 
+// The other way round: position p occurs at the indices members[starts[p]..starts[p + 1]), which
+// rise.
+typedef struct {
+    const int64_t *starts, *members;
+} Buckets;
+
+// The positions must be in [0, bound).
+Buckets buckets_of(Arena *arena, const int64_t *positions, int64_t count, int64_t bound);
+
 // Packs the runs into `to`.
 void take_runs(void *to, const Tensor *from, Runs runs);
 // Packs the slices at valid positions along an axis.

@@ -118,6 +118,12 @@ static void transpose_as(const OpCall *call, Shape shape, const int *order) {
     transpose_elements(dtype_size(x->dtype), call->out[0]->data, x->data, &shape, order);
 }
 
+// Whether the place in the block varies more slowly than the channel, along the depth.
+static bool has_blocks_outermost(const Node *node) {
+    static const char *const MODES[] = {"DCR", "CRD", NULL};
+    return attr_choice(node, "mode", MODES) == 0;
+}
+
 static void depth_to_space_shape(const OpCall *call) {
     const int64_t *dims = call->in[0]->shape.dims;
     int64_t block = block_size(call), area = dim_product(block, block);
@@ -128,11 +134,9 @@ static void depth_to_space_shape(const OpCall *call) {
 }
 
 static void depth_to_space_run(const OpCall *call) {
-    enum { DEPTH_FIRST, COLUMN_FIRST };
-    static const char *const MODES[] = {"DCR", "CRD", NULL};
     const int64_t *dims = call->in[0]->shape.dims;
     int64_t block = block_size(call), channels = call->out[0]->shape.dims[1];
-    if (attr_choice(call->node, "mode", MODES) == DEPTH_FIRST)
+    if (has_blocks_outermost(call->node))
         transpose_as(call, SHAPE(dims[0], block, block, channels, dims[2], dims[3]),
                      (const int[]){0, 3, 4, 1, 5, 2});
     else
@@ -161,7 +165,8 @@ static void space_to_depth_run(const OpCall *call) {
     const int64_t *dims = call->in[0]->shape.dims;
     int64_t block = block_size(call);
     transpose_as(call, SHAPE(dims[0], dims[1], dims[2] / block, block, dims[3] / block, block),
-                 (const int[]){0, 3, 5, 1, 2, 4});
+                 has_blocks_outermost(call->node) ? (const int[]){0, 3, 5, 1, 2, 4}
+                                                  : (const int[]){0, 1, 3, 5, 2, 4});
 }
 
 const OpDef op_SpaceToDepth = {"SpaceToDepth",

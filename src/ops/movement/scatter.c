@@ -10,8 +10,8 @@
 #include "ops/movement/strided.h"
 #include "ops/op.h"
 
-typedef enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM } Reduction;
-static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min", NULL};
+typedef enum { REPLACE, ADD, MULTIPLY, MAXIMUM, MINIMUM, MEAN } Reduction;
+static const char *const REDUCTIONS[] = {"none", "add", "mul", "max", "min", "mean", NULL};
 
 typedef struct {
     void *data;
@@ -19,6 +19,7 @@ typedef struct {
     size_t size;
     Runs runs;
     Reduction reduction;
+    Buckets buckets; // of the runs, for a mean
 } Scatter;
 
 // Threads divide the elements of each run, not the runs, which may coincide.
@@ -63,34 +64,76 @@ DEFINE_REDUCE(reduce_f64, double, double)
 DEFINE_REDUCE(reduce_i64, int64_t, uint64_t)
 DEFINE_REDUCE(reduce_u64, uint64_t, uint64_t)
 
-static ParallelBody *const REDUCE[DTYPE_COUNT] = {
-    [DTYPE_F32] = reduce_f32,
-    [DTYPE_F64] = reduce_f64,
-    [DTYPE_I64] = reduce_i64,
-    [DTYPE_U64] = reduce_u64,
+static inline __int128 floored_quotient(__int128 sum, int64_t count) {
+    return sum / count - (sum % count < 0);
+}
+
+#define QUOTIENT(sum, count) ((sum) / (count))
+
+// Threads divide the positions. Type `Sum` is wide enough not to overflow.
+#define DEFINE_AVERAGE(name, T, Sum, divide)                                                       \
+    static void name(void *context, int64_t begin, int64_t end) {                                  \
+        typedef T Element;                                                                         \
+        const Scatter *job = context;                                                              \
+        const Element *updates = job->updates;                                                     \
+        int64_t length = job->runs.length;                                                         \
+        for (int64_t position = begin; position < end; position++) {                               \
+            const int64_t *start = &job->buckets.starts[position];                                 \
+            Element *data = (Element *)job->data + position * length;                              \
+            for (int64_t i = 0; start[0] < start[1] && i < length; i++) {                          \
+                Sum sum = data[i];                                                                 \
+                for (int64_t k = start[0]; k < start[1]; k++)                                      \
+                    sum += updates[job->buckets.members[k] * length + i];                          \
+                data[i] = (Element)divide(sum, start[1] - start[0] + 1);                           \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+DEFINE_AVERAGE(average_f32, float, double, QUOTIENT)
+DEFINE_AVERAGE(average_f64, double, long double, QUOTIENT)
+DEFINE_AVERAGE(average_i64, int64_t, __int128, floored_quotient)
+DEFINE_AVERAGE(average_u64, uint64_t, __int128, floored_quotient)
+
+static const struct {
+    ParallelBody *reduce, *average;
+} KERNELS[DTYPE_COUNT] = {
+    [DTYPE_F32] = {reduce_f32, average_f32},
+    [DTYPE_F64] = {reduce_f64, average_f64},
+    [DTYPE_I64] = {reduce_i64, average_i64},
+    [DTYPE_U64] = {reduce_u64, average_u64},
 };
 
-static void update_runs(const Scatter *job, ParallelBody *body) {
+static void update(const OpCall *call, Scatter *job, DType dtype) {
+    Runs runs = job->runs;
+    if (job->reduction == MEAN) {
+        int64_t positions = tensor_count(call->out[0]) / runs.length;
+        job->buckets = buckets_of(call->scratch, runs.positions, runs.count, positions);
+        parallel_for(positions, grain_for(runs.length * (1 + runs.count / positions)),
+                     KERNELS[dtype].average, job);
+        return;
+    }
     // Threads that shared a cache line would slow each other down.
-    int64_t grain = MAX(grain_for(job->runs.count), BUFFER_ALIGNMENT);
-    parallel_for(job->runs.length, grain, body, (void *)job);
+    parallel_for(runs.length, MAX(grain_for(runs.count), BUFFER_ALIGNMENT),
+                 job->reduction == REPLACE ? replace : KERNELS[dtype].reduce, job);
 }
 
 static void scatter(const OpCall *call, Runs runs) {
     const Tensor *data = call->in[0], *updates = call->in[2], *y = call->out[0];
     Scatter job = {y->data, updates->data, dtype_size(y->dtype), runs,
                    (Reduction)attr_choice(call->node, "reduction", REDUCTIONS)};
-    if (job.reduction == REPLACE || REDUCE[y->dtype]) {
+    if (job.reduction == REPLACE || KERNELS[y->dtype].reduce) {
         copy_elements(job.size, y->data, data->data, tensor_count(y));
-        update_runs(&job, job.reduction == REPLACE ? replace : REDUCE[y->dtype]);
+        update(call, &job, y->dtype);
         return;
     }
+    if (y->dtype == DTYPE_BOOL && job.reduction == MEAN)
+        fail("reduction 'mean' takes numbers, not booleans");
     // Narrower integers give the same results as int64.
     if (y->dtype == DTYPE_BOOL && job.reduction == ADD)
         job.reduction = MAXIMUM;
     job.data = elements_as(call->scratch, DTYPE_I64, data);
     job.updates = elements_as(call->scratch, DTYPE_I64, updates);
-    update_runs(&job, reduce_i64);
+    update(call, &job, DTYPE_I64);
     convert_elements(y->dtype, y->data, DTYPE_I64, job.data, tensor_count(y));
 }
 
@@ -130,10 +173,16 @@ static void scatter_gradient(Backward *b, const OpDef *gather) {
         give(b, 2, with_attributes(b, EMIT_OP(b, gather, b->dy, indices)));
     } else if (reduction == MULTIPLY) {
         fail_as(STATUS_UNSUPPORTED, "there is no gradient rule for reduction 'mul'");
-    } else { // the winners share the gradient
-        Value *one = emit_scalar(b, 1), *kept = emit_where_equal(b, one, data, b->y);
-        Value *best = with_attributes(b, EMIT_OP(b, gather, b->y, indices));
-        Value *won = emit_where_equal(b, one, updates, best);
+    } else { // the winners share the gradient, and in a mean every term wins
+        Value *one = emit_scalar(b, 1), *kept, *won;
+        if (reduction == MEAN) {
+            kept = EMIT(b, "Expand", one, emit_shape(b, data));
+            won = EMIT(b, "Expand", one, emit_shape(b, updates));
+        } else {
+            Value *best = with_attributes(b, EMIT_OP(b, gather, b->y, indices));
+            kept = emit_where_equal(b, one, data, b->y);
+            won = emit_where_equal(b, one, updates, best);
+        }
         Value *ties = with_attributes(b, EMIT_OP(b, b->node->def, kept, indices, won));
         attr_set_string(ties->producer, "reduction", REDUCTIONS[ADD]);
         Value *share = EMIT(b, "Div", b->dy, ties);

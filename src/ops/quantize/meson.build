@@ -1,4 +1,6 @@
 sources += files(
+  'gguf.c',
   'linear.c',
+  'pack.c',
   'products.c',
 )

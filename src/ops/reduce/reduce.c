@@ -32,12 +32,6 @@ static Tensor totals_of(const OpCall *call, const Tensor *tensor, Fold fold) {
     return fold_axes(call->scratch, tensor, reduced_axes(call, tensor->shape.rank), fold);
 }
 
-// For a formula whose totals must not wrap.
-static Tensor input_as_reals(const OpCall *call) {
-    const Tensor *x = call->in[0];
-    return dtype_in(x->dtype, FLOATS) ? *x : tensor_as(call->scratch, x, DTYPE_F64);
-}
-
 static void reduce(const OpCall *call, Fold fold) {
     Tensor totals = totals_of(call, call->in[0], fold);
     const Tensor *out = call->out[0];
@@ -110,7 +104,9 @@ const OpDef op_ReduceMean = {"ReduceMean", REDUCE_OP, .run = run_mean,
 UNARY(root, double, sqrt(x))
 
 static void run_l2(const OpCall *call) {
-    Tensor x = input_as_reals(call);
+    Tensor x = *call->in[0];
+    if (!dtype_in(x.dtype, FLOATS)) // the squares must not wrap
+        x = tensor_as(call->scratch, &x, DTYPE_F64);
     finish(call, totals_of(call, &x, FOLD_SQUARES), NULL, (Formula){.f64 = root});
 }
 
@@ -119,8 +115,7 @@ const OpDef op_ReduceL2 = {"ReduceL2", REDUCE_OP, .run = run_l2, .gradient = red
 UNARY(logarithm, double, log(x))
 
 static void run_log_sum(const OpCall *call) {
-    Tensor x = input_as_reals(call);
-    finish(call, totals_of(call, &x, FOLD_SUM), NULL,
+    finish(call, totals_of(call, call->in[0], FOLD_SUM), NULL,
            (Formula){.f64 = logarithm, .cost = COST_CALL});
 }
 
@@ -133,7 +128,7 @@ BINARY(shifted_exp_f64, double, exp(a - b))
 BINARY(shifted_log, double, isinf(b) ? b : log(a) + b)
 
 static void run_log_sum_exp(const OpCall *call) {
-    Tensor x = input_as_reals(call), largest = totals_of(call, &x, FOLD_MAXIMUM);
+    Tensor x = *call->in[0], largest = totals_of(call, &x, FOLD_MAXIMUM);
     Tensor shift = tensor_as(call->scratch, &largest, x.dtype);
     Tensor terms = scratch_tensor(call->scratch, x.dtype, x.shape);
     apply_to(&terms, (const Tensor *[]){&x, &shift}, 2,

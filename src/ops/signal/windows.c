@@ -43,7 +43,8 @@ const OpDef op_HannWindow = {"HannWindow",
                              .run = hann_run};
 
 static void hamming_run(const OpCall *call) {
-    cosine_sum_window(call, 25.0 / 46, 21.0 / 46, 0);
+    cosine_sum_window(call, attr_float(call->node, "alpha", 0.54f),
+                      attr_float(call->node, "beta", 0.46f), 0);
 }
 
 const OpDef op_HammingWindow = {"HammingWindow",
