@@ -18,10 +18,6 @@ static void check_opset(Opset opset) {
         fail_as(STATUS_UNSUPPORTED,
                 "%s%sopset %" PRId64 " is newer than ampc knows; export at %" PRId64 " or below",
                 opset.domain, is_standard ? "" : " ", opset.version, newest);
-    if (is_standard && opset.version < OLDEST_OPSET)
-        fail_as(STATUS_UNSUPPORTED,
-                "opset %" PRId64 " is too old; raise it to %d or above with onnx.version_converter",
-                opset.version, OLDEST_OPSET);
 }
 
 // Of several imports of one domain the last counts, as in ONNX's checker and onnxruntime.
@@ -42,6 +38,21 @@ static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count)
     return opsets;
 }
 
+// An opset before the oldest is read as that one, if none of the graph's operators changed between.
+static void raise_to_oldest_opset(Opsets *opsets, const Graph *graph) {
+    Opset *opset = opset_find(opsets, "");
+    if (!opset || opset->version >= OLDEST_OPSET)
+        return;
+    FOR_ALL_NODES(node, graph)
+        if (!*node->domain && schema_find("", node->op_type, opset->version) !=
+                                  schema_find("", node->op_type, OLDEST_OPSET))
+            fail_as(STATUS_UNSUPPORTED,
+                    "opset %" PRId64 " is too old for %s; raise it to %d or above with "
+                    "onnx.version_converter",
+                    opset->version, node->op_type, OLDEST_OPSET);
+    opset->version = OLDEST_OPSET;
+}
+
 static Function read_function(Source *source, Model *model, const FunctionProto *proto) {
     Function function = {canonical_domain(proto->domain), or_empty(proto->name),
                          or_empty(proto->overload), .origin = proto};
@@ -50,6 +61,7 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
     function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
     function.body = graph_new(model, function.name);
     read_function_body(&(Scope){source, function.body, .is_in_function = true}, proto);
+    raise_to_oldest_opset(&function.opsets, function.body);
     const Scope no_names = {source, function.body};
     for (size_t i = 0; i < proto->n_attribute_proto; i++)
         PUSH(model->arena, function.defaults, read_attribute(&no_names, proto->attribute_proto[i]));
@@ -98,6 +110,7 @@ static Model *read_model(Arena *arena, const InputFile *file) {
     model->has_training_info = proto->n_training_info > 0;
     model->origin = proto;
     read_graph(&(Scope){&source, model->graph}, proto->graph);
+    raise_to_oldest_opset(&model->opsets, model->graph);
     read_functions(&source, model, proto);
     model->file = source.file;
     for (size_t i = 0; i < source.data_files.count; i++)

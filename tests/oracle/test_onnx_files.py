@@ -351,7 +351,7 @@ BAD_MODELS = {
     "no IR version": changed(model_of(), ir_version=None),
     "IR version 2 is too old": changed(model_of(), ir_version=2),
     "imports no opset": changed(model_of(), opset_import=[]),
-    "opset 6 is too old": model_of(opset=6),
+    "opset 5 is too old for Relu": model_of(opset=5),
     "opset 99 is newer": model_of(opset=99),
     "ai.onnx.ml opset 99 is newer": changed(
         model_of(), opset_import=[helper.make_opsetid("ai.onnx.ml", 99)]

@@ -345,7 +345,7 @@ def test_a_type_behind_an_unknown_operator(tmp_path):
 TF_LINEAR = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "mode": "linear"}
 REFUSALS = {
     "cannot be lowered to 12": (node("Relu", X, opset=13), 12),
-    "opset 6 is too old": (node("Add", X, X, opset=6), 13),
+    "opset 6 is too old for Add": (node("Add", X, X, opset=6), 13),
     "may mean something else": (node("MeanVarianceNormalization", X, opset=7), 13),
     "withdrawn in opset 10": (node("Upsample", X, f32([1, 1, 2, 2]), opset=11), 13),
     "tf_half_pixel_for_nn cannot": (
@@ -359,6 +359,11 @@ REFUSALS = {
 def test_refusals(words, tmp_path):
     case, opset = REFUSALS[words]
     refused(case, opset, words, tmp_path)
+
+
+def test_operators_that_are_the_same_before_opset_7():
+    check(node("Relu", X, opset=6), 7, want=[np.maximum(X, 0)])
+    check(node("Not", X > 0, opset=1), 7, want=[X <= 0])
 
 
 def test_an_unknown_target(tmp_path):
