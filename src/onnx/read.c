@@ -6,16 +6,10 @@
 
 #include "base/limits.h"
 #include "ir/edit.h"
+#include "ir/schema.h"
 #include "onnx/onnx.h"
 
 enum { OLDEST_IR_VERSION = 3 };
-
-static void check_opset(Opset opset) {
-    if (!*opset.domain && opset.version < OLDEST_OPSET)
-        fail_as(STATUS_UNSUPPORTED,
-                "opset %" PRId64 " is too old; raise it to %d or above with onnx.version_converter",
-                opset.version, OLDEST_OPSET);
-}
 
 // Of several imports of one domain the last counts, as in ONNX's checker and onnxruntime.
 static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count) {
@@ -30,9 +24,22 @@ static Opsets read_opsets(Arena *arena, OpsetProto *const *protos, size_t count)
         else
             opsets_add(arena, &opsets, opset);
     }
-    for (size_t i = 0; i < opsets.count; i++)
-        check_opset(opsets.items[i]);
     return opsets;
+}
+
+// An opset before the oldest is read as that one, if none of the graph's operators changed between.
+static void raise_to_oldest_opset(Opsets *opsets, const Graph *graph) {
+    Opset *opset = opset_find(opsets, "");
+    if (!opset || opset->version >= OLDEST_OPSET)
+        return;
+    FOR_ALL_NODES(node, graph)
+        if (!*node->domain && schema_find("", node->op_type, opset->version) !=
+                                  schema_find("", node->op_type, OLDEST_OPSET))
+            fail_as(STATUS_UNSUPPORTED,
+                    "opset %" PRId64 " is too old for %s; raise it to %d or above with "
+                    "onnx.version_converter",
+                    opset->version, node->op_type, OLDEST_OPSET);
+    opset->version = OLDEST_OPSET;
 }
 
 static Function read_function(Source *source, Model *model, const FunctionProto *proto) {
@@ -43,6 +50,7 @@ static Function read_function(Source *source, Model *model, const FunctionProto 
     function.opsets = read_opsets(model->arena, proto->opset_import, proto->n_opset_import);
     function.body = graph_new(model, function.name);
     read_function_body(&(Scope){source, function.body, .is_in_function = true}, proto);
+    raise_to_oldest_opset(&function.opsets, function.body);
     const Scope no_names = {source, function.body};
     for (size_t i = 0; i < proto->n_attribute_proto; i++)
         PUSH(model->arena, function.defaults, read_attribute(&no_names, proto->attribute_proto[i]));
@@ -91,6 +99,7 @@ static Model *read_model(Arena *arena, const InputFile *file) {
     model->has_training_info = proto->n_training_info > 0;
     model->origin = proto;
     read_graph(&(Scope){&source, model->graph}, proto->graph);
+    raise_to_oldest_opset(&model->opsets, model->graph);
     read_functions(&source, model, proto);
     model->file = source.file;
     for (size_t i = 0; i < source.data_files.count; i++)
