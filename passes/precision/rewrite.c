@@ -72,6 +72,15 @@ static void rewrite_value(Rewrite *rewrite, const Slot *slot, Value *value) {
         hand_over_name(value, twin);
 }
 
+// What the node asks for stays if it is wider.
+static void keep_inner_precision(const Plan *plan, const Slot *slot) {
+    Node *node = slot->node;
+    const char *name = node && node->def ? node->def->inner_precision : NULL;
+    if (name && plan_use_slot(plan, &node->inputs[0]) == slot &&
+        attr_int(node, name, DTYPE_UNKNOWN) != DTYPE_F64)
+        attr_set_int(node, name, DTYPE_F32);
+}
+
 static void redeclare(Declaration *list, size_t count) {
     for (size_t i = 0; i < count; i++)
         if (list[i].value && list[i].value->type.dtype)
@@ -86,6 +95,8 @@ Casts plan_apply(const Plan *plan) {
         const Slot *slot = plan->slots.items[i];
         if (slot->is_half && slot->sets_attribute)
             op_state_dtype(slot->node, plan->policy.half);
+        if (slot->is_half)
+            keep_inner_precision(plan, slot);
         if (slot->is_half && slot->node && op_has(slot->node, OP_CONVERTS) && !slot->values.count)
             PUSH(plan->arena, rewrite.casts.widenings, slot->node);
         for (size_t j = 0; j < slot->values.count; j++)

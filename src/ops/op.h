@@ -110,6 +110,10 @@ typedef struct OpDef {
     InputSet bias_inputs;    // are added to something larger, so small values do not matter
     InputSet divisor_inputs; // must not be flushed to zero
     ResultType result;
+    // An attribute for the type of a delicate step inside the operator, which by default has the
+    // type of input 0. Where that input becomes half, the attribute is set to keep the step in
+    // fp32.
+    const char *inner_precision;
     void (*channels)(Arena *arena, const Node *node, Channels *channels);
 
     // Checks the inputs' shapes and the attributes, and sets the shape of every output that is
