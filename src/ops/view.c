@@ -1,13 +1,18 @@
 #include "ops/view.h"
 
-#include "base/arena.h"
 #include "base/parallel.h"
+#include "ir/literal.h"
 #include "ops/movement/strided.h"
 
 View view_dense(const void *data, DType dtype, Shape shape) {
     View view = {(void *)data, dtype, shape};
     shape_strides(&shape, view.strides);
     return view;
+}
+
+View view_new(Arena *arena, DType dtype, Shape shape) {
+    size_t count = (size_t)dims_count(shape.dims, (size_t)shape.rank);
+    return view_dense(arena_buffer(arena, count, dtype_size(dtype)), dtype, shape);
 }
 
 View view_permuted(const View *view, const int64_t *order) {
@@ -78,4 +83,12 @@ void view_copy(const View *to, const View *from) {
            copy.axes[copy.rank - 1].from_stride == copy.run)
         copy.run *= copy.axes[--copy.rank].count;
     parallel_for(count / copy.run, grain_for(copy.run), convert_runs, &copy);
+}
+
+View view_converted(Arena *arena, View view, DType dtype) {
+    if (view.dtype == dtype)
+        return view;
+    View copy = view_new(arena, dtype, view.shape);
+    view_copy(&copy, &view);
+    return copy;
 }

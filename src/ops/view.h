@@ -1,6 +1,7 @@
 // Elements that lie at even steps along each axis, and copying between two such arrangements.
 #pragma once
 
+#include "base/arena.h"
 #include "ops/tensor.h"
 
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
 } View;
 
 View view_dense(const void *data, DType dtype, Shape shape);
+View view_new(Arena *arena, DType dtype, Shape shape); // dense, and not zeroed
 // Axis i of the result is axis order[i] of the view.
 View view_permuted(const View *view, const int64_t *order);
 
@@ -25,3 +27,5 @@ static inline void *view_element(const View *view, int64_t offset) {
 // Copies between views of one rank, and converts the elements. Along an axis where `to` is longer
 // it gets zeros, and where it is shorter the rest is left out. Threaded.
 void view_copy(const View *to, const View *from);
+// The view itself if it has that type, else a dense copy.
+View view_converted(Arena *arena, View view, DType dtype);

@@ -5,6 +5,7 @@ A list groups the names of tests, one to an indented line, under a heading of on
     refused /PATTERN/: reason   exits with 1 and one line, in which the pattern finds the cause
     random: reason              runs and gives the right types and shapes, but other numbers
     onnxruntime: reason         runs and gives what onnxruntime gives, not the stored result
+    superseded: reason          runs and gives what the newest onnx's reference evaluator gives
     mistyped: reason            runs, but the stored result has another type than the model declares
 """
 
@@ -21,7 +22,9 @@ import strict
 from launcher import launch
 from support import AMPC, Case, assert_close, fed_inputs, read_value
 
-HEADING = re.compile(r"(?P<kind>refused|random|onnxruntime|mistyped)(?: /(?P<pattern>.+)/)?: \S.*")
+HEADING = re.compile(
+    r"(?P<kind>refused|random|onnxruntime|superseded|mistyped)(?: /(?P<pattern>.+)/)?: \S.*"
+)
 RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial|Dropout")
 
 
@@ -96,6 +99,8 @@ class BackendTest:
             declared = [output.type.tensor_type.elem_type for output in self.model.graph.output]
             types = [onnx.helper.tensor_dtype_to_np_dtype(number) for number in declared]
             assert [x.dtype for x in got] == types != [x.dtype for x in want]
+        elif excuse.kind == "superseded":
+            assert_conforms(got, self.case().reference())
         else:
             assert_conforms(got, self.case().onnxruntime())
         if excuse:

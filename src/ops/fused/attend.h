@@ -1,4 +1,4 @@
-// The one attention, forward and backward. The standard operator and the fused one each describe
+// The one attention, forward and backward. The standard operators and the fused one each describe
 // their call as this task.
 #pragma once
 
@@ -9,21 +9,30 @@
 typedef enum { NAN_STAYS, ZERO_IF_ALL_HIDDEN, ZERO_FOR_ANY_NAN } NanRule;
 
 // Numbered as qk_matmul_output_mode.
-typedef enum { STAGE_PRODUCT, STAGE_MASKED, STAGE_CAPPED, STAGE_WEIGHTS } ScoreStage;
+typedef enum { STAGE_PRODUCT, STAGE_CAPPED, STAGE_MASKED, STAGE_WEIGHTS } ScoreStage;
+
+// A query sees the key at its own position, and so many on either side.
+typedef struct {
+    int64_t left, right;
+} Window;
+enum { UNBOUNDED = -1 };
 
 // Each view is a stack of matrices, and all are broadcast to one stack.
 typedef struct {
     const OpCall *call;
-    // q is [queries, size], the keys are [size, count], and v is [count, value size]. The mask is
-    // fp32 and may have no data. It hides the keys past its last column.
+    DType dtype; // of the scores: fp32 or, going forward, fp64. Then all operands are fp64 too
+    // q is [queries, size], the keys are [size, count], and v is [count, value size]. The mask has
+    // the scores' type and may have no data. It hides the keys past its last column.
     View operands[ATTENTION_INPUTS];
     View y; // the result or, going backward, its gradient
-    float scale, softcap;
+    double scale, softcap;
     NanRule nan_rule;
-    bool is_causal;
-    int64_t past;           // a causal query sees so many keys more than its own place
-    const int64_t *lengths; // the keys before the padding, along the stack's first axis; or null
-    View shown;             // without data, unless it is to get the scores at this stage:
+    Window window;
+    int64_t past; // the position of the first query
+    // The keys before the padding, along the stack's first axis; or null. They take the place of
+    // `past`: the last query is at the position of the last of these keys.
+    const int64_t *lengths;
+    View shown; // without data, unless it is to get the scores at this stage:
     ScoreStage shown_stage;
 } AttentionTask;
 

@@ -64,7 +64,8 @@ static void shape_attention(const OpCall *call) {
 }
 
 static AttentionTask task_of(const OpCall *call, const Tensor *y) {
-    AttentionTask task = {call, .scale = attr_float(call->node, "scale", 1),
+    AttentionTask task = {call, DTYPE_F32, .scale = attr_float(call->node, "scale", 1),
+                          .window = {UNBOUNDED, UNBOUNDED},
                           .nan_rule =
                               attr_int(call->node, "zeroes_nan", 0) ? ZERO_FOR_ANY_NAN : NAN_STAYS};
     view_operands(call, call->in, task.operands);

@@ -1,9 +1,10 @@
 // The standard Attention, as a task for fused/attend.h. A query that may see no key at all, as
-// padding often is, gives zeros.
+// padding often is, gives zeros. The softmax is in fp32, or in fp64 if an operand is.
+#include "ops/temporal/attention.h"
+
 #include <math.h>
 
 #include "ops/floats.h"
-#include "ops/fused/attend.h"
 #include "ops/gradient.h"
 #include "ops/temporal/heads.h"
 
@@ -14,6 +15,7 @@ enum { OUT_Y, OUT_PRESENT_KEY, OUT_PRESENT_VALUE, OUT_SCORES };
 typedef struct {
     Heads q, k, v;      // their shapes
     int64_t past, keys; // the number of keys from earlier calls, and in all
+    DType dtype;        // of the scores
     View mask;          // its shape and strides, by sample, head, query and key
 } Attention;
 
@@ -35,9 +37,20 @@ static Shape scores_shape(const Attention *attention) {
     return SHAPE(attention->q.batch, attention->q.heads, attention->q.length, attention->keys);
 }
 
+// Before version 25, a node may count the heads that the shape tells too.
+static Heads counted_heads(const char *name, const Tensor *tensor, const Node *node,
+                           const char *attribute) {
+    Heads heads = heads_of(name, tensor, node, attribute);
+    int64_t stated = attr_int(node, attribute, 0);
+    if (stated != 0 && stated != heads.heads)
+        fail("%s is %" PRId64 ", but %s has %" PRId64 " heads", attribute, stated, name,
+             heads.heads);
+    return heads;
+}
+
 static void read_operands(const OpCall *call, Attention *attention) {
-    Heads q = heads_of("Q", call->in[IN_Q], call->node, "q_num_heads");
-    Heads k = heads_of("K", call->in[IN_K], call->node, "kv_num_heads");
+    Heads q = counted_heads("Q", call->in[IN_Q], call->node, "q_num_heads");
+    Heads k = counted_heads("K", call->in[IN_K], call->node, "kv_num_heads");
     Heads v = heads_of("V", call->in[IN_V], call->node, "kv_num_heads");
     int rank = call->in[IN_Q]->shape.rank;
     expect_shape("K", call->in[IN_K],
@@ -55,13 +68,17 @@ static void read_operands(const OpCall *call, Attention *attention) {
     int64_t past = past_key ? past_key->shape.dims[2] : 0;
     expect_shape("past_key", past_key, cache_shape(k, past));
     expect_shape("past_value", past_value, cache_shape(v, past));
+    if (past_key && call->in[IN_LENGTHS])
+        fail("nonpad_kv_seqlen is for a cache that is kept outside the node, so it cannot be given "
+             "with past_key and past_value");
     expect_shape("nonpad_kv_seqlen", call->in[IN_LENGTHS], SHAPE(q.batch));
-    *attention = (Attention){q, k, v, .past = past, .keys = past + k.length};
+    bool is_fp64 = call->in[IN_Q]->dtype == DTYPE_F64 || call->in[IN_V]->dtype == DTYPE_F64;
+    *attention = (Attention){q, k, v, past, past + k.length, is_fp64 ? DTYPE_F64 : DTYPE_F32};
 }
 
 // A last dimension of 1 broadcasts; any other that is too short hides the keys past its end.
 static View mask_layout(const Attention *attention, const Tensor *tensor) {
-    View mask = {.dtype = DTYPE_F32, scores_shape(attention)};
+    View mask = {.dtype = attention->dtype, scores_shape(attention)};
     const Shape *shape = tensor ? &tensor->shape : &(Shape){0};
     if (shape->rank > 0 && shape->dims[shape->rank - 1] != 1)
         mask.shape.dims[3] = MIN(attention->keys, shape->dims[shape->rank - 1]);
@@ -79,15 +96,37 @@ static ScoreStage shown_stage(const Node *node) {
     return (ScoreStage)stage;
 }
 
+static int64_t window_size(const Node *node, const char *name) {
+    int64_t size = attr_int(node, name, UNBOUNDED);
+    if (size < UNBOUNDED)
+        fail("%s must be at least 0, or -1 for no bound, not %" PRId64, name, size);
+    return size;
+}
+
+static Window window_of(const Node *node) {
+    int64_t right = window_size(node, "right_window_size");
+    return (Window){window_size(node, "left_window_size"),
+                    attr_int(node, "is_causal", 0) ? 0 : right};
+}
+
+DType stated_softmax_type(const Node *node) {
+    DType dtype = dtype_from_onnx(attr_int(node, "softmax_precision", DTYPE_UNKNOWN));
+    if (dtype && !dtype_in(dtype, FLOATS))
+        fail("softmax_precision must be fp16, bf16, fp32 or fp64, not %s", dtype_name(dtype));
+    return dtype;
+}
+
 static Attention attention_of(const OpCall *call) {
     Attention attention;
     read_operands(call, &attention);
     shown_stage(call->node);
+    window_of(call->node);
+    stated_softmax_type(call->node);
     attention.mask = mask_layout(&attention, call->in[IN_MASK]);
     return attention;
 }
 
-static void shape_attention(const OpCall *call) {
+void shape_attention(const OpCall *call) {
     Attention attention = attention_of(call);
     Heads y = attention.q;
     y.size = attention.v.size;
@@ -144,11 +183,8 @@ static void move_cache(const Attention *attention, View all, View past, View fre
 
 static View joined_cache(const OpCall *call, const Attention *attention, size_t which,
                          DType dtype) {
-    Tensor all = {.dtype = dtype,
-                  cache_shape(which == IN_K ? attention->k : attention->v, attention->keys)};
-    all.data =
-        arena_buffer(call->scratch, (size_t)dims_count(all.shape.dims, 4), dtype_size(dtype));
-    return view_of(&all);
+    return view_new(call->scratch, dtype,
+                    cache_shape(which == IN_K ? attention->k : attention->v, attention->keys));
 }
 
 // The past keys or values followed by the fresh ones. They also go to `present`, unless it is null.
@@ -168,11 +204,16 @@ static View with_past(const OpCall *call, const Attention *attention, size_t whi
     return all;
 }
 
-static void *mask_bias(Arena *arena, const Tensor *mask) {
-    float *bias = mask ? (float *)floats_of(arena, mask) : NULL;
-    for (int64_t i = 0; mask && mask->dtype == DTYPE_BOOL && i < tensor_count(mask); i++)
-        bias[i] = bias[i] != 0 ? 0 : -INFINITY;
-    return bias;
+static void *mask_bias(Arena *arena, const Tensor *mask, DType dtype) {
+    if (!mask)
+        return NULL;
+    View bias = view_of(mask);
+    if (mask->dtype == DTYPE_BOOL) {
+        bias = view_new(arena, DTYPE_F32, mask->shape);
+        for (int64_t i = 0, count = tensor_count(mask); i < count; i++)
+            ((float *)bias.data)[i] = ((const uint8_t *)mask->data)[i] ? 0 : -INFINITY;
+    }
+    return view_converted(arena, bias, dtype).data;
 }
 
 static const int64_t *checked_lengths(const Tensor *tensor, int64_t keys) {
@@ -187,27 +228,37 @@ static const int64_t *checked_lengths(const Tensor *tensor, int64_t keys) {
 static AttentionTask task_of(const OpCall *call, const Attention *attention, const Tensor *y,
                              Tensor *const *presents) {
     const Node *node = call->node;
-    AttentionTask task = {
-        call,
-        .y = stacked(attention, heads_view(call, y, "q_num_heads"), false),
-        .scale = attr_float(node, "scale", 1 / sqrtf((float)MAX(attention->q.size, 1))),
-        .softcap = attr_float(node, "softcap", 0),
-        .nan_rule = ZERO_IF_ALL_HIDDEN,
-        .is_causal = attr_int(node, "is_causal", 0) != 0,
-        .past = attention->past,
-        .lengths = checked_lengths(call->in[IN_LENGTHS], attention->keys)};
+    AttentionTask task = {call,
+                          attention->dtype,
+                          .y = stacked(attention, heads_view(call, y, "q_num_heads"), false),
+                          .scale = attr_find(node, "scale")
+                                       ? attr_float(node, "scale", 0)
+                                       : 1 / sqrt((double)MAX(attention->q.size, 1)),
+                          .softcap = attr_float(node, "softcap", 0),
+                          .nan_rule = ZERO_IF_ALL_HIDDEN,
+                          .window = window_of(node),
+                          .past = attention->past,
+                          .lengths = checked_lengths(call->in[IN_LENGTHS], attention->keys)};
     View heads[] = {heads_view(call, call->in[IN_Q], "q_num_heads"),
                     with_past(call, attention, IN_K, presents[0]),
                     with_past(call, attention, IN_V, presents[1])};
-    stack_operands(attention, heads, mask_bias(call->scratch, call->in[IN_MASK]), task.operands);
+    for (size_t i = IN_Q; task.dtype == DTYPE_F64 && i <= IN_V; i++)
+        heads[i] = view_converted(call->scratch, heads[i], DTYPE_F64);
+    stack_operands(attention, heads, mask_bias(call->scratch, call->in[IN_MASK], task.dtype),
+                   task.operands);
     return task;
 }
 
-static void run_attention(const OpCall *call) {
+AttentionTask attention_task(const OpCall *call) {
     Attention attention = attention_of(call);
     AttentionTask task = task_of(call, &attention, call->out[OUT_Y], call->out + OUT_PRESENT_KEY);
     task.shown = stacked(&attention, heads_view(call, call->out[OUT_SCORES], NULL), false);
     task.shown_stage = shown_stage(call->node);
+    return task;
+}
+
+static void run_attention(const OpCall *call) {
+    AttentionTask task = attention_task(call);
     attend(&task);
 }
 
@@ -240,9 +291,12 @@ static void run_gradients(const OpCall *call) {
 
 #define FACTORS (INPUT(IN_Q) | INPUT(IN_K) | INPUT(IN_V))
 
-static const OpDef op_AttentionGrad = {
-    AMPC_OP("AttentionGrad", "AAAcaabA", "aaaaaa"), .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
-    .factor_inputs = FACTORS | INPUT(IN_DY), .shape = shape_gradients, .run = run_gradients};
+static const OpDef op_AttentionGrad = {AMPC_OP("AttentionGrad", "AAAcaabA", "aaaaaa"),
+                                       .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
+                                       .factor_inputs = FACTORS | INPUT(IN_DY),
+                                       .shape = shape_gradients,
+                                       .run = run_gradients,
+                                       .types = RUNNABLE & ~ONLY(DTYPE_F64)};
 
 static void attention_gradient(Backward *b) {
     Value **x = b->x;
@@ -264,7 +318,7 @@ const OpDef op_Attention = {"Attention",
                             .factor_inputs = FACTORS,
                             .precision = CLASS_FOLLOW,
                             .classify = classify_attention,
+                            .inner_precision = "softmax_precision",
                             .shape = shape_attention,
                             .run = run_attention,
-                            .types = ONLY(DTYPE_F32) | INTEGERS | ONLY(DTYPE_BOOL),
                             .gradient = attention_gradient};
