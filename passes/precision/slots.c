@@ -174,7 +174,7 @@ static Slot *boundary_slot_new(Plan *plan, const Graph *graph) {
     size_t position = plan->nodes[graph->owner->id].slots.count;
     Slot *slot =
         node_slot_new(plan, graph->owner, arena_format(plan->arena, "subgraph%zu", position));
-    slot->cause = CAUSE_UNKNOWN_OPERATOR;
+    slot->cause = graph->owner->def ? CAUSE_ILLEGAL : CAUSE_UNKNOWN_OPERATOR;
     return slot;
 }
 
