@@ -221,12 +221,22 @@ static void group_normalization_18(const Raise *raise, Node *node) {
         compute_in_fp32(raise, node);
 }
 
+// The heads may no longer be counted where the shape tells them, as PyTorch's exporter does.
+static void attention_25(const Raise *raise, Node *node) {
+    for (size_t i = 0; i < 3; i++)
+        if (rank_of(raise, node_input(node, i)) == 4) {
+            attr_remove(node, "q_num_heads");
+            attr_remove(node, "kv_num_heads");
+        }
+}
+
 static const struct {
     const char *op_type;
     int version;
     Adapter *plain;
     InformedAdapter *informed;
 } CHANGES[] = {
+    {"Attention", 25, .informed = attention_25},
     {"BatchNormalization", 9, .informed = batch_normalization_9},
     {"BatchNormalization", 14, batch_normalization_14},
     {"Clip", 11, .informed = clip_11},

@@ -24,7 +24,7 @@ Adapter upsample_9, upsample_10, resize_11, resize_13, scan_9;
 
 // ---- ranks.c
 
-// The ranks that declarations and operators prove, in a model older than opset 13.
+// The ranks that declarations and operators prove.
 const int *find_ranks(Arena *arena, const Model *model);
 
 // ---- rewrite.c

@@ -78,11 +78,8 @@ void pass_raise_opset(Model *model, int64_t opset) {
     raise_ir_version(model, schema_ir_version_for(opset));
 
     Arena *scratch = scratch_arena();
-    Raise raise = {.target = opset};
-    if (source < 13) {
-        raise.ranks = find_ranks(scratch, model);
-        raise.ranked_values = model->value_count;
-    }
+    Raise raise = {
+        .target = opset, .ranks = find_ranks(scratch, model), .ranked_values = model->value_count};
     for (int64_t version = source + 1; version <= opset; version++)
         step_to(&raise, model, version);
     FOR_ALL_NODES(node, model->graph)

@@ -1,6 +1,6 @@
-// Proves ranks without knowing shapes, so that a Softmax on the last axis can stay one node. The
-// rules read operators as they were before opset 13. A rank that none of them proves is unknown,
-// which costs tidiness and never correctness.
+// Proves ranks without knowing shapes, for the operators whose newer form depends on one: a Softmax
+// on the last axis can stay one node, and an Attention of four axes must not count its heads. A
+// rank that no rule proves is unknown, which never changes a result.
 #include "ops/op.h"
 #include "passes/raise_opset/raise.h"
 
@@ -51,20 +51,32 @@ static int broadcast_rank(const Facts *facts, const Node *node) {
     return rank;
 }
 
-static int reduced_rank(const Node *node, int rank) {
-    if (attr_int(node, "keepdims", 1))
+// They were an attribute before they became an input.
+static int axes_count(const Facts *facts, const Node *node) {
+    return node_input(node, 1) ? count_at(facts, node, 1)
+                               : bounded((int64_t)attr_ints(node, "axes").count);
+}
+
+static int less(int rank, int axes) {
+    return axes < 0 ? UNKNOWN : sum(rank, 0, -axes);
+}
+
+static int reduced_rank(const Facts *facts, const Node *node, int rank) {
+    int axes = is_among(node, " ArgMax ArgMin ") ? 1 : axes_count(facts, node);
+    if (attr_int(node, "keepdims", 1) || (axes == 0 && attr_int(node, "noop_with_empty_axes", 0)))
         return rank;
-    size_t axes = is_among(node, " ArgMax ArgMin ") ? 1 : attr_ints(node, "axes").count;
-    return axes ? sum(rank, 0, -(int64_t)axes) : 0;
+    return axes ? less(rank, axes) : 0;
 }
 
 static int result_rank(const Facts *facts, const Node *node) {
     int first = rank_at(facts, node, 0), second = rank_at(facts, node, 1);
-    if (is_among(node, " AveragePool BatchNormalization Cast CumSum DepthToSpace DequantizeLinear"
-                       " Dropout GatherElements GlobalAveragePool GlobalLpPool GlobalMaxPool"
-                       " Hardmax Identity InstanceNormalization LRN LogSoftmax LpNormalization"
-                       " LpPool MaxPool Pad QuantizeLinear Resize Scatter ScatterElements ScatterND"
-                       " Slice Softmax SpaceToDepth Split Tile TopK Upsample "))
+    if (is_among(node, " Attention AveragePool BatchNormalization Cast CastLike CumSum DepthToSpace"
+                       " DequantizeLinear Dropout GatherElements GlobalAveragePool GlobalLpPool"
+                       " GlobalMaxPool Hardmax Identity InstanceNormalization LRN"
+                       " LayerNormalization LogSoftmax LpNormalization LpPool MaxPool Pad"
+                       " QuantizeLinear RMSNormalization Resize RotaryEmbedding Scatter"
+                       " ScatterElements ScatterND Slice Softmax SpaceToDepth Split TensorScatter"
+                       " Tile TopK Upsample "))
         return first;
     if (op_has(node, OP_ELEMENTWISE))
         return broadcast_rank(facts, node);
@@ -77,7 +89,7 @@ static int result_rank(const Facts *facts, const Node *node) {
     if (is_among(node, " GRU LSTM RNN RoiAlign "))
         return 4;
     if (is_among(node, " ArgMax ArgMin ") || strncmp(node->op_type, "Reduce", 6) == 0)
-        return reduced_rank(node, first);
+        return reduced_rank(facts, node, first);
     if (node_is(node, "Transpose"))
         return attr_find(node, "perm") ? bounded((int64_t)attr_ints(node, "perm").count) : first;
     if (node_is(node, "MatMul"))
@@ -85,9 +97,9 @@ static int result_rank(const Facts *facts, const Node *node) {
     if (node_is(node, "Gather"))
         return sum(first, second, -1);
     if (node_is(node, "Unsqueeze"))
-        return sum(first, 0, (int64_t)attr_ints(node, "axes").count);
-    if (node_is(node, "Squeeze") && attr_ints(node, "axes").count)
-        return sum(first, 0, -(int64_t)attr_ints(node, "axes").count);
+        return sum(first, axes_count(facts, node), 0);
+    if (node_is(node, "Squeeze") && axes_count(facts, node))
+        return less(first, axes_count(facts, node));
     if (node_is(node, "Reshape"))
         return count_at(facts, node, 1);
     if (node_is(node, "Expand"))
@@ -97,7 +109,7 @@ static int result_rank(const Facts *facts, const Node *node) {
 
 static int result_count(const Facts *facts, const Node *node) {
     if (node_is(node, "Shape"))
-        return rank_at(facts, node, 0);
+        return node->attributes.count ? UNKNOWN : rank_at(facts, node, 0);
     if (is_among(node, " Cast Identity Reshape Squeeze Unsqueeze "))
         return count_at(facts, node, 0);
     if (node_is(node, "Gather") && rank_at(facts, node, 0) == 1)

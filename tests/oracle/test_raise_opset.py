@@ -147,6 +147,27 @@ def test_softmax_over_several_axes(name, axis):
     check(node(name, X, opset=11, **axis), 13)
 
 
+HEAD_RULES = {
+    "relu": lambda g, x: g.Relu(x),
+    "unsqueeze": lambda g, x: g.Unsqueeze(g.Gather(x, 0), [0]),
+    "squeeze": lambda g, x: g.Squeeze(g.Unsqueeze(x, [0, 1]), [1, 2]),
+    "reduce": lambda g, x: g.ReduceSum(g.Unsqueeze(x, [4]), [4], keepdims=0),
+    "no_reduce": lambda g, x: g.ReduceSum(x, keepdims=0, noop_with_empty_axes=1),
+    "packed_by_reduce": lambda g, x: g.ReduceSum(x, [1], keepdims=0),
+    "packed_by_shape": lambda g, x: g.Reshape(x, g.Shape(x, start=1)),
+}
+
+
+@pytest.mark.parametrize("rule", HEAD_RULES)
+def test_attention_counts_its_heads_only_where_they_are_packed(rng, rule):
+    g = Graph(23)
+    x = HEAD_RULES[rule](g, g.input(normal(rng, 1, 2, 3, 8)))
+    case = g.case(g.Relu(g.Attention(x, x, x, q_num_heads=2, kv_num_heads=2)))
+    raised = case.converted("--opset", 25)
+    onnx.checker.check_model(raised.model, full_check=True)
+    assert_close(raised.reference(), case.reference())
+
+
 def test_softmax_of_an_empty_tensor():
     check(node("Softmax", X[:, :, :0], opset=11), 14, want=[X[:, :, :0]])
 
