@@ -10,6 +10,11 @@
  * Threads. A function that is "thread-safe" may run beside any other such function, on the same
  * handles too. One that is "exclusive" needs its first argument to itself, as every _free does.
  *
+ * Files. A handle remembers the files that it was made from, and refuses to write over one under
+ * any name. Only a model may replace the model, and a checkpoint the checkpoint. Writing follows
+ * links and keeps a file's mode. If descriptor 0, 1 or 2 is closed, writing first fills it with one
+ * that is of no use, so that no file gets the program's messages.
+ *
  * Growth. A struct that callers allocate never changes. One that the library hands out by pointer
  * may gain fields at its end, and an enum may gain values. New settings come as option keys. */
 #ifndef AMPC_CORE_H

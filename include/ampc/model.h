@@ -67,6 +67,28 @@ AMPC_API const ampc_port *ampc_model_output(const ampc_model *model, size_t i);
 AMPC_API ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                         ampc_model **mixed, ampc_error *error);
 
+/* What a job does with a path. */
+typedef enum {
+    AMPC_PATH_SAMPLES = 0, /* reads it, as ampc_samples_open and ampc_dataset_open do */
+    AMPC_PATH_MODEL = 1,   /* writes a model, with any data file */
+    AMPC_PATH_OUTPUTS = 2, /* writes a run's outputs */
+    AMPC_PATH_FILE = 3     /* writes any other file, such as a plan or a page */
+} ampc_path_kind;
+
+typedef struct {
+    ampc_path_kind kind;
+    const char *name; /* for messages, such as "--report" */
+    const char *path; /* null is passed over */
+} ampc_path;
+
+/* Fails if, among these paths, the model's files and those that the options name, an output is an
+ * input or another output, or if a model or a file cannot be written. It writes nothing. Saving
+ * checks its own path in any case; call this to hear of all of them before long work.
+ * Thread-safe. */
+AMPC_API ampc_status ampc_model_check_paths(const ampc_model *model, const ampc_options *options,
+                                            const ampc_path *paths, size_t count,
+                                            ampc_error *error);
+
 /* Writes the model, whole or not at all; `path` may be the file that it came from. `size`, which
  * may be null, receives the bytes written, external data included. Thread-safe. */
 AMPC_API ampc_status ampc_model_save(const ampc_model *model, const char *path,

@@ -19,6 +19,7 @@ def convert(
     """
     settings, original = Options(options), Model(model)
     settings.add_samples("calibrate", calibrate, original.inputs)
+    original._check_paths(settings, output)
     mixed = _native.model_convert(original._handle, settings.handle)
     if output is not None:
         _native.model_save(mixed, os.fsencode(output), settings.handle)

@@ -94,6 +94,17 @@ class Model:
         """The graph as text."""
         return _native.model_report(self._handle, IR)
 
+    def _check_paths(
+        self, options: Options, output: Path | None, data: object = None, validate: object = None
+    ) -> None:
+        """Refuse an output that could not be saved, before the work that makes it."""
+
+        def encoded(path: object) -> bytes | None:
+            return os.fsencode(path) if isinstance(path, str | bytes | os.PathLike) else None
+
+        paths = encoded(data), encoded(validate), encoded(output)
+        _native.model_check_paths(self._handle, options.handle, *paths)
+
     def _report(self, kind: int) -> dict[str, Any]:
         return dict(json.loads(_native.model_report(self._handle, kind)))
 

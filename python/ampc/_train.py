@@ -137,7 +137,10 @@ def train(
     **options: Unpack[TrainOptions],
 ) -> Model:
     """Return the model with trained fp32 weights, and write it to `output` if that is given."""
-    trainer = Trainer(model, loss=loss, on_step=on_step, **options)
+    original = Model(model)
+    trainer = Trainer(original, loss=loss, on_step=on_step, **options)
+    trainer._options.set("external-data", external_data)
+    original._check_paths(trainer._options, output, data, validate)
     trainer.fit(data, validate)
     trained = trainer.model()
     if output is not None:

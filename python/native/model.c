@@ -46,6 +46,27 @@ FUNCTION(model_convert) {
     return wrap_model(mixed);
 }
 
+// A converter for "O&", from bytes or None.
+static int as_path(PyObject *object, void *path) {
+    return object == Py_None || PyArg_Parse(object, "y", path);
+}
+
+// For a job that reads up to two sets of samples, and writes a model.
+FUNCTION(model_check_paths) {
+    ampc_model *model = NULL;
+    ampc_options *options = NULL;
+    ampc_path paths[] = {
+        {AMPC_PATH_SAMPLES, "data"}, {AMPC_PATH_SAMPLES, "validate"}, {AMPC_PATH_MODEL, "output"}};
+    if (!PyArg_ParseTuple(arguments, "O&O&O&O&O&", as_model, &model, as_options, &options, as_path,
+                          &paths[0].path, as_path, &paths[1].path, as_path, &paths[2].path))
+        return NULL;
+    Call call;
+    call_begin(&call);
+    call_end(&call, ampc_model_check_paths(model, options, paths, sizeof paths / sizeof *paths,
+                                           &call.error));
+    return wrap_nothing();
+}
+
 FUNCTION(model_save) {
     ampc_model *model = NULL;
     ampc_options *options = NULL;
@@ -177,11 +198,9 @@ FUNCTION(check_save_page) {
 }
 
 PyMethodDef MODEL_METHODS[] = {
-    METHOD(model_load),       METHOD(model_load_bytes),
-    METHOD(model_convert),    METHOD(model_save),
-    METHOD(model_save_bytes), METHOD(model_save_plan),
-    METHOD(model_save_page),  METHOD(model_report),
-    METHOD(model_port),       METHOD(check_new),
-    METHOD(check_passed),     METHOD(check_report),
-    METHOD(check_save_page),  {0},
+    METHOD(model_load),      METHOD(model_load_bytes), METHOD(model_check_paths),
+    METHOD(model_convert),   METHOD(model_save),       METHOD(model_save_bytes),
+    METHOD(model_save_plan), METHOD(model_save_page),  METHOD(model_report),
+    METHOD(model_port),      METHOD(check_new),        METHOD(check_passed),
+    METHOD(check_report),    METHOD(check_save_page),  {0},
 };

@@ -3,6 +3,7 @@ sources += files(
   'entry.c',
   'model.c',
   'options.c',
+  'paths.c',
   'samples.c',
   'scaler.c',
   'session.c',

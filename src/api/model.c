@@ -22,7 +22,9 @@ ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *er
     REQUIRE(path);
     REQUIRE(model);
     ampc_model *loaded = model_handle_new(path);
-    *model = with_graph(loaded, onnx_read(loaded->arena, path));
+    Model *ir = onnx_read(loaded->arena, path);
+    onnx_claim_inputs(&loaded->files, ir);
+    *model = with_graph(loaded, ir);
     return succeeded(&entry);
 }
 
@@ -57,8 +59,8 @@ ampc_status ampc_model_save(const ampc_model *model, const char *path, const amp
     REQUIRE(model);
     REQUIRE(path);
     Progress progress = entry.options->progress;
-    Written written =
-        onnx_write(scratch_arena(), model->ir, path, entry.options->external_data, &progress);
+    Written written = onnx_write(scratch_arena(), model->ir, &model->files, path,
+                                 entry.options->external_data, &progress);
     if (written.data_path && !entry.options->external_data)
         send_note(entry.options, "the weights are in %s; keep it beside the model",
                   written.data_path);

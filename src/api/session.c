@@ -18,8 +18,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
 }
 
 void ampc_session_free(ampc_session *session) {
-    if (session)
-        arena_free(session->arena);
+    session_release(session);
 }
 
 const ampc_port *ampc_session_input(const ampc_session *session, size_t i) {

@@ -2,14 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
-#include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/sanitizer.h"
-#include "base/text.h"
 
 static void close_descriptor(void *descriptor) {
     close(*(int *)descriptor);
@@ -88,29 +85,4 @@ void input_file_evict(const InputFile *file, const void *start, size_t size) {
     size_t begin = offset / WINDOW * WINDOW;
     size_t end = MIN((offset + size + WINDOW - 1) / WINDOW * WINDOW, file->bytes.size);
     madvise((void *)(file->bytes.data + begin), end - begin, MADV_DONTNEED);
-}
-
-const char *path_basename(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
-char *path_folder(Arena *arena, const char *path) {
-    return arena_string(arena, path, (size_t)(path_basename(path) - path));
-}
-
-bool path_has_suffix(const char *path, const char *suffix) {
-    size_t length = strlen(path), tail = strlen(suffix);
-    return length >= tail && strcasecmp(path + length - tail, suffix) == 0;
-}
-
-bool paths_are_one_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
-bool path_names_a_descriptor(const char *path) {
-    return same(path, "/dev/stdin") || same(path, "/dev/stdout") || same(path, "/dev/stderr") ||
-           glob_matches("/dev/fd/[0-9]*", path) || glob_matches("/proc/*/fd/[0-9]*", path);
 }

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/arena.h"
+#include "base/path.h"
 
 typedef struct {
     const uint8_t *data;
@@ -23,12 +23,3 @@ const InputFile *input_file_open(Arena *arena, const char *path);
 
 // Takes a range that has been read out of resident memory. It stays readable.
 void input_file_evict(const InputFile *file, const void *start, size_t size);
-
-// The path's folder, with its closing slash; empty for a bare name.
-char *path_folder(Arena *arena, const char *path);
-const char *path_basename(const char *path);
-bool path_has_suffix(const char *path, const char *suffix);
-// Whether both exist and are one file.
-bool paths_are_one_file(const char *a, const char *b);
-// Whether it is such as /dev/stdin or /dev/fd/3, whose folder has nothing to do with the file.
-bool path_names_a_descriptor(const char *path);

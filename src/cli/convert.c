@@ -6,7 +6,8 @@
 
 ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error) {
     ampc_model *model = NULL, *mixed = NULL;
-    if (ampc_model_load(arguments->model_path, &model, error) == AMPC_OK)
+    if (!ampc_model_load(arguments->model_path, &model, error) &&
+        !check_paths(arguments, model, error))
         ampc_model_convert(model, arguments->options, &mixed, error);
     ampc_model_free(model);
     return mixed;
@@ -137,13 +138,6 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
 }
 
 static int convert(const Arguments *arguments) {
-    if (name_one_file(arguments, "save-plan", "output"))
-        return report_usage("--save-plan and -o name the same file");
-    if (name_one_file(arguments, "report", "output") ||
-        name_one_file(arguments, "report", "save-plan") ||
-        name_one_file(arguments, "report", "calibrate") ||
-        name_one_file(arguments, "report", "plan"))
-        return report_usage("--report names the same file as another flag");
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);
     int status = mixed ? write_result(arguments, mixed) : report_error(&error);

@@ -29,7 +29,9 @@ static int run_command(const Command *command, int argc, char **argv) {
     } else if (status == EXIT_DONE) {
         if (!flag(&arguments, "quiet"))
             show_progress(arguments.options);
-        status = command->run(&arguments);
+        status = separate_streams(&arguments);
+        if (status == EXIT_DONE)
+            status = command->run(&arguments);
     }
     if (status != EXIT_DONE && command == &TRAIN)
         group_abandon(argc, argv, status);

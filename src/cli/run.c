@@ -1,9 +1,4 @@
 // ampc run: a model's outputs for each sample.
-#include <errno.h>
-#include <limits.h>
-#include <string.h>
-#include <sys/stat.h>
-
 #include "cli.h"
 
 ampc_status open_session(const Arguments *arguments, ampc_session **session, ampc_error *error) {
@@ -44,46 +39,10 @@ static void print_tensors(const json_t *tensors) {
     table_print(&table);
 }
 
-// The length of the name without NumPy's suffix.
-static int stem_length(const char *name) {
-    const char *dot = strrchr(name, '.');
-    bool is_numpy = dot && (strcmp(dot, ".npz") == 0 || strcmp(dot, ".npy") == 0);
-    return is_numpy ? (int)(dot - name) : (int)strlen(name);
-}
-
-// A member of a folder of samples gets a namesake in OUT: a folder for a folder, else an .npz.
-static void output_path(const char *out, const char *member, char *path, size_t size) {
-    if (!member) {
-        snprintf(path, size, "%s", out);
-        return;
-    }
-    const char *slash = strrchr(member, '/'), *name = slash ? slash + 1 : member;
-    int stem = stem_length(name);
-    snprintf(path, size, "%s/%.*s%s", out, stem, name, name[stem] ? ".npz" : "");
-}
-
-bool are_one_file(const char *a, const char *b) {
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino && S_ISREG(first.st_mode);
-}
-
-static int make_folder(const char *path) {
-    if (path[stem_length(path)])
-        return report_usage("there are several samples, so -o must name a folder");
-    if (mkdir(path, 0777) == 0 || errno == EEXIST)
-        return EXIT_DONE;
-    return report_failure(AMPC_IO, "%s: cannot make the folder: %s", path, strerror(errno));
-}
-
 // Adds what was written to the report.
-static int run_sample(const Arguments *arguments, ampc_session *session,
-                      const ampc_samples *samples, size_t i, json_t *report) {
+static int run_sample(ampc_session *session, const ampc_samples *samples, size_t i,
+                      const char *path, json_t *report) {
     const char *member = ampc_samples_member(samples, i);
-    char path[2 * PATH_MAX];
-    output_path(flag(arguments, "output"), member, path, sizeof path);
-    if (are_one_file(path, member ? member : flag(arguments, "input")))
-        return report_usage("%s is the input, and the outputs would replace it", path);
     ampc_error error;
     ampc_tensors *inputs = NULL, *outputs = NULL;
     int status = EXIT_DONE;
@@ -103,13 +62,14 @@ static int run_sample(const Arguments *arguments, ampc_session *session,
 }
 
 static int run_samples(const Arguments *arguments, ampc_session *session,
-                       const ampc_samples *samples) {
+                       const ampc_samples *samples, const json_t *paths) {
     const char *out = flag(arguments, "output");
     size_t count = ampc_samples_count(samples);
-    int status = ampc_samples_member(samples, 0) ? make_folder(out) : EXIT_DONE;
+    int status = EXIT_DONE;
     json_t *written = json_array(), *report = json_pack("{so}", "samples", written);
     for (size_t i = 0; i < count && status == EXIT_DONE; i++) {
-        status = run_sample(arguments, session, samples, i, written);
+        status =
+            run_sample(session, samples, i, json_string_value(json_array_get(paths, i)), written);
         if (!flag(arguments, "quiet"))
             report_progress("running", i + 1, count);
     }
@@ -129,14 +89,21 @@ static int run_samples(const Arguments *arguments, ampc_session *session,
 
 static int run(const Arguments *arguments) {
     ampc_error error;
+    ampc_model *model = NULL;
     ampc_session *session = NULL;
     ampc_samples *samples = NULL;
-    int status = open_session(arguments, &session, &error) ||
-                         ampc_samples_open(flag(arguments, "input"), session, &samples, &error)
-                     ? report_error(&error)
-                     : run_samples(arguments, session, samples);
+    bool is_ready = !ampc_model_load(arguments->model_path, &model, &error) &&
+                    !ampc_session_new(model, arguments->options, &session, &error) &&
+                    !ampc_samples_open(flag(arguments, "input"), session, &samples, &error);
+    clear_progress();
+    json_t *paths = json_array();
+    int status = is_ready ? place_results(arguments, model, samples, paths) : report_error(&error);
+    if (status == EXIT_DONE)
+        status = run_samples(arguments, session, samples, paths);
+    json_decref(paths);
     ampc_samples_free(samples);
     ampc_session_free(session);
+    ampc_model_free(model);
     return status;
 }
 

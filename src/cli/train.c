@@ -1,12 +1,6 @@
 // ampc train: fine-tune a model on data, and write it with the trained weights.
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <signal.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <time.h>
-#include <unistd.h>
 
 #include "cli.h"
 #include "process_group.h"
@@ -50,53 +44,15 @@ static int on_step(void *user, const ampc_step *step) {
     return caught_signal != 0;
 }
 
-// Each file that is written must be neither read nor written under another flag.
-static int check_paths(const Arguments *arguments) {
-    static const char *const WRITTEN[] = {"output", "log", "checkpoint", "report", NULL};
-    static const char *const ALL[] = {"output", "log",      "checkpoint", "resume", "data",
-                                      "plan",   "validate", "report",     NULL};
-    for (const char *const *name = WRITTEN; *name; name++) {
-        const char *path = flag(arguments, *name);
-        for (const char *const *other = ALL; path && *other; other++) {
-            const char *taken = flag(arguments, *other);
-            bool may_share = strcmp(*name, *other) == 0 ||
-                             (strcmp(*name, "checkpoint") == 0 && strcmp(*other, "resume") == 0);
-            if (taken && !may_share &&
-                (are_one_file(path, taken) ||
-                 (strcmp(path, taken) == 0 && access(path, F_OK) != 0)))
-                return report_usage("--%s and --%s name the same file", *name, *other);
-        }
-        if (path && name != WRITTEN && are_one_file(path, arguments->model_path))
-            return report_usage("--%s would replace the model", *name);
-    }
-    return EXIT_DONE;
-}
-
-// A result that cannot be written should show now, and not after hours.
-static ampc_status check_writable(const char *path, ampc_error *error) {
-    char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", path);
-    struct stat status;
-    bool exists = stat(path, &status) == 0;
-    if (exists && S_ISDIR(status.st_mode))
-        errno = EISDIR;
-    else if (exists && !S_ISREG(status.st_mode) ? access(path, W_OK) == 0
-                                                : access(dirname(copy), W_OK | X_OK) == 0)
-        return AMPC_OK;
-    snprintf(error->message, sizeof error->message, "cannot write %s: %s", path, strerror(errno));
-    return error->status = AMPC_IO;
-}
-
 static ampc_status prepare(TrainRun *run, ampc_error *error) {
     const Arguments *arguments = run->arguments;
     ampc_model *model = NULL;
-    ampc_status status =
-        group_is_leader(&run->group) ? check_writable(flag(arguments, "output"), error) : AMPC_OK;
-    if (!status && group_is_leader(&run->group) && flag(arguments, "report"))
-        status = check_writable(flag(arguments, "report"), error);
     ampc_options_on_step(arguments->options, on_step, run);
+    ampc_status status = ampc_model_load(arguments->model_path, &model, error);
     if (!status)
-        status = ampc_model_load(arguments->model_path, &model, error);
+        status = check_paths(arguments, model, error);
+    if (model && status == AMPC_INVALID) // to train, a flag that names the model is bad usage too
+        error->status = status = AMPC_USAGE;
     if (!status)
         status = ampc_trainer_new(model, arguments->options, &run->trainer, error);
     ampc_model_free(model);
@@ -174,8 +130,8 @@ static ampc_status train_and_write(TrainRun *run, ampc_error *error) {
 
 static int train(const Arguments *arguments) {
     TrainRun run = {arguments};
-    int status = check_paths(arguments);
-    if (status || (status = group_join(&run.group, arguments)))
+    int status = group_join(&run.group, arguments);
+    if (status)
         return status;
     run.is_quiet = flag(arguments, "quiet") || !group_is_leader(&run.group);
     ampc_error error;

@@ -4,6 +4,7 @@
 
 #include "compile/pipeline.h"
 #include "compile/plan_file.h"
+#include "data/claim.h"
 #include "ir/clone.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
@@ -106,6 +107,12 @@ void check_conversion_options(const ampc_options *options) {
         fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
 }
 
+void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_options *options) {
+    claim_input(claims, ROLE_OTHER, "is the input of --plan", options->plan_path);
+    data_claim_inputs(claims, "is the input of --calibrate", options->measure.calibrate,
+                      model->graph);
+}
+
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
                           Calibrator *calibrate) {
     check_conversion_options(options);
@@ -113,6 +120,8 @@ ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
     subject_open_text(&subject, model->path);
     ampc_model *result = model_handle_new(model->path);
     model_hold(result->arena, model);
+    result->files.outer = &model->files;
+    conversion_claim_inputs(&result->files, model->ir, options);
     convert(result, model, options, calibrate);
     subject_close(&subject);
     return model_for_caller(result);

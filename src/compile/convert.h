@@ -19,6 +19,8 @@ typedef json_t *Calibrator(Plan *plan, const ampc_options *options);
 // The result is the caller's to release. The calibrator is called only if the options have data.
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
                           Calibrator *calibrate);
+// The plan and the data that the options name.
+void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_options *options);
 
 // Its first two steps. The plan is not applied, and its model's nodes have the ids that
 // model_working_copy() gives them. It keeps nothing that points into the options. Without a

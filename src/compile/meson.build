@@ -11,6 +11,7 @@ sources += files(
   'profile.c',
   'run.c',
   'session.c',
+  'session_files.c',
   'synthetic.c',
   'tensors.c',
 )

@@ -7,6 +7,7 @@ ampc_model *model_handle_new(const char *path) {
     ampc_model *model = NEW(arena, ampc_model);
     model->arena = arena;
     model->path = arena_format(arena, "%s", path);
+    model->files = (Claims){arena};
     atomic_init(&model->holders, 1);
     return model;
 }

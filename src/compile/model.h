@@ -1,6 +1,7 @@
 // A model as the caller holds it. It never changes, and lasts until its last reference ends.
 #pragma once
 
+#include "base/claims.h"
 #include "compile/options.h"
 
 struct ampc_model {
@@ -9,6 +10,7 @@ struct ampc_model {
     const char *path;                    // for messages
     const Model *ir;                     // typed, and with its functions as they were
     const struct Conversion *conversion; // null unless it was converted
+    Claims files;                        // all that it was made from, which saving must spare
     VEC(ampc_port) inputs;
     const ampc_port *outputs;
 };

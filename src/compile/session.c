@@ -30,6 +30,9 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
                                       .poll = options->poll,
                                       .note = options->note,
                                       .note_user = options->note_user};
+    atomic_init(&session->holders, 1);
+    session->files = &model->files;
+    session->samples_lock = lock_new(arena);
     session->path = model->path;
     session->declared = model->ir->graph;
     session->prepared =

@@ -21,11 +21,22 @@ struct ampc_session {
     atomic_bool has_noted_sizes;
     _Atomic(NodeProfile *) profile; // null until it is started
     pthread_mutex_t *profile_lock;
+    atomic_size_t holders; // the caller, and each of its open samples
+    const Claims *files;   // its model's
+    struct OpenSamples *open_samples;
+    pthread_mutex_t *samples_lock;
 };
 
 // Converts the model first if the options have a policy. The session is the caller's.
 ampc_session *session_new(const ampc_model *original, const ampc_options *options,
                           Calibrator *calibrate);
+// Ends a reference. Accepts null.
+void session_release(ampc_session *session);
+
+// Keeps outputs away from the samples at the path, and holds the session, until the arena ends.
+void session_claim_samples(Arena *arena, const ampc_session *session, const char *path);
+// Fails if writing the outputs there would replace any of those, or a file of the model's.
+void session_check_outputs(const ampc_session *session, const char *path);
 
 typedef struct {
     const ampc_tensor *inputs;

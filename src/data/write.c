@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "data/claim.h"
 #include "data/data.h"
 #include "data/folder.h"
 #include "data/npy.h"
@@ -34,24 +35,44 @@ static void remove_if_empty(void *folder) {
     rmdir(folder);
 }
 
+// A link's absent target is made, as a file's would be.
+static void make_folder(Arena *arena, const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    const char *target = output_path_target(arena, arena_string(arena, path, length));
+    if (mkdir(target, 0777) != 0)
+        fail_errno("cannot make the folder %s", path);
+    arena_defer(arena, remove_if_empty, (void *)target);
+}
+
+static const char *output_path(Arena *arena, const char *folder, size_t i) {
+    return path_join(arena, folder, arena_format(arena, "output_%zu.pb", i));
+}
+
 static void write_folder(Arena *arena, const char *path, const Graph *graph,
                          const Tensor *outputs) {
-    if (!is_folder(path)) {
-        if (mkdir(path, 0777) != 0)
-            fail_errno("cannot make the folder %s", path);
-        arena_defer(arena, remove_if_empty, (void *)path);
-    }
+    if (!is_folder(path))
+        make_folder(arena, path);
     size_t count = graph->results->input_count;
     OutputFile **files = NEW_ARRAY(arena, OutputFile *, count);
     for (size_t i = 0; i < count; i++) {
         const Declaration *output = &graph->outputs[i];
-        const char *name = arena_format(arena, "output_%zu.pb", i);
-        files[i] = output_file_open(arena, path_join(arena, path, name));
+        files[i] = output_file_open(arena, output_path(arena, path, i));
         value_file_write(files[i], output->value->name, output->type, &outputs[i]);
-        output_file_flush(files[i]);
+        output_file_close(files[i]);
     }
-    for (size_t i = 0; i < count; i++)
-        output_file_commit(files[i]);
+    output_files_commit(files, count);
+}
+
+void data_claim_outputs(Claims *claims, const char *name, const char *path, const Graph *graph) {
+    claim_output(claims, ROLE_OTHER, name, path);
+    if (path_has_suffix(path, ".npz") || path_has_suffix(path, ".npy") || !is_folder(path))
+        return;
+    Arena *scratch = scratch_arena();
+    for (size_t i = 0; i < graph->results->input_count; i++)
+        claim_output(claims, ROLE_OTHER, name, output_path(scratch, path, i));
+    arena_free(scratch);
 }
 
 void data_write(const char *path, const Graph *graph, const Tensor *outputs) {

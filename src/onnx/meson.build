@@ -29,6 +29,7 @@ sources += files(
   'write.c',
   'write_attribute.c',
   'write_graph.c',
+  'write_paths.c',
   'write_tensor.c',
   'write_type.c',
 )

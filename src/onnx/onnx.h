@@ -1,6 +1,7 @@
 // Reading and writing ONNX models.
 #pragma once
 
+#include "base/claims.h"
 #include "base/progress.h"
 #include "ir/ir.h"
 
@@ -19,11 +20,25 @@ typedef struct {
 } Written;
 
 // Streams the model to `path`, whole or not at all. Weights go to a data file beside it if
-// `data_name` names one, if the model was read with one, or if it would be over 2 GB.
-Written onnx_write(Arena *arena, const Model *model, const char *path, const char *data_name,
-                   Progress *progress);
+// `data_name` names one, if the model was read with one, or if it would be over 2 GB. Neither
+// file may be one that the claims hold.
+Written onnx_write(Arena *arena, const Model *model, const Claims *claims, const char *path,
+                   const char *data_name, Progress *progress);
 // The model with all its weights, in memory from malloc().
 Bytes onnx_write_bytes(const Model *model, Progress *progress);
+
+// Of a model that was read from a file.
+void onnx_claim_inputs(Claims *claims, const Model *model);
+
+// All null without a data file, and for a model that is written in place.
+typedef struct {
+    const char *data_name, *data;
+    const char *data_link, *link_text; // a link to make, for readers of a model that is a link
+} ModelPaths;
+
+// Of a model that has a data file if `data_name` names one, or if `has_data`.
+ModelPaths onnx_claim_outputs(Claims *claims, const char *name, const char *path,
+                              const char *data_name, bool has_data);
 
 const char *onnx_producer(Arena *arena, const Model *model); // its name and version, or ""
 

@@ -1,10 +1,9 @@
 // Finding a tensor's data in another file. A model may come from a stranger, and what it names is
-// copied into the output, so it must name nothing outside its own folder.
+// copied into the output, so it must name nothing that did not come with it.
 #include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/hub_cache.h"
 #include "onnx/onnx.h"
 #include "onnx/read.h"
 
@@ -28,10 +27,10 @@ static uint64_t entry_number(const TensorProto *proto, const char *key) {
 }
 
 static const char *real_path(Arena *arena, const char *path) {
-    char resolved[PATH_MAX];
-    if (!realpath(path, resolved))
+    const char *real = path_real(arena, path);
+    if (!real)
         fail_errno("cannot open %s", path);
-    return arena_format(arena, "%s", resolved);
+    return real;
 }
 
 static bool lies_within(const char *path, const char *folder) {
@@ -39,10 +38,13 @@ static bool lies_within(const char *path, const char *folder) {
     return same(folder, "/") || (strncmp(path, folder, length) == 0 && path[length] == '/');
 }
 
-// In a Hugging Face cache, a model and its data are both links into one folder named blobs.
-static bool is_blob_beside_model(Arena *arena, const char *real_data, const char *model_path) {
-    const char *blobs = path_folder(arena, real_path(arena, model_path));
-    return path_has_suffix(blobs, "/blobs/") && same(path_folder(arena, real_data), blobs);
+// A model that is a link really lies in another folder. Its data may lie there too, if that is what
+// the location would mean there.
+static bool lies_with_real_model(Arena *arena, const char *data, const char *model,
+                                 const char *location) {
+    const char *folder = path_folder(arena, real_path(arena, model));
+    const char *meant = path_real(arena, arena_format(arena, "%s%s", folder, location));
+    return meant && same(meant, data) && strncmp(data, folder, strlen(folder)) == 0;
 }
 
 static const char *resolve_location(const Source *source, const char *location) {
@@ -55,10 +57,11 @@ static const char *resolve_location(const Source *source, const char *location) 
     if (strstr(arena_format(scratch, "/%s/", location), "/../"))
         fail("the path has '..', but data must lie in the model's folder");
 
-    const char *folder = path_folder(scratch, source->file->path);
+    const char *model = source->file->path, *folder = path_folder(scratch, model);
     const char *real = real_path(source->arena, arena_format(scratch, "%s%s", folder, location));
     if (!lies_within(real, real_path(scratch, *folder ? folder : ".")) &&
-        !is_blob_beside_model(scratch, real, source->file->path))
+        !lies_with_real_model(scratch, real, model, location) &&
+        !hub_cache_serves(scratch, model, real))
         fail("it is a link that leads out of the model's folder; copy the file there instead");
     struct stat status;
     if (stat(real, &status) != 0 || !S_ISREG(status.st_mode))

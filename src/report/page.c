@@ -1,6 +1,7 @@
 #include "report/page.h"
 
 #include "base/output_file.h"
+#include "data/claim.h"
 #include "report/page_template.h"
 #include "report/report.h"
 
@@ -14,21 +15,8 @@ json_t *page_data_new(Arena *arena, const char *kind, const char *model_path) {
     return data;
 }
 
-static void spare(Page *page, const InputFile *file) {
-    if (file && file->path)
-        PUSH(page->arena, page->spared, arena_format(page->arena, "%s", file->path));
-}
-
-static void page_spare_model(Page *page, const Model *model) {
-    spare(page, model->file);
-    for (size_t i = 0; i < model->data_files.count; i++)
-        spare(page, model->data_files.items[i]);
-}
-
-Page page_new(Arena *arena, const json_t *data, const Model *spared) {
-    Page page = {arena, json_line(arena, data, JSON_COMPACT | JSON_REAL_PRECISION(8))};
-    page_spare_model(&page, spared);
-    return page;
+Page page_new(Arena *arena, const json_t *data, const Claims *files) {
+    return (Page){json_line(arena, data, JSON_COMPACT | JSON_REAL_PRECISION(8)), files};
 }
 
 // Without a '<', no name can end the element that holds the data.
@@ -42,12 +30,10 @@ static void write_escaped(OutputFile *file, const char *json) {
 }
 
 void page_save(const Page *page, const char *path) {
-    for (size_t i = 0; i < page->spared.count; i++)
-        if (paths_are_one_file(path, page->spared.items[i]))
-            fail("the report would replace %s, which holds a model", path);
+    Arena *scratch = scratch_arena();
+    claim_output(&(Claims){scratch, page->files}, ROLE_OTHER, "the report", path);
     const char *html = (const char *)PAGE_TEMPLATE, *mark = strstr(html, DATA_MARK);
     const char *rest = mark + strlen(DATA_MARK);
-    Arena *scratch = scratch_arena();
     OutputFile *file = output_file_open(scratch, path);
     output_file_write(file, html, (size_t)(mark - html));
     write_escaped(file, page->json);
@@ -59,6 +45,8 @@ void page_save(const Page *page, const char *path) {
 void save_conversion_page(const ampc_model *mixed, const char *path, const ampc_options *options) {
     const Conversion *conversion = conversion_of(mixed);
     Arena *arena = scratch_arena();
+    Claims files = {arena, &mixed->files};
+    conversion_claim_inputs(&files, conversion->source->ir, options);
     json_t *data = page_data_new(arena, "convert", mixed->path);
     put_json(data, "summary", json_incref(summary_json(arena, conversion)));
     if (conversion->accuracy && options_have_data(options)) {
@@ -68,7 +56,7 @@ void save_conversion_page(const ampc_model *mixed, const char *path, const ampc_
     } else {
         page_put_plan(data, conversion->plan);
     }
-    Page page = page_new(arena, data, mixed->ir);
+    Page page = page_new(arena, data, &files);
     page_save(&page, path);
 }
 
@@ -79,7 +67,12 @@ Page check_page(Arena *arena, const Comparison *comparison, json_t *report,
     put_text(data, "original", original->path);
     put_json(data, "check", json_incref(report));
     page_put_comparison(scratch, data, comparison, NULL);
-    Page page = page_new(arena, data, original->ir);
-    page_spare_model(&page, mixed->ir);
-    return page;
+    // The page outlives the models, so it takes copies.
+    Claims *files = NEW(arena, Claims);
+    files->arena = arena;
+    claims_add(files, &original->files);
+    claims_add(files, &mixed->files);
+    data_claim_inputs(files, "is the input of --input", comparison->set->options->measure.input,
+                      original->ir->graph);
+    return page_new(arena, data, files);
 }

@@ -6,9 +6,8 @@
 #include "passes/precision/precision.h"
 
 typedef struct {
-    Arena *arena;
     const char *json;
-    VEC(const char *) spared; // paths that saving must not replace
+    const Claims *files; // which saving must spare
 } Page;
 
 // `kind` is "convert", "check" or "train".
@@ -19,7 +18,7 @@ void page_put_plan(json_t *data, const Plan *plan);
 void page_put_comparison(Arena *arena, json_t *data, const Comparison *comparison,
                          const Plan *plan);
 
-Page page_new(Arena *arena, const json_t *data, const Model *spared);
+Page page_new(Arena *arena, const json_t *data, const Claims *files);
 void page_save(const Page *page, const char *path);
 
 Page check_page(Arena *arena, const Comparison *comparison, json_t *report,

@@ -18,17 +18,9 @@ const char *report_text(Arena *arena, const ampc_model *model, ampc_report repor
     fail_as(STATUS_USAGE, "there is no report number %d", (int)report);
 }
 
-static void refuse_to_replace_model(const Model *model, const char *path) {
-    bool is_part = model->file && paths_are_one_file(path, model->file->path);
-    for (size_t i = 0; i < model->data_files.count; i++)
-        is_part |= paths_are_one_file(path, model->data_files.items[i]->path);
-    if (is_part)
-        fail("the plan would replace %s, which holds the model", path);
-}
-
 void save_plan(const ampc_model *mixed, const char *path) {
-    refuse_to_replace_model(mixed->ir, path);
     Arena *arena = scratch_arena();
+    claim_output(&(Claims){arena, &mixed->files}, ROLE_OTHER, "the plan", path);
     const char *text = json_lines(arena, plan_json(arena, conversion_of(mixed)->plan, false));
     OutputFile *file = output_file_open(arena, path);
     output_file_write(file, text, strlen(text));

@@ -47,6 +47,6 @@ void save_training_page(const ampc_trainer *trainer, const char *path) {
     json_t *data = page_data_new(arena, "train", trainer->source->path);
     put_history(data, &trainer->history);
     put_forward_plan(arena, data, trainer);
-    Page page = page_new(arena, data, trainer->source->ir);
+    Page page = page_new(arena, data, &trainer->files);
     page_save(&page, path);
 }

@@ -40,6 +40,7 @@ json_t *place_json(Arena *arena, const ampc_trainer *trainer) {
 
 void checkpoint_write(ampc_trainer *trainer, const char *path) {
     Arena *arena = scratch_arena();
+    claim_output(&(Claims){arena, &trainer->files}, ROLE_CHECKPOINT, "the checkpoint", path);
     Safetensors contents = {.metadata = json_own(arena, json_object())};
     put_text(contents.metadata, "format", FORMAT);
     put_text(contents.metadata, "version", VERSION);
@@ -53,8 +54,7 @@ void checkpoint_write(ampc_trainer *trainer, const char *path) {
                   moment_prefix(arena, &trainer->optimizer, i), &contents.tensors);
     OutputFile *file = output_file_open(arena, path);
     safetensors_write(file, &contents);
-    output_file_sync(file);
-    output_file_commit(file);
+    output_file_commit_durably(file);
     arena_free(arena);
 }
 

@@ -101,18 +101,26 @@ static void save(const Run *run) {
     checkpoint_write(trainer, trainer->settings.checkpoint);
 }
 
+void training_claim_files(Claims *claims, const Settings *settings) {
+    claim_input(claims, ROLE_CHECKPOINT, "is the input of --resume", settings->resume);
+    claim_output(claims, ROLE_CHECKPOINT, "--checkpoint", settings->checkpoint);
+    claim_output(claims, ROLE_LOG, "--log", settings->log);
+}
+
 static void open_files(Run *run) {
     const Settings *settings = &run->trainer->settings;
-    if (settings->checkpoint) { // a path that cannot be written shows now, not hours later
-        Arena *trial = scratch_arena();
-        output_file_open(trial, settings->checkpoint);
-        arena_free(trial);
-    }
+    if (settings->checkpoint) // a path that cannot be written shows now, not hours later
+        output_path_try(settings->checkpoint);
     if (settings->log)
         run->log = step_log_open(scratch_arena(), settings->log, run->trainer->place.steps);
 }
 
 void trainer_fit(ampc_trainer *trainer, const ampc_dataset *data, const ampc_dataset *validation) {
+    // The data may have been opened for another trainer, and the paths may lead elsewhere by now.
+    claims_add(&trainer->files, &data->files);
+    if (validation)
+        claims_add(&trainer->files, &validation->files);
+    training_claim_files(&trainer->files, &trainer->settings);
     Run run = run_new(trainer, data, validation);
     const Place *place = &trainer->place;
     if (place->steps >= trainer->planned_steps)

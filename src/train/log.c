@@ -1,7 +1,6 @@
 #include "train/log.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,10 +13,6 @@ struct StepLog {
     int descriptor;
     bool is_direct;
 };
-
-static void close_log(void *log) {
-    close(((StepLog *)log)->descriptor);
-}
 
 static int64_t step_of_line(const uint8_t *line, size_t size) {
     json_t *json = json_loadb((const char *)line, size, 0, NULL);
@@ -43,11 +38,7 @@ static size_t size_through_step(const char *path, int64_t last) {
 
 StepLog *step_log_open(Arena *arena, const char *path, int64_t steps) {
     StepLog *log = NEW(arena, StepLog);
-    *log = (StepLog){path, open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666),
-                     output_path_is_direct(path)};
-    if (log->descriptor < 0)
-        fail_errno("cannot write %s", path);
-    arena_defer(arena, close_log, log);
+    *log = (StepLog){path, output_path_append(arena, path), output_path_is_direct(path)};
     if (!log->is_direct &&
         ftruncate(log->descriptor, steps ? (off_t)size_through_step(path, steps) : 0) != 0)
         fail_errno("cannot write %s", path);

@@ -1,5 +1,6 @@
 """Weights in data files: where they may be read from, and what writing may replace."""
 
+import hashlib
 import os
 import resource
 import signal
@@ -127,10 +128,9 @@ def test_offset_and_length_may_be_absent(case, pair):
     [
         ("out.onnx", "weights.bin", 1, "holds the weights of"),
         ("weights.bin", "w.bin", 1, "holds the weights of"),
-        ("soft.onnx", "weights.bin", 1, "holds the weights of"),
         ("hard.onnx", "weights.bin", 1, "holds the weights of"),
         ("out.onnx", "model.onnx", 1, "is the input model"),
-        ("out.onnx", "out.onnx", 2, "own name"),
+        ("out.onnx", "out.onnx", 2, "name the same file"),
         ("out.onnx", "../w.bin", 2, "plain file name"),
         ("out.onnx", "..", 2, "plain file name"),
         ("absent/out.onnx", "w.bin", 1, "No such file"),
@@ -138,7 +138,6 @@ def test_offset_and_length_may_be_absent(case, pair):
 )
 def test_the_input_is_never_damaged(pair, out, data_name, status, words):
     folder = pair.parent
-    (folder / "soft.onnx").symlink_to(pair)
     (folder / "hard.onnx").hardlink_to(pair)
     before = contents(folder)
     done = ampc("convert", pair, "-o", folder / out, "--external-data", data_name, status=status)
@@ -222,16 +221,135 @@ def test_data_stays_within_the_folder(pair, tmp_path):
     ampc("inspect", pair.name, cwd=folder)
 
 
-def test_a_hugging_face_cache_works(case, tmp_path):
-    snapshot, blobs = tmp_path / "snapshots" / "abc" / "onnx", tmp_path / "blobs"
-    path = save_pair(case, snapshot / "model.onnx")
-    blobs.mkdir()
-    for number, file in enumerate(list(snapshot.iterdir())):
-        file.rename(blobs / str(number))
-        file.symlink_to(f"../../../blobs/{number}")
-    ampc("convert", path, "-o", tmp_path / "out.onnx", *UNCHANGED)
+def put_in_cache(file, repository, where):
+    """Leave the file "plain", or move it to the "own" blobs or on to the "shared" store."""
+    digest, store = hashlib.sha256(file.read_bytes()).hexdigest(), repository.parent / "blobs"
+    places = [repository / "blobs" / digest, store / digest[:2] / digest]
+    for place in places[: ["plain", "own", "shared"].index(where)]:
+        place.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(place)
+        file.symlink_to(os.path.relpath(place, file.parent))
+        file = place
+    if where == "shared":
+        (store / ".huggingface-shared-blobs").write_text("1\n")
+
+
+def cached(case, tmp_path, model="own", data=("shared",), **options):
+    repository = tmp_path / "hub" / "models--some--model"
+    path = save_pair(case, repository / "snapshots" / "abc" / "onnx" / "model.onnx", **options)
+    for i, file in enumerate(sorted(set(path.parent.iterdir()) - {path})):
+        put_in_cache(file, repository, data[i % len(data)])
+    put_in_cache(path, repository, model)
+    return path
+
+
+def blobs(tmp_path):
+    return {
+        path: path.read_bytes() for path in tmp_path.glob("hub/**/blobs/**/*") if path.is_file()
+    }
+
+
+@pytest.mark.parametrize("model", ["plain", "own", "shared"])
+def test_a_hugging_face_cache_works(case, tmp_path, model):
+    path = cached(case, tmp_path, model, ["shared", "own", "plain"], all_tensors_to_one_file=False)
+    (tmp_path / "alias").symlink_to(path.parent)
+    ampc("convert", tmp_path / "alias" / path.name, "-o", tmp_path / "out.onnx", *UNCHANGED)
+    assert_same_model(tmp_path / "out.onnx", case)
+    ampc("inspect", path.name, cwd=path.parent)
+
+
+@pytest.mark.parametrize("in_cache", [False, True])
+def test_a_folder_of_links_to_a_model_and_its_data_works(case, pair, tmp_path, in_cache):
+    path = cached(case, tmp_path, "shared", ["own"]) if in_cache else pair
+    for file in path.parent.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    ampc("convert", tmp_path / path.name, "-o", tmp_path / "out.onnx", *UNCHANGED)
     assert_same_model(tmp_path / "out.onnx", case)
 
-    # Only a model that is itself among the blobs may reach them.
-    (snapshot / "planted.onnx").write_bytes(path.read_bytes())
-    ampc_fails("leads out of the model's folder", "inspect", snapshot / "planted.onnx")
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "secret",
+        "hub/token",
+        "hub/models--some--model/refs/main",
+        "hub/models--other--model/blobs/00",
+        "hub/blobs/00/00",  # which has no marker
+        "elsewhere/blobs/00/00",
+    ],
+)
+def test_a_cache_opens_no_other_file(case, tmp_path, secret):
+    path, secret = cached(case, tmp_path, data=["own"]), tmp_path / secret
+    (tmp_path / "elsewhere" / "blobs").mkdir(parents=True)
+    (tmp_path / "elsewhere" / "blobs" / ".huggingface-shared-blobs").write_text("1\n")
+    secret.parent.mkdir(parents=True, exist_ok=True)
+    blob = (path.parent / "weights.bin").resolve()
+    blob.rename(secret)
+    blob.symlink_to(secret)
+    ampc_fails("leads out of the model's folder", "inspect", path)
+
+
+def test_a_link_named_blobs_is_no_cache(case, tmp_path):
+    path = cached(case, tmp_path, "plain", ["own"])
+    folder = path.parents[3] / "blobs"
+    folder.rename(tmp_path / "blobs")
+    folder.symlink_to(tmp_path / "blobs")
+    ampc_fails("leads out of the model's folder", "inspect", path)
+
+
+def test_only_a_model_of_the_cache_may_reach_its_blobs(case, tmp_path):
+    path = cached(case, tmp_path)
+    download = tmp_path / "download"
+    download.mkdir()
+    (download / "model.onnx").write_bytes(path.read_bytes())
+    (download / "weights.bin").symlink_to(path.parent / "weights.bin")
+    ampc_fails("leads out of the model's folder", "inspect", download / "model.onnx")
+
+
+def test_a_linked_model_opens_no_other_file_beside_it(pair, tmp_path):
+    (pair.parent / "secret").write_bytes(bytes(10_000))
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link" / "model.onnx").symlink_to(pair)
+    (tmp_path / "link" / "weights.bin").symlink_to(pair.parent / "secret")
+    ampc_fails("leads out of the model's folder", "inspect", tmp_path / "link" / "model.onnx")
+
+
+@pytest.mark.parametrize("where", ["own", "shared"])
+def test_no_blob_is_ever_written(case, tmp_path, where):
+    path = cached(case, tmp_path, where, [where])
+    before, blob = blobs(tmp_path), path.resolve()
+    ampc_fails("Hugging Face cache", "convert", path, "-o", blob, *UNCHANGED)
+    (tmp_path / "mine.onnx").symlink_to(path)
+    ampc("convert", path, "-o", tmp_path / "mine.onnx", *UNCHANGED)
+    assert path.resolve() == blob
+    ampc("convert", path, "-o", path, "--external-data", "weights.bin", *UNCHANGED)
+    assert blobs(tmp_path) == before
+    assert_same_model(path, case)
+    assert_same_model(tmp_path / "mine.onnx", case)
+
+
+@pytest.mark.parametrize("is_relative", [False, True])
+def test_a_model_written_through_a_link_loads_by_both_paths(case, pair, tmp_path, is_relative):
+    link, served = tmp_path / "links" / "out.onnx", tmp_path / "served" / "v1.onnx"
+    link.parent.mkdir()
+    served.parent.mkdir()
+    link.symlink_to("../served/v1.onnx" if is_relative else served)
+    for _ in range(2):
+        ampc("convert", pair, "-o", link, *UNCHANGED)
+        assert set(contents(served.parent)) == {"v1.onnx", "v1.onnx.data"}
+        assert_same_model(served, case)
+        ampc("convert", link, "-o", tmp_path / "again.onnx", *UNCHANGED)
+        assert_same_model(tmp_path / "again.onnx", case)
+
+    stale = link.with_name("v1.onnx.data")
+    stale.unlink()
+    stale.write_bytes(bytes(20_000))
+    ampc_fails("remove one", "convert", pair, "-o", link, *UNCHANGED)
+
+
+def test_the_input_pair_may_be_replaced_through_a_link(case, pair):
+    link = pair.with_name("soft.onnx")
+    link.symlink_to(pair)
+    ampc("convert", pair, "-o", link, "--external-data", "weights.bin", *UNCHANGED)
+    assert link.is_symlink()
+    assert_same_model(pair, case)

@@ -96,6 +96,26 @@ def test_a_kill_loses_nothing_and_mixes_nothing(folder, name):
             assert "pair" in name and set(before.values()) <= set(after.values())
 
 
+@pytest.mark.parametrize("fault", ["error=ENOSPC", "signal=KILL"])
+def test_a_folder_of_outputs_is_never_part_old_and_part_new(tmp_path, fault):
+    g, folder = Graph(17), tmp_path / "folder"
+    x = g.input(np.ones(3, np.float32))
+    model, inputs = g.case(g.Neg(x), g.Abs(x), g.Exp(x)).save(tmp_path)
+    folder.mkdir()
+    before = {"output_0.pb": b"old 0", "output_2.pb": b"old 2"}
+    restore(folder, before)
+    command = ["run", model, "--input", inputs, "-o", "."]
+    for call, finished, status, after in interruptions(folder, fault, *command):
+        shown = {name: content for name, content in after.items() if name in finished}
+        if status == 1:
+            assert after == before
+        elif "output_0.pb" in after:
+            assert shown in (before, finished), call
+        else:
+            assert shown.items() <= before.items() or shown.items() <= finished.items()
+            assert set(before.values()) <= set(after.values())
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_read_only_folder_changes_nothing(folder, name):
     before = contents(folder)

@@ -1,4 +1,7 @@
 // The runtime's public functions.
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "compile/session.h"
 #include "handles.h"
 #include "train/trainer.h"
@@ -41,6 +44,28 @@ TEST(session, survives_a_failure_and_its_outputs_outlive_it) {
     cr_assert_arr_eq(ampc_tensors_items(second)->data, ((float[]){40, 40}), 2 * sizeof(float));
     ampc_tensors_free(first);
     ampc_tensors_free(second);
+}
+
+TEST(session, spares_samples_while_they_are_open) {
+    char path[] = "/tmp/ampc-test-XXXXXX.npy";
+    close(mkstemps(path, (int)strlen(".npy")));
+    Arena *brief = arena_new(arena);
+    ampc_session *session = session_for(brief, LOOKUP, NULL);
+    ampc_tensors *outputs = NULL;
+    ampc_samples *first = NULL, *second = NULL;
+    ampc_error error;
+    ASSERT_OK(look_up(session, (int64_t[]){2, 0}, 2, &outputs, &error));
+    own_tensors(arena, outputs);
+    ASSERT_OK(ampc_session_save_outputs(session, outputs, path, &error));
+    ASSERT_OK(ampc_samples_open(path, session, &first, &error));
+    ASSERT_REFUSED(AMPC_USAGE, "is the input",
+                   ampc_session_save_outputs(session, outputs, path, &error));
+    ampc_samples_free(first);
+    ASSERT_OK(ampc_session_save_outputs(session, outputs, path, &error));
+    ASSERT_OK(ampc_samples_open(path, session, &second, &error));
+    arena_free(brief); // handles may be freed in any order
+    ampc_samples_free(second);
+    unlink(path);
 }
 
 TEST(session, refuses_unsound_arguments) {

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/claims.h"
 #include "base/input_file.h"
 #include "base/output_file.h"
 #include "support.h"
@@ -112,6 +113,31 @@ TEST(files, keep_their_mode_and_their_readers_when_replaced) {
     struct stat status = {0};
     cr_assert_eq(stat("out", &status), 0);
     cr_assert_eq(status.st_mode & 0777, 0640);
+}
+
+TEST(files, never_get_the_messages_for_a_closed_stream) {
+    enter_empty_folder(arena);
+    int saved = dup(STDERR_FILENO);
+    close(STDERR_FILENO);
+    OutputFile *file = start_file(arena, "out", "new");
+    ssize_t written = write(STDERR_FILENO, "message", strlen("message"));
+    dup2(saved, STDERR_FILENO);
+    cr_assert_eq(written, -1);
+    output_file_commit(file);
+    assert_only_file_holds(arena, "new");
+}
+
+TEST(files, are_claimed_until_they_are_deleted) {
+    enter_empty_folder(arena);
+    output_file_commit(start_file(arena, "out", "old"));
+    Claims *claims = NEW(arena, Claims);
+    claims->arena = arena;
+    claim_input(claims, ROLE_OTHER, "is the input", "out");
+    output_file_commit(start_file(arena, "out", "another file at the same path"));
+    ASSERT_FAILS("it would replace ./out, which is the input",
+                 claim_output(claims, ROLE_OTHER, "it", "./out"));
+    cr_assert_eq(remove("out"), 0);
+    claim_output(claims, ROLE_OTHER, "it", "./out");
 }
 
 TEST(files, may_be_pipes) {
