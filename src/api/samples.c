@@ -17,6 +17,7 @@ ampc_status ampc_samples_open(const char *path, const ampc_session *session, amp
     ampc_samples *opened = NEW(arena, ampc_samples);
     *opened = (ampc_samples){
         arena, data_samples(arena, arena_format(arena, "%s", path), session->declared)};
+    session_claim_samples(arena, session, path);
     arena_move(arena, NULL);
     *samples = opened;
     return succeeded(&entry);
@@ -64,6 +65,7 @@ ampc_status ampc_session_save_outputs(const ampc_session *session, const ampc_te
             fail_as(STATUS_USAGE, "the tensors are not the outputs of this session");
         tensors[i] = outputs->tensors.items[i].tensor;
     }
+    session_check_outputs(session, path);
     data_write(path, session->declared, tensors);
     return succeeded(&entry);
 }

@@ -1,6 +1,7 @@
 dependencies += dependency('libzip', version: '>=1.7')
 
 sources += files(
+  'claim.c',
   'folder.c',
   'npy.c',
   'npz.c',

@@ -1,6 +1,7 @@
 // Finding the inputs and the labels among a user's arrays, and checking their shapes and types.
 #include <inttypes.h>
 
+#include "data/claim.h"
 #include "train/dataset.h"
 
 static const Declaration *column_input(const ampc_trainer *trainer, size_t column) {
@@ -182,6 +183,9 @@ static Samples find_samples(const ampc_dataset *dataset, const Graph *graph) {
 ampc_dataset *dataset_open(const char *path, ampc_trainer *trainer) {
     ampc_dataset *dataset = dataset_new(scratch_arena(), trainer, path);
     const Graph *graph = trainer->source->ir->graph;
+    dataset->files = (Claims){dataset->arena};
+    data_claim_inputs(&dataset->files, "is the input of training", path, graph);
+    claims_add(&trainer->files, &dataset->files);
     Samples samples = find_samples(dataset, graph);
     for (size_t i = 0; i < samples.count; i++) {
         NamedTensors arrays = data_read(dataset->arena, samples.items[i].path, graph);

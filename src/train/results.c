@@ -60,6 +60,7 @@ static void store(Arena *arena, const Map *constants, const FlatWeights *flat) {
 ampc_model *trainer_model(const ampc_trainer *trainer) {
     ampc_model *trained = model_handle_new(trainer->source->path);
     model_hold(trained->arena, trainer->copy);
+    claims_add(&trained->files, &trainer->files);
     // Functions stay functions, unless a weight was made by inlining or untying.
     Arena *scratch = scratch_arena();
     Map constants = constants_by_name(scratch, trainer->source->ir);

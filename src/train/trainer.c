@@ -134,7 +134,9 @@ static void start_state(ampc_trainer *trainer) {
 // checkpoint.
 static void resume(ampc_trainer *trainer) {
     const char *path = trainer->settings.resume, *checkpoint = trainer->settings.checkpoint;
-    if (checkpoint && same(path, checkpoint) && access(path, F_OK) != 0)
+    Arena *arena = trainer->arena;
+    if (checkpoint && same(path_absolute(arena, path), path_absolute(arena, checkpoint)) &&
+        access(path, F_OK) != 0)
         trainer_note(trainer, "%s does not exist yet, so training starts at step 1", path);
     else
         checkpoint_read(trainer, path);
@@ -168,6 +170,9 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
     model_adopt(arena, copy);
     trainer->source = model;
     trainer->copy = copy;
+    trainer->files = (Claims){arena, &model->files};
+    conversion_claim_inputs(&trainer->files, model->ir, options);
+    training_claim_files(&trainer->files, &trainer->settings);
 
     build_graphs(trainer, options);
     settle_batch_size(trainer);

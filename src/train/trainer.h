@@ -71,6 +71,7 @@ struct ampc_trainer {
     const ampc_model *source;
     const ampc_model *copy; // owns `model`, and holds the source
     Model *model;           // has the weights' sources
+    Claims files;           // all that it has read, and its log and checkpoint
     TrainingRequest request;
     FrozenWeights frozen;
     const Training *training;
@@ -108,6 +109,7 @@ struct ampc_dataset {
     Rows rows;
     const char **column_names;
     uint64_t fingerprint; // 0 for a trainer on its own
+    Claims files;
 };
 
 // Every rank has the same to tell, so rank 0 alone tells it.
@@ -128,6 +130,9 @@ ampc_model *trainer_model(const ampc_trainer *trainer);
 const char *trainer_report(Arena *arena, const ampc_trainer *trainer);
 
 // ---- Their parts
+
+// The checkpoint to resume from, the one to write, and the log.
+void training_claim_files(Claims *claims, const Settings *settings);
 
 const char *model_hash(Arena *arena, ampc_trainer *trainer);
 

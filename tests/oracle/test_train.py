@@ -447,9 +447,9 @@ def test_a_token_out_of_range_is_named_before_the_first_step(tmp_path, rng):
         ("is not between --min-scale 8 and --max-scale 4", "--min-scale 8 --max-scale 4"),
         ("--checkpoint-every needs --checkpoint", "--checkpoint-every 5"),
         ("--reduce-dtype needs --distributed", "--reduce-dtype fp16"),
-        ("--log and --data name the same file", "--log {0}/data.npz"),
+        ("which is the input of --data", "--log {0}/data.npz"),
         ("--output and --checkpoint name the same file", "--checkpoint {0}/trained.onnx"),
-        ("--checkpoint would replace the model", "--checkpoint {0}/model.onnx"),
+        ("which is the input model", "--checkpoint {0}/model.onnx"),
     ],
 )
 def test_bad_usage(tmp_path, rng, words, flags):
