@@ -159,8 +159,3 @@ int parse_arguments(const Command *command, int argc, char **argv, Arguments *ar
         status = take_model(command, arguments, argv[optind++]);
     return status || flag(arguments, "help") ? status : check_complete(command, arguments);
 }
-
-bool name_one_file(const Arguments *arguments, const char *one, const char *other) {
-    const char *path = flag(arguments, one), *other_path = flag(arguments, other);
-    return path && other_path && (strcmp(path, other_path) == 0 || are_one_file(path, other_path));
-}

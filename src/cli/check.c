@@ -103,13 +103,13 @@ static int show(const Arguments *arguments, const ampc_check *result) {
 }
 
 static int check(const Arguments *arguments) {
-    if (name_one_file(arguments, "report", "input"))
-        return report_usage("--report and --input name the same file");
     ampc_error error;
     ampc_model *original = NULL, *mixed = NULL;
     ampc_check *result = NULL;
     bool has_failed = ampc_model_load(arguments->model_path, &original, &error) ||
                       ampc_model_load(arguments->second_path, &mixed, &error) ||
+                      check_paths(arguments, original, &error) ||
+                      check_paths(arguments, mixed, &error) ||
                       ampc_check_new(original, mixed, arguments->options, &result, &error);
     int status = has_failed ? report_error(&error) : show(arguments, result);
     ampc_check_free(result);

@@ -59,9 +59,6 @@ static inline const char *flag(const Arguments *arguments, const char *name) {
     return json_string_value(json_object_get(arguments->values, name));
 }
 
-// Whether both flags are given, and with the same path or with two that lead to one file.
-bool name_one_file(const Arguments *arguments, const char *one, const char *other);
-
 typedef struct {
     const char *name, *synopsis, *summary;
     const FlagGroup *const *groups;
@@ -93,10 +90,17 @@ void report_note(const char *note);
 void report_progress(const char *stage, uint64_t done, uint64_t total);
 double seconds_now(void);
 
+// Fails if a file that the flags write is read or written under another, or is the model's.
+ampc_status check_paths(const Arguments *arguments, const ampc_model *model, ampc_error *error);
+// The same for `run`. Lists the path of each sample's results, and makes their folder if there are
+// several. Returns the exit status.
+int place_results(const Arguments *arguments, const ampc_model *model, const ampc_samples *samples,
+                  json_t *paths);
+// Keeps what is printed out of the files that are written. Returns EXIT_DONE, or reports bad usage.
+int separate_streams(Arguments *arguments);
+
 // Loads the model and prepares it with the options.
 ampc_status open_session(const Arguments *arguments, ampc_session **session, ampc_error *error);
-// Whether both paths lead to the same plain file.
-bool are_one_file(const char *a, const char *b);
 // A list of each tensor's name, type and shape.
 json_t *describe_tensors(const ampc_tensors *tensors);
 

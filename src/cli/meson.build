@@ -7,6 +7,7 @@ cli_sources = files(
   'inspect.c',
   'main.c',
   'messages.c',
+  'paths.c',
   'print.c',
   'process_group.c',
   'run.c',
