@@ -6,6 +6,7 @@ import platform
 import random
 import statistics
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from importlib import metadata
@@ -30,6 +31,30 @@ def describe_machine(*packages: str) -> str:
 
 def json_of(*command: object) -> Any:
     return json.loads(subprocess.check_output([*map(str, command), "--json", "--quiet"]))
+
+
+# A child's peak memory counts its parent's at the fork, so a small process starts it.
+METER = """
+import os, sys, time
+start = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(status != 0)
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float  # the user's and the system's
+    megabytes: float  # resident, at the peak
+
+
+def cost_of(*command: object) -> Cost:
+    os.sync()
+    words = [sys.executable, "-I", "-S", "-c", METER, *map(str, command)]
+    return Cost(*map(float, subprocess.check_output(words).split()))
 
 
 def meson_info(build: Path, name: str) -> Any:

@@ -1,21 +1,18 @@
 """Time `ampc convert` as a whole process: on BERT-base beside its peers, and on huge models."""
 
 import argparse
-import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from common import AMPC, describe_machine, print_row, ratios, spread
+from common import AMPC, Cost, cost_of, describe_machine, print_row, ratios, spread
 from workloads import onnx_file
 
 PEER = """
@@ -28,26 +25,6 @@ PEERS = {
     "onnxconverter-common": "onnxconverter_common.float16",
     "onnxruntime's converter": "onnxruntime.transformers.float16",
 }
-
-# A child's peak memory counts its parent's at the fork, so a small process starts it.
-METER = """
-import os, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
-sys.exit(status != 0)
-"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float  # resident, at the peak
-
-
-def measure(*command: str | Path) -> Cost:
-    os.sync()
-    printed = subprocess.check_output([sys.executable, "-I", "-S", "-c", METER, *command])
-    return Cost(*map(float, printed.split()))
 
 
 def compare_with_peers(scratch: Path, rounds: int) -> None:
@@ -63,12 +40,12 @@ def compare_with_peers(scratch: Path, rounds: int) -> None:
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(rounds):  # in turns, so that all see the same machine
         for name, command in commands.items():
-            costs[name].append(measure(*command))
+            costs[name].append(cost_of(*command))
             result.unlink()
     print_row("BERT-base", "Seconds", "Peak MB", "Times ampc's", is_heading=True)
     ours = [cost.seconds for cost in costs["ampc"]]
     for name, measured in costs.items():
-        seconds, megabytes = zip(*measured, strict=True)
+        seconds, _, megabytes = zip(*measured, strict=True)
         print_row(
             name,
             f"{statistics.median(seconds):.2f}",
@@ -137,7 +114,7 @@ def measure_scaling(scratch: Path) -> None:
     print_row("ampc, best of 3", "Seconds", "Peak MB", is_heading=True)
     for name, save in HUGE_MODELS.items():
         save(model)
-        cost = min(measure(AMPC, "convert", model, "-o", result, "--quiet") for _ in range(3))
+        cost = min(cost_of(AMPC, "convert", model, "-o", result, "--quiet") for _ in range(3))
         print_row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}")
 
 

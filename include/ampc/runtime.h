@@ -82,23 +82,32 @@ AMPC_API ampc_status ampc_session_start_profile(ampc_session *session, ampc_erro
 AMPC_API ampc_status ampc_session_profile(const ampc_session *session, char **text,
                                           ampc_error *error);
 
-/* The samples in an .npz, an .npy, a folder of input_N.pb or NAME.npy, or a folder of those. */
+/* The samples in an .npz, an .npy, a folder of input_N.pb or NAME.npy, or a folder of those. Where
+ * a file stacks rows for a model of fixed batch size, each batch of them is a sample. */
 typedef struct ampc_samples ampc_samples;
 
-/* Free them with ampc_samples_free. Thread-safe. */
+/* Checks that each sample has the session's inputs. Other arrays are passed over, with a note. The
+ * samples serve any session that has the same inputs. Free them with ampc_samples_free.
+ * Thread-safe. */
 AMPC_API ampc_status ampc_samples_open(const char *path, const ampc_session *session,
                                        ampc_samples **samples, ampc_error *error);
 AMPC_API void ampc_samples_free(ampc_samples *samples);
 /* Thread-safe. */
 AMPC_API size_t ampc_samples_count(const ampc_samples *samples);
-/* The path of a member of a folder of samples, which is valid as long as they are; null for a lone
- * sample. Thread-safe. */
+/* The path of the member of a folder of samples that holds this one, which is valid as long as they
+ * are; null if there is no such folder. Thread-safe. */
 AMPC_API const char *ampc_samples_member(const ampc_samples *samples, size_t i);
 /* Tensors that their files do not name are named after the session's inputs. Free them with
  * ampc_tensors_free. Thread-safe. */
 AMPC_API ampc_status ampc_samples_read(const ampc_samples *samples, size_t i,
                                        const ampc_session *session, ampc_tensors **inputs,
                                        ampc_error *error);
+/* Runs sample `*next` and those that are stacked after it in its file, stacks their outputs in the
+ * same way, and moves `*next` past them. Of the options, which may be null, only the progress
+ * callback is used. Free the outputs with ampc_tensors_free. Thread-safe. */
+AMPC_API ampc_status ampc_samples_run(const ampc_samples *samples, size_t *next,
+                                      ampc_session *session, const ampc_options *options,
+                                      ampc_tensors **outputs, ampc_error *error);
 
 /* Makes up inputs, the same each time, and tells their shapes in a note. Free them with
  * ampc_tensors_free. Thread-safe. */

@@ -180,19 +180,6 @@ void pass_differentiate(TrainingDraft *draft) {
     pass_fold(draft->model);
 }
 
-// The size that all the inputs declare for axis 0, or 0.
-static int64_t fixed_batch(const TrainingGraph *step, LossKind loss) {
-    const Declaration *inputs = step->model->graph->inputs.items;
-    int64_t size = 0;
-    for (size_t i = 0; i + (loss != LOSS_MODEL) < step->data_count; i++) {
-        int64_t own = inputs[i].rank > 0 ? inputs[i].dims[0].size : -1;
-        if (own <= 0 || (size && own != size))
-            return 0;
-        size = own;
-    }
-    return size;
-}
-
 void draft_finish(TrainingDraft *draft) {
     Training *training = draft->training;
     complete_sources(draft->model->graph);
@@ -202,7 +189,6 @@ void draft_finish(TrainingDraft *draft) {
     draft->result->is_backward = is_backward;
     if (!draft->is_step)
         return;
-    training->fixed_batch = fixed_batch(draft->result, draft->request->loss);
     if (training->fixed_batch == 1 && training->statistics.count)
         ADD_NOTE(
             draft->arena, training,
@@ -222,8 +208,29 @@ static void note_idle_dropout(Arena *arena, const Model *model, Training *traini
                  count == 1 ? " does" : "s do");
 }
 
+// The size that the inputs declare for axis 0, or 0 if one leaves it open. Where they differ, some
+// have no batch axis, and the first output's size decides.
+static int64_t fixed_batch(const Graph *graph) {
+    const Declaration *output = graph->results->input_count ? &graph->outputs[0] : NULL;
+    int64_t of_output = output && output->rank > 0 ? output->dims[0].size : 0, size = 0;
+    bool agree = true, has_outputs_size = false;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Declaration *input = &graph->inputs.items[i];
+        if (input->value->initializer || input->rank == 0)
+            continue;
+        int64_t own = input->rank > 0 ? input->dims[0].size : -1;
+        if (own <= 0)
+            return 0;
+        agree &= !size || own == size;
+        has_outputs_size |= own == of_output;
+        size = own;
+    }
+    return agree ? size : has_outputs_size ? of_output : 0;
+}
+
 Training *training_new(Arena *arena, Model *model, const TrainingRequest *request) {
     Training *training = NEW(arena, Training);
+    training->fixed_batch = fixed_batch(model->graph);
     untie_weights(arena, model, training);
     choose_loss_source(model, request->loss, training);
     choose_weights(arena, model, &request->weight_rules, training);

@@ -83,7 +83,7 @@ def give_all(inputs: Inputs, ports: Sequence["Port"]) -> list["Given"]:
         if len(names) != 1:
             raise UsageError(f"the model takes {names or 'no input'}, so pass a dict of arrays")
         inputs = {names[0]: inputs}
-    sequences = [port.name for port in ports if port.is_sequence]
+    sequences = {port.name for port in ports if port.is_sequence}
     return [give(name, value, name in sequences) for name, value in inputs.items()]
 
 

@@ -19,6 +19,7 @@ class Session:
         self._handle = _native.session_new(Model(model)._handle, self._options.handle)
         self.inputs = read_ports(_native.session_port, self._handle, False)
         self.outputs = read_ports(_native.session_port, self._handle, True)
+        self._output_dtypes = {port.name: port.dtype for port in self.outputs}
 
     def run(
         self, inputs: Inputs, out: Mapping[str, Array] | None = None, **options: Unpack[RunOptions]
@@ -41,9 +42,9 @@ class Session:
     def _buffer(self, name: str, array: Array) -> "_native.Given":
         # The library sees only bytes, which an array of another type would misread.
         code = code_of(name, array.dtype)
-        for port in self.outputs:
-            if port.name == name and port.dtype != (given := _native.dtype_name(code)):
-                raise UsageError(f"output '{name}' is {port.dtype}, but its array is {given}")
+        given = _native.dtype_name(code)
+        if (dtype := self._output_dtypes.get(name, given)) != given:
+            raise UsageError(f"output '{name}' is {dtype}, but its array is {given}")
         return encode(name), code, array
 
 

@@ -1,1 +1,1 @@
-sources += files('fingerprint.c', 'optimizer.c', 'overflow.c', 'rows.c', 'scaler.c', 'vectors.c')
+sources += files('fingerprint.c', 'optimizer.c', 'overflow.c', 'scaler.c', 'vectors.c')

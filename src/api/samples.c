@@ -1,10 +1,11 @@
 // Inputs from files or made up, and outputs to files.
 #include "api/api.h"
+#include "compile/sample_set.h"
 #include "compile/session.h"
 
 struct ampc_samples {
     Arena *arena;
-    Samples samples;
+    SampleSet *set;
 };
 
 ampc_status ampc_samples_open(const char *path, const ampc_session *session, ampc_samples **samples,
@@ -15,8 +16,8 @@ ampc_status ampc_samples_open(const char *path, const ampc_session *session, amp
     REQUIRE(samples);
     Arena *arena = scratch_arena();
     ampc_samples *opened = NEW(arena, ampc_samples);
-    *opened = (ampc_samples){
-        arena, data_samples(arena, arena_format(arena, "%s", path), session->declared)};
+    *opened =
+        (ampc_samples){arena, sample_set_open(arena, &session->signature, session->path, path)};
     session_claim_samples(arena, session, path);
     arena_move(arena, NULL);
     *samples = opened;
@@ -29,12 +30,17 @@ void ampc_samples_free(ampc_samples *samples) {
 }
 
 size_t ampc_samples_count(const ampc_samples *samples) {
-    return samples ? samples->samples.count : 0;
+    return samples ? sample_set_count(samples->set) : 0;
 }
 
 const char *ampc_samples_member(const ampc_samples *samples, size_t i) {
-    const Sample *sample = i < ampc_samples_count(samples) ? &samples->samples.items[i] : NULL;
-    return sample && sample->name ? sample->path : NULL;
+    return samples && i < sample_set_count(samples->set) ? sample_set_member(samples->set, i) : NULL;
+}
+
+static void require_sample(const ampc_samples *samples, size_t i) {
+    size_t count = sample_set_count(samples->set);
+    if (i >= count)
+        fail_as(STATUS_USAGE, "there is no sample %zu among %zu", i, count);
 }
 
 ampc_status ampc_samples_read(const ampc_samples *samples, size_t i, const ampc_session *session,
@@ -43,11 +49,28 @@ ampc_status ampc_samples_read(const ampc_samples *samples, size_t i, const ampc_
     REQUIRE(samples);
     REQUIRE(session);
     REQUIRE(inputs);
-    if (i >= samples->samples.count)
-        fail_as(STATUS_USAGE, "there is no sample %zu among %zu", i, samples->samples.count);
+    require_sample(samples, i);
     Arena *arena = scratch_arena();
-    const char *path = arena_format(arena, "%s", samples->samples.items[i].path);
-    *inputs = tensors_for_caller(arena, data_read(arena, path, session->declared));
+    *inputs =
+        tensors_for_caller(arena, sample_set_read(arena, samples->set, &session->signature, i));
+    return succeeded(&entry);
+}
+
+ampc_status ampc_samples_run(const ampc_samples *samples, size_t *next, ampc_session *session,
+                             const ampc_options *options, ampc_tensors **outputs,
+                             ampc_error *error) {
+    ENTER(session_options(session));
+    REQUIRE(samples);
+    REQUIRE(next);
+    REQUIRE(session);
+    REQUIRE(outputs);
+    require_sample(samples, *next);
+    Arena *arena = scratch_arena();
+    size_t position = *next;
+    Progress progress = options ? options->progress : (Progress){0};
+    *outputs = tensors_for_caller(
+        arena, sample_set_run(arena, samples->set, session, &position, progress));
+    *next = position;
     return succeeded(&entry);
 }
 

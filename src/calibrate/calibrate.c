@@ -18,16 +18,16 @@ typedef struct {
     Accuracy searched, held_out;
 } Calibration;
 
-static EvalSet *open_eval_set(Arena *arena, const Model *model, const ampc_options *options) {
+static StrictModel prepare_reference(Arena *arena, const Model *model) {
     Trap trap;
     if (setjmp(*trap_arm(&trap))) {
         bool is_unsupported = trap.failure.status == STATUS_UNSUPPORTED;
         fail_as(trap.failure.status, "%s%s", trap.failure.message,
                 is_unsupported ? "; to convert it without data, leave out --calibrate" : "");
     }
-    EvalSet *set = eval_set_new(arena, model, options->measure.calibrate, options);
+    StrictModel reference = strict_model_new(arena, model);
     trap_disarm(&trap);
-    return set;
+    return reference;
 }
 
 static Accuracy *part_of(void *context, size_t sample) {
@@ -163,12 +163,9 @@ static json_t *accuracy_json(Arena *arena, const Calibration *calibration, doubl
 json_t *calibrate(Plan *plan, const ampc_options *options) {
     Arena *arena = scratch_arena();
     double tolerance = tolerance_for(options, plan->policy.half);
-    Calibration calibration = {arena,
-                               open_eval_set(arena, plan->model, options),
-                               NULL,
-                               tolerance,
-                               MARGIN * tolerance,
-                               .holds_out = true};
+    const EvalSet *set = eval_set_new(arena, prepare_reference(arena, plan->model),
+                                      options->measure.calibrate, options);
+    Calibration calibration = {arena, set, NULL, tolerance, MARGIN * tolerance, .holds_out = true};
     eval_set_find_ranges(calibration.set);
     pin_half_weights(plan);
     protect_ranges(plan, calibration.set->ranges->of);

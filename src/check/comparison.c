@@ -25,15 +25,17 @@ static void require_like(const Value *value, const Declaration *namesake, const 
         fail("%s '%s' has another type in %s", noun, value->name, owner);
 }
 
-static void require_one_interface(const Graph *original, const Graph *mixed) {
+static void require_one_interface(const EvalSet *set, const StrictModel *strict) {
+    const Graph *original = set->reference.source->graph, *mixed = strict->source->graph;
     for (size_t i = 0; i < mixed->inputs.count; i++) {
         const Value *input = mixed->inputs.items[i].value;
         if (!input->initializer)
-            require_like(input, graph_input_named(original, input->name), "input", "the original");
+            require_like(input, map_get(&set->signature.wanted.inputs, input->name), "input",
+                         "the original");
     }
     for (size_t i = 0; i < original->results->input_count; i++) {
         const Value *output = original->outputs[i].value;
-        require_like(output, graph_output_named(mixed, output->name), "the original's output",
+        require_like(output, map_get(&strict->outputs, output->name), "the original's output",
                      "this model");
     }
 }
@@ -47,12 +49,13 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
                           const char *path, const ampc_options *options) {
     Subject subject;
     subject_open_text(&subject, original->path);
-    const EvalSet *set = eval_set_new(arena, source_of(arena, original), path, options);
+    StrictModel reference = strict_model_new(arena, source_of(arena, original));
     subject_close(&subject);
+    const EvalSet *set = eval_set_new(arena, reference, path, options);
 
     subject_open_text(&subject, mixed->path);
     StrictModel strict = strict_model_new(arena, source_of(arena, mixed));
-    require_one_interface(set->reference.source->graph, strict.source->graph);
+    require_one_interface(set, &strict);
     subject_close(&subject);
 
     DType half = dtype_in(DTYPE_BF16, model_dtypes(strict.source)) ? DTYPE_BF16 : DTYPE_F16;

@@ -18,6 +18,7 @@ typedef struct {
     Arena *arena;
     const Trace *trace;
     double tolerance, rounding_error;
+    bool *is_seen; // by value id, for sources_of(), which leaves it clear
 } Inquiry;
 
 static const TensorTrace *trace_of(const Inquiry *inquiry, const Value *value) {
@@ -56,7 +57,7 @@ static void add_operands(Arena *arena, ValueList *list, const Value *value, bool
 // The nearest tensors before this one that could be compared.
 static ValueList sources_of(const Inquiry *inquiry, const Value *value) {
     Arena *scratch = scratch_arena();
-    bool *is_seen = NEW_ARRAY(scratch, bool, inquiry->trace->mixed->value_count);
+    bool *is_seen = inquiry->is_seen;
     ValueList pending = {0}, known = {0};
     add_operands(scratch, &pending, value, is_seen);
     for (size_t i = 0; i < pending.count; i++)
@@ -64,6 +65,8 @@ static ValueList sources_of(const Inquiry *inquiry, const Value *value) {
             PUSH(inquiry->arena, known, pending.items[i]);
         else
             add_operands(scratch, &pending, pending.items[i], is_seen);
+    for (size_t i = 0; i < pending.count; i++)
+        is_seen[pending.items[i]->id] = false;
     arena_free(scratch);
     return known;
 }
@@ -178,6 +181,7 @@ static const Value *find_origin(const Inquiry *inquiry, const Value *value) {
 
 Fault find_fault(const Trace *trace, DType half, double tolerance) {
     Inquiry inquiry = {scratch_arena(), trace, tolerance, half_limits(half).rounding_error};
+    inquiry.is_seen = NEW_ARRAY(inquiry.arena, bool, trace->mixed->value_count);
     const Value *symptom = find_symptom(&inquiry);
     Fault fault = {FAULT_DRIFT, symptom, symptom};
     const Value *input = symptom ? worst_of(&inquiry, sources_of(&inquiry, symptom)) : NULL;

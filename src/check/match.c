@@ -1,5 +1,7 @@
 // Converters keep most names, but rename what lies next to a new cast. So a node is matched by its
 // output's name, else by its own, else by its place: the same operator on the same inputs.
+#include <inttypes.h>
+
 #include "check/trace.h"
 #include "ir/attribute.h"
 #include "ops/op.h"
@@ -10,20 +12,43 @@ typedef struct {
     bool *is_taken; // by the original's node id
 } Matcher;
 
+// The nodes of one operator that read one value, in order. Those before `first` have been matched.
+typedef struct {
+    VEC(const Node *) nodes;
+    size_t first;
+} Readers;
+
 // The names of one graph of the original.
 typedef struct {
     const Graph *graph;
     Map values, nodes;
+    Map readers; // by readers_key()
 } Scope;
+
+static const char *readers_key(Arena *arena, const Value *value, const Node *node) {
+    return arena_format(arena, "%" PRIu32 " %s", value->id, node->op_type);
+}
+
+static void add_reader(Arena *arena, Scope *scope, const Value *value, const Node *node) {
+    const char *key = readers_key(arena, value, node);
+    if (!map_get(&scope->readers, key))
+        map_put(arena, &scope->readers, key, NEW(arena, Readers));
+    Readers *readers = map_get(&scope->readers, key);
+    PUSH(arena, readers->nodes, node);
+}
 
 static Scope scope_of(Arena *arena, const Graph *graph) {
     Scope scope = {graph};
     GraphValues values = graph_values(arena, graph);
     for (size_t i = 0; i < values.count; i++)
         map_put(arena, &scope.values, values.items[i]->name, values.items[i]);
-    FOR_NODES(node, graph)
+    FOR_NODES(node, graph) {
         if (*node->name && !map_get(&scope.nodes, node->name))
             map_put(arena, &scope.nodes, node->name, node);
+        for (size_t i = 0; i < node->input_count; i++)
+            if (node_input(node, i))
+                add_reader(arena, &scope, node_input(node, i), node);
+    }
     return scope;
 }
 
@@ -45,16 +70,33 @@ static bool reads_the_same(const Matcher *matcher, const Node *node, const Node 
     return true;
 }
 
+static size_t count_open(const Matcher *matcher, Readers *readers) {
+    while (readers->first < readers->nodes.count &&
+           matcher->is_taken[readers->nodes.items[readers->first]->id])
+        readers->first++;
+    return readers->nodes.count - readers->first;
+}
+
+// The match reads every input that is known, so it is sought among the fewest readers.
 static const Node *find_by_place(const Matcher *matcher, const Scope *scope, const Node *node) {
-    const Node *first = NULL;
-    for (size_t i = 0; i < node->input_count && !first; i++) {
+    Readers *fewest = NULL;
+    for (size_t i = 0; i < node->input_count; i++) {
         const Value *known = counterpart(matcher, node_input(node, i));
-        for (const Use *use = known ? known->uses : NULL; use; use = use->next)
-            if (fits(matcher, scope, node, use->node) && reads_the_same(matcher, node, use->node) &&
-                (!first || use->node->id < first->id))
-                first = use->node;
+        if (!known)
+            continue;
+        Readers *readers = map_get(&scope->readers, readers_key(matcher->arena, known, node));
+        if (!readers)
+            return NULL;
+        size_t open = count_open(matcher, readers);
+        if (!fewest || open < count_open(matcher, fewest))
+            fewest = readers;
     }
-    return first;
+    for (size_t i = fewest ? fewest->first : 0; fewest && i < fewest->nodes.count; i++) {
+        const Node *other = fewest->nodes.items[i];
+        if (fits(matcher, scope, node, other) && reads_the_same(matcher, node, other))
+            return other;
+    }
+    return NULL;
 }
 
 // Whether it may be a converter's addition that leaves the numbers as they are, but for rounding.

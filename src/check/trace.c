@@ -93,12 +93,14 @@ static void watch(void *context, const Node *node, const Tensor *tensors) {
     arena_free(scratch);
 }
 
-static void observe_inputs(Tracer *tracer, NamedTensors inputs) {
+static void observe_inputs(Arena *arena, Tracer *tracer, NamedTensors inputs) {
     const Graph *graph = tracer->trace.mixed->graph;
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        for (size_t j = 0; j < inputs.count; j++)
-            if (same(inputs.items[j].name, graph->inputs.items[i].value->name))
-                observe(tracer, graph->inputs.items[i].value, &inputs.items[j].tensor, NULL);
+    Map given = tensors_by_name(arena, inputs);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        if (map_get(&given, input->name))
+            observe(tracer, input, map_get(&given, input->name), NULL);
+    }
 }
 
 Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size_t sample) {
@@ -115,7 +117,7 @@ Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size
         .originals = nodes_by_id(scratch, reference->prepared),
     };
     progress_advance(&progress, 1);
-    observe_inputs(&tracer, example.inputs);
+    observe_inputs(scratch, &tracer, example.inputs);
     Outcome outcome = strict_model_try(scratch, mixed, example.inputs, &(Watcher){watch, &tracer},
                                        &example.reference);
     if (outcome.failure)

@@ -81,15 +81,23 @@ static bool add_path(json_t *paths, const char *folder, const char *name) {
     return json_array_append_new(paths, json_string_nocheck(path)) == 0;
 }
 
+// The first sample of the next member: those that are stacked in one share its result.
+static size_t next_member(const ampc_samples *samples, size_t i) {
+    const char *member = ampc_samples_member(samples, i);
+    while (i < ampc_samples_count(samples) && ampc_samples_member(samples, i) == member)
+        i++;
+    return i;
+}
+
 // False if memory runs out.
 static bool name_members(const Arguments *arguments, const ampc_samples *samples, json_t *paths) {
     size_t count = ampc_samples_count(samples);
     json_t *taken = json_object();
     bool is_whole = true;
-    for (size_t i = 0; is_whole && i < count; i++)
+    for (size_t i = 0; is_whole && i < count; i = next_member(samples, i))
         is_whole = !json_object_set_nocheck(taken, member_name(ampc_samples_member(samples, i)),
                                             json_true());
-    for (size_t i = 0; is_whole && i < count; i++) {
+    for (size_t i = 0; is_whole && i < count; i = next_member(samples, i)) {
         const char *name = member_name(ampc_samples_member(samples, i));
         Label result = free_name(taken, name);
         if (strcmp(result.chars, namesake(name).chars) != 0 && !flag(arguments, "quiet"))
@@ -109,8 +117,8 @@ static int check_results(const Arguments *arguments, const ampc_model *model,
     ampc_path *uses = calloc(count + 1, sizeof *uses);
     json_t *names = json_array();
     ampc_error error = NO_MEMORY;
-    for (size_t i = 0; uses && i < count; i++) {
-        const char *member = ampc_samples_member(samples, i);
+    for (size_t i = 0, first = 0; uses && i < count; i++, first = next_member(samples, first)) {
+        const char *member = ampc_samples_member(samples, first);
         Label name = member ? label("the outputs of %s", member) : label("--output");
         json_array_append_new(names, json_string_nocheck(name.chars));
         uses[i + 1] = (ampc_path){AMPC_PATH_OUTPUTS, json_string_value(json_array_get(names, i)),

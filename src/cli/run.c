@@ -39,47 +39,37 @@ static void print_tensors(const json_t *tensors) {
     table_print(&table);
 }
 
-// Adds what was written to the report.
-static int run_sample(ampc_session *session, const ampc_samples *samples, size_t i,
-                      const char *path, json_t *report) {
-    const char *member = ampc_samples_member(samples, i);
+// Runs the samples of one file, from `*next` on, and adds what was written to the report.
+static int run_file(const Arguments *arguments, ampc_session *session, const ampc_samples *samples,
+                    size_t *next, const char *path, json_t *report) {
     ampc_error error;
-    ampc_tensors *inputs = NULL, *outputs = NULL;
+    ampc_tensors *outputs = NULL;
     int status = EXIT_DONE;
-    if (ampc_samples_read(samples, i, session, &inputs, &error))
+    if (ampc_samples_run(samples, next, session, arguments->options, &outputs, &error) ||
+        ampc_session_save_outputs(session, outputs, path, &error))
         status = report_error(&error);
-    else if (ampc_session_run(session, ampc_tensors_items(inputs), ampc_tensors_count(inputs),
-                              &outputs, &error) ||
-             ampc_session_save_outputs(session, outputs, path, &error))
-        status = member ? report_failure(error.status, "sample %s: %s", member, error.message)
-                        : report_error(&error);
     else
         json_array_append_new(report, json_pack("{so?so}", "path", json_string(path), "outputs",
                                                 describe_tensors(outputs)));
     ampc_tensors_free(outputs);
-    ampc_tensors_free(inputs);
     return status;
 }
 
 static int run_samples(const Arguments *arguments, ampc_session *session,
                        const ampc_samples *samples, const json_t *paths) {
     const char *out = flag(arguments, "output");
-    size_t count = ampc_samples_count(samples);
     int status = EXIT_DONE;
     json_t *written = json_array(), *report = json_pack("{so}", "samples", written);
-    for (size_t i = 0; i < count && status == EXIT_DONE; i++) {
-        status =
-            run_sample(session, samples, i, json_string_value(json_array_get(paths, i)), written);
-        if (!flag(arguments, "quiet"))
-            report_progress("running", i + 1, count);
-    }
+    for (size_t i = 0, next = 0; i < json_array_size(paths) && status == EXIT_DONE; i++)
+        status = run_file(arguments, session, samples, &next,
+                          json_string_value(json_array_get(paths, i)), written);
     clear_progress();
     if (status == EXIT_DONE && flag(arguments, "json")) {
         print_json(report);
     } else if (status == EXIT_DONE && !flag(arguments, "quiet")) {
         print_text(stdout, "Wrote ", out);
-        if (count > 1)
-            printf(", with %zu samples. The first holds:", count);
+        if (json_array_size(written) > 1)
+            printf(", with %zu samples. The first holds:", json_array_size(written));
         printf("\n");
         print_tensors(json_object_get(json_array_get(written, 0), "outputs"));
     }

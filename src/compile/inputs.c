@@ -22,7 +22,7 @@ static const char *input_name(const Signature *signature, size_t i) {
     return signature->prepared->inputs.items[i].value->name;
 }
 
-static const char *declared_shape(Arena *arena, const Declaration *declared) {
+const char *declared_shape(Arena *arena, const Declaration *declared) {
     Text text = text_new(arena);
     for (int axis = 0; axis < declared->rank; axis++) {
         Dim dim = declared->dims[axis];
@@ -147,15 +147,13 @@ static const ampc_tensor **match_names(Arena *arena, const Signature *signature,
                                        const ampc_tensor *given, size_t count) {
     size_t input_count = signature->prepared->inputs.count;
     const ampc_tensor **matches = NEW_ARRAY(arena, const ampc_tensor *, input_count);
-    Map slots = {0};
-    for (size_t i = 0; i < input_count; i++)
-        map_put(arena, &slots, input_name(signature, i), (void *)&matches[i]);
     for (size_t i = 0; i < count; i++) {
         if (!given[i].name)
             fail_as(STATUS_USAGE, "input %zu has no name", i);
-        const ampc_tensor **slot = (const ampc_tensor **)map_get(&slots, given[i].name);
-        if (!slot)
+        const Declaration *input = map_get(&signature->wanted.names, given[i].name);
+        if (!input)
             fail_unknown(arena, signature, given[i].name);
+        const ampc_tensor **slot = &matches[input - signature->prepared->inputs.items];
         if (*slot)
             fail("input '%s' is given twice", given[i].name);
         *slot = &given[i];
@@ -165,8 +163,13 @@ static const ampc_tensor **match_names(Arena *arena, const Signature *signature,
 
 Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
                         const ampc_options *options) {
-    return (Signature){declared, prepared, options,
-                       NEW_ARRAY(arena, atomic_bool, prepared->inputs.count)};
+    Signature signature = {declared, prepared, options,
+                           NEW_ARRAY(arena, atomic_bool, prepared->inputs.count),
+                           wanted_new(arena, declared), graph_outputs_by_name(arena, declared)};
+    for (size_t i = 0; i < prepared->inputs.count; i++)
+        map_put(arena, &signature.wanted.names, input_name(&signature, i),
+                &prepared->inputs.items[i]);
+    return signature;
 }
 
 BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_tensor *given,

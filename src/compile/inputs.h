@@ -9,6 +9,8 @@ typedef struct {
     const Graph *declared, *prepared;
     const ampc_options *options; // for notes
     atomic_bool *is_noted;       // by input: its conversion has been told
+    Wanted wanted;               // its names lead to the prepared graph's declarations
+    Map outputs;                 // the declared graph's
 } Signature;
 
 Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
@@ -24,6 +26,9 @@ typedef struct {
 // Checks the caller's inputs against the model.
 BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_tensor *given,
                         size_t count);
+
+// The declared shape in words, such as [N, 3].
+const char *declared_shape(Arena *arena, const Declaration *declared);
 
 // Makes up the inputs that must be fed, the same each time, and tells their shapes in a note.
 NamedTensors synthetic_inputs(Arena *arena, const Graph *graph, const ampc_options *options);

@@ -10,8 +10,10 @@ sources += files(
   'plan_write.c',
   'profile.c',
   'run.c',
+  'sample_set.c',
   'session.c',
   'session_files.c',
+  'stack.c',
   'synthetic.c',
   'tensors.c',
 )

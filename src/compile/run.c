@@ -1,38 +1,53 @@
 // One call of a session.
+#include <stdlib.h>
+
 #include "compile/session.h"
 #include "runtime/guard.h"
 
-static bool overlaps(const ampc_buffer *buffer, const void *data, size_t size) {
-    uintptr_t first = (uintptr_t)buffer->data, second = (uintptr_t)data;
-    return size > 0 && buffer->size > 0 &&
-           (first < second ? second - first < buffer->size : first - second < size);
-}
+// The memory of an input, or of an output's buffer.
+typedef struct {
+    uintptr_t begin;
+    size_t size;
+    const char *name;
+    bool is_buffer;
+} Span;
+typedef VEC(Span) Spans;
 
-static bool overlaps_tensor(const ampc_buffer *buffer, const Tensor *tensor) {
+static void add_input_spans(Arena *arena, Spans *spans, const char *name, const Tensor *tensor) {
     for (int64_t i = 0; tensor->kind == TENSOR_SEQUENCE && i < tensor_count(tensor); i++)
-        if (overlaps_tensor(buffer, (const Tensor *)tensor->data + i))
-            return true;
-    return overlaps(buffer, tensor->data, tensor_size(tensor));
+        add_input_spans(arena, spans, name, (const Tensor *)tensor->data + i);
+    PUSH(arena, *spans, (Span){(uintptr_t)tensor->data, tensor_size(tensor), name});
 }
 
-static void check_buffer(const ampc_session *session, const Tensor *inputs,
-                         const ampc_buffer *buffers, size_t position) {
-    const ampc_buffer *buffer = &buffers[position];
-    if (!buffer->name)
-        fail_as(STATUS_USAGE, "buffer %zu has no name", position);
-    if (!buffer->data && buffer->size > 0)
-        fail_as(STATUS_USAGE, "the buffer for '%s' is null", buffer->name);
-    for (size_t i = 0; i < position; i++) {
-        if (same(buffers[i].name, buffer->name))
-            fail_as(STATUS_USAGE, "output '%s' is given two buffers", buffer->name);
-        if (overlaps(buffer, buffers[i].data, buffers[i].size))
-            fail_as(STATUS_USAGE, "the buffers for '%s' and '%s' overlap", buffers[i].name,
-                    buffer->name);
-    }
-    for (size_t i = 0; i < session->input_count; i++)
-        if (overlaps_tensor(buffer, &inputs[i]))
+static int by_address(const void *left, const void *right) {
+    uintptr_t a = ((const Span *)left)->begin, b = ((const Span *)right)->begin;
+    return (a > b) - (a < b);
+}
+
+// How far an earlier span, which may be null, reaches into or past a later one.
+static size_t reach(const Span *earlier, const Span *later) {
+    return earlier ? earlier->size - MIN(later->begin - earlier->begin, earlier->size) : 0;
+}
+
+// Inputs may overlap one another. It is enough to compare each span with the earlier input and the
+// earlier buffer that reach furthest.
+static void refuse_overlaps(Spans spans) {
+    qsort(spans.items, spans.count, sizeof *spans.items, by_address);
+    const Span *input = NULL, *buffer = NULL;
+    for (const Span *span = spans.items; span < spans.items + spans.count; span++) {
+        if (span->size == 0)
+            continue;
+        if (span->is_buffer && reach(buffer, span))
+            fail_as(STATUS_USAGE, "the buffers for '%s' and '%s' overlap", buffer->name,
+                    span->name);
+        if (span->is_buffer)
+            buffer = span;
+        else if (span->size > reach(input, span))
+            input = span;
+        if (input && buffer && reach(input, span) && reach(buffer, span))
             fail_as(STATUS_USAGE, "the buffer for '%s' overlaps input '%s'", buffer->name,
-                    session->inputs[i].name);
+                    input->name);
+    }
 }
 
 // A destination for each output; null without buffers.
@@ -42,15 +57,25 @@ static const Destination *bind_buffers(Arena *arena, const ampc_session *session
     if (count == 0)
         return NULL;
     Destination *destinations = NEW_ARRAY(arena, Destination, session->output_count);
-    for (size_t i = 0; i < count; i++) {
-        check_buffer(session, inputs, buffers, i);
-        const Declaration *output = graph_output_named(session->declared, buffers[i].name);
+    Spans spans = {0};
+    for (const ampc_buffer *buffer = buffers; buffer < buffers + count; buffer++) {
+        if (!buffer->name)
+            fail_as(STATUS_USAGE, "buffer %td has no name", buffer - buffers);
+        if (!buffer->data && buffer->size > 0)
+            fail_as(STATUS_USAGE, "the buffer for '%s' is null", buffer->name);
+        const Declaration *output = map_get(&session->signature.outputs, buffer->name);
         if (!output)
-            fail("the model has no output '%s'", buffers[i].name);
+            fail("the model has no output '%s'", buffer->name);
+        Destination *destination = &destinations[output - session->declared->outputs];
+        if (destination->data)
+            fail_as(STATUS_USAGE, "output '%s' is given two buffers", buffer->name);
         // An empty buffer is one still, and its address is never read.
-        void *data = buffers[i].data ? buffers[i].data : (void *)&buffers[i];
-        destinations[output - session->declared->outputs] = (Destination){data, buffers[i].size};
+        *destination = (Destination){buffer->data ? buffer->data : (void *)buffer, buffer->size};
+        PUSH(arena, spans, (Span){(uintptr_t)buffer->data, buffer->size, buffer->name, true});
     }
+    for (size_t i = 0; i < session->input_count; i++)
+        add_input_spans(arena, &spans, session->inputs[i].name, &inputs[i]);
+    refuse_overlaps(spans);
     return destinations;
 }
 

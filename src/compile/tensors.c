@@ -69,6 +69,13 @@ Tensor tensor_from_caller(Arena *arena, const ampc_tensor *given) {
     return tensor;
 }
 
+Map tensors_by_name(Arena *arena, NamedTensors tensors) {
+    Map map = {0};
+    for (size_t i = 0; i < tensors.count; i++)
+        map_put(arena, &map, tensors.items[i].name, &tensors.items[i].tensor);
+    return map;
+}
+
 Tensor *tensors_copy(Arena *arena, const Tensor *tensors, size_t count) {
     Tensor *copies = arena_copy(arena, tensors, count, sizeof *tensors);
     for (Tensor *copy = copies; copy < copies + count; copy++) {

@@ -17,6 +17,8 @@ ampc_tensors *tensors_for_caller(Arena *arena, NamedTensors tensors);
 ampc_tensor *tensors_described(Arena *arena, NamedTensors tensors);
 // Checks that the description is sound, and borrows its data.
 Tensor tensor_from_caller(Arena *arena, const ampc_tensor *given);
+// Leads from each name to its Tensor.
+Map tensors_by_name(Arena *arena, NamedTensors tensors);
 // Copies of tensors, with their elements.
 Tensor *tensors_copy(Arena *arena, const Tensor *tensors, size_t count);
 // A dense tensor or a sequence as another type. It is copied only if its type differs.

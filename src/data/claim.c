@@ -8,7 +8,11 @@ void data_claim_inputs(Claims *claims, const char *clause, const char *path, con
     if (!path)
         return;
     Arena *scratch = scratch_arena();
-    Samples samples = data_samples(scratch, path, graph);
+    Wanted wanted = wanted_new(scratch, graph);
+    Names beside;
+    Samples samples = data_samples(scratch, path, &wanted, &beside);
+    for (size_t i = 0; i < beside.count; i++)
+        claim_input(claims, ROLE_OTHER, clause, path_join(scratch, path, beside.items[i]));
     for (size_t i = 0; i < samples.count; i++) {
         const char *sample = samples.items[i].path;
         if (!is_folder(sample)) {

@@ -6,5 +6,7 @@ sources += files(
   'npy.c',
   'npz.c',
   'read.c',
+  'stored.c',
+  'unread.c',
   'write.c',
 )

@@ -129,18 +129,36 @@ static Bytes take_header_part(Bytes *rest, size_t size) {
     return part;
 }
 
-static Npy split(Bytes file) {
-    if (!is_npy(file))
+// Takes what precedes the dict, and returns the dict's size.
+static size_t take_preamble(Bytes *file) {
+    if (!is_npy(*file))
         fail("it is not an .npy file; write one with numpy.save");
-    unsigned version = take_header_part(&file, MAGIC_SIZE + VERSION_SIZE).data[MAGIC_SIZE];
+    unsigned version = take_header_part(file, MAGIC_SIZE + VERSION_SIZE).data[MAGIC_SIZE];
     if (version < 1 || version > 3)
         fail_as(STATUS_UNSUPPORTED, ".npy version %u is not one that ampc knows", version);
-    Bytes length = take_header_part(&file, version == 1 ? 2 : 4);
+    Bytes length = take_header_part(file, version == 1 ? 2 : 4);
     size_t size = 0;
     for (size_t i = 0; i < length.size; i++)
         size |= (size_t)length.data[i] << (8 * i);
+    return size;
+}
+
+static Npy split(Bytes file) {
+    size_t size = take_preamble(&file);
     Bytes header = take_header_part(&file, size);
     return (Npy){header, file};
+}
+
+size_t npy_header_size(Bytes beginning) {
+    Bytes rest = beginning;
+    size_t size = take_preamble(&rest);
+    return beginning.size - rest.size + size;
+}
+
+Tensor npy_describe(Bytes beginning) {
+    Header header = parse_header(split(beginning).header);
+    dims_count(header.shape.dims, (size_t)header.shape.rank);
+    return (Tensor){TENSOR_DENSE, header.dtype, header.shape};
 }
 
 // Fortran's order runs through the first axis fastest.

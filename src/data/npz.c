@@ -9,7 +9,7 @@
 enum { PIECE_SIZE = 1 << 20 };
 
 // Everything of libzip's that is open, for the arena to close.
-typedef struct {
+typedef struct Archive {
     zip_error_t error;
     zip_source_t *source;
     zip_t *zip;
@@ -57,57 +57,84 @@ static zip_stat_t describe_member(const Archive *archive, zip_uint64_t index) {
     return member;
 }
 
-static void check_members(const Archive *archive, zip_uint64_t count) {
-    uint64_t allowance = GIB(MAX_UNPACKED_GIB);
+Npz npz_open(Arena *arena, const InputFile *file) {
+    Npz npz = {open_archive(arena, file->bytes, ZIP_RDONLY), file};
+    zip_uint64_t count = (zip_uint64_t)zip_get_num_entries(npz.archive->zip, 0);
     for (zip_uint64_t i = 0; i < count; i++) {
-        zip_stat_t member = describe_member(archive, i);
-        if (path_has_suffix(member.name, "data.pkl"))
+        const char *name = describe_member(npz.archive, i).name;
+        if (path_has_suffix(name, "data.pkl"))
             fail("it is a pickle from torch.save; save the tensors with numpy.savez");
-        if (member.size > allowance)
+        if (path_has_suffix(name, "/")) // a folder's entry holds nothing
+            continue;
+        size_t suffix = path_has_suffix(name, ".npy") ? strlen(".npy") : 0;
+        PUSH(arena, npz.names, arena_string(arena, name, strlen(name) - suffix));
+        PUSH(arena, npz.members, i);
+    }
+    return npz;
+}
+
+static void check_unpacked_size(const Npz *npz, const bool *is_chosen) {
+    uint64_t allowance = GIB(MAX_UNPACKED_GIB);
+    for (size_t i = 0; i < npz->members.count; i++) {
+        uint64_t size =
+            is_chosen[i] ? describe_member(npz->archive, npz->members.items[i]).size : 0;
+        if (size > allowance)
             fail_as(STATUS_UNSUPPORTED, "it unpacks to more than %d GiB", MAX_UNPACKED_GIB);
-        allowance -= member.size;
+        allowance -= size;
     }
 }
 
-static Bytes unpack_member(Arena *arena, Archive *archive, const zip_stat_t *member) {
+// The member's beginning, of at most `most` bytes.
+static Bytes unpack(Arena *arena, Archive *archive, const zip_stat_t *member, size_t most) {
     archive->member = zip_fopen_index(archive->zip, member->index, 0);
     if (!archive->member)
         fail_zip(zip_get_error(archive->zip), "cannot unpack");
     // Asking for a byte too many reaches the end, where libzip checks the CRC.
-    size_t room = member->size + 1, size = 0;
+    size_t room = MIN(member->size + 1, most), size = 0;
     uint8_t *data = arena_buffer(arena, room, 1);
     for (zip_int64_t got = 1; got > 0 && size < room; size += (size_t)got) {
         got = zip_fread(archive->member, data + size, MIN(room - size, (size_t)PIECE_SIZE));
         if (got < 0)
             fail_zip(zip_file_get_error(archive->member), "it is damaged");
     }
-    if (size != member->size)
+    if (size != MIN(member->size, most))
         fail("it is damaged: it is not the %" PRIu64 " bytes that it claims", member->size);
     zip_fclose(archive->member);
     archive->member = NULL;
     return (Bytes){data, size};
 }
 
-NamedTensors npz_read(Arena *arena, const InputFile *file) {
+static Tensor describe_array(Archive *archive, const zip_stat_t *member) {
+    enum { USUAL_HEADER_SIZE = 256 };
     Arena *scratch = scratch_arena();
-    Archive *archive = open_archive(scratch, file->bytes, ZIP_RDONLY);
-    zip_uint64_t count = (zip_uint64_t)zip_get_num_entries(archive->zip, 0);
-    check_members(archive, count);
-    NamedTensors tensors = {0};
-    for (zip_uint64_t i = 0; i < count; i++) {
-        zip_stat_t member = describe_member(archive, i);
-        if (path_has_suffix(member.name, "/")) // a folder's entry holds nothing
-            continue;
-        size_t suffix = path_has_suffix(member.name, ".npy") ? strlen(".npy") : 0;
-        const char *name = arena_string(arena, member.name, strlen(member.name) - suffix);
-        Subject subject;
-        subject_open_named(&subject, "array", name);
-        Tensor tensor = npy_decode(arena, unpack_member(arena, archive, &member));
-        subject_close(&subject);
-        PUSH(arena, tensors, (NamedTensor){name, tensor});
-        input_file_evict(file, file->bytes.data, file->bytes.size);
-    }
+    Bytes beginning = unpack(scratch, archive, member, USUAL_HEADER_SIZE);
+    if (npy_header_size(beginning) > beginning.size)
+        beginning = unpack(scratch, archive, member, npy_header_size(beginning));
+    Tensor tensor = npy_describe(beginning);
     arena_free(scratch);
+    return tensor;
+}
+
+NamedTensors npz_read(Arena *arena, const Npz *npz, const bool *is_chosen, bool with_elements) {
+    check_unpacked_size(npz, is_chosen);
+    NamedTensors tensors = {0};
+    uint64_t resident = 0;
+    for (size_t i = 0; i < npz->members.count; i++) {
+        if (!is_chosen[i])
+            continue;
+        zip_stat_t member = describe_member(npz->archive, npz->members.items[i]);
+        Subject subject;
+        subject_open_named(&subject, "array", npz->names.items[i]);
+        Tensor tensor = with_elements
+                            ? npy_decode(arena, unpack(arena, npz->archive, &member, SIZE_MAX))
+                            : describe_array(npz->archive, &member);
+        subject_close(&subject);
+        PUSH(arena, tensors, (NamedTensor){npz->names.items[i], tensor});
+        if ((resident += member.comp_size) >= PIECE_SIZE) {
+            input_file_evict(npz->file, npz->file->bytes.data, npz->file->bytes.size);
+            resident = 0;
+        }
+    }
     return tensors;
 }
 

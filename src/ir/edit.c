@@ -129,9 +129,19 @@ static void grow_inputs(Node *node, size_t count) {
     node->input_count = count;
 }
 
+// A list of outputs has room up to a power of two, so that adding them one by one takes linear time.
+static size_t room_for(size_t count) {
+    size_t room = count > 0;
+    while (room < count)
+        room *= 2;
+    return room;
+}
+
 static void grow_outputs(Node *node, size_t count) {
-    Value **outputs = NEW_ARRAY(node->graph->model->arena, Value *, count);
-    for (size_t i = 0; i < count; i++)
+    Value **outputs = count > room_for(node->output_count)
+                          ? NEW_ARRAY(node->graph->model->arena, Value *, room_for(count))
+                          : node->outputs;
+    for (size_t i = outputs == node->outputs ? node->output_count : 0; i < count; i++)
         outputs[i] = node_output(node, i);
     node->outputs = outputs;
     node->output_count = count;

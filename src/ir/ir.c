@@ -90,6 +90,22 @@ const Declaration *graph_output_named(const Graph *graph, const char *name) {
     return find_named(graph->outputs, graph->results->input_count, name);
 }
 
+// Of two with one name, the first is kept.
+static Map by_name(Arena *arena, Declaration *list, size_t count) {
+    Map map = {0};
+    for (size_t i = count; i-- > 0;)
+        map_put(arena, &map, list[i].value->name, &list[i]);
+    return map;
+}
+
+Map graph_inputs_by_name(Arena *arena, const Graph *graph) {
+    return by_name(arena, graph->inputs.items, graph->inputs.count);
+}
+
+Map graph_outputs_by_name(Arena *arena, const Graph *graph) {
+    return by_name(arena, graph->outputs, graph->results->input_count);
+}
+
 GraphValues graph_values(Arena *arena, const Graph *graph) {
     GraphValues values = {0};
     for (size_t i = 0; i < graph->inputs.count; i++)

@@ -207,6 +207,9 @@ bool value_is_graph_output(const Value *value);
 // Both are null if there is none of that name.
 const Declaration *graph_input_named(const Graph *graph, const char *name);
 const Declaration *graph_output_named(const Graph *graph, const char *name);
+// For many look-ups: both lead from a name to its Declaration.
+Map graph_inputs_by_name(Arena *arena, const Graph *graph);
+Map graph_outputs_by_name(Arena *arena, const Graph *graph);
 typedef VEC(Value *) GraphValues;
 // All that the graph itself defines: inputs, the other initializers, and nodes' outputs.
 GraphValues graph_values(Arena *arena, const Graph *graph);

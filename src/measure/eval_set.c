@@ -13,17 +13,15 @@ double tolerance_for(const ampc_options *options, DType half) {
     return half == DTYPE_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;
 }
 
-EvalSet *eval_set_new(Arena *arena, const Model *source, const char *path,
+EvalSet *eval_set_new(Arena *arena, StrictModel reference, const char *path,
                       const ampc_options *options) {
     EvalSet *set = NEW(arena, EvalSet);
-    *set = (EvalSet){arena, options, strict_model_new(arena, source),
-                     .kept = NEW_ARRAY(arena, Example, KEPT_SAMPLES)};
-    const Model *prepared = set->reference.prepared;
+    *set = (EvalSet){arena, options, reference, .kept = NEW_ARRAY(arena, Example, KEPT_SAMPLES)};
+    const Model *prepared = reference.prepared;
     set->ranges = ranges_new(arena, &set->reference);
-    set->signature = signature_new(arena, source->graph, prepared->graph, options);
-    if (path)
-        set->files = data_samples(arena, path, source->graph);
-    set->count = set->files.count + options->measure.samples.count;
+    set->signature = signature_new(arena, reference.source->graph, prepared->graph, options);
+    set->samples = sample_set_open(arena, &set->signature, "the model", path);
+    set->count = sample_set_count(set->samples);
     set->is_synthetic = set->count == 0;
     if (set->is_synthetic) {
         set->synthetic = synthetic_inputs(arena, prepared->graph, options);
@@ -33,23 +31,11 @@ EvalSet *eval_set_new(Arena *arena, const Model *source, const char *path,
 }
 
 const char *eval_set_sample_name(Arena *arena, const EvalSet *set, size_t i) {
-    if (set->is_synthetic)
-        return "the synthetic sample";
-    if (i < set->files.count)
-        return arena_format(arena, "%s", set->files.items[i].path);
-    return arena_format(arena, "sample %zu", i - set->files.count);
+    return set->is_synthetic ? "the synthetic sample" : sample_set_name(arena, set->samples, i);
 }
 
 static size_t output_count(const EvalSet *set) {
     return set->reference.source->graph->results->input_count;
-}
-
-static NamedTensors read_sample(Arena *arena, const EvalSet *set, size_t i) {
-    if (set->is_synthetic)
-        return set->synthetic;
-    if (i < set->files.count)
-        return data_read(arena, set->files.items[i].path, set->reference.source->graph);
-    return set->options->measure.samples.items[i - set->files.count];
 }
 
 static NamedTensors checked_inputs(Arena *arena, const EvalSet *set, NamedTensors given) {
@@ -128,7 +114,9 @@ Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_rang
     Example *kept = i < KEPT_SAMPLES ? &set->kept[i] : NULL;
     if (kept && kept->reference.outputs && !with_ranges)
         return *kept;
-    NamedTensors given = read_sample(arena, set, i);
+    NamedTensors given = set->is_synthetic
+                             ? set->synthetic
+                             : sample_set_borrow(arena, set->samples, &set->signature, i);
     Subject subject;
     subject_open_text(&subject, eval_set_sample_name(arena, set, i));
     Example example = {checked_inputs(arena, set, given)};
@@ -162,7 +150,7 @@ static const Difference *differences(Arena *arena, const EvalSet *set, const Exa
     const Graph *graph = set->reference.source->graph, *mixed_graph = mixed->source->graph;
     Difference *all = NEW_ARRAY(arena, Difference, output_count(set));
     for (size_t i = 0; i < output_count(set); i++) {
-        const Declaration *named = graph_output_named(mixed_graph, graph->outputs[i].value->name);
+        const Declaration *named = map_get(&mixed->outputs, graph->outputs[i].value->name);
         all[i] = named && outcome->outputs
                      ? tensor_difference(&outcome->outputs[named - mixed_graph->outputs],
                                          &example->reference.outputs[i])

@@ -2,7 +2,7 @@
 // grow with their number.
 #pragma once
 
-#include "compile/inputs.h"
+#include "compile/sample_set.h"
 #include "measure/difference.h"
 #include "measure/ranges.h"
 
@@ -16,7 +16,7 @@ typedef struct {
     const ampc_options *options;
     StrictModel reference;
     Ranges *ranges; // of the reference, over the samples that were loaded with them
-    Samples files;  // the options' own samples come after these
+    SampleSet *samples;
     size_t count;
     bool is_synthetic; // there is no data, so one sample is made up
     NamedTensors synthetic;
@@ -24,12 +24,13 @@ typedef struct {
     Example *kept; // the first few samples, once they have been run and if they are small
 } EvalSet;
 
-// The source is as for strict_model_new(). The path may be null.
-EvalSet *eval_set_new(Arena *arena, const Model *source, const char *path,
+// The samples at the path, which may be null, and then the options' own.
+EvalSet *eval_set_new(Arena *arena, StrictModel reference, const char *path,
                       const ampc_options *options);
 const char *eval_set_sample_name(Arena *arena, const EvalSet *set, size_t i);
 
-// Fails, naming the sample, if it does not fit the model or the original gives NaN for it.
+// Fails, naming the sample, if it does not fit the model or the original gives NaN for it. Its
+// inputs last until another sample is loaded.
 Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_ranges);
 // Loads every sample with its ranges.
 void eval_set_find_ranges(const EvalSet *set);

@@ -9,13 +9,13 @@ enum { MOST_NODES_PER_NODE = 16 };
 StrictModel strict_model_new(Arena *arena, const Model *source) {
     PipelineOptions options = {.strict = true, .arithmetic = ARITHMETIC_FP32, .is_watched = true};
     Model *model = pipeline_run(arena, source, options);
-    return (StrictModel){source, model, executor_new(arena, model, WEIGHTS_PACKED)};
+    return (StrictModel){source, model, executor_new(arena, model, WEIGHTS_PACKED),
+                         graph_outputs_by_name(arena, source->graph)};
 }
 
-static Tensor input_for(Arena *arena, const Value *input, NamedTensors given) {
-    for (size_t i = 0; i < given.count; i++)
-        if (same(given.items[i].name, input->name))
-            return tensor_retyped(arena, &given.items[i].tensor, input->type.dtype);
+static Tensor input_for(Arena *arena, const Value *input, const Tensor *given) {
+    if (given)
+        return tensor_retyped(arena, given, input->type.dtype);
     if (!input->initializer)
         fail("input '%s' is missing", input->name);
     Tensor tensor = tensor_for_literal(input->initializer);
@@ -43,8 +43,11 @@ static Outcome *outcome_new(Arena *arena, const StrictModel *strict, NamedTensor
     const Graph *graph = strict->prepared->graph;
     Outcome *outcome = NEW(arena, Outcome);
     outcome->inputs = NEW_ARRAY(arena, Tensor, graph->inputs.count);
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        outcome->inputs[i] = input_for(arena, graph->inputs.items[i].value, inputs);
+    Map given = tensors_by_name(arena, inputs);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        outcome->inputs[i] = input_for(arena, input, map_get(&given, input->name));
+    }
     return outcome;
 }
 

@@ -9,6 +9,7 @@ typedef struct {
     const Model *source;
     const Model *prepared; // has the source's ids where it kept a node or a value
     Executor *executor;
+    Map outputs; // the source's declarations
 } StrictModel;
 
 // The source has no function calls. For the ids to agree it must be a clone without later edits,

@@ -1,8 +1,13 @@
 // Finding the inputs and the labels among a user's arrays, and checking their shapes and types.
 #include <inttypes.h>
 
+#include "compile/stack.h"
 #include "data/claim.h"
+#include "data/unread.h"
 #include "train/dataset.h"
+
+// Of a dataset's files. The others are opened for each read.
+enum { MOST_OPEN_FILES = 32 };
 
 static const Declaration *column_input(const ampc_trainer *trainer, size_t column) {
     return &trainer->training->step.model->graph->inputs.items[column];
@@ -23,7 +28,7 @@ static ampc_dataset *dataset_new(Arena *arena, const ampc_trainer *trainer, cons
     DType *dtypes = NEW_ARRAY(arena, DType, count);
     *dataset = (ampc_dataset){arena,
                               arena_format(arena, "%s", name),
-                              {count, dtypes},
+                              {count, dtypes, NEW_ARRAY(arena, bool, count)},
                               NEW_ARRAY(arena, const char *, count)};
     for (size_t i = 0; i < count; i++) {
         dtypes[i] = column_input(trainer, i)->value->type.dtype;
@@ -32,21 +37,73 @@ static ampc_dataset *dataset_new(Arena *arena, const ampc_trainer *trainer, cons
     return dataset;
 }
 
-static const NamedTensor *find_array(Arena *arena, const ampc_trainer *trainer, NamedTensors arrays,
-                                     size_t column) {
-    const char *name = column_name(trainer, column);
-    Text names = text_new(arena);
-    for (size_t i = 0; i < arrays.count; i++) {
-        if (same(arrays.items[i].name, name))
-            return &arrays.items[i];
-        text_add(&names, "%s'%s'", i ? ", " : "", arrays.items[i].name);
-    }
-    const char *others = names.length ? names.chars : "none";
+static Wanted wanted_for(Arena *arena, const ampc_dataset *dataset, const ampc_trainer *trainer) {
+    Wanted wanted = wanted_new(arena, trainer->source->ir->graph);
+    for (size_t i = 0; i < dataset->rows.column_count; i++)
+        map_put(arena, &wanted.names, dataset->column_names[i], (void *)column_input(trainer, i));
+    wanted.needs_labels = wanted.names.count > 1;
+    return wanted;
+}
+
+static _Noreturn void fail_missing(Arena *arena, const ampc_trainer *trainer, Arrays arrays,
+                                   size_t column) {
+    for (size_t i = 0; i < arrays.tensors.count; i++)
+        PUSH(arena, arrays.unread, arrays.tensors.items[i].name);
+    const char *name = column_name(trainer, column), *others = names_text(arena, arrays.unread);
     if (is_label_column(trainer, column))
         fail(
             "the labels are missing: there is no array '%s' (it has %s); name theirs with --target",
             name, others);
     fail("the model's input '%s' is missing (it has %s)", name, others);
+}
+
+// One for each column.
+static NamedTensor *find_arrays(Arena *arena, const ampc_trainer *trainer, Arrays arrays) {
+    Map by_name = {0};
+    for (size_t i = 0; i < arrays.tensors.count; i++)
+        map_put(arena, &by_name, arrays.tensors.items[i].name, &arrays.tensors.items[i]);
+    size_t count = trainer->training->step.data_count;
+    NamedTensor *columns = NEW_ARRAY(arena, NamedTensor, count);
+    for (size_t i = 0; i < count; i++) {
+        const NamedTensor *array = map_get(&by_name, column_name(trainer, i));
+        if (!array)
+            fail_missing(arena, trainer, arrays, i);
+        columns[i] = *array;
+    }
+    return columns;
+}
+
+// Batches of the model's fixed size that are stacked along a new axis become rows.
+static void join_batches(const ampc_trainer *trainer, NamedTensor *columns, size_t count) {
+    int64_t size = trainer->training->fixed_batch;
+    bool is_stacked = false;
+    for (size_t i = 0; size && i < count; i++) {
+        Shape *shape = &columns[i].tensor.shape;
+        bool has_axis = is_label_column(trainer, i) ? is_stacked
+                                                    : has_new_axis(column_input(trainer, i), shape);
+        if (!has_axis || shape->rank < 2 || shape->dims[1] != size)
+            continue;
+        is_stacked = true;
+        shape->dims[1] *= shape->dims[0];
+        *shape = shape_from(shape->dims + 1, (size_t)shape->rank - 1);
+    }
+}
+
+// A scalar holds for all rows, and so does an array of just the size that its input declares for
+// axis 0. If that size could be a batch's, it takes another array with more rows to tell.
+static void find_shared(const ampc_trainer *trainer, const NamedTensor *columns, Rows *rows) {
+    int64_t most_rows = 0, batch = MAX(trainer->training->fixed_batch, 1);
+    for (size_t i = 0; i < rows->column_count; i++) {
+        const Declaration *declared = column_input(trainer, i);
+        const Shape *shape = &columns[i].tensor.shape;
+        rows->is_shared[i] =
+            shape->rank == 0 || (declared->rank > 0 && declared->dims[0].size == shape->dims[0]);
+        if (!rows->is_shared[i])
+            most_rows = MAX(most_rows, shape->dims[0]);
+    }
+    for (size_t i = 0; most_rows <= batch && i < rows->column_count; i++)
+        if (columns[i].tensor.shape.rank > 0 && columns[i].tensor.shape.dims[0] == batch)
+            rows->is_shared[i] = false;
 }
 
 static void check_label_type(const ampc_trainer *trainer, DType given) {
@@ -73,14 +130,17 @@ static void check_input_shape(const Declaration *declared, const Shape *shape) {
                  declared->dims[axis].size, axis, shape_text(shape).chars);
 }
 
-static void check_like(const Tensor *first, const Tensor *tensor) {
+static void check_like(const Tensor *first, const Tensor *tensor, bool is_shared) {
     Shape rows = first->shape;
-    rows.dims[0] = tensor->shape.dims[0];
+    if (!is_shared)
+        rows.dims[0] = tensor->shape.dims[0];
     if (!shape_equal(&rows, &tensor->shape))
         fail("its shape is %s, but %s in the first sample; rows must be alike to share a batch",
              shape_text(&tensor->shape).chars, shape_text(&first->shape).chars);
-    if (rows.rank == 0 && tensor_real(first, 0) != tensor_real(tensor, 0))
-        fail("it is a scalar, which holds for all rows, but the first sample has another");
+    for (int64_t i = 0; is_shared && i < tensor_count(first); i++)
+        if (tensor_real(first, i) != tensor_real(tensor, i))
+            fail("it %s for all rows, but the first sample has another",
+                 rows.rank ? "has no axis of rows, so it holds" : "is a scalar, which holds");
 }
 
 static void check_column(const ampc_trainer *trainer, const Rows *rows, size_t column,
@@ -96,13 +156,13 @@ static void check_column(const ampc_trainer *trainer, const Rows *rows, size_t c
         check_input_shape(column_input(trainer, column), &tensor->shape);
     }
     if (rows->shards.count > 0)
-        check_like(&rows->shards.items[0].columns[column], tensor);
+        check_like(&rows->shards.items[0].columns[column], tensor, rows->is_shared[column]);
 }
 
 static int64_t count_rows(const ampc_dataset *dataset, const Tensor *columns) {
     const Tensor *first = NULL;
     for (size_t i = 0; i < dataset->rows.column_count; i++) {
-        if (columns[i].shape.rank == 0)
+        if (dataset->rows.is_shared[i])
             continue;
         first = first ? first : &columns[i];
         if (columns[i].shape.dims[0] != first->shape.dims[0])
@@ -115,36 +175,46 @@ static int64_t count_rows(const ampc_dataset *dataset, const Tensor *columns) {
     return first->shape.dims[0];
 }
 
-static void add_shard(ampc_dataset *dataset, const ampc_trainer *trainer, NamedTensors arrays) {
-    Arena *arena = dataset->arena;
+// A tensor that lies in a file is left there, or copied if every batch needs all of it. So the file
+// need not stay mapped.
+static void hold_column(ampc_dataset *dataset, Shard *shard, size_t column,
+                        const NamedTensor *array) {
+    Tensor *tensor = &shard->columns[column];
+    *tensor = array->tensor;
+    if (array->file && dataset->rows.is_shared[column]) {
+        tensor->data = arena_copy(dataset->arena, tensor->data, tensor_size(tensor), 1);
+    } else if (array->file) {
+        shard->stored[column] =
+            stored_array_new(dataset->arena, array, dataset->stored_count++ < MOST_OPEN_FILES);
+        tensor->data = NULL;
+    }
+}
+
+static void add_shard(ampc_dataset *dataset, const ampc_trainer *trainer, const char *name,
+                      Arrays arrays) {
+    Subject whole;
+    subject_open_text(&whole, name);
+    Arena *arena = dataset->arena, *scratch = scratch_arena();
     Rows *rows = &dataset->rows;
+    NamedTensor *columns = find_arrays(scratch, trainer, arrays);
+    join_batches(trainer, columns, rows->column_count);
+    if (rows->shards.count == 0)
+        find_shared(trainer, columns, rows);
     Shard shard = {rows->count, 0, NEW_ARRAY(arena, Tensor, rows->column_count),
-                   NEW_ARRAY(arena, const InputFile *, rows->column_count)};
+                   NEW_ARRAY(arena, const StoredArray *, rows->column_count)};
     for (size_t i = 0; i < rows->column_count; i++) {
-        const NamedTensor *array = find_array(arena, trainer, arrays, i);
         Subject subject;
-        subject_open_named(&subject, "array", array->name);
-        check_column(trainer, rows, i, &array->tensor);
+        subject_open_named(&subject, "array", columns[i].name);
+        check_column(trainer, rows, i, &columns[i].tensor);
+        hold_column(dataset, &shard, i, &columns[i]);
         subject_close(&subject);
-        shard.columns[i] = array->tensor;
-        shard.files[i] = array->file;
     }
     shard.count = count_rows(dataset, shard.columns);
     if (__builtin_add_overflow(rows->count, shard.count, &rows->count))
         fail("there are too many rows");
     PUSH(arena, rows->shards, shard);
-}
-
-static void note_unused(const ampc_dataset *dataset, const ampc_trainer *trainer,
-                        NamedTensors arrays) {
-    for (size_t i = 0; i < arrays.count; i++) {
-        bool is_used = false;
-        for (size_t column = 0; column < dataset->rows.column_count; column++)
-            is_used |= same(arrays.items[i].name, dataset->column_names[column]);
-        if (!is_used)
-            trainer_note(trainer, "%s: the array '%s' is not used", dataset->name,
-                         arrays.items[i].name);
-    }
+    arena_free(scratch);
+    subject_close(&whole);
 }
 
 static void check_row_count(const ampc_trainer *trainer, int64_t count, bool may_be_empty) {
@@ -157,46 +227,39 @@ static void check_row_count(const ampc_trainer *trainer, int64_t count, bool may
              fixed, count);
 }
 
-static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer) {
+static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const Unread *unread) {
     Subject subject;
     subject_open_text(&subject, dataset->name);
     check_row_count(trainer, dataset->rows.count, false);
+    if (unread->names.count)
+        trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
     try_extreme_rows(trainer, dataset, scan_rows(trainer, dataset, trainer->options.progress));
     subject_close(&subject);
     arena_move(dataset->arena, NULL);
     return dataset;
 }
 
-// A folder's .npy files are samples of their own only if one array is all that training takes.
-static Samples find_samples(const ampc_dataset *dataset, const Graph *graph) {
-    Samples samples = data_samples(dataset->arena, dataset->name, graph);
-    const char *const *names = dataset->column_names;
-    size_t count = dataset->rows.column_count;
-    if (count > 1 && !same(names[0], names[count - 1]) &&
-        path_has_suffix(samples.items[0].path, ".npy")) {
-        samples.items[0].path = dataset->name;
-        samples.count = 1;
-    }
-    return samples;
-}
-
 ampc_dataset *dataset_open(const char *path, ampc_trainer *trainer) {
+    Arena *scratch = scratch_arena();
     ampc_dataset *dataset = dataset_new(scratch_arena(), trainer, path);
-    const Graph *graph = trainer->source->ir->graph;
     dataset->files = (Claims){dataset->arena};
-    data_claim_inputs(&dataset->files, "is the input of training", path, graph);
+    data_claim_inputs(&dataset->files, "is the input of training", path,
+                      trainer->source->ir->graph);
     claims_add(&trainer->files, &dataset->files);
-    Samples samples = find_samples(dataset, graph);
-    for (size_t i = 0; i < samples.count; i++) {
-        NamedTensors arrays = data_read(dataset->arena, samples.items[i].path, graph);
-        Subject subject;
-        subject_open_text(&subject, samples.items[i].path);
-        add_shard(dataset, trainer, arrays);
-        subject_close(&subject);
-        if (i == 0)
-            note_unused(dataset, trainer, arrays);
+    Wanted wanted = wanted_for(scratch, dataset, trainer);
+    Names beside;
+    Samples samples = data_samples(scratch, path, &wanted, &beside);
+    Unread unread = {0};
+    unread_add(scratch, &unread, beside);
+    for (const Sample *sample = samples.items; sample < samples.items + samples.count; sample++) {
+        Arena *files = scratch_arena();
+        Arrays arrays = data_read(dataset->arena, files, sample->path, &wanted);
+        add_shard(dataset, trainer, sample->path, arrays);
+        unread_add(scratch, &unread, arrays.unread);
+        arena_free(files);
+        budget_check();
     }
-    return finish(dataset, trainer);
+    return finish(dataset, trainer, &unread);
 }
 
 NamedTensors named_from_caller(Arena *arena, const ampc_tensor *tensors, size_t count) {
@@ -219,21 +282,21 @@ NamedTensors named_from_caller(Arena *arena, const ampc_tensor *tensors, size_t 
 
 ampc_dataset *dataset_from_caller(ampc_trainer *trainer, const ampc_tensor *tensors, size_t count) {
     ampc_dataset *made = dataset_new(scratch_arena(), trainer, "the data");
-    NamedTensors arrays = named_from_caller(made->arena, tensors, count);
-    Subject subject;
-    subject_open_text(&subject, made->name);
-    add_shard(made, trainer, arrays);
-    subject_close(&subject);
-    note_unused(made, trainer, arrays);
-    return finish(made, trainer);
+    Arena *scratch = scratch_arena();
+    Wanted wanted = wanted_for(scratch, made, trainer);
+    Arrays arrays = data_select(scratch, named_from_caller(made->arena, tensors, count), &wanted);
+    add_shard(made, trainer, made->name, arrays);
+    Unread unread = {0};
+    unread_add(scratch, &unread, arrays.unread);
+    return finish(made, trainer, &unread);
 }
 
 const ampc_dataset *batch_from_caller(Arena *arena, const ampc_trainer *trainer,
                                       const ampc_tensor *tensors, size_t count) {
     ampc_dataset *batch = dataset_new(arena, trainer, "the batch");
+    add_shard(batch, trainer, batch->name, (Arrays){named_from_caller(arena, tensors, count)});
     Subject subject;
     subject_open_text(&subject, batch->name);
-    add_shard(batch, trainer, named_from_caller(arena, tensors, count));
     check_row_count(trainer, batch->rows.count, trainer->ranks.others > 0);
     scan_rows(trainer, batch, (Progress){0});
     subject_close(&subject);

@@ -10,6 +10,7 @@ sources += files(
   'own_loop.c',
   'ranks.c',
   'results.c',
+  'rows.c',
   'safetensors.c',
   'scan.c',
   'settings.c',

@@ -7,7 +7,7 @@
 #include "runtime/optim/vectors.h"
 #include "train/dataset.h"
 
-enum { PIECE = 4096, PIECES_PER_EVICTION = 1024 };
+enum { PIECE = 4096 };
 
 typedef struct {
     const ampc_trainer *trainer;
@@ -34,7 +34,8 @@ static void check_floats(const Column *column, const void *piece, int64_t first,
     int64_t bad = vector_find_outside(numbers, count, low, high);
     if (bad == count)
         return;
-    double number = tensor_real(column->tensor, first + bad);
+    Tensor given = {TENSOR_DENSE, column->tensor->dtype, SHAPE(count), (void *)piece};
+    double number = tensor_real(&given, bad);
     int64_t row = row_of(column, first + bad);
     if (!isfinite(number))
         fail("array '%s' holds %s in row %" PRId64, column->name,
@@ -64,21 +65,21 @@ static void check_integers(const Column *column, const void *piece, int64_t firs
     }
 }
 
-static void scan_tensor(const Column *column, const InputFile *file, uint64_t *fingerprint,
-                        Progress *progress) {
-    const Tensor *tensor = column->tensor;
-    size_t width = dtype_size(tensor->dtype);
-    for (int64_t done = 0, count = tensor_count(tensor); done < count; done += PIECE) {
-        const char *piece = (const char *)tensor->data + (size_t)done * width;
+static void scan_tensor(const Column *column, const Shard *shard, size_t index,
+                        uint64_t *fingerprint, Progress *progress) {
+    Arena *scratch = scratch_arena();
+    size_t width = dtype_size(column->tensor->dtype);
+    for (int64_t done = 0, count = tensor_count(column->tensor); done < count; done += PIECE) {
         int64_t size = MIN(count - done, PIECE);
+        const void *piece = shard_elements(scratch, shard, index, done, size);
         (dtype_in(column->dtype, FLOATS) ? check_floats : check_integers)(column, piece, done,
                                                                           size);
         if (column->trainer->ranks.others)
             *fingerprint = fingerprint_bytes(*fingerprint, piece, (size_t)size * width);
-        if ((done / PIECE + 1) % PIECES_PER_EVICTION == 0)
-            input_file_evict(file, tensor->data, (size_t)done * width);
+        arena_reset(scratch);
         progress_advance(progress, (uint64_t)size);
     }
+    arena_free(scratch);
 }
 
 const Extremes *scan_rows(const ampc_trainer *trainer, ampc_dataset *dataset, Progress progress) {
@@ -100,7 +101,7 @@ const Extremes *scan_rows(const ampc_trainer *trainer, ampc_dataset *dataset, Pr
                              &extremes[i],
                              &shard->columns[i],
                              shard->first};
-            scan_tensor(&column, shard->files[i], &dataset->fingerprint, &progress);
+            scan_tensor(&column, shard, i, &dataset->fingerprint, &progress);
         }
     return extremes;
 }
@@ -120,19 +121,26 @@ static void try_row(ampc_trainer *trainer, const Rows *rows, int64_t row, const 
 }
 
 static void try_extreme(ampc_trainer *trainer, const ampc_dataset *dataset, size_t column,
-                        int64_t number, int64_t row) {
-    // Every table has an entry 0, and row 0 has been tried.
-    if (number != 0 && row != 0)
-        try_row(trainer, &dataset->rows, row,
-                arena_format(dataset->arena, "row %" PRId64 ", where '%s' holds %" PRId64, row,
-                             dataset->column_names[column], number));
+                        int64_t number, int64_t row, bool *is_tried) {
+    if (number == 0 || is_tried[row]) // every table has an entry 0
+        return;
+    is_tried[row] = true;
+    try_row(trainer, &dataset->rows, row,
+            arena_format(dataset->arena, "row %" PRId64 ", where '%s' holds %" PRId64, row,
+                         dataset->column_names[column], number));
 }
 
 void try_extreme_rows(ampc_trainer *trainer, const ampc_dataset *dataset,
                       const Extremes *extremes) {
+    Arena *scratch = scratch_arena();
+    bool *is_tried = NEW_ARRAY(scratch, bool, dataset->rows.count);
+    is_tried[0] = true;
     try_row(trainer, &dataset->rows, 0, "row 0");
     for (size_t i = 0; i < dataset->rows.column_count; i++) {
-        try_extreme(trainer, dataset, i, extremes[i].high, extremes[i].high_row);
-        try_extreme(trainer, dataset, i, extremes[i].low, extremes[i].low_row);
+        if (dataset->rows.is_shared[i])
+            continue;
+        try_extreme(trainer, dataset, i, extremes[i].high, extremes[i].high_row, is_tried);
+        try_extreme(trainer, dataset, i, extremes[i].low, extremes[i].low_row, is_tried);
     }
+    arena_free(scratch);
 }

@@ -5,9 +5,9 @@
 #include "compile/pipeline.h"
 #include "compile/tensors.h"
 #include "runtime/executor.h"
-#include "runtime/optim/rows.h"
 #include "train/flat_weights.h"
 #include "train/ranks.h"
+#include "train/rows.h"
 #include "train/settings.h"
 
 struct ampc_scaler {
@@ -108,6 +108,7 @@ struct ampc_dataset {
     const char *name; // for messages
     Rows rows;
     const char **column_names;
+    size_t stored_count;  // of the arrays that stay in their files
     uint64_t fingerprint; // 0 for a trainer on its own
     Claims files;
 };

@@ -11,11 +11,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     }
     ampc_samples *samples = NULL;
     ampc_tensors *inputs = NULL, *outputs = NULL;
-    must(ampc_samples_open(input_file(data, size), session, &samples, &error), &error);
-    if (accepted(ampc_samples_read(samples, 0, session, &inputs, &error), &error) &&
-        accepted(ampc_session_run(session, ampc_tensors_items(inputs), ampc_tensors_count(inputs),
-                                  &outputs, &error),
-                 &error))
+    size_t next = 0;
+    if (accepted(ampc_samples_open(input_file(data, size), session, &samples, &error), &error) &&
+        accepted(ampc_samples_read(samples, 0, session, &inputs, &error), &error) &&
+        accepted(ampc_samples_run(samples, &next, session, NULL, &outputs, &error), &error))
         ampc_tensors_free(outputs);
     ampc_tensors_free(inputs);
     ampc_samples_free(samples);

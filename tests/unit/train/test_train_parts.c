@@ -3,9 +3,9 @@
 
 #include "api/api.h"
 #include "base/parallel.h"
-#include "runtime/optim/rows.h"
 #include "runtime/optim/vectors.h"
 #include "support.h"
+#include "train/rows.h"
 
 static ampc_scaler *scaler_with(const char *const *settings) {
     ampc_options *options = NULL;

@@ -1,21 +1,24 @@
 // Training data as rows, and the order in which they are visited.
 #pragma once
 
-#include "base/input_file.h"
-#include "ops/tensor.h"
+#include "data/stored.h"
 
-// Rows that lie together: a tensor for each column, whose axis 0 runs over the rows. A scalar is
-// the same for all.
+// Rows that lie together: a tensor for each column, whose axis 0 runs over the rows.
 typedef struct {
     int64_t first, count;
     Tensor *columns;
-    const InputFile **files; // by column: the mapped file that holds it, or null
+    const StoredArray **stored; // by column: where its elements are, unless the tensor has them
 } Shard;
+
+// `count` of a column's elements: in place, or else read into the arena.
+const void *shard_elements(Arena *arena, const Shard *shard, size_t column, int64_t first,
+                           int64_t count);
 
 // The shards agree in all but their numbers of rows and their element types.
 typedef struct {
     size_t column_count;
     const DType *dtypes; // by column: as the graph takes it
+    bool *is_shared;     // by column: it has no axis of rows, and holds for all of them
     VEC(Shard) shards;
     int64_t count;
 } Rows;
