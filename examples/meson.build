@@ -6,6 +6,8 @@ if microhttpd.found()
   executable(
     'ampc-service',
     'service/api.c',
+    'service/clients.c',
+    'service/inputs.c',
     'service/service.c',
     dependencies: [ampc_dep, jansson, microhttpd, dependency('threads')],
   )

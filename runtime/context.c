@@ -40,15 +40,19 @@ static void find_plan(Context *context, Stage *stage, const Routine *routine) {
     stage->plan = entry;
 }
 
+static void free_workspace(Stage *stage) {
+    stage->is_laid_out = false;
+    arena_free(stage->workspace.arena);
+    stage->workspace = (Workspace){0};
+}
+
 // Shrinks it too, so that one huge request does not hold its memory for ever.
 static void fit_workspace(Context *context, Stage *stage, size_t size) {
     Workspace *workspace = &stage->workspace;
     workspace->slack_runs = size < workspace->size / 4 ? workspace->slack_runs + 1 : 0;
     if (workspace->data && size <= workspace->size && workspace->slack_runs < IDLE_ROUNDS)
         return;
-    stage->is_laid_out = false;
-    arena_free(workspace->arena);
-    *workspace = (Workspace){0};
+    free_workspace(stage);
     workspace->arena = arena_new(context->arena);
     workspace->data = arena_buffer(workspace->arena, size_class(size), 1);
     workspace->size = size_class(size);
@@ -97,4 +101,9 @@ void context_recover(Context *context) {
         if (graph->first)
             arena_reset(context->frame.calls[graph->first->id].scratch);
     }
+}
+
+void context_trim(Context *context) {
+    for (size_t i = 0; i < context->shared->program.model->graph_count; i++)
+        free_workspace(&context->stages[i]);
 }

@@ -49,6 +49,8 @@ Context *context_new(Arena *arena, const Shared *shared);
 const RunPlan *context_enter(Context *context, const Graph *graph, size_t *charged);
 // Forgets what a failed run has left.
 void context_recover(Context *context);
+// Frees the workspaces, between runs.
+void context_trim(Context *context);
 
 // Runs a graph with the context's options.
 void context_run(Context *context, Heap *heap, const Graph *graph, const Tensor *inputs,

@@ -93,3 +93,11 @@ void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *
     arena_free(scratch);
     recycler_age(executor->shared.buffers);
 }
+
+void executor_trim(Executor *executor) {
+    pthread_mutex_lock(executor->lock);
+    for (Context *context = executor->idle; context; context = context->next_idle)
+        context_trim(context);
+    pthread_mutex_unlock(executor->lock);
+    recycler_empty(executor->shared.buffers);
+}

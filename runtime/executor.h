@@ -46,3 +46,6 @@ typedef struct {
 // but for those with a destination. The options may be null.
 void executor_run(Executor *executor, Heap *heap, const Tensor *inputs, Tensor *outputs,
                   const RunOptions *options);
+
+// Frees the memory for tensors that no run is using. Never fails, and needs no trap.
+void executor_trim(Executor *executor);

@@ -2,11 +2,18 @@
 #pragma once
 
 #include <ampc/ampc.h>
-#include <jansson.h>
+
+#include "buffer.h"
+
+typedef struct {
+    const char *path; // which clients never see
+    ampc_options *options;
+    ampc_session *session;
+} Model;
 
 typedef struct {
     unsigned status; // of HTTP
-    json_t *body;    // owned; null if memory ran out
+    Buffer body;
 } Answer;
 
 Answer answer_error(unsigned status, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -15,5 +22,4 @@ Answer answer_error(unsigned status, const char *format, ...) __attribute__((for
 Answer answer_ports(const ampc_session *session);
 
 // The request and the answer both are {"NAME": {"shape": [2, 1], "data": [0.5, 1]}, ...}.
-Answer answer_inference(ampc_session *session, const ampc_options *options, const char *request,
-                        size_t size);
+Answer answer_inference(const Model *model, const Buffer *request);

@@ -1,6 +1,8 @@
 // ampc-service MODEL [KEY=VALUE]...: serves a model over HTTP. GET /model describes it, and POST
 // /infer runs it. The keys are address, port, and ampc's options. SIGINT or SIGTERM ends it.
 #include <arpa/inet.h>
+#include <jansson.h>
+#include <malloc.h>
 #include <microhttpd.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -12,32 +14,30 @@
 #include <unistd.h>
 
 #include "api.h"
+#include "clients.h"
 
-enum { MAX_REQUEST_SIZE = 4 << 20, MAX_CONNECTIONS = 256, IDLE_SECONDS = 30, GRACE_SECONDS = 2 };
+enum { MAX_REQUEST_SIZE = 4 << 20, IDLE_SECONDS = 30, GRACE_SECONDS = 2 };
 
 typedef struct {
     struct sockaddr_in address;
-    ampc_options *options;
-    ampc_session *session;
+    Model model;
     atomic_int open_requests;
     atomic_bool is_stopping;
 } Service;
 
-typedef struct {
-    char *body;
-    size_t size;
-} Request;
-
 // ---- Requests, on libmicrohttpd's threads.
 
 static enum MHD_Result send_answer(struct MHD_Connection *connection, Answer answer) {
-    char *text = json_dumps(answer.body, JSON_COMPACT | JSON_REAL_PRECISION(9));
-    json_decref(answer.body);
+    Buffer body = answer.body;
     struct MHD_Response *response =
-        text ? MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_MUST_COPY) : NULL;
-    free(text);
-    if (!response)
+        body.has_failed
+            ? NULL
+            : MHD_create_response_from_buffer_with_free_callback(body.size, body.bytes, free);
+    if (!response) {
+        free(body.bytes);
         return MHD_NO;
+    }
+    client_await(connection, body.size);
     MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, "application/json");
     enum MHD_Result result = MHD_queue_response(connection, answer.status, response);
     MHD_destroy_response(response);
@@ -46,7 +46,7 @@ static enum MHD_Result send_answer(struct MHD_Connection *connection, Answer ans
 
 static enum MHD_Result begin_request(Service *service, struct MHD_Connection *connection,
                                      void **state) {
-    *state = calloc(1, sizeof(Request));
+    *state = calloc(1, sizeof(Buffer));
     if (!*state)
         return MHD_NO;
     service->open_requests++;
@@ -61,22 +61,19 @@ static enum MHD_Result begin_request(Service *service, struct MHD_Connection *co
 }
 
 // A body of unstated length can be refused only by closing its connection.
-static enum MHD_Result receive(Request *request, const char *data, size_t *size) {
-    bool fits = *size <= MAX_REQUEST_SIZE - request->size;
-    char *body = fits ? realloc(request->body, request->size + *size) : NULL;
-    if (!body)
+static enum MHD_Result receive(Buffer *request, const char *data, size_t *size) {
+    if (*size > MAX_REQUEST_SIZE - request->size || !buffer_add(request, data, *size))
         return MHD_NO;
-    memcpy(body + request->size, data, *size);
-    *request = (Request){body, request->size + *size};
     *size = 0;
     return MHD_YES;
 }
 
-static Answer route(Service *service, const char *method, const char *url, const Request *request) {
+static Answer route(const Model *model, const char *method, const char *url,
+                    const Buffer *request) {
     if (strcmp(method, "POST") == 0 && strcmp(url, "/infer") == 0)
-        return answer_inference(service->session, service->options, request->body, request->size);
+        return answer_inference(model, request);
     if (strcmp(method, "GET") == 0 && strcmp(url, "/model") == 0)
-        return answer_ports(service->session);
+        return answer_ports(model->session);
     return answer_error(MHD_HTTP_NOT_FOUND, "there are only GET /model and POST /infer");
 }
 
@@ -89,16 +86,18 @@ static enum MHD_Result on_request(void *service, struct MHD_Connection *connecti
         return begin_request(service, connection, state);
     if (*size > 0)
         return receive(*state, data, size);
-    return send_answer(connection, route(service, method, url, *state));
+    client_serve(connection);
+    return send_answer(connection, route(&((Service *)service)->model, method, url, *state));
 }
 
 static void on_completed(void *service, struct MHD_Connection *connection, void **state,
                          enum MHD_RequestTerminationCode reason) {
-    (void)connection, (void)reason;
-    Request *request = *state;
+    (void)reason;
+    client_await(connection, 0);
+    Buffer *request = *state;
     if (!request)
         return;
-    free(request->body);
+    free(request->bytes);
     free(request);
     ((Service *)service)->open_requests--;
 }
@@ -115,7 +114,7 @@ static bool set(Service *service, const char *key, const char *value, ampc_error
     if (strcmp(key, "address") == 0)
         return inet_pton(AF_INET, value, &service->address.sin_addr) == 1;
     if (strcmp(key, "port") != 0)
-        return ampc_options_set(service->options, key, value, error) == AMPC_OK;
+        return ampc_options_set(service->model.options, key, value, error) == AMPC_OK;
     char *end = NULL;
     unsigned long port = strtoul(value, &end, 10);
     service->address.sin_port = htons((uint16_t)port);
@@ -127,8 +126,8 @@ static bool configure(Service *service, char **settings, ampc_error *error) {
     static const char *const DEFAULTS[][2] = {{"address", "127.0.0.1"}, {"port", "8080"},
                                               {"threads", "1"},         {"timeout", "10"},
                                               {"max-memory", "1G"},     {"guard", "true"}};
-    bool is_fine = ampc_options_new(&service->options, error) == AMPC_OK;
-    ampc_options_on_note(service->options, on_note, NULL);
+    bool is_fine = ampc_options_new(&service->model.options, error) == AMPC_OK;
+    ampc_options_on_note(service->model.options, on_note, NULL);
     for (size_t i = 0; is_fine && i < sizeof DEFAULTS / sizeof *DEFAULTS; i++)
         is_fine = set(service, DEFAULTS[i][0], DEFAULTS[i][1], error);
     for (; is_fine && *settings; settings++) {
@@ -138,11 +137,12 @@ static bool configure(Service *service, char **settings, ampc_error *error) {
     return is_fine;
 }
 
-static bool load(Service *service, const char *path, ampc_error *error) {
-    ampc_model *model = NULL;
-    bool failed = ampc_model_load(path, &model, error) ||
-                  ampc_session_new(model, service->options, &service->session, error);
-    ampc_model_free(model);
+static bool load(Model *model, ampc_error *error) {
+    ampc_model *loaded = NULL;
+    bool failed = ampc_model_load(model->path, &loaded, error) ||
+                  ampc_session_new(loaded, model->options, &model->session, error);
+    ampc_model_free(loaded);
+    ampc_options_on_poll(model->options, client_has_left, NULL);
     return !failed;
 }
 
@@ -155,18 +155,21 @@ static void wait_for_requests(const Service *service) {
 static void stop(Service *service, struct MHD_Daemon *daemon) {
     service->is_stopping = true;
     wait_for_requests(service);
-    ampc_options_cancel(service->options);
+    clients_drop_slow(true);
+    ampc_options_cancel(service->model.options);
     wait_for_requests(service);
     MHD_stop_daemon(daemon);
 }
 
 static bool serve(Service *service, const sigset_t *signals, ampc_error *error) {
+    // With epoll, libmicrohttpd misses a hang-up that arrives together with data. Without ITC, it
+    // cannot wake a worker that has all the connections it may take.
     struct MHD_Daemon *daemon = MHD_start_daemon(
-        MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ERROR_LOG, 0, NULL, NULL, on_request, service,
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, on_request, service,
         MHD_OPTION_SOCK_ADDR, &service->address, MHD_OPTION_NOTIFY_COMPLETED, on_completed, service,
-        MHD_OPTION_THREAD_POOL_SIZE, (unsigned)sysconf(_SC_NPROCESSORS_ONLN),
-        MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
-        MHD_OPTION_END);
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, NULL, MHD_OPTION_THREAD_POOL_SIZE,
+        (unsigned)sysconf(_SC_NPROCESSORS_ONLN), MHD_OPTION_CONNECTION_LIMIT, MAX_CLIENTS,
+        MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
     if (!daemon) {
         snprintf(error->message, sizeof error->message, "cannot listen on that address and port");
         return false;
@@ -176,7 +179,10 @@ static bool serve(Service *service, const sigset_t *signals, ampc_error *error) 
     getsockname(listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound});
     printf("listening on %s:%d\n", inet_ntoa(bound.sin_addr), ntohs(bound.sin_port));
     fflush(stdout);
-    sigwait(signals, &(int){0});
+    while (sigtimedwait(signals, NULL, &(struct timespec){.tv_sec = 1}) < 0) {
+        clients_drop_slow(false);
+        ampc_session_trim(service->model.session);
+    }
     stop(service, daemon);
     return true;
 }
@@ -187,21 +193,23 @@ int main(int argc, char **argv) {
                 "usage: ampc-service MODEL [port=8080] [address=127.0.0.1] [OPTION=VALUE]...\n");
         return 2;
     }
-    // Before any thread starts, so that every thread leaves these to sigwait().
+    // Before any thread starts, so that every thread leaves these to sigtimedwait().
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     json_object_seed(0); // for Jansson's tables, also before the threads
+    // Large blocks go back to the system when they are freed. glibc would learn to keep them.
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
 
-    Service service = {.address.sin_family = AF_INET};
+    Service service = {.address.sin_family = AF_INET, .model.path = argv[1]};
     ampc_error error;
-    bool is_fine = configure(&service, argv + 2, &error) && load(&service, argv[1], &error) &&
+    bool is_fine = configure(&service, argv + 2, &error) && load(&service.model, &error) &&
                    serve(&service, &signals, &error);
     if (!is_fine)
         fprintf(stderr, "ampc-service: %s\n", error.message);
-    ampc_session_free(service.session);
-    ampc_options_free(service.options);
+    ampc_session_free(service.model.session);
+    ampc_options_free(service.model.options);
     return !is_fine;
 }

@@ -75,6 +75,10 @@ AMPC_API ampc_status ampc_session_run_with(ampc_session *session, const ampc_ten
                                            size_t buffer_count, const ampc_options *options,
                                            ampc_tensors **outputs, ampc_error *error);
 
+/* Frees the workspaces and outputs that the session keeps for later runs, which then allocate them
+ * again. Runs in progress keep theirs. Thread-safe. */
+AMPC_API void ampc_session_trim(ampc_session *session);
+
 /* Times every node in the runs from now on, starting from zero. Thread-safe. */
 AMPC_API ampc_status ampc_session_start_profile(ampc_session *session, ampc_error *error);
 /* JSON: each node of the runs that have succeeded since, with its kernel, calls and seconds. Free

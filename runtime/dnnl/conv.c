@@ -176,11 +176,15 @@ const Kernel *conv_kernel(const KernelRequest *request) {
         problem.views[i] = view_for(&task, ROLES[task.wanted][i], &typed, slice);
         problem.arguments[i] = ARGUMENTS[task.wanted][i];
     }
-    Operation operation = operation_choose(request->arena, &problem);
-    if (!implementation_is_fast(operation.implementation))
+    Arena *scratch = arena_new(request->arena);
+    Operation operation = operation_choose(scratch, &problem);
+    if (!implementation_is_fast(operation.implementation)) {
+        arena_free(scratch);
         return NULL;
+    }
     const Packed *weights = pack_filters(request, &operation);
     operation_compile(request->arena, &problem, &operation, weights ? weights->description : NULL);
+    arena_free(scratch);
     ConvKernel *kernel = NEW(request->arena, ConvKernel);
     *kernel = (ConvKernel){
         {arena_format(request->arena, "onednn %s", implementation_name(operation.implementation)),

@@ -140,7 +140,7 @@ static const Operation *operation_for(const ProductKernel *kernel, const Problem
         bool was_exempt = budget_exempt(true);
         Arena *arena = scratch_arena();
         Operation *operation = NEW(arena, Operation);
-        *operation = operation_choose(arena, problem);
+        *operation = operation_choose(scratch, problem);
         check_status(operation->implementation ? dnnl_success : dnnl_unimplemented, "multiply");
         operation_compile(arena, problem, operation, problem->weights_layout);
         entry = cache_add(kernel->library->products, 0, &key, arena, operation);

@@ -1,5 +1,6 @@
 sources += files(
   'backend.c',
+  'code_cache.c',
   'conv.c',
   'isa.c',
   'matmul.c',

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "runtime/dnnl/code_cache.h"
 #include "runtime/isa.h"
 
 // ---- Choosing
@@ -110,7 +111,9 @@ Operation operation_choose(Arena *arena, const Problem *problem) {
 }
 
 void operation_compile(Arena *arena, const Problem *problem, Operation *operation, Desc packed) {
+    code_cache_expect(operation);
     operation->primitive = primitive_new(arena, problem->engine, operation->implementation);
+    operation->implementation = operation->primitive.implementation;
     if (problem->weights == OPERANDS)
         return;
     Desc blocked =

@@ -139,9 +139,11 @@ static void destroy_primitive(void *handle) {
 }
 
 Primitive primitive_new(Arena *arena, dnnl_engine_t engine, Implementation implementation) {
-    Primitive primitive = {implementation, engine};
+    Primitive primitive = {.engine = engine};
     check_status(dnnl_primitive_create(&primitive.handle, implementation), "generate a kernel");
     arena_defer(arena, destroy_primitive, primitive.handle);
+    check_status(dnnl_primitive_get_primitive_desc(primitive.handle, &primitive.implementation),
+                 "generate a kernel");
     return primitive;
 }
 

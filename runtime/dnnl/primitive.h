@@ -40,6 +40,8 @@ typedef struct {
     dnnl_primitive_t handle;
 } Primitive;
 
+// It has its own copy of the implementation. Free the one given, which can take as much memory as
+// all the rest: hundreds of kB.
 Primitive primitive_new(Arena *arena, dnnl_engine_t engine, Implementation implementation);
 
 typedef struct {

@@ -21,6 +21,11 @@ void ampc_session_free(ampc_session *session) {
     session_release(session);
 }
 
+void ampc_session_trim(ampc_session *session) {
+    if (session)
+        executor_trim(session->executor);
+}
+
 const ampc_port *ampc_session_input(const ampc_session *session, size_t i) {
     return session && i < session->input_count ? &session->inputs[i] : NULL;
 }

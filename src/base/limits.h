@@ -10,7 +10,8 @@
 enum {
     // Reading a model.
     MAX_MESSAGE_NESTING = 200, // a subgraph takes three
-    MAX_MESSAGES = 1 << 24,
+    MAX_PARSED_MIB = 64,       // of memory for a file's fields, beyond this many times their size:
+    MAX_PARSED_RATIO = 16,
     MAX_GRAPH_NESTING = 48, // also once functions are inlined, so that the result can be read
     MAX_OPSET_IMPORTS = 4096,
     MAX_DOMAINS = 256,    // these and the next two are found by searching a list

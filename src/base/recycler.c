@@ -112,9 +112,17 @@ void recycler_give(Recycler *recycler, void *block, size_t size) {
     pthread_mutex_unlock(recycler->lock);
 }
 
-void recycler_age(Recycler *recycler) {
+static void pass_rounds(Recycler *recycler, uint64_t count) {
     pthread_mutex_lock(recycler->lock);
-    recycler->round++;
+    recycler->round += count;
     trim(recycler);
     pthread_mutex_unlock(recycler->lock);
+}
+
+void recycler_age(Recycler *recycler) {
+    pass_rounds(recycler, 1);
+}
+
+void recycler_empty(Recycler *recycler) {
+    pass_rounds(recycler, IDLE_ROUNDS);
 }

@@ -15,6 +15,7 @@ void recycler_give(Recycler *recycler, void *block, size_t size);
 // Ends a round of use, such as a run. A block that lies idle for IDLE_ROUNDS rounds is freed.
 void recycler_age(Recycler *recycler);
 enum { IDLE_ROUNDS = 64 };
+void recycler_empty(Recycler *recycler); // frees every idle block now
 
 // Rounds up by less than a quarter, so that a block also serves similar sizes.
 size_t size_class(size_t size);

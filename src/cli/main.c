@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
@@ -17,6 +18,13 @@ static void print_overview(void) {
     printf("\nSee 'ampc COMMAND --help' for its flags.\n");
 }
 
+// The library lets oneDNN keep more kernels, of up to half a megabyte each, when shapes come back.
+// One pass over samples gains little by that, though the steps of training may.
+static void limit_kernel_cache(const Command *command) {
+    if (command != &TRAIN)
+        setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "256", false);
+}
+
 static int run_command(const Command *command, int argc, char **argv) {
     Arguments arguments = {0};
     ampc_error error;
@@ -29,6 +37,7 @@ static int run_command(const Command *command, int argc, char **argv) {
     } else if (status == EXIT_DONE) {
         if (!flag(&arguments, "quiet"))
             show_progress(arguments.options);
+        limit_kernel_cache(command);
         status = separate_streams(&arguments);
         if (status == EXIT_DONE)
             status = command->run(&arguments);

@@ -1,5 +1,6 @@
-// protobuf-c copies every bytes field, stops at 2 GiB and recurses without limit. So it parses a
-// skeleton: a checked copy of the file with a Payload struct in the place of each tensor's data.
+// protobuf-c copies every bytes field, stops at 2 GiB, recurses without limit and can spend
+// hundreds of bytes on a field of two. So it parses a skeleton: a checked copy of the file with a
+// Payload struct in the place of each tensor's data, and with lists of numbers packed.
 #include "onnx/unpack.h"
 
 #include "base/limits.h"
@@ -29,7 +30,7 @@ typedef struct {
     const InputFile *file;
     const char *what;
     ByteList skeleton;
-    size_t messages;
+    size_t allowance; // the memory that the rest of the fields may take
     const uint8_t *resident_from;
 } Scanner;
 
@@ -51,6 +52,21 @@ static void emit(Scanner *scanner, const void *data, size_t size) {
     if (size > LARGEST_MESSAGE - scanner->skeleton.count)
         fail_as(STATUS_UNSUPPORTED, "it is over 2 GB even without its tensors' data");
     append(scanner->scratch, &scanner->skeleton, (Bytes){data, size});
+}
+
+static void charge(Scanner *scanner, size_t cost) {
+    if (cost > scanner->allowance)
+        fail_as(STATUS_UNSUPPORTED,
+                "it has too many tiny protobuf fields: they count as over %d MiB plus %d times "
+                "their size",
+                MAX_PARSED_MIB, MAX_PARSED_RATIO);
+    scanner->allowance -= cost;
+}
+
+// The memory for one more field in a message, besides its value. Those that are no part of the
+// graph are charged generously, since real files have few tiny ones.
+static size_t cost_of(const ProtobufCFieldDescriptor *declared) {
+    return !declared ? 256 : declared->type == PROTOBUF_C_TYPE_BYTES ? 128 : 64;
 }
 
 static void put_padded_varint(uint8_t *to, size_t value) {
@@ -140,9 +156,22 @@ static void evict_behind(Scanner *scanner, const uint8_t *position) {
     scanner->resident_from = position;
 }
 
+// ONNX makes each number of a list a field, and a forest of decision trees has millions. This joins
+// the first to those that follow it.
+static void pack_numbers(Scanner *scanner, WireField first, Bytes *rest) {
+    size_t begin = open_field(scanner, first.number);
+    WireField next = first;
+    Bytes after = *rest;
+    do {
+        emit(scanner, next.value.data, next.value.size);
+        *rest = after;
+    } while (wire_field(&after, &next) == WIRE_OK && next.number == first.number &&
+             next.type == first.type);
+    close_field(scanner, begin);
+}
+
 static void scan(Scanner *scanner, Bytes rest, const ProtobufCMessageDescriptor *type, int depth) {
-    if (++scanner->messages > MAX_MESSAGES)
-        fail_as(STATUS_UNSUPPORTED, "it has more than %d protobuf messages", MAX_MESSAGES);
+    charge(scanner, type->sizeof_message);
     if (depth > MAX_MESSAGE_NESTING)
         fail_as(STATUS_UNSUPPORTED, "its graphs or types are nested too deeply (over %d messages)",
                 MAX_MESSAGE_NESTING);
@@ -153,8 +182,10 @@ static void scan(Scanner *scanner, Bytes rest, const ProtobufCMessageDescriptor 
         const uint8_t *start = rest.data;
         evict_behind(scanner, start);
         WireField field = next_field(scanner, &rest, depth);
-        if (is_tensor && collect_piece(scanner, pieces, field))
+        if (is_tensor && collect_piece(scanner, pieces, field)) {
+            charge(scanner, MAX_PARSED_RATIO * field.value.size); // data earns no allowance
             continue;
+        }
         const ProtobufCFieldDescriptor *declared =
             protobuf_c_message_descriptor_get_field(type, field.number);
         if (declared && !encoding_fits(declared, field.type))
@@ -162,18 +193,24 @@ static void scan(Scanner *scanner, Bytes rest, const ProtobufCMessageDescriptor 
         if (declared && declared->type == PROTOBUF_C_TYPE_STRING &&
             memchr(field.value.data, 0, field.value.size))
             reject(scanner, start, "has a zero byte in a name");
-        if (!declared || declared->type != PROTOBUF_C_TYPE_MESSAGE) {
-            emit(scanner, start, (size_t)(rest.data - start));
-            continue;
-        }
-        // protobuf-c would merge the two, and lose their unknown fields.
-        uint64_t bit = (uint64_t)1 << (declared - type->fields);
-        if (declared->label != PROTOBUF_C_LABEL_REPEATED && (seen & bit))
-            reject(scanner, start, "appears a second time");
+        uint64_t bit = declared ? (uint64_t)1 << (declared - type->fields) : 0;
+        bool is_list = declared && declared->label == PROTOBUF_C_LABEL_REPEATED;
+        bool is_duplicate = !is_list && (seen & bit);
         seen |= bit;
-        size_t begin = open_field(scanner, field.number);
-        scan(scanner, field.value, declared->descriptor, depth + 1);
-        close_field(scanner, begin);
+        if (!declared || is_list || is_duplicate) // any other has its place in the message
+            charge(scanner, cost_of(declared));
+        if (declared && declared->type == PROTOBUF_C_TYPE_MESSAGE) {
+            // protobuf-c would merge the two, and lose their unknown fields.
+            if (is_duplicate)
+                reject(scanner, start, "appears a second time");
+            size_t begin = open_field(scanner, field.number);
+            scan(scanner, field.value, declared->descriptor, depth + 1);
+            close_field(scanner, begin);
+        } else if (is_list && field.type != WIRE_DELIMITED) {
+            pack_numbers(scanner, field, &rest);
+        } else {
+            emit(scanner, start, (size_t)(rest.data - start));
+        }
     }
     emit_payloads(scanner, pieces);
 }
@@ -198,6 +235,7 @@ static void leave_to_arena(void *user, void *block) {
 void *unpack_file(Arena *arena, const InputFile *file, const ProtobufCMessageDescriptor *type,
                   const char *what) {
     Scanner scanner = {arena, scratch_arena(), file, what, .resident_from = file->bytes.data};
+    scanner.allowance = MIB(MAX_PARSED_MIB) + MAX_PARSED_RATIO * file->bytes.size;
     scan(&scanner, file->bytes, type, 0);
     input_file_evict(file, file->bytes.data, file->bytes.size);
 

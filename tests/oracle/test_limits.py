@@ -5,11 +5,12 @@ import resource
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from raw_models import FLOAT, branch, custom, delimited, model_of, relu, varint, with_graph_fields
-from support import IS_SANITIZED, ampc, f32, i64
+from support import IS_SANITIZED, ampc, f32, i64, peak_megabytes
 
 CAPS = {resource.RLIMIT_AS: 10**9, resource.RLIMIT_CPU: 10, resource.RLIMIT_STACK: 256 << 10}
 OPSETS = model_of().opset_import
@@ -147,7 +148,6 @@ BOMBS = {
     "names": ("expand to over 512 MiB", lambda: doubling(40, name="n" * 3000)),
     "graphs": ("the functions expand to over", lambda: passing_a_graph_on(40)),
     "constants": ("over 16 GiB of constants", lambda: doubling(15, constant(np.zeros(1 << 17)))),
-    "messages": ("more than 16777216", lambda: with_graph_fields(delimited(1, b"") * (1 << 24))),
 }
 
 
@@ -156,6 +156,75 @@ BOMBS = {
 def test_a_small_file_cannot_grow_without_bound(capped, name):
     words, model = BOMBS[name]
     capped("convert", model(), refused=words)
+
+
+def in_model(fields):
+    return model_of().SerializeToString() + fields
+
+
+def in_node(fields):
+    return with_graph_fields(delimited(1, custom().SerializeToString() + fields), keep_node=False)
+
+
+def in_attribute(fields):
+    return in_node(delimited(5, delimited(1, b"list") + fields))
+
+
+TOO_MANY = "too many tiny protobuf fields"
+TINY_FIELDS = {
+    "metadata": (in_model, delimited(14, b"")),
+    "metadata with a key": (in_node, delimited(9, delimited(1, b"k"))),
+    "unknown varints": (in_model, varint(100 << 3) + b"\0"),
+    "unknown fixed32": (in_model, varint(100 << 3 | 5) + bytes(4)),
+    "unknown fixed64": (in_model, varint(100 << 3 | 1) + bytes(8)),
+    "one field again": (in_model, b"\x08\x08"),
+    "nodes": (with_graph_fields, delimited(1, b"")),
+    "inputs": (in_node, delimited(1, b"")),
+    "attributes": (in_node, delimited(5, b"")),
+    "strings": (in_attribute, delimited(9, b"ab")),
+    "numbers of two lists in turn": (in_attribute, b"\x40\1\x3d\0\0\0\0"),
+}
+
+
+@pytest.mark.parametrize("name", TINY_FIELDS)
+def test_tiny_fields_are_refused_before_they_are_parsed(capped, name):
+    model_with, field = TINY_FIELDS[name]
+    capped("convert", model_with(field * 5_000_000), refused=TOO_MANY)
+
+
+def test_unknown_fields_up_to_the_limit_survive(capped, tmp_path):
+    """Each counts as 256 bytes. A tensor's data makes no room for more."""
+    weights = [numpy_helper.from_array(np.zeros(1 << 20, np.uint8), "w")]
+    model, field = model_of(initializer=weights).SerializeToString(), delimited(14, b"")
+    limit = (64 << 20) // (256 - 16 * len(field))
+    capped("convert", model + field * (limit - 20))
+    assert (tmp_path / "out.npy").read_bytes().count(field) >= limit - 20
+    capped("convert", model + field * (limit + 20), refused=TOO_MANY)
+
+
+@pytest.mark.parametrize(
+    "field", [delimited(6, b""), delimited(16, b"")], ids=["strings", "unknown"]
+)
+def test_tiny_fields_are_refused_in_a_data_file(capped, tmp_path, field):
+    path = tmp_path / "x.pb"
+    path.write_bytes(numpy_helper.from_array(X, "x").SerializeToString() + field * 1_000_000)
+    capped("run", model_of(), data=path, refused=TOO_MANY)
+
+
+def test_real_metadata_has_no_limit(capped):
+    entry = delimited(9, delimited(1, b"namespace") + delimited(2, b": Net"))
+    capped("convert", in_node(entry * 1_000_000))
+
+
+@needs_caps
+def test_numbers_that_each_are_a_field_take_only_their_own_size(tmp_path):
+    path, out, numbers = tmp_path / "model.onnx", tmp_path / "out.onnx", [0, 1, 2, 300] * 10**6
+    path.write_bytes(model_of().SerializeToString())
+    least = peak_megabytes("convert", path, "-o", out, "--quiet")
+    path.write_bytes(in_attribute(b"".join(b"\x40" + varint(n) for n in numbers[:4]) * 10**6))
+    peak = peak_megabytes("convert", path, "-o", out, "--quiet")
+    assert onnx.load(out).graph.node[0].attribute[0].ints[:] == numbers
+    assert peak - least < 2.5 * 8 * len(numbers) / 2**20
 
 
 def test_recursion_is_refused_but_a_call_within_a_call_is_not(capped):

@@ -73,6 +73,41 @@ def test_new_lengths_seldom_generate_code(tmp_path, rng, site, arithmetic):
     assert 0 < sum(generates) <= 40
 
 
+EVERY_SIZE = """
+import sys
+import ampc, numpy as np
+
+session = ampc.Session(sys.argv[1], threads=1)
+for _ in range(3):
+    print("round", flush=True)
+    for size in range(80):
+        session.run({"x": np.ones((1, 16, 12 + size % 12, 12 + size // 12), "f")})
+"""
+
+
+def four_convolutions(path, rng):
+    g = Network(rng)
+    x = g.input(normal(rng, 1, 16, 8, 8), "x", [1, 16, "H", "W"])
+    for inputs, outputs in [(16, 32), (32, 48), (48, 32), (32, 16)]:
+        x = g.Conv(x, normal(rng, outputs, inputs, 3, 3) / 16, pads=[1] * 4)
+    onnx.save(g.case(x).model, path)
+    return path
+
+
+@pytest.mark.skipif(not HAS_AVX2, reason="oneDNN may leave this work to ampc")
+def test_code_is_kept_only_while_shapes_come_back(tmp_path, rng, site):
+    model = four_convolutions(tmp_path / "model.onnx", rng)
+    env = switches("onednn") | {"PYTHONPATH": str(site), "ONEDNN_VERBOSE": "profile_create"}
+
+    def generated(**more):
+        log = call(sys.executable, "-c", EVERY_SIZE, model, env=env | more)
+        return [run.count(",create:cache_miss,convolution") for run in log.split("round")[1:]]
+
+    first, second, third = generated()
+    assert first >= 4 * 80 and second > 0 and third == 0
+    assert generated(ONEDNN_PRIMITIVE_CACHE_CAPACITY="1000")[1:] == [0, 0]
+
+
 # ---- Memory
 
 
@@ -93,3 +128,20 @@ def test_frozen_weights_are_held_once_in_half(tmp_path, rng, flags):
         return peak_megabytes(*problem.arguments(*flags, *SGD, *more))
 
     assert peak(18) - peak(2) < 1.5 * 16 * 2
+
+
+@pytest.mark.skipif(IS_SANITIZED or not HAS_AVX2, reason="it is about oneDNN's memory")
+def test_memory_stops_growing_with_the_shapes_of_the_samples(tmp_path, rng, monkeypatch):
+    """Each sample needs four new kernels, so 80 fill what the command lets oneDNN keep."""
+    model = four_convolutions(tmp_path / "model.onnx", rng)
+    monkeypatch.setenv("AMPC_BACKEND", "onednn")
+
+    def peak(count):
+        for i in range(count):
+            (folder := tmp_path / "samples" / str(i)).mkdir(parents=True, exist_ok=True)
+            np.save(folder / "x.npy", normal(rng, 1, 16, 25 - i % 16, 25 - i // 16))
+        flags = "--calibrate", folder.parent, "-o", tmp_path / f"{count}.onnx", "--threads=1"
+        return peak_megabytes("convert", model, *flags, "--quiet")
+
+    few = peak(80)
+    assert peak(256) < 1.2 * few and (tmp_path / "256.onnx").exists()
