@@ -112,12 +112,26 @@ static void bypass_cast(Lowering *lowering, Node *cast) {
         set_unrounded(lowering, to, cast_new(cast->graph, cast, from, DTYPE_F32)->outputs[0]);
 }
 
-// Moving halves is exact and cheap, so a mover is widened only to save a rounding.
-static bool moves_unrounded(const Lowering *lowering, const Node *node) {
-    bool found = false;
+// Sequences, optionals and subgraphs hold the types that the model declares.
+static bool has_only_tensors(const Node *node) {
     for (size_t i = 0; i < node->input_count; i++)
-        found |= has_unrounded(lowering, node_input(node, i));
-    return found && op_has(node, OP_MOVES) && op_can_run_early(node);
+        if (node_input(node, i) && node_input(node, i)->type.container != CONTAINER_TENSOR)
+            return false;
+    for (size_t i = 0; i < node->output_count; i++)
+        if (node->outputs[i] && node->outputs[i]->type.container != CONTAINER_TENSOR)
+            return false;
+    return !node_subgraph_after(node, NULL);
+}
+
+// A kernel that takes half types is widened only to save a rounding: of an input, or of a result
+// that it computes. Moving halves is exact, and random numbers are drawn in their own type.
+static bool would_round(const Lowering *lowering, const Node *node) {
+    bool rounds = lowering->storage == HALVES_WIDENED && is_half(node_output(node, 0)) &&
+                  !op_has(node, OP_MOVES) &&
+                  !(op_has(node, OP_RANDOM) && node->def->result.attribute);
+    for (size_t i = 0; i < node->input_count; i++)
+        rounds |= has_unrounded(lowering, node_input(node, i));
+    return rounds && has_only_tensors(node) && !op_has(node, OP_KEEPS_TYPES);
 }
 
 // Whether the node picks all its results from a widened weight, as an embedding's Gather does.
@@ -141,11 +155,10 @@ static void visit(Lowering *lowering, Node *node) {
     } else if (op_has(node, OP_ANY_FLOATS) && lowering->storage == HALVES_STORED) {
         for (size_t i = 0; i < node->input_count; i++)
             takes_half_weight(lowering, node, i);
-    } else if (op_has(node, OP_ANY_FLOATS) || !op_takes_half(node) ||
-               moves_unrounded(lowering, node)) {
-        widen_node(lowering, node);
     } else if (node_is(node, "Cast")) {
         bypass_cast(lowering, node);
+    } else if (op_has(node, OP_ANY_FLOATS) || !op_takes_half(node) || would_round(lowering, node)) {
+        widen_node(lowering, node);
     } else if (op_has(node, OP_MOVES) && reads_widened_table(node)) {
         Value *table = as_half_weight(lowering, node_input(node, 0));
         node_set_input(node, 0, table);

@@ -3,10 +3,11 @@
  * These options concern it:
  *   "calibrate"  DATA on which ampc_model_convert finds ranges and meets the tolerance. If the
  *                caller's own rules put that out of reach, it fails with AMPC_INACCURATE.
- *   "input"      DATA for ampc_check_new.
+ *   "input"      DATA for ampc_check_new. "data" is another name for it.
  *   "tolerance"  The largest relative L2 error of a float output on any sample. By default it is
  *                1e-2 for fp16 and 8e-2 for bf16. Other outputs must be equal.
- *   "shape"      For synthetic inputs: "batch=4" or "image=1x3x224x224". These add up. */
+ *   "shape"      For synthetic inputs: "batch=4" or "image=1x3x224x224". These add up. A session
+ *                keeps them for ampc_session_make_inputs. */
 #ifndef AMPC_CHECK_H
 #define AMPC_CHECK_H
 

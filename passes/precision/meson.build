@@ -3,6 +3,7 @@ sources += files(
   'decide.c',
   'hazard.c',
   'min_cut.c',
+  'naming.c',
   'onnxruntime_bugs.c',
   'policy.c',
   'promote.c',

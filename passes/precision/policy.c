@@ -1,6 +1,7 @@
 #include "passes/precision/policy.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 static const char *trimmed(Arena *arena, const char *text, size_t length) {
@@ -11,13 +12,30 @@ static const char *trimmed(Arena *arena, const char *text, size_t length) {
     return arena_string(arena, text, length);
 }
 
+// Turns each \xNN into that byte, which lets a list hold a comma, or what cannot be typed. Other
+// backslashes are the glob's.
+static const char *unescaped(Arena *arena, const char *item) {
+    Text text = text_new(arena);
+    while (*item) {
+        bool is_byte = strncmp(item, "\\x", 2) == 0 && isxdigit((unsigned char)item[2]) &&
+                       isxdigit((unsigned char)item[3]) && strncmp(item + 2, "00", 2) != 0;
+        int length = is_byte ? 4 : 1 + (item[0] == '\\' && item[1]);
+        if (is_byte)
+            text_add(&text, "%c", (int)strtol((char[]){item[2], item[3], 0}, NULL, 16));
+        else
+            text_add(&text, "%.*s", length, item);
+        item += length;
+    }
+    return text.chars;
+}
+
 void patterns_add(Arena *arena, Patterns *patterns, const char *text) {
     for (const char *rest = text;; rest++) {
         size_t length = strcspn(rest, ",");
         const char *item = trimmed(arena, rest, length);
         if (!*item)
             fail_as(STATUS_USAGE, "the list '%s' has an empty item", text);
-        PUSH(arena, *patterns, item);
+        PUSH(arena, *patterns, unescaped(arena, item));
         rest += length;
         if (!*rest)
             return;

@@ -12,7 +12,7 @@ static ampc_check *check_new(const ampc_model *original, const ampc_model *mixed
                              const ampc_options *options) {
     Arena *scratch = scratch_arena(), *arena = scratch_arena();
     if (options->measure.shapes.count && (options->measure.input || options->measure.samples.count))
-        fail_as(STATUS_USAGE, "a shape is for synthetic inputs, so none can be given beside data");
+        fail_as(STATUS_USAGE, "--shape is for synthetic inputs, so it cannot be given with data");
     Comparison comparison =
         comparison_new(scratch, original, mixed, options->measure.input, options);
     json_t *report = check_report(scratch, &comparison);

@@ -111,34 +111,50 @@ static bool set_limit(ampc_options *options, const char *key, const char *value)
     return true;
 }
 
-// Reads NAME=2x3, and returns what follows it.
-static const char *parse_shape(Arena *arena, MeasureOptions *options, const char *text) {
-    const char *equals = strchr(text, '='), *next = equals;
-    NamedShape named = {equals ? arena_string(arena, text, (size_t)(equals - text)) : ""};
-    while (next && (next == equals || *next == 'x') && named.shape.rank < MAX_RANK) {
+static const char *after_spaces(const char *text) {
+    return text + strspn(text, " ");
+}
+
+// Reads NAME=2x3, and returns what follows it; null if that is not there.
+static const char *parse_shape(Arena *arena, const char *text, NamedShape *named) {
+    const char *name = after_spaces(text), *equals = strchr(name, '='), *next = equals;
+    size_t length = equals ? (size_t)(equals - name) : 0;
+    while (length > 0 && name[length - 1] == ' ')
+        length--;
+    named->name = arena_string(arena, name, length);
+    while (next && (next == equals || *next == 'x') && named->shape.rank < MAX_RANK) {
         char *end = NULL;
         errno = 0;
         int64_t size = strtoll(next + 1, &end, 10);
-        shape_push(&named.shape, size);
-        next = errno || end == next + 1 || size < 0 ? NULL : end;
+        shape_push(&named->shape, size);
+        next = errno || end == next + 1 || size < 0 ? NULL : after_spaces(end);
     }
-    if (!*named.name || !next || (*next && *next != ','))
-        fail_as(STATUS_USAGE, "'%s' is like neither batch=4 nor image=1x3x224x224", text);
-    PUSH(arena, options->shapes, named);
-    return *next ? next + 1 : NULL;
+    return length ? next : NULL;
+}
+
+static void add_shapes(Arena *arena, MeasureOptions *options, const char *text) {
+    for (const char *rest = text;; rest++) {
+        NamedShape named = {0};
+        rest = parse_shape(arena, rest, &named);
+        if (!rest || (*rest && *rest != ','))
+            fail_as(STATUS_USAGE, "'%s' is not a list of sizes, such as batch=4,image=4x3x224x224",
+                    text);
+        PUSH(arena, options->shapes, named);
+        if (!*rest)
+            return;
+    }
 }
 
 // Returns false if the key is not about calibrating or checking.
 static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, const char *value) {
     if (same(key, "calibrate"))
         options->calibrate = value;
-    else if (same(key, "input"))
+    else if (same(key, "input") || same(key, "data"))
         options->input = value;
     else if (same(key, "tolerance"))
         options->tolerance = parse_positive(arena, value, "a number above 0");
     else if (same(key, "shape"))
-        while (value)
-            value = parse_shape(arena, options, value);
+        add_shapes(arena, options, value);
     else
         return false;
     return true;

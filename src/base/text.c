@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
 
 Text text_new(Arena *arena) {
     enum { FIRST_CAPACITY = 64 };
@@ -56,6 +57,16 @@ void nearest_offer(Nearest *nearest, const char *candidate) {
         nearest->best = candidate;
         nearest->distance = distance;
     }
+}
+
+bool mentions(const char *name, const char *words) {
+    for (size_t length = 0; *words; words += length + (words[length] == ' ')) {
+        length = strcspn(words, " ");
+        for (const char *rest = name; *rest; rest++)
+            if (strncasecmp(rest, words, length) == 0)
+                return true;
+    }
+    return false;
 }
 
 bool glob_matches(const char *pattern, const char *name) {

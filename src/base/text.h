@@ -30,6 +30,9 @@ typedef struct {
 
 void nearest_offer(Nearest *nearest, const char *candidate);
 
+// Whether the name holds any of the words, which spaces part, in either letter case.
+bool mentions(const char *name, const char *words);
+
 // Whether the name is the pattern itself or matches it as a shell glob. Names may hold brackets.
 bool glob_matches(const char *pattern, const char *name);
 

@@ -2,6 +2,7 @@
 #include "calibrate/calibrate.h"
 #include "check/fault.h"
 #include "ir/clone.h"
+#include "passes/precision/naming.h"
 #include "passes/precision/steps.h"
 
 // By the original's id, which its clones share.
@@ -44,40 +45,30 @@ static Plan *mirror(Arena *arena, const Model *original, const bool *is_half, DT
 static bool was_promoted(const PlannedNode *planned) {
     for (size_t i = 0; i < planned->slots.count; i++)
         if (cause_is_protection(planned->slots.items[i]->cause))
-            return *planned->node->name != 0;
+            return true;
     return false;
 }
 
-// A comma would end the rule. It becomes a wildcard, and so must all else that a glob would
-// misread.
-static void add_rule(Text *rules, const char *name) {
-    bool is_glob = strchr(name, ',') != NULL;
-    text_add(rules, "%snode:", rules->length ? "," : "");
-    for (const char *c = name; *c; c++)
-        text_add(rules, "%c", is_glob && strchr(",[]*\\", *c) ? '?' : *c);
-}
-
-static const char *shell_quoted(Arena *arena, const char *word) {
-    Text text = text_new(arena);
-    for (const char *c = word; *c; c++)
-        text_add(&text, *c == '\'' ? "'\\'%c" : "%c", *c);
-    return arena_format(arena, "'%s'", text.chars);
-}
-
 static void put_promoted(json_t *report, const Plan *plan, double error) {
+    NodeList promoted = {0}, others = {0};
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        NodeList *list = was_promoted(planned) ? &promoted : &others;
+        if (*planned->node->name) // or else it is ampc's own, which no rule will meet
+            PUSH(plan->arena, *list, planned->node);
+    }
+    if (!promoted.count)
+        return;
     json_t *fix = put_object(report, "mend"), *nodes = put_array(fix, "nodes");
-    Text rules = text_new(plan->arena);
-    for (size_t i = 0; i < plan->order.count; i++)
-        if (was_promoted(plan->order.items[i])) {
-            put_text(nodes, NULL, plan->order.items[i]->node->name);
-            add_rule(&rules, plan->order.items[i]->node->name);
-        }
-    put_text(fix, "deny", rules.chars);
-    put_text(fix, "flag",
-             arena_format(plan->arena, "--deny %s", shell_quoted(plan->arena, rules.chars)));
+    for (size_t i = 0; i < promoted.count; i++)
+        put_text(nodes, NULL, promoted.items[i]->name);
+    Patterns rules = rules_naming(plan->arena, promoted, others);
+    Text list = text_new(plan->arena);
+    for (size_t i = 0; i < rules.count; i++)
+        text_add(&list, "%s%s", i ? "," : "", rules.items[i]);
+    put_text(fix, "deny", list.chars);
+    put_text(fix, "flag", deny_flag(plan->arena, rules));
     put_real(fix, "error", error);
-    if (!rules.length)
-        put_json(report, "mend", json_null());
 }
 
 void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault, DType half,

@@ -7,27 +7,30 @@
 
 // clang-format off
 #define POLICY_GROUP(...) {"Precision", FLAGS(__VA_ARGS__,                                         \
-    {"policy", "TYPES", "of parameters, compute and outputs: p=f16,c=f16,o=f32", IS_OPTION},       \
-    {"allow", "R", "run in half; R is a list of operator types and node:GLOBs", IS_OPTION},        \
-    {"follow", "R", "run in whichever precision needs fewer casts", IS_OPTION},                    \
-    {"deny", "R", "keep in fp32", IS_OPTION},                                                      \
-    {"plan", "FILE", "replay a saved plan", IS_OPTION})}
+    {"policy", "TYPES", "the types of parameters, compute and outputs: p=f16,c=f16,o=f32",         \
+     IS_OPTION},                                                                                   \
+    {"allow", "RULES", "run these in half: operators and node names, as in 'Gelu,node:/head/*'",   \
+     IS_OPTION},                                                                                   \
+    {"follow", "RULES", "run these in whichever precision needs fewer casts", IS_OPTION},          \
+    {"deny", "RULES", "keep these in fp32", IS_OPTION},                                            \
+    {"plan", "FILE", "take the precisions from a plan that --save-plan wrote", IS_OPTION})}
 // clang-format on
 
 const FlagGroup POLICY_FLAGS =
-    POLICY_GROUP({"dtype", "TYPE", "the half type: fp16 or bf16", IS_OPTION});
+    POLICY_GROUP({"dtype", "TYPE", "the half type: fp16 (the default) or bf16", IS_OPTION});
 
 // Only what runs here may depend on this CPU.
 const FlagGroup RUNNING_POLICY_FLAGS = POLICY_GROUP(
-    {"dtype", "TYPE", "the half type: fp16, bf16, or auto for this CPU's fastest", IS_OPTION},
-    {"arithmetic", "KIND", "what products multiply: auto, fp32 or half (default: auto)",
-     IS_OPTION});
+    {"dtype", "TYPE", "use this half type: fp16, bf16, or auto for this CPU's fastest", IS_OPTION},
+    {"arithmetic", "KIND",
+     "the operands of matmuls and convolutions: auto (the default), fp32 or half",
+     IS_OPTION | IS_SPELLED_OUT});
 
 const FlagGroup INTERFACE_FLAGS = {
     "The model's interface",
     FLAGS({"half-inputs", "GLOB", "make these inputs half", IS_OPTION},
           {"half-outputs", "GLOB", "make these outputs half", IS_OPTION},
-          {"opset", "N", "raise the model to this opset", IS_OPTION}),
+          {"opset", "N", "upgrade the model to this ONNX opset", IS_OPTION}),
 };
 
 const FlagGroup CALIBRATION_FLAGS = {
@@ -45,8 +48,24 @@ const FlagGroup COMMON_FLAGS = {
           {"help", NULL, "show this text", 0, 'h'}),
 };
 
-// Long flags are numbered past all letters.
+// A command that has one of these flags takes it under the other name too.
+static const char *const SYNONYMS[][2] = {{"input", "data"}};
+
+// Long flags are numbered past all letters, and each one's synonym comes after it.
 enum { FIRST_LONG_FLAG = 256, POSITIONAL = 1 };
+
+static int code_of(size_t i, bool is_synonym) {
+    return FIRST_LONG_FLAG + 2 * (int)i + is_synonym;
+}
+
+// Null if it has none.
+static const char *synonym_of(const Flag *flag) {
+    for (size_t i = 0; i < sizeof SYNONYMS / sizeof *SYNONYMS; i++)
+        for (int side = 0; side < 2; side++)
+            if (strcmp(flag->name, SYNONYMS[i][side]) == 0)
+                return SYNONYMS[i][!side];
+    return NULL;
+}
 
 // The command's flags in turn, the common ones last. Null past the end.
 static const Flag *command_flag(const Command *command, size_t i) {
@@ -64,9 +83,12 @@ static void print_group(const FlagGroup *group) {
     Table table = {"ll"};
     for (const Flag *each = group->flags; each->name; each++) {
         char letter[] = {'-', each->letter, ',', 0};
-        Label form = label("%3s --%s %s", each->letter ? letter : "", each->name,
-                           each->value ? each->value : "");
+        const char *value = each->value ? each->value : "";
+        Label form = label("%3s --%s %s", each->letter ? letter : "", each->name, value);
         TABLE_ROW(&table, form.chars, each->help);
+        if (synonym_of(each))
+            TABLE_ROW(&table, label("    --%s %s", synonym_of(each), value).chars,
+                      label("the same as --%s", each->name).chars);
     }
     table_print(&table);
 }
@@ -77,11 +99,29 @@ void print_help(const Command *command) {
         print_group(*group);
 }
 
-static int take_flag(Arguments *arguments, const Flag *given, const char *text) {
-    const char *value = given->value ? text : "true";
+// Null if memory is short.
+static json_t *value_after(const char *earlier, const char *value) {
+    char *list = earlier ? malloc(strlen(earlier) + strlen(value) + sizeof ",") : NULL;
+    if (list)
+        sprintf(list, "%s,%s", earlier, value);
+    json_t *joined = json_string_nocheck(earlier ? list : value);
+    free(list);
+    return joined;
+}
+
+static int take_flag(Arguments *arguments, const Flag *given, bool is_synonym, const char *text) {
+    const char *name = is_synonym ? synonym_of(given) : given->name;
+    const char *value = given->value ? text : "true", *earlier = flag(arguments, given->name);
     if (!*value)
-        return report_usage("--%s needs a value", given->name);
-    if (json_object_set_new(arguments->values, given->name, json_string_nocheck(value)))
+        return report_usage("--%s needs a value", name);
+    // Someone who gives both takes them for two things, and would lose one.
+    if (earlier && synonym_of(given) && strcmp(earlier, value) != 0 &&
+        is_synonym != (flag(arguments, synonym_of(given)) != NULL))
+        return report_usage("--%s is another name for --%s; give one of them", synonym_of(given),
+                            given->name);
+    json_t *kept = value_after(given->traits & IS_LIST ? earlier : NULL, value);
+    if (json_object_set_new(arguments->values, given->name, kept) ||
+        json_object_set(arguments->values, name, kept))
         return report_error(&NO_MEMORY);
     ampc_error error;
     if ((given->traits & IS_OPTION) &&
@@ -109,8 +149,8 @@ static int take(const Command *command, Arguments *arguments, int code, const ch
         return report_usage("%s needs a value", word);
     const Flag *each = NULL;
     for (size_t i = 0; (each = command_flag(command, i)); i++)
-        if (code == FIRST_LONG_FLAG + (int)i || code == each->letter)
-            return take_flag(arguments, each, optarg);
+        if (code == code_of(i, false) || code == code_of(i, true) || code == each->letter)
+            return take_flag(arguments, each, code == code_of(i, true), optarg);
     return report_usage("%s does not take %s; see 'ampc %s --help'", command->name, word,
                         command->name);
 }
@@ -131,30 +171,41 @@ static int check_complete(const Command *command, const Arguments *arguments) {
     return EXIT_DONE;
 }
 
-// The command's flags as getopt_long takes them. The caller frees them.
-static struct option *long_options(const Command *command) {
+// Whether the word is --NAME or --NAME=VALUE.
+static bool spells_out(const char *word, const char *name) {
+    return strncmp(word, "--", 2) == 0 && strcspn(word + 2, "=") == strlen(name) &&
+           strncmp(word + 2, name, strlen(name)) == 0;
+}
+
+// The flags that the word may mean, as getopt_long takes them. The caller frees them.
+static struct option *long_options(const Command *command, const char *word) {
     size_t count = 0;
     while (command_flag(command, count))
         count++;
-    struct option *known = calloc(count + 1, sizeof *known);
+    struct option *known = calloc(count + 1, sizeof *known), *next = known;
     for (size_t i = 0; known && i < count; i++) {
         const Flag *each = command_flag(command, i);
-        known[i] = (struct option){each->name, each->value != NULL, NULL, FIRST_LONG_FLAG + (int)i};
+        bool is_synonym = synonym_of(each) && spells_out(word, synonym_of(each));
+        if (!(each->traits & IS_SPELLED_OUT) || spells_out(word, each->name))
+            *next++ = (struct option){is_synonym ? synonym_of(each) : each->name,
+                                      each->value != NULL, NULL, code_of(i, is_synonym)};
     }
     return known;
 }
 
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments) {
-    struct option *known = long_options(command);
-    int status = known ? EXIT_DONE : report_error(&NO_MEMORY);
+    int status = EXIT_DONE;
     while (status == EXIT_DONE && optind < argc) {
         const char *word = argv[optind];
+        struct option *known = long_options(command, word);
+        if (!known)
+            return report_error(&NO_MEMORY);
         int code = getopt_long(argc, argv, "-:o:h", known, NULL);
+        free(known);
         if (code == -1)
             break;
         status = take(command, arguments, code, word);
     }
-    free(known);
     while (status == EXIT_DONE && optind < argc) // those after "--"
         status = take_model(command, arguments, argv[optind++]);
     return status || flag(arguments, "help") ? status : check_complete(command, arguments);

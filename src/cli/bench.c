@@ -1,6 +1,6 @@
 // ampc bench: a model's load time, latency and memory, and where the time goes.
 #include <stdlib.h>
-#include <sys/resource.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -68,19 +68,31 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+// Null if it is unknown. getrusage() would not do: its peak starts at that of the parent process.
+static json_t *peak_memory(void) {
+    static const char KEY[] = "VmHWM:";
+    json_t *bytes = NULL;
+    FILE *status = fopen("/proc/self/status", "r");
+    if (!status)
+        return NULL;
+    for (char line[256]; !bytes && fgets(line, sizeof line, status);)
+        if (strncmp(line, KEY, strlen(KEY)) == 0)
+            bytes = json_integer(1024 * strtoll(line + strlen(KEY), NULL, 10));
+    fclose(status);
+    return bytes;
+}
+
 static json_t *summarise(const Bench *bench) {
     size_t runs = bench->runs;
     double *times = bench->run_ms + WARM_UP_RUNS;
     qsort(times, runs, sizeof *times, compare_times);
     double median = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
     double p99 = times[(runs * 99 + 99) / 100 - 1];
-    struct rusage usage = {0};
-    getrusage(RUSAGE_SELF, &usage);
-    return json_pack("{sosbsIsfsfsfsfsfsI}", "inputs", describe_tensors(bench->inputs),
+    return json_pack("{sosbsIsfsfsfsfsfso?}", "inputs", describe_tensors(bench->inputs),
                      "synthetic_inputs", !flag(bench->arguments, "input"), "runs", (json_int_t)runs,
                      "load_ms", bench->load_ms, "first_run_ms", bench->run_ms[0], "best_ms",
                      times[0], "median_ms", median, "p99_ms", p99, "peak_memory_bytes",
-                     (json_int_t)usage.ru_maxrss * 1024);
+                     peak_memory());
 }
 
 // Adds the nodes, each with its mean time in a run.
@@ -158,8 +170,8 @@ static void print_summary(const json_t *report) {
     TABLE_ROW(&table, "best", time_label(real_at(report, "best_ms")).chars);
     TABLE_ROW(&table, "median", time_label(real_at(report, "median_ms")).chars);
     TABLE_ROW(&table, "p99", time_label(real_at(report, "p99_ms")).chars);
-    TABLE_ROW(&table, "peak memory",
-              size_label((uint64_t)integer_at(report, "peak_memory_bytes")).chars);
+    uint64_t peak = (uint64_t)integer_at(report, "peak_memory_bytes");
+    TABLE_ROW(&table, "peak memory", peak ? size_label(peak).chars : "unknown");
     table_print(&table);
 }
 
@@ -176,17 +188,27 @@ static ampc_status print_results(Bench *bench) {
     return status;
 }
 
+// The model is not to blame if it cannot run on inputs that it was never meant for.
+static int report_cause(const Bench *bench) {
+    if (bench->error.status != AMPC_INVALID || !bench->inputs || flag(bench->arguments, "input"))
+        return report_error(&bench->error);
+    return report_failure(AMPC_INVALID,
+                          "%s; the inputs are synthetic, so give real ones with --input, or other "
+                          "sizes with --shape",
+                          bench->error.message);
+}
+
 static int run_bench(const Arguments *arguments) {
     const char *text = flag(arguments, "runs");
     char *end = NULL;
     long runs = text ? strtol(text, &end, 10) : DEFAULT_RUNS;
     if (runs < 1 || runs > MOST_RUNS || (end && *end))
-        return report_usage("--runs: expected a number from 1 to %d, but got '%s'", MOST_RUNS,
-                            text);
+        return report_usage("--runs: '%s' is not a whole number from 1 to %d", text, MOST_RUNS);
+    if (flag(arguments, "shape") && flag(arguments, "input"))
+        return report_usage("--shape is for synthetic inputs, so it cannot be given with data");
     Bench bench = {arguments, .runs = (size_t)runs};
-    int status = load(&bench) || time_runs(&bench) || print_results(&bench)
-                     ? report_error(&bench.error)
-                     : EXIT_DONE;
+    int status = load(&bench) || time_runs(&bench) || print_results(&bench) ? report_cause(&bench)
+                                                                            : EXIT_DONE;
     free(bench.run_ms);
     ampc_tensors_free(bench.inputs);
     ampc_session_free(bench.session);
@@ -195,9 +217,10 @@ static int run_bench(const Arguments *arguments) {
 
 const Command BENCH = {
     .name = "bench",
-    .synopsis = "MODEL",
+    .synopsis = "MODEL [--input DATA] [FLAGS]",
     .summary = "Measure a model's load time, latency and peak memory",
-    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(0), STRICT_FLAG, {"runs", "N", "how many runs to time"},
+    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(0), SHAPE_FLAG(IS_SPELLED_OUT), STRICT_FLAG,
+                           {"runs", "N", "how many runs to time (default: 20)"},
                            {"profile", NULL, "show each node's time and kernel"}),
                      &RUNNING_POLICY_FLAGS),
     .run = run_bench,

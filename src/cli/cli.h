@@ -12,6 +12,9 @@ enum { EXIT_DONE, EXIT_FAILED, EXIT_USAGE, EXIT_INACCURATE };
 enum {
     IS_OPTION = 1, // of the library, under the same name
     IS_REQUIRED = 2,
+    IS_LIST = 4, // whose values add up, with commas between them
+    // It is newer than the first release, and an abbreviation of it could be one of an older flag.
+    IS_SPELLED_OUT = 8,
 };
 
 typedef struct {
@@ -35,11 +38,16 @@ extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALI
 #define OUTPUT_FLAG(help)                                                                          \
     { "output", "OUT", help, IS_REQUIRED, 'o' }
 #define INPUT_FLAG(traits)                                                                         \
-    { "input", "DATA", "an .npz, an .npy, or a folder of input_N.pb or NAME.npy", traits }
+    { "input", "DATA", "the inputs: an .npz, an .npy, or a folder of .npy, .pb or samples", traits }
 #define TOLERANCE_FLAG                                                                             \
     {                                                                                              \
         "tolerance", "T", "the largest relative error of an output (default: 1e-2; bf16: 8e-2)",   \
             IS_OPTION                                                                              \
+    }
+#define SHAPE_FLAG(traits)                                                                         \
+    {                                                                                              \
+        "shape", "SIZES", "without data, the inputs' sizes: batch=4 or image=1x3x224x224",         \
+            IS_OPTION | (traits)                                                                   \
     }
 #define REPORT_FLAG                                                                                \
     { "report", "FILE", "write a self-contained HTML page" }
@@ -128,6 +136,10 @@ Label label(const char *format, ...) __attribute__((format(printf, 1, 2)));
 Label size_label(uint64_t bytes);       // "1.5 MB"
 Label count_label(int64_t number);      // "1,234,567"
 Label error_label(const json_t *error); // "1.2e-03"; null stands for one without bound
+Label shell_label(const char *word);    // quoted, if a shell would not take it as it is
+
+// An object with a list of the items for each key, in the order of their first items.
+json_t *group_by(const json_t *items, Label (*key_of)(const json_t *item));
 
 // Aligned columns. `alignments` has an 'l' or an 'r' for each.
 enum { MAX_COLUMNS = 8 };

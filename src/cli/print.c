@@ -92,6 +92,29 @@ Label error_label(const json_t *error) {
     return json_is_number(error) ? label("%.1e", json_number_value(error)) : label("unbounded");
 }
 
+Label shell_label(const char *word) {
+    static const char PLAIN[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%";
+    if (!word[strspn(word, PLAIN)])
+        return label("%s", word);
+    Label quoted = {""};
+    for (const char *c = word; *c; c++)
+        quoted = label(*c == '\'' ? "%s'\\'%c" : "%s%c", quoted.chars, *c);
+    return label("'%s'", quoted.chars);
+}
+
+json_t *group_by(const json_t *items, Label (*key_of)(const json_t *item)) {
+    json_t *groups = json_object();
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        json_t *item = json_array_get(items, i);
+        Label key = key_of(item);
+        if (!json_object_get(groups, key.chars))
+            json_object_set_new_nocheck(groups, key.chars, json_array());
+        json_array_append(json_object_get(groups, key.chars), item);
+    }
+    return groups;
+}
+
 void table_add(Table *table, const char *const *cells) {
     if (!table->rows)
         table->rows = json_array();

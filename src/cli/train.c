@@ -124,7 +124,8 @@ static ampc_status train_and_write(TrainRun *run, ampc_error *error) {
         return status;
     if (!run->was_stopped)
         return write_result(run, error);
-    report_warning("interrupted; to go on, add --resume %s", flag(run->arguments, "checkpoint"));
+    report_warning("interrupted; to go on, add --resume %s",
+                   shell_label(flag(run->arguments, "checkpoint")).chars);
     return AMPC_OK;
 }
 

@@ -1,7 +1,9 @@
 sources += files(
   'convert.c',
+  'decoder.c',
   'drop_in.c',
   'environment.c',
+  'formula.c',
   'inputs.c',
   'model.c',
   'options.c',
@@ -13,6 +15,7 @@ sources += files(
   'sample_set.c',
   'session.c',
   'session_files.c',
+  'sizes.c',
   'stack.c',
   'synthetic.c',
   'tensors.c',

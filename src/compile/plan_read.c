@@ -1,5 +1,7 @@
 #include "compile/plan_file.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <strings.h>
 
 #include "ir/schema.h"
@@ -13,10 +15,23 @@ static const char *text_or(const json_t *object, const char *key, const char *fa
     return json_string_value(member);
 }
 
+// JSON has one kind of number, and some tools write 1 as 1.0.
+static int64_t count_at(const json_t *object, const char *key) {
+    const json_t *member = json_object_get(object, key);
+    double number = json_number_value(member);
+    if (!json_is_number(member))
+        fail("\"%s\" is missing or is not a number", key);
+    if (number != floor(number) || number < 0 || number > INT32_MAX)
+        fail("\"%s\" is %.15g, which is not a whole number from 0 to %d", key, number, INT32_MAX);
+    return (int64_t)number;
+}
+
 static json_t *parse(Arena *arena, const char *path) {
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
     Bytes bytes = input_file_open(arena, path)->bytes;
     size_t skipped = bytes.size >= 3 && memcmp(bytes.data, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    if (bytes.size >= 2 && memcmp(bytes.data, "\xff\xfe", 2) == 0) // as PowerShell's > writes
+        fail("the file is in UTF-16; save it as UTF-8");
     json_error_t error;
     json_t *json = json_loadb((const char *)bytes.data + skipped, bytes.size - skipped,
                               JSON_REJECT_DUPLICATES, &error);
@@ -25,10 +40,11 @@ static json_t *parse(Arena *arena, const char *path) {
     json_own(arena, json);
     if (!same(text_or(json, "format", ""), "ampc-plan"))
         fail("this is not a plan: its \"format\" is not \"ampc-plan\"");
-    json_int_t version = json_integer_value(json_object_get(json, "version"));
+    int64_t version = count_at(json, "version");
     if (version != PLAN_VERSION)
-        fail_as(STATUS_UNSUPPORTED, "the plan has version %lld, and this ampc reads version %d",
-                version, PLAN_VERSION);
+        fail_as(STATUS_UNSUPPORTED,
+                "the plan has version %" PRId64 ", and this ampc reads version %d", version,
+                PLAN_VERSION);
     return json;
 }
 
@@ -47,10 +63,9 @@ PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy) {
     subject_open_text(&subject, path);
     PlanFile file = {path, parse(arena, path)};
     read_types(arena, file.json, policy);
-    const json_t *opset = json_object_get(file.json, "opset");
-    file.opset = json_integer_value(opset);
-    if (!json_is_integer(opset) || file.opset < 0 || file.opset > schema_newest_opset(""))
-        fail("\"opset\" is missing or is not one that ampc knows");
+    file.opset = count_at(file.json, "opset");
+    if (file.opset > schema_newest_opset(""))
+        fail("the plan has opset %" PRId64 ", which this ampc does not know", file.opset);
     subject_close(&subject);
     return file;
 }

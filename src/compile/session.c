@@ -34,6 +34,11 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     atomic_init(&session->holders, 1);
     session->files = &model->files;
     session->samples_lock = lock_new(arena);
+    for (size_t i = 0; i < options->measure.shapes.count; i++) {
+        NamedShape given = options->measure.shapes.items[i];
+        given.name = arena_format(arena, "%s", given.name);
+        PUSH(arena, session->options.measure.shapes, given);
+    }
     session->path = model->path;
     session->declared = model->ir->graph;
     session->prepared =

@@ -134,5 +134,7 @@ void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph) 
         json_t *entry = put_object(outputs, NULL);
         put_text(entry, "name", graph->outputs[i].value->name);
         put_output(entry, &accuracy->outputs[i]);
+        put_json(entry, "class_scores",
+                 json_boolean(accuracy->outputs[i].rows && holds_class_scores(&graph->outputs[i])));
     }
 }

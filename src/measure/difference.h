@@ -38,6 +38,9 @@ Difference tensor_difference(const Tensor *result, const Tensor *reference);
 // NaN.
 double difference_error(const Difference *difference);
 
+// Whether the output's largest element picks a class, so that top-1 agreement means something.
+bool holds_class_scores(const Declaration *output);
+
 // The worst that one output did over several samples; zeroed means none.
 typedef struct {
     double error, largest, cosine;

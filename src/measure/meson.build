@@ -1,1 +1,1 @@
-sources += files('difference.c', 'eval_set.c', 'ranges.c', 'strict_model.c')
+sources += files('class_scores.c', 'difference.c', 'eval_set.c', 'ranges.c', 'strict_model.c')

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/budget.h"
+#include "passes/precision/naming.h"
 #include "runtime/optim/overflow.h"
 #include "runtime/optim/vectors.h"
 
@@ -73,8 +74,8 @@ static void describe_overflow(ampc_trainer *trainer, Overflow overflow) {
     Tally *tally = &trainer->tally;
     snprintf(tally->overflow, sizeof tally->overflow, "%s", text.chars);
     if (source && is_half)
-        snprintf(tally->remedy, sizeof tally->remedy, "keep it in fp32 with --deny 'node:%s'",
-                 node_label(source));
+        snprintf(tally->remedy, sizeof tally->remedy, "keep it in fp32 with %s",
+                 deny_flag_for(scratch, source));
     arena_free(scratch);
 }
 

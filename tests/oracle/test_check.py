@@ -1,6 +1,7 @@
 """ampc check: the figures, the node that it names, and the flag that it prints."""
 
 import json
+import re
 import shlex
 
 import numpy as np
@@ -68,6 +69,49 @@ def test_top_1_counts_the_rows_that_agree(tmp_path):
     scores = f32([[1, 2], [2, 1], [1, 1.0001], [3, 0]])
     files = careless_files(g.finish(g.Relu(g.input(scores))), tmp_path)
     assert files.check(status=0)["outputs"][0]["top1"] == 0.75
+
+
+def table_of(files):
+    text = ampc("check", files.model, files.mixed, "--input", files.data).stdout
+    return [re.split(" {2,}", line.strip()) for line in text.splitlines()[2:]]
+
+
+def test_a_family_of_outputs_is_one_row_with_its_worst(tmp_path):
+    g = Net()
+    x = g.input(np.ones((1, 2, 8), np.float32))
+    names = [f"present.{i}.{kind}" for i in range(30) for kind in ("key", "value")]
+    for name in ["head_1", *names, "head_2"]:
+        scale = 1.0004 if name == "present.17.value" else 1
+        g.MatMul(x, f32(scale * np.eye(8)), outputs=[name])
+    files = Files(g.case("head_1", *names, "head_2"), tmp_path)
+    files.convert()
+    header, *rows = table_of(files)
+    assert "top-1" not in header
+    assert [row[:2] for row in rows] == [
+        ["head_1", "0.0e+00"],
+        ["present.* (worst of 60: present.17.value)", "4.0e-04"],
+        ["head_2", "0.0e+00"],
+    ]
+    assert len(files.check(status=0)["outputs"]) == 62
+
+
+def test_top_1_is_shown_for_class_scores_alone(tmp_path):
+    g = Net()
+    rows, tokens, w = g.rows(), g.input(g.normal(2, 3, WIDTH)), g.normal(WIDTH, WIDTH) / WIDTH
+    shown = [
+        g.MatMul(tokens, w, outputs=["lm_logits"]),
+        g.Softmax(g.MatMul(tokens, w), outputs=["a"]),
+        g.Add(g.normal(WIDTH), g.MatMul(rows, w), outputs=["b"]),
+    ]
+    hidden = [
+        g.MatMul(tokens, w, outputs=["c"]),
+        g.MatMul(rows, w, outputs=["image_embeds"]),
+        g.Tanh(g.MatMul(rows, w), outputs=["d"]),
+    ]
+    files = Files(g.case(*shown, *hidden), tmp_path)
+    files.convert()
+    assert [row[0] for row in table_of(files)[1:] if row[4] != "-"] == shown
+    assert all(output["top1"] > 0 for output in files.check(status=0)["outputs"])
 
 
 @pytest.mark.parametrize("build", [*faults.OVERFLOWS, faults.a_tensor_underflows])

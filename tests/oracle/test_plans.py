@@ -67,15 +67,23 @@ def test_an_edit_or_a_rule_overrides_a_line_and_the_weights_follow(plan, tmp_pat
 def test_a_plan_survives_editors(plan, tmp_path):
     model = converted(tmp_path, "--plan", plan)
     edit(plan, lambda p: p["nodes"].reverse())
+    edit(plan, lambda p: p.update(version=1.0, opset=float(p["opset"])))
     text = json.dumps(json.loads(plan.read_text()), indent=1, sort_keys=True)
     plan.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert converted(tmp_path, "--plan", plan) == model
+    plan.write_bytes(text.encode("utf-16"))
+    ampc_fails("UTF-16", "explain", DIGITS, "--plan", plan)
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
         (lambda p: p.update(version=2), "version 2"),
+        (lambda p: p.update(version=2.0), "version 2,"),
+        (lambda p: p.update(version=1.5), '"version" is 1.5'),
+        (lambda p: p.update(version="1"), '"version" is missing or is not a number'),
+        (lambda p: p.update(opset=1e30), '"opset" is 1e+30'),
+        (lambda p: p.update(opset=999), "opset 999"),
         (lambda p: p.pop("format"), "not a plan"),
         (lambda p: p.update(dtype="int8"), "'int8' is not a type"),
         (lambda p: p.update(nodes=3), '"nodes" is missing'),

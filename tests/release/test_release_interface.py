@@ -60,6 +60,19 @@ def test_every_command_keeps_its_flags():
     assert not lost("flags", release.flags())
 
 
+def test_every_abbreviation_keeps_its_meaning():
+    """The shortest of each flag. An empty value has the parser name a flag, and do no more."""
+    lines = [line.split() for line in (RECORDED / "flags.txt").read_text().splitlines()]
+    for command, flag, *value in (words for words in lines if words[1].startswith("--")):
+        others = [words[1] for words in lines if words[0] == command and words[1] != flag]
+        heads = (flag[:n] for n in range(3, len(flag)))
+        short = next((h for h in heads if not any(o.startswith(h) for o in others)), flag)
+        if value:
+            assert f"{flag} needs a value" in ampc(command, f"{short}=", status=2).stderr
+        else:
+            ampc(command, short, "--help")
+
+
 def test_every_document_keeps_its_keys(tmp_path):
     assert not lost("command_keys", release.command_keys(tmp_path))
 

@@ -131,13 +131,14 @@ function outputSection(accuracy) {
     o.error === null && (o.non_finite_samples ? "NaN or infinity" : o.unequal_samples ? "other integers" : "another shape");
   const verdict = (o) => html("span", { class: `tag ${errorOf(o, "error") > accuracy.tolerance ? "bad" : "good"}` }, trouble(o) || brief(o.error));
   const figure = (title, key, format) => ({ title, class: "number", cell: (o) => (o[key] === null ? "–" : format(o[key])) });
+  const top1 = { title: "Top-1 agreement", class: "number", cell: (o) => (o.class_scores ? percent(o.top1) : "–") };
   const columns = [
     { title: "Output", class: "name", cell: (output) => output.name },
     { title: "Relative error", class: "number", cell: verdict },
     ...(held.size ? [{ title: "Held out", class: "number", cell: (o) => brief(held.get(o.name)) }] : []),
     figure("Largest error", "largest_error", brief),
     figure("Cosine", "cosine", (cosine) => cosine.toFixed(6)),
-    figure("Top-1 agreement", "top1", percent),
+    ...(accuracy.outputs.some((o) => o.class_scores) ? [top1] : []),
   ];
   return html("section", { id: "outputs" }, html("h2", {}, "Outputs"), new Table(columns, accuracy.outputs).element);
 }

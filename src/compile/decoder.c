@@ -1,0 +1,102 @@
+#include "compile/decoder.h"
+
+#include "ir/attribute.h"
+
+// Whether the words occur in the input's name, or in that of the size on this axis.
+static bool axis_says(const Declaration *input, int axis, const char *words) {
+    const char *symbol = input->dims[axis].symbol;
+    return mentions(input->value->name, words) || (symbol && mentions(symbol, words));
+}
+
+static bool only_hands_on(const Node *node) {
+    return node_is(node, "Identity") || node_is(node, "Cast");
+}
+
+// Converters put a cast or two around a cache.
+enum { MOST_CASTS = 3 };
+
+static bool is_returned(const Value *value, int casts) {
+    for (const Use *use = value ? value->uses : NULL; use; use = use->next)
+        if (use_is_graph_output(use) || (casts > 0 && only_hands_on(use->node) &&
+                                         is_returned(node_output(use->node, 0), casts - 1)))
+            return true;
+    return false;
+}
+
+// The axis along which the graph appends to the value and returns it; negative if there is none.
+static int64_t growing_axis(const Value *value, int rank, int casts) {
+    int64_t axis = -1;
+    for (const Use *use = value ? value->uses : NULL; use && axis < 0; use = use->next) {
+        const Node *node = use->node;
+        if (use_is_graph_output(use))
+            continue;
+        if (node_is(node, "Concat") && use_index(use) == 0 &&
+            is_returned(node_output(node, 0), MOST_CASTS)) {
+            axis = attr_int(node, "axis", 0);
+            axis += axis < 0 ? rank : 0;
+        } else if (node_is(node, "Attention") && use_index(use) >= 4 && use_index(use) <= 5) {
+            axis = 2; // of past_key and past_value
+        } else if (casts > 0 && only_hands_on(node)) {
+            axis = growing_axis(node_output(node, 0), rank, casts - 1);
+        }
+    }
+    return axis < rank ? axis : -1;
+}
+
+// The axis that counts a cache's tokens; negative if the input is no cache.
+static int cache_axis(const Declaration *input) {
+    if (input->rank < 3 || mentions(input->value->name, "mask"))
+        return -1;
+    int axis = (int)growing_axis(input->value, input->rank, MOST_CASTS);
+    if (axis >= 0 && (input->dims[axis].size < 0 || mentions(input->value->name, "past cache")))
+        return axis;
+    for (axis = 0; axis < input->rank; axis++)
+        if (input->dims[axis].symbol && mentions(input->dims[axis].symbol, "past"))
+            return axis;
+    bool is_after_batch = false;
+    for (axis = 0; axis < input->rank; axis++) {
+        bool is_free = input->dims[axis].size < 0;
+        if (is_free && is_after_batch && axis_says(input, axis, "past cache"))
+            return axis;
+        is_after_batch |= is_free || input->dims[axis].size == 1;
+    }
+    return -1;
+}
+
+// Null if the input is neither a cache nor a mask. Sets the axis that counts its tokens.
+static InputAxes *list_for(Decoder *decoder, const Declaration *input, int *axis) {
+    int past = cache_axis(input), last = input->rank - 1;
+    bool is_mask = past < 0 && axis_says(input, last, "mask total");
+    *axis = past >= 0 ? past : is_mask ? last : 1;
+    if (axis_says(input, *axis, "encoder cross"))
+        return &decoder->encoded;
+    if (mentions(input->value->name, "position") && input->rank == 2)
+        return &decoder->tokens;
+    return past >= 0 ? &decoder->pasts : is_mask ? &decoder->totals : NULL;
+}
+
+Decoder find_decoder(Arena *arena, const Graph *graph) {
+    Decoder decoder = {0};
+    PUSH(arena, decoder.tokens, (InputAxis){0}); // for the ids
+    int best_fit = 0;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Declaration *input = &graph->inputs.items[i];
+        const char *name = input->value->name;
+        if (input->value->type.dtype == DTYPE_BOOL && mentions(name, "use_cache use_past"))
+            decoder.cache_switch = input->value;
+        if (input->rank < 2 || input->value->initializer)
+            continue;
+        InputAxis length = {i};
+        InputAxes *list = list_for(&decoder, input, &length.axis);
+        int fit = 1 + mentions(name, "ids token embed");
+        if (list) {
+            PUSH(arena, *list, length);
+        } else if (fit > best_fit) {
+            decoder.tokens.items[0] = length;
+            best_fit = fit;
+        }
+        if (input->dims[0].size < 0 && length.axis > 0)
+            PUSH(arena, decoder.batches, (InputAxis){i, 0});
+    }
+    return best_fit && decoder.pasts.count ? decoder : (Decoder){0};
+}

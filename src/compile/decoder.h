@@ -1,0 +1,23 @@
+// Recognising a decoder with a key/value cache, whose sizes depend on each other although their
+// names may not say so. It goes by the graph where that tells, and else by exporters' names.
+#pragma once
+
+#include "ir/ir.h"
+
+// An axis of one of the graph's inputs.
+typedef struct {
+    size_t input;
+    int axis;
+} InputAxis;
+typedef VEC(InputAxis) InputAxes;
+
+typedef struct {
+    InputAxes pasts;   // the lengths of the cache; there are none unless it is a decoder
+    InputAxes tokens;  // the number of new tokens: of their ids first, and of their positions
+    InputAxes totals;  // which cover both, as an attention mask does
+    InputAxes encoded; // the encoder's length, in its result, its mask and the cache of those
+    InputAxes batches; // those that are free
+    const Value *cache_switch; // of a merged decoder: whether to read the cache; may be null
+} Decoder;
+
+Decoder find_decoder(Arena *arena, const Graph *graph);
