@@ -66,11 +66,14 @@ static void avoid_exponent_fusion_bug(Node *power, const Model **before) {
         hide(power, before);
 }
 
-// onnxruntime folds a Cast of a half weight, but not always a CastLike. A later step of its
-// optimiser then crashes on it.
-static void avoid_weight_fusion_bug(Node *cast, const Model **before) {
+// onnxruntime 1.24 folds and merges a Cast of a half tensor, but not always a CastLike. A later
+// step of its optimiser then crashes on it.
+static void avoid_cast_like_bug(Node *cast, const Model **before) {
+    if (!node_is(cast, "CastLike") || !node_output(cast, 0) ||
+        !dtype_in(node_input(cast, 0)->type.dtype, HALVES))
+        return;
     DType dtype = cast->outputs[0]->type.dtype;
-    if (!node_is(cast, "CastLike") || !value_literal(node_input(cast, 0)) || !dtype)
+    if (!dtype_in(dtype, MIXED_FLOATS))
         return;
     keep_original(cast->graph->model, before);
     Node *plain = cast_new(cast->graph, cast, node_input(cast, 0), dtype);
@@ -93,10 +96,10 @@ static void avoid_cast_merging_bug(const Node *second, const Model **before) {
 
 const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
     const Model *before = model;
-    for (size_t i = 0; i < casts->widenings.count; i++) {
+    for (size_t i = 0; i < casts->widenings.count; i++)
         avoid_layer_norm_fusion_bug(casts->widenings.items[i], &before);
-        avoid_weight_fusion_bug(casts->widenings.items[i], &before);
-    }
+    FOR_ALL_NODES(node, model->graph)
+        avoid_cast_like_bug(node, &before);
     for (size_t i = 0; i < casts->narrowings.count; i++)
         avoid_cast_merging_bug(casts->narrowings.items[i], &before);
     // It may trip over a model's own cast in the result, though it did not in the original.

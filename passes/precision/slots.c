@@ -55,6 +55,7 @@ static void add_weight(Plan *plan, Value *value) {
 static void add_unknown_operator(Plan *plan, Node *node) {
     Slot *slot = node_slot_new(plan, node, "all");
     slot->cause = CAUSE_UNKNOWN_OPERATOR;
+    slot->detail = node->misfit;
     for (size_t i = 0; i < node->input_count; i++)
         add_use(plan, slot, &node->inputs[i]);
     for (size_t i = 0; i < node->output_count; i++)

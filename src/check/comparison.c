@@ -47,6 +47,7 @@ static Accuracy *whole(void *accuracy, size_t sample) {
 
 Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_model *mixed,
                           const char *path, const ampc_options *options) {
+    note_later_opset(original->ir, options);
     Subject subject;
     subject_open_text(&subject, original->path);
     StrictModel reference = strict_model_new(arena, source_of(arena, original));

@@ -4,8 +4,6 @@
 #include <math.h>
 #include <strings.h>
 
-#include "ir/schema.h"
-
 static const char *text_or(const json_t *object, const char *key, const char *fallback) {
     const json_t *member = json_object_get(object, key);
     if (!member && fallback)
@@ -64,8 +62,6 @@ PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy) {
     PlanFile file = {path, parse(arena, path)};
     read_types(arena, file.json, policy);
     file.opset = count_at(file.json, "opset");
-    if (file.opset > schema_newest_opset(""))
-        fail("the plan has opset %" PRId64 ", which this ampc does not know", file.opset);
     subject_close(&subject);
     return file;
 }
@@ -121,8 +117,26 @@ static void replay_entry(Plan *plan, Slot *slot, const json_t *entry) {
     slot->detail = *detail ? arena_format(plan->arena, "%s", detail) : NULL;
 }
 
-static void replay_list(Arena *arena, Plan *plan, const Map *slots, bool *replayed,
-                        const json_t *list, SlotKind kind) {
+typedef struct {
+    Arena *arena;
+    Plan *plan;
+    Map slots, nodes;  // by slot_key() and by node_key()
+    bool *is_replayed; // by slot id
+    bool knew_less;    // the plan's writer did not know an operator that is known now
+} Replay;
+
+static const char *node_key(Arena *arena, const char *output, const char *op_type) {
+    return utf8_text(arena, key_for(arena, SLOT_NODE, "", output, op_type, ""));
+}
+
+// Whether the entry is about a node of this model whose operator its writer did not know.
+static bool was_unknown(const Replay *replay, const json_t *entry) {
+    return same(text_or(entry, "reason", ""), cause_name(CAUSE_UNKNOWN_OPERATOR)) &&
+           map_get(&replay->nodes,
+                   node_key(replay->arena, text_or(entry, "output", ""), text_or(entry, "op", "")));
+}
+
+static void replay_list(Replay *replay, const json_t *list, SlotKind kind) {
     if (!json_is_array(list))
         fail("\"%s\" is missing or is not a list", slot_list(kind));
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -130,38 +144,56 @@ static void replay_list(Arena *arena, Plan *plan, const Map *slots, bool *replay
         bool is_node = kind == SLOT_NODE;
         if (is_node && json_is_object(entry) && !json_object_get(entry, "variable"))
             continue; // `explain --json` lists the nodes with nothing to decide too
-        const char *key = key_for(arena, kind, text_or(entry, "graph", ""),
+        const char *key = key_for(replay->arena, kind, text_or(entry, "graph", ""),
                                   text_or(entry, is_node ? "output" : "name", NULL),
                                   text_or(entry, "op", ""), text_or(entry, "variable", ""));
-        Slot *slot = map_get(slots, key);
+        Slot *slot = map_get(&replay->slots, key);
+        if (!slot && was_unknown(replay, entry)) {
+            replay->knew_less = true;
+            continue;
+        }
         if (!slot)
             fail("the plan is for another model: this one has no fp32 %s", key);
-        if (replayed[slot->id])
+        if (replay->is_replayed[slot->id])
             fail("the plan has %s twice", key);
-        replayed[slot->id] = true;
+        replay->is_replayed[slot->id] = true;
         Subject subject;
         subject_open_text(&subject, key);
-        replay_entry(plan, slot, entry);
+        replay_entry(replay->plan, slot, entry);
         subject_close(&subject);
     }
+}
+
+// Behind an unknown operator the writer saw no types, and left all as it was.
+static void leave_undecided(const Replay *replay, Slot *slot) {
+    if (!replay->knew_less)
+        fail("the plan is for another model: it has no decision for %s",
+             slot_key(replay->arena, replay->plan, slot));
+    if (!slot_can_be_half(slot))
+        return;
+    slot->is_forced = true;
+    slot->cause = CAUSE_RULE;
+    slot->detail = "a plan that has no decision for it";
 }
 
 void plan_file_replay(const PlanFile *file, Plan *plan) {
     Subject subject;
     subject_open_text(&subject, file->path);
     Arena *scratch = scratch_arena();
-    Map slots = {0};
+    Replay replay = {scratch, plan, .is_replayed = NEW_ARRAY(scratch, bool, plan->slots.count)};
     for (size_t i = 0; i < plan->slots.count; i++)
-        map_put(scratch, &slots, slot_key(scratch, plan, plan->slots.items[i]),
+        map_put(scratch, &replay.slots, slot_key(scratch, plan, plan->slots.items[i]),
                 plan->slots.items[i]);
-    bool *replayed = NEW_ARRAY(scratch, bool, plan->slots.count);
+    for (size_t i = 0; i < plan->order.count; i++) {
+        PlannedNode *planned = plan->order.items[i];
+        map_put(scratch, &replay.nodes, node_key(scratch, planned->output, planned->node->op_type),
+                planned);
+    }
     for (SlotKind kind = SLOT_NODE; kind <= SLOT_OUTPUT; kind++)
-        replay_list(scratch, plan, &slots, replayed, json_object_get(file->json, slot_list(kind)),
-                    kind);
+        replay_list(&replay, json_object_get(file->json, slot_list(kind)), kind);
     for (size_t i = 0; i < plan->slots.count; i++)
-        if (!replayed[i] && plan->slots.items[i]->kind != SLOT_WEIGHT)
-            fail("the plan is for another model: it has no decision for %s",
-                 slot_key(scratch, plan, plan->slots.items[i]));
+        if (!replay.is_replayed[i] && plan->slots.items[i]->kind != SLOT_WEIGHT)
+            leave_undecided(&replay, plan->slots.items[i]);
     arena_free(scratch);
     subject_close(&subject);
 }

@@ -11,8 +11,10 @@
 enum { DEFAULT_BATCH_SIZE = 32 };
 
 static const Plan *saved_plan(const ampc_trainer *trainer, const ampc_options *options) {
-    if (!options->plan_path)
+    if (!options->plan_path) {
+        note_later_opset(trainer->source->ir, options);
         return NULL;
+    }
     check_conversion_options(options);
     Subject subject;
     subject_open_text(&subject, trainer->source->path);

@@ -20,7 +20,7 @@ from support import Case, ampc, onnxruntime_session
 # Far below one rounding to the half type, so that a missing one shows.
 BOUNDS = {"fp32": 1e-5, "strict": 2e-5}
 MOST_FREE_CHOICES = 6
-FOUND = [184, 475, 899, 1831, 2066]  # seeds that have shown a fault
+FOUND = [184, 475, 899, 1831, 1840, 2066, 2223]  # seeds that have shown a fault
 HALF = TensorProto.FLOAT16
 INEXACT = {"MatMul", "Gemm", "Conv", "BatchNormalization", "ReduceMean", "Softmax"}
 INEXACT |= {"Tanh", "Sigmoid", "Sin", "Exp", "Pow", "Div"}
