@@ -86,8 +86,8 @@ def page_parts(commands: list[Command]) -> dict[str, str]:
 
 
 def choices(flag: Flag) -> list[str]:
-    """The words of a help such as "the half type: fp16 or bf16 (default: fp16)"."""
-    text = re.split(r" \(| for |;", flag.help)[0].rpartition(": ")[2]
+    """The words of a help such as "the half type: fp16 (the default) or bf16"."""
+    text = re.split(r" for |;", re.sub(r" \(.*?\)", "", flag.help))[0].rpartition(": ")[2]
     *first, last = re.split(r", or |, | or ", text)
     if not first or any(" " in word for word in first):
         return []

@@ -99,7 +99,8 @@ const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
     for (size_t i = 0; i < casts->widenings.count; i++)
         avoid_layer_norm_fusion_bug(casts->widenings.items[i], &before);
     FOR_ALL_NODES(node, model->graph)
-        avoid_cast_like_bug(node, &before);
+        if (casts->count > 0 || casts->widenings.count > 0)
+            avoid_cast_like_bug(node, &before);
     for (size_t i = 0; i < casts->narrowings.count; i++)
         avoid_cast_merging_bug(casts->narrowings.items[i], &before);
     // It may trip over a model's own cast in the result, though it did not in the original.

@@ -66,7 +66,8 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    signal(SIGXFSZ, SIG_IGN); // a limit on file size is then an ordinary write error
+    signal(SIGXFSZ, SIG_IGN);              // a limit on file size is then an ordinary write error
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ); // so that other ranks cannot write into a line
     int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         perror("ampc: cannot write to standard output");

@@ -30,11 +30,13 @@ static void draw_progress(void *user, const char *stage, uint64_t done, uint64_t
     for (int i = 0; i < BAR_WIDTH; i++)
         cells[i] = i < share * BAR_WIDTH ? '#' : '.';
     fprintf(stderr, "\r[%s] %3.0f%% %s\033[K", cells, 100 * share, stage);
+    fflush(stderr);
 }
 
 void clear_progress(void) {
     if (bar.is_shown)
         fputs("\r\033[K", stderr);
+    fflush(stderr);
     bar.is_shown = false;
 }
 

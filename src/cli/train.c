@@ -154,26 +154,27 @@ static const FlagGroup DATA_FLAGS = {
           {"epochs", "N", "how many passes over the data (default: 1)", IS_OPTION},
           {"steps", "N", "how many steps, in place of --epochs", IS_OPTION},
           {"batch-size", "N", "rows in a batch, over all ranks (default: 32)", IS_OPTION},
-          {"accumulate", "N", "batches in a step (default: 1)", IS_OPTION},
+          {"accumulate", "N", "batches whose gradients add up to a step (default: 1)", IS_OPTION},
           {"no-shuffle", NULL, "take the rows in their order", IS_OPTION},
-          {"seed", "N", "for shuffling and dropout (default: 0)", IS_OPTION}),
+          {"seed", "N", "the seed for shuffling and dropout (default: 0)", IS_OPTION}),
 };
 
 static const FlagGroup UPDATE_FLAGS = {
     "Updates",
     FLAGS({"freeze", "GLOB", "leave these weights as they are; node:GLOB names those of nodes",
            IS_OPTION},
-          {"train", "GLOB", "train these too", IS_OPTION},
+          {"train", "GLOB", "train these too, even if an earlier --freeze names them", IS_OPTION},
           {"optimizer", "NAME", "sgd, adam or adamw (default: adamw)", IS_OPTION},
           {"lr", "X", "the learning rate (default: 0.001)", IS_OPTION},
-          {"momentum", "X", "of sgd (default: 0)", IS_OPTION},
-          {"weight-decay", "X", "(default: 0.01 for adamw, else 0)", IS_OPTION},
-          {"beta1", "X", "of adam and adamw (default: 0.9)", IS_OPTION},
-          {"beta2", "X", "of adam and adamw (default: 0.999)", IS_OPTION},
-          {"epsilon", "X", "of adam and adamw (default: 1e-8)", IS_OPTION},
+          {"momentum", "X", "SGD's momentum (default: 0)", IS_OPTION},
+          {"weight-decay", "X", "the weight decay (default: 0.01 for adamw, else 0)", IS_OPTION},
+          {"beta1", "X", "Adam's first beta (default: 0.9)", IS_OPTION},
+          {"beta2", "X", "Adam's second beta (default: 0.999)", IS_OPTION},
+          {"epsilon", "X", "Adam's eps (default: 1e-8)", IS_OPTION},
           {"clip-norm", "X", "limit the L2 norm of all the unscaled gradients", IS_OPTION},
           {"warmup", "N", "raise the learning rate linearly over the first N steps", IS_OPTION},
-          {"schedule", "NAME", "after that: constant or cosine (default: constant)", IS_OPTION}),
+          {"schedule", "NAME",
+           "the learning rate after that: constant or cosine (default: constant)", IS_OPTION}),
 };
 
 static const FlagGroup SCALE_FLAGS = {
@@ -181,10 +182,10 @@ static const FlagGroup SCALE_FLAGS = {
     FLAGS({"loss-scale", "X", "dynamic, none or a number (default: dynamic for fp16, else none)",
            IS_OPTION},
           {"initial-scale", "X", "where a dynamic scale starts (default: 65536)", IS_OPTION},
-          {"scale-factor", "X", "by which it grows and shrinks (default: 2)", IS_OPTION},
+          {"scale-factor", "X", "the factor by which it grows and shrinks (default: 2)", IS_OPTION},
           {"scale-period", "N", "finite steps in a row before it grows (default: 2000)", IS_OPTION},
-          {"min-scale", "X", "(default: 1)", IS_OPTION},
-          {"max-scale", "X", "(default: 16777216)", IS_OPTION}),
+          {"min-scale", "X", "the smallest dynamic scale (default: 1)", IS_OPTION},
+          {"max-scale", "X", "the largest dynamic scale (default: 16777216)", IS_OPTION}),
 };
 
 static const FlagGroup RECORD_FLAGS = {
@@ -200,8 +201,8 @@ static const FlagGroup RECORD_FLAGS = {
 static const FlagGroup RANK_FLAGS = {
     "Several processes",
     FLAGS({"distributed", NULL, "share each batch among the ranks that mpirun starts"},
-          {"reduce-dtype", "TYPE", "in which gradients travel: fp32, fp16 or bf16 (default: fp32)",
-           IS_OPTION}),
+          {"reduce-dtype", "TYPE",
+           "the type in which gradients are sent: fp32, fp16 or bf16 (default: fp32)", IS_OPTION}),
 };
 
 const Command TRAIN = {

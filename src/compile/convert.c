@@ -77,7 +77,7 @@ Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_op
     PlanFile file = {0};
     Arena *scratch = scratch_arena();
     if (options->plan_path)
-        file = plan_file_read(scratch, options->plan_path, &policy);
+        file = plan_file_read(scratch, options->plan_path, source->ir, &policy);
     Model *model = model_working_copy(arena, source->ir);
     note_later_opset(model, options);
     note_unknown_operators(model, options);

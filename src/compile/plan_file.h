@@ -17,7 +17,7 @@ typedef struct {
 } PlanFile;
 
 // Also sets the policy's types to those of the plan.
-PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy);
+PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Policy *policy);
 // Makes the file's decisions in a new plan. Fails unless it has exactly the model's.
 void plan_file_replay(const PlanFile *file, Plan *plan);
 

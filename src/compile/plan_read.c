@@ -4,6 +4,8 @@
 #include <math.h>
 #include <strings.h>
 
+#include "ir/schema.h"
+
 static const char *text_or(const json_t *object, const char *key, const char *fallback) {
     const json_t *member = json_object_get(object, key);
     if (!member && fallback)
@@ -56,12 +58,14 @@ static void read_types(Arena *arena, const json_t *json, Policy *policy) {
     trap_disarm(&trap);
 }
 
-PlanFile plan_file_read(Arena *arena, const char *path, Policy *policy) {
+PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Policy *policy) {
     Subject subject;
     subject_open_text(&subject, path);
     PlanFile file = {path, parse(arena, path)};
     read_types(arena, file.json, policy);
     file.opset = count_at(file.json, "opset");
+    if (file.opset > schema_newest_opset("") && file.opset != opset_version(&model->opsets, ""))
+        fail("the plan has opset %" PRId64 ", to which ampc cannot raise the model", file.opset);
     subject_close(&subject);
     return file;
 }

@@ -308,7 +308,8 @@ def test_folding_stops_where_constants_double(capped):
 def test_an_npz_that_claims_to_be_large(capped, tmp_path, claimed, words):
     path = tmp_path / "x.npz"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("x.npy", bytes(1000))
+        with archive.open("x.npy", "w") as member:
+            np.save(member, X)
         archive.filelist[0].file_size = claimed
     capped("run", model_of(), data=path, refused=words)
 

@@ -100,12 +100,12 @@ def test_a_model_describes_itself_and_saves_its_plan(package, tmp_path):
     ("command", "kind", "others"),
     [
         ("convert", "ConvertOptions", "calibrate save-plan report"),
-        ("run", "SessionOptions", "input"),
-        ("check", "CheckOptions", "input report"),
+        ("run", "SessionOptions", "input data"),
+        ("check", "CheckOptions", "input data report"),
         (
             "train",
             "TrainOptions",
-            "data loss validate external-data report distributed reduce-dtype",
+            "data input loss validate external-data report distributed reduce-dtype",
         ),
     ],
 )

@@ -101,7 +101,7 @@ def test_code_is_kept_only_while_shapes_come_back(tmp_path, rng, site):
 
     def generated(**more):
         log = call(sys.executable, "-c", EVERY_SIZE, model, env=env | more)
-        return [run.count(",create:cache_miss,convolution") for run in log.split("round")[1:]]
+        return [run.count(",create:cache_miss,cpu,convolution") for run in log.split("round")[1:]]
 
     first, second, third = generated()
     assert first >= 4 * 80 and second > 0 and third == 0
