@@ -93,16 +93,28 @@ def sample_folders(folder: Path, count: int) -> Commands:
 
 
 def lengths(folder: Path, count: int) -> Commands:
-    """Both sizes go up to the same length, so that the largest sample is the same."""
+    """Convolutions over a spectrogram, and attention. Both counts go up to the same length."""
     nodes = [
-        helper.make_node("Conv", ["x", "first"], ["hidden"], pads=[1, 1]),
-        helper.make_node("Conv", ["hidden", "second"], ["y"], pads=[1, 1], strides=[2]),
+        helper.make_node("Conv", ["x", "first"], ["a"], pads=[1] * 4, strides=[2, 1]),
+        helper.make_node("Conv", ["a", "second"], ["b"], pads=[1] * 4, strides=[2, 1]),
+        helper.make_node("Conv", ["b", "third"], ["c"]),
+        helper.make_node("Transpose", ["c"], ["tokens"], perm=[0, 2, 3, 1]),
+        helper.make_node("MatMul", ["tokens", "w"], ["query"]),
+        helper.make_node("Transpose", ["c"], ["key"], perm=[0, 2, 1, 3]),
+        helper.make_node("MatMul", ["query", "key"], ["scores"]),
+        helper.make_node("Softmax", ["scores"], ["shares"]),
+        helper.make_node("MatMul", ["shares", "tokens"], ["y"]),
     ]
-    weights = {"first": normal(64, 32, 3) / 10, "second": normal(64, 64, 3) / 14}
-    model = save_model(folder, nodes, {"x": [1, 32, "L"]}, {"y": [1, 64, "M"]}, **weights)
+    weights = {
+        "first": normal(32, 16, 3, 3) / 12,
+        "second": normal(48, 32, 3, 3) / 17,
+        "third": normal(64, 48, 1, 1) / 7,
+        "w": normal(64, 64) / 64,
+    }
+    model = save_model(folder, nodes, {"x": [1, 16, 8, "L"]}, {"y": [1, 2, "L", 64]}, **weights)
     (data := folder / "data").mkdir()
     for length in np.linspace(17, 516, count).round().astype(int):
-        np.save(data / f"{length}.npy", normal(1, 32, length))
+        np.save(data / f"{length}.npy", normal(1, 16, 8, length))
     return commands_for(model, data, "--calibrate")
 
 

@@ -13,6 +13,8 @@ void pass_infer(Model *model);
 void pass_raise_opset(Model *model, int64_t opset);
 // The same for the opset that the kernels know, unless the model's is later still.
 void pass_raise_to_newest(Model *model);
+// To at least that version. Initializers that IR version 3 had to list as inputs stay constant.
+void pass_raise_ir_version(Model *model, int64_t version);
 
 // Drops the declared shapes that contradict the graph, and returns whether there were any.
 bool pass_drop_stale_shapes(Model *model);

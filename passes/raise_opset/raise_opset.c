@@ -42,7 +42,7 @@ static void unlist_initializers(Graph *graph) {
     graph_prune_inputs(graph);
 }
 
-static void raise_ir_version(Model *model, int64_t version) {
+void pass_raise_ir_version(Model *model, int64_t version) {
     if (model->ir_version < FIRST_IR_WITH_CONSTANT_INITIALIZERS &&
         version >= FIRST_IR_WITH_CONSTANT_INITIALIZERS)
         FOR_GRAPHS(graph, model->graph)
@@ -75,7 +75,7 @@ void pass_raise_opset(Model *model, int64_t opset) {
 
     // Nothing calls them, and a function may not import another opset than its model.
     model->functions.count = 0;
-    raise_ir_version(model, schema_ir_version_for(opset));
+    pass_raise_ir_version(model, schema_ir_version_for(opset));
 
     Arena *scratch = scratch_arena();
     Raise raise = {

@@ -10,7 +10,7 @@
 #include "passes/passes.h"
 
 // The first opset whose Cast takes both half types.
-enum { OPSET_FOR_CASTS = 13 };
+enum { OPSET_FOR_CASTS = 13, FIRST_IR_WITH_BF16 = 4 };
 
 static void choose_opset(Model *model, const Policy *policy, const ampc_options *options,
                          int64_t planned) {
@@ -118,6 +118,8 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
         send_note(options, "dropped declared shapes that contradict the graph");
     Casts casts = plan_apply(conversion->plan);
     conversion->casts = casts.count;
+    if (dtype_in(DTYPE_BF16, model_dtypes(model)))
+        pass_raise_ir_version(model, FIRST_IR_WITH_BF16);
     if (unlist_half_weights(model))
         send_note(options, "the weights are no longer listed as inputs: onnxruntime 1.24 crashes "
                            "on fp16 weights that are");

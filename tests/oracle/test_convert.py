@@ -282,3 +282,13 @@ def test_spelled_out_norms_that_are_forced_into_half_load_in_onnxruntime(rng):
         x = g.MatMul(g.Mul(g.Div(x, deviation), normal(rng, 32)), normal(rng, 32, 32) / 6)
     mixed = g.case(x).converted("--allow", "node:*").model
     assert not oldest_onnxruntime.load_error(mixed)
+
+
+def test_bf16_raises_the_ir_version_even_if_the_opset_stays(rng):
+    g = Graph(13)
+    x, w = g.input(normal(rng, 2, 32)), g.input(normal(rng, 32, 32), "w")
+    case = g.case(g.MatMul(x, g.const(g.feeds.pop(w), w)))
+    case.model.ir_version = 3
+    model = case.converted("--dtype", "bf16").model
+    onnx.checker.check_model(model, full_check=True)
+    assert model.ir_version == 4 and [i.name for i in model.graph.input] == [x]
