@@ -14,7 +14,17 @@ from pathlib import Path
 
 import convert
 import footprint
-from common import BUILD, describe_build, describe_machine, in_turns, print_row, ratios, spread
+from common import (
+    BUILD,
+    Cost,
+    cost_of,
+    describe_build,
+    describe_machine,
+    in_turns,
+    print_row,
+    ratios,
+    spread,
+)
 from engines import Engine, Worker, relative_error
 from inference import TOLERANCES, time_turn
 from workloads import all_workloads, onnx_file, workload_of
@@ -75,8 +85,8 @@ def compare_footprints(comparison: Comparison) -> None:
         comparison.report(f"{name}, MB", 1e-6, [[r.peak_bytes for r in side] for side in sides])
 
 
-def conversion_cost(model: Path, result: Path, build: Path) -> convert.Cost:
-    return convert.measure(build / "ampc", "convert", model, "-o", result, "--quiet")
+def conversion_cost(model: Path, result: Path, build: Path) -> Cost:
+    return cost_of(build / "ampc", "convert", model, "-o", result, "--quiet")
 
 
 def compare_conversions(comparison: Comparison, scratch: Path) -> None:

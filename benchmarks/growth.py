@@ -22,8 +22,8 @@ Dims = list[int | str]
 RANDOM = np.random.default_rng(0)
 
 
-def normal(*shape: int) -> NDArray[np.float32]:
-    return RANDOM.standard_normal(shape, np.float32)
+def normal(*shape: int, scale: float = 1) -> NDArray[np.float32]:
+    return RANDOM.normal(0, scale, shape).astype(np.float32)
 
 
 def save_model(
@@ -106,10 +106,10 @@ def lengths(folder: Path, count: int) -> Commands:
         helper.make_node("MatMul", ["shares", "tokens"], ["y"]),
     ]
     weights = {
-        "first": normal(32, 16, 3, 3) / 12,
-        "second": normal(48, 32, 3, 3) / 17,
-        "third": normal(64, 48, 1, 1) / 7,
-        "w": normal(64, 64) / 64,
+        "first": normal(32, 16, 3, 3, scale=1 / 12),
+        "second": normal(48, 32, 3, 3, scale=1 / 17),
+        "third": normal(64, 48, 1, 1, scale=1 / 7),
+        "w": normal(64, 64, scale=1 / 64),
     }
     model = save_model(folder, nodes, {"x": [1, 16, 8, "L"]}, {"y": [1, 2, "L", 64]}, **weights)
     (data := folder / "data").mkdir()
@@ -133,7 +133,8 @@ GROWTHS = {
 }
 
 
-def cells(small: list[float], large: list[float], digits: int) -> Iterator[str]:
+def cells(sides: list[list[float]], digits: int) -> Iterator[str]:
+    small, large = sides
     yield " / ".join(f"{statistics.median(side):.{digits}f}" for side in (small, large))
     yield spread(ratios(large, small))
 
@@ -149,8 +150,8 @@ def measure(growth: Growth, scratch: Path, ampc: Path, rounds: int) -> None:
         )
         print_row(
             f"`{name}`, {sizes[0]:,} / {sizes[1]:,} {growth.what}",
-            *cells(*([cost.cpu_seconds for cost in side] for side in sides), digits=2),
-            *cells(*([cost.megabytes for cost in side] for side in sides), digits=0),
+            *cells([[cost.cpu_seconds for cost in side] for side in sides], digits=2),
+            *cells([[cost.megabytes for cost in side] for side in sides], digits=0),
         )
 
 

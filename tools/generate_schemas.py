@@ -51,7 +51,8 @@ def row(schema: OpSchema) -> str:
         for name, spellings in types.items()
     )
     attributes = "".join(
-        f"{name}{'!' * attribute.required} " for name, attribute in sorted(schema.attributes.items())
+        f"{name}{'!' * attribute.required}:{attribute.type.value} "
+        for name, attribute in sorted(schema.attributes.items())
     )
     return (
         f'{{"{schema.domain}", "{schema.name}", {schema.since_version}, "{inputs}", "{outputs}", '

@@ -60,6 +60,10 @@ static _Noreturn void fail_unmatched(const Plan *plan, const Rule *rule) {
         fail("%s matches nothing, as the model has no nodes", text);
     // A name that was given as a type, or the reverse, is a likely slip.
     bool offer_name = name.best && (rule->names_nodes ? type.distance > 0 : name.distance == 0);
+    if (!rule->names_nodes && !offer_name && type.distance > strlen(rule->pattern) / 2)
+        fail("%s matches no operator of this model; 'ampc inspect' lists them, and node:GLOB picks "
+             "nodes by name",
+             text);
     fail("%s matches no %s; did you mean %s%s?", text, rule->names_nodes ? "node" : "operator",
          offer_name ? "node:" : "", offer_name ? name.best : type.best);
 }

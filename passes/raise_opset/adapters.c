@@ -236,8 +236,8 @@ static void group_normalization_18(const Raise *raise, Node *node) {
 
 // The heads may no longer be counted where the shape tells them, as PyTorch's exporter does.
 static void attention_25(const Raise *raise, Node *node) {
-    for (size_t i = 0; i < 3; i++)
-        if (rank_of(raise, node_input(node, i)) == 4) {
+    for (size_t i = 0; i <= 3; i++)
+        if (rank_of(raise, i < 3 ? node_input(node, i) : node_output(node, 0)) == 4) {
             attr_remove(node, "q_num_heads");
             attr_remove(node, "kv_num_heads");
         }

@@ -68,6 +68,17 @@ static int reduced_rank(const Facts *facts, const Node *node, int rank) {
     return axes ? less(rank, axes) : 0;
 }
 
+// Of an equation that spells out its result.
+static int einsum_rank(const Node *node) {
+    const char *result = strstr(attr_string(node, "equation", ""), "->");
+    if (!result || strchr(result, '.'))
+        return UNKNOWN;
+    int64_t letters = 0;
+    for (result += strlen("->"); *result; result++)
+        letters += *result != ' ';
+    return bounded(letters);
+}
+
 static int result_rank(const Facts *facts, const Node *node) {
     int first = rank_at(facts, node, 0), second = rank_at(facts, node, 1);
     if (is_among(node, " Attention AveragePool BatchNormalization Cast CastLike CumSum DepthToSpace"
@@ -94,6 +105,8 @@ static int result_rank(const Facts *facts, const Node *node) {
         return attr_find(node, "perm") ? bounded((int64_t)attr_ints(node, "perm").count) : first;
     if (node_is(node, "MatMul"))
         return first == 1 || second == 1 ? sum(first, second, -2) : larger(first, second);
+    if (node_is(node, "Einsum"))
+        return einsum_rank(node);
     if (node_is(node, "Gather"))
         return sum(first, second, -1);
     if (node_is(node, "Unsqueeze"))
@@ -107,9 +120,19 @@ static int result_rank(const Facts *facts, const Node *node) {
     return node_is(node, "ConstantOfShape") ? count_at(facts, node, 0) : UNKNOWN;
 }
 
+static int64_t clamped_axis(int64_t axis, int rank) {
+    return axis < 0 ? MAX(axis + rank, 0) : MIN(axis, rank);
+}
+
+static int shape_length(const Node *node, int rank) {
+    int64_t start = clamped_axis(attr_int(node, "start", 0), MAX(rank, 0));
+    int64_t end = clamped_axis(attr_int(node, "end", rank), MAX(rank, 0));
+    return rank < 0 ? UNKNOWN : bounded(MAX(end - start, 0));
+}
+
 static int result_count(const Facts *facts, const Node *node) {
     if (node_is(node, "Shape"))
-        return node->attributes.count ? UNKNOWN : rank_at(facts, node, 0);
+        return shape_length(node, rank_at(facts, node, 0));
     if (is_among(node, " Cast Identity Reshape Squeeze Unsqueeze "))
         return count_at(facts, node, 0);
     if (node_is(node, "Gather") && rank_at(facts, node, 0) == 1)

@@ -34,7 +34,8 @@ size_t ampc_samples_count(const ampc_samples *samples) {
 }
 
 const char *ampc_samples_member(const ampc_samples *samples, size_t i) {
-    return samples && i < sample_set_count(samples->set) ? sample_set_member(samples->set, i) : NULL;
+    return samples && i < sample_set_count(samples->set) ? sample_set_member(samples->set, i)
+                                                         : NULL;
 }
 
 static void require_sample(const ampc_samples *samples, size_t i) {

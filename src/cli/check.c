@@ -13,8 +13,8 @@ static Label output_error(const json_t *output) {
         return error_label(json_object_get(output, "error"));
     if (integer_at(output, "non_finite_samples"))
         return (Label){"NaN or infinity"};
-    return integer_at(output, "unequal_samples") ? (Label){"other integers"}
-                                                 : (Label){"another shape"};
+    return integer_at(output, "unequal_samples") ? (Label){"integers differ"}
+                                                 : (Label){"shapes differ"};
 }
 
 // Numbered outputs that begin with one word, as a cache's do, are a family.
@@ -110,7 +110,7 @@ static void print_fix(const json_t *fix) {
     if (!count) {
         puts("\nNo --deny flag fixes it.");
     } else if (strlen(text_at(fix, "flag")) > LONGEST_FLAG) {
-        printf("\nFixing it takes %s node%s in fp32, too much to list; --json has the flag.\n",
+        printf("\n%s node%s must stay in fp32, too many to list. --json has the --deny flag.\n",
                count_label((int64_t)count).chars, count == 1 ? "" : "s");
     } else {
         printf("\nThis flag of 'ampc convert' keeps %s node%s in fp32, for an error of %s:\n",
@@ -128,7 +128,7 @@ static void print_diagnosis(const Arguments *arguments, const json_t *report) {
         print_line("\nThe mixed model does not run to its end: ", text_at(report, "failure"));
     if (json_is_object(fault)) {
         print_line("\n", text_at(fault, "text"));
-        printf("  error made there  %s\n  error inherited   %s\n",
+        printf("  error that it adds      %s\n  error in its inputs     %s\n",
                error_label(json_object_get(fault, "error_made")).chars,
                error_label(json_object_get(fault, "error_inherited")).chars);
     }

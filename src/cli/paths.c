@@ -23,21 +23,27 @@ ampc_status check_paths(const Arguments *arguments, const ampc_model *model, amp
                                   error);
 }
 
-static bool is_stdout(const char *path) {
+// The flag whose file is standard output; null if there is none. Text may share a pipe.
+static const char *flag_on_stdout(const Arguments *arguments) {
+    static const char *const FLAGS[] = {"output", "log", "checkpoint", "save-plan", "report", NULL};
     struct stat file, stream;
-    return stat(path, &file) == 0 && fstat(STDOUT_FILENO, &stream) == 0 &&
-           file.st_dev == stream.st_dev && file.st_ino == stream.st_ino && !S_ISCHR(file.st_mode);
+    for (const char *const *name = FLAGS; *name; name++)
+        if (flag(arguments, *name) && stat(flag(arguments, *name), &file) == 0 &&
+            fstat(STDOUT_FILENO, &stream) == 0 && file.st_dev == stream.st_dev &&
+            file.st_ino == stream.st_ino &&
+            (name == FLAGS ? !S_ISCHR(file.st_mode) : S_ISREG(file.st_mode)))
+            return *name;
+    return NULL;
 }
 
 int separate_streams(Arguments *arguments) {
-    const char *out = flag(arguments, "output");
-    bool takes_stdout = out && is_stdout(out);
+    const char *takes_stdout = flag_on_stdout(arguments);
     // As the library does before it writes, but MPI opens files and sockets sooner.
     for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
         if (fcntl(standard, F_GETFD) < 0)
             (void)open("/", O_RDONLY);
     if (takes_stdout && flag(arguments, "json"))
-        return report_usage("--output and --json both write to standard output");
+        return report_usage("--%s and --json both write to standard output", takes_stdout);
     if (takes_stdout && json_object_set_new(arguments->values, "quiet", json_string("true")))
         return report_error(&NO_MEMORY);
     return EXIT_DONE;

@@ -115,14 +115,15 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     if (original->has_training_info)
         fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
     if ((is_raised || has_value_info(model)) && pass_drop_stale_shapes(model))
-        send_note(options, "dropped declared shapes that contradict the graph");
+        send_note(options, "dropped declared shapes that contradict the graph; no result changes");
     Casts casts = plan_apply(conversion->plan);
     conversion->casts = casts.count;
     if (dtype_in(DTYPE_BF16, model_dtypes(model)))
         pass_raise_ir_version(model, FIRST_IR_WITH_BF16);
     if (unlist_half_weights(model))
-        send_note(options, "the weights are no longer listed as inputs: onnxruntime 1.24 crashes "
-                           "on fp16 weights that are");
+        send_note(options,
+                  "the weights are no longer listed as inputs (keep_initializers_as_inputs), "
+                  "since onnxruntime 1.24 crashes on that in fp16");
     conversion->to_run = avoid_onnxruntime_bugs(model, &casts);
     conversion->inlined_calls = count_calls(original);
     model_verify(model, "the precision pass");
@@ -131,7 +132,8 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
 
 void check_conversion_options(const ampc_options *options) {
     if (options->plan_path && options->has_types)
-        fail_as(STATUS_USAGE, "a plan holds its own policy, so none can be given beside it");
+        fail_as(STATUS_USAGE,
+                "a plan holds its own policy, so --policy cannot be given with --plan");
     if (options->measure.tolerance > 0 && !options_have_data(options))
         fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
 }

@@ -48,7 +48,9 @@ static int cache_axis(const Declaration *input) {
     if (input->rank < 3 || mentions(input->value->name, "mask"))
         return -1;
     int axis = (int)growing_axis(input->value, input->rank, MOST_CASTS);
-    if (axis >= 0 && (input->dims[axis].size < 0 || mentions(input->value->name, "past cache")))
+    // At rank 3 it may as well be an image's tokens, to which a text's are appended.
+    if (axis >= 0 && ((input->rank > 3 && input->dims[axis].size < 0) ||
+                      mentions(input->value->name, "past cache")))
         return axis;
     for (axis = 0; axis < input->rank; axis++)
         if (input->dims[axis].symbol && mentions(input->dims[axis].symbol, "past"))
@@ -98,5 +100,9 @@ Decoder find_decoder(Arena *arena, const Graph *graph) {
         if (input->dims[0].size < 0 && length.axis > 0)
             PUSH(arena, decoder.batches, (InputAxis){i, 0});
     }
-    return best_fit && decoder.pasts.count ? decoder : (Decoder){0};
+    if (!best_fit || !decoder.pasts.count)
+        return (Decoder){0};
+    const Declaration *cache = &graph->inputs.items[decoder.pasts.items[0].input];
+    decoder.appends = growing_axis(cache->value, cache->rank, MOST_CASTS) >= 0;
+    return decoder;
 }

@@ -18,6 +18,7 @@ typedef struct {
     InputAxes encoded; // the encoder's length, in its result, its mask and the cache of those
     InputAxes batches; // those that are free
     const Value *cache_switch; // of a merged decoder: whether to read the cache; may be null
+    bool appends; // the graph is seen to append to the cache, which so has no fixed capacity
 } Decoder;
 
 Decoder find_decoder(Arena *arena, const Graph *graph);

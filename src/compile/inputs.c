@@ -163,9 +163,12 @@ static const ampc_tensor **match_names(Arena *arena, const Signature *signature,
 
 Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepared,
                         const ampc_options *options) {
-    Signature signature = {declared, prepared, options,
+    Signature signature = {declared,
+                           prepared,
+                           options,
                            NEW_ARRAY(arena, atomic_bool, prepared->inputs.count),
-                           wanted_new(arena, declared), graph_outputs_by_name(arena, declared)};
+                           wanted_new(arena, declared),
+                           graph_outputs_by_name(arena, declared)};
     for (size_t i = 0; i < prepared->inputs.count; i++)
         map_put(arena, &signature.wanted.names, input_name(&signature, i),
                 &prepared->inputs.items[i]);

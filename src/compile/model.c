@@ -88,6 +88,6 @@ void note_later_opset(const Model *model, const ampc_options *options) {
     if (own > newest)
         send_note(options,
                   "the model has opset %" PRId64 ", and ampc knows opsets up to %" PRId64
-                  "; it assumes that an operator whose form is the same still means the same",
+                  "; it takes an operator with unchanged inputs and attributes to mean the same",
                   own, newest);
 }

@@ -80,7 +80,7 @@ static void put_node_decisions(const Writer *writer, const PlannedNode *planned)
     DType precision = node_precision(planned->node);
     put_text(entry, "precision", precision ? dtype_name(precision) : "none");
     put_text(entry, "reason", cause_name(CAUSE_NONE));
-    put_text(entry, "text", precision ? "half already" : "no tensor here is known to be fp32");
+    put_text(entry, "text", precision ? "half already" : "it works on integers or unknown types");
 }
 
 json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining) {

@@ -32,6 +32,8 @@ static size_t reach(const Span *earlier, const Span *later) {
 // Inputs may overlap one another. It is enough to compare each span with the earlier input and the
 // earlier buffer that reach furthest.
 static void refuse_overlaps(Spans spans) {
+    if (spans.count < 2)
+        return;
     qsort(spans.items, spans.count, sizeof *spans.items, by_address);
     const Span *input = NULL, *buffer = NULL;
     for (const Span *span = spans.items; span < spans.items + spans.count; span++) {

@@ -12,7 +12,7 @@ typedef struct {
     const char *name; // the path, unless it is in memory
     bool is_member;   // of a folder of samples
     const NamedTensors *held;
-    size_t first;            // its first sample's number
+    size_t first;             // its first sample's number
     int64_t count, rows_each; // of a stack; otherwise 0
 } Source;
 
@@ -62,16 +62,16 @@ static _Noreturn void fail_missing(const Survey *survey, const char *input, Name
     Names inputs = {0};
     for (size_t i = 0; i < graph->inputs.count; i++)
         PUSH(survey->scratch, inputs, graph->inputs.items[i].value->name);
-    fail("input '%s' is missing, and %s has no input %s; it takes %s", input, survey->model,
-         names_text(survey->scratch, unread), names_text(survey->scratch, inputs));
+    fail("input '%s' is missing; the data has %s, but %s takes %s", input,
+         names_text(survey->scratch, unread), survey->model, names_text(survey->scratch, inputs));
 }
 
 // An array may well be near an input's name by chance, and the run can do without. So only a slip
 // of the keys is an error here, and the note tells of the rest.
 static void keep_default(Survey *survey, const char *input, Names unread) {
-    enum { LARGEST_SLIP = 2, MOST_COMPARED = 64 };
+    enum { LARGEST_SLIP = 2, SHORTEST_NAME = 4, MOST_COMPARED = 64 };
     Nearest nearest = nearest_of(input, unread.items, MIN(unread.count, MOST_COMPARED));
-    if (is_near(nearest) && nearest.distance <= LARGEST_SLIP)
+    if (is_near(nearest) && nearest.distance <= LARGEST_SLIP && strlen(input) >= SHORTEST_NAME)
         fail_misspelt(survey, nearest);
     unread_add(survey->scratch, &survey->defaults, (Names){&input, 1});
 }
@@ -142,11 +142,11 @@ static void add_files(Survey *survey, const char *path) {
 
 static void tell_of_unread(const Survey *survey, const char *data) {
     const Graph *graph = survey->signature->declared;
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        if (map_get(&survey->unread.seen, graph->initializers.items[i]->name))
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (map_get(&survey->unread.seen, graph->inputs.items[i].value->name))
             fail("%s: '%s' is one of the model's weights, which are constant in %s and cannot be "
                  "fed",
-                 data, graph->initializers.items[i]->name, survey->model);
+                 data, graph->inputs.items[i].value->name, survey->model);
     Text text = text_new(survey->scratch);
     text_add(&text, "%s: %s", data, unread_text(survey->scratch, &survey->unread));
     if (survey->defaults.names.count)
@@ -233,9 +233,9 @@ NamedTensors sample_set_read(Arena *arena, SampleSet *set, const Signature *sign
         return sample_set_borrow(arena, set, signature, i);
     Arena *holder = lock_hold(set->lock);
     NamedTensors sample = sample_set_borrow(arena, set, signature, i);
-    for (NamedTensor *each = sample.items; each < sample.items + sample.count; each++)
-        *each = (NamedTensor){arena_format(arena, "%s", each->name),
-                              *tensors_copy(arena, &each->tensor, 1)};
+    for (size_t k = 0; k < sample.count; k++)
+        sample.items[k] = (NamedTensor){arena_format(arena, "%s", sample.items[k].name),
+                                        *tensors_copy(arena, &sample.items[k].tensor, 1)};
     arena_free(holder);
     return sample;
 }

@@ -104,7 +104,7 @@ static NameList names_in(const Solver *solver, const char *text) {
     NameList list = {solver->arena};
     if (!formula_evaluate(text, list_name, &list, &(double){0}) || !strpbrk(text, "+-*/%("))
         return (NameList){0};
-    bool may_be_one_name = list.names.count > 1 && !strpbrk(text, "+*( ");
+    bool may_be_one_name = !strpbrk(text, "+*( ");
     for (size_t i = 0; may_be_one_name && i < list.names.count; i++)
         if (!map_get(&solver->by_name, list.names.items[i]))
             return (NameList){0};
@@ -155,7 +155,7 @@ static _Noreturn void fail_unknown(const Solver *solver, const char *name) {
         nearest_offer(&nearest, solver->named.items[i]->name);
     if (!nearest.best)
         fail("--shape names '%s', but the model has no inputs", name);
-    fail("--shape names '%s', which is neither an input nor a free size; did you mean %s?", name,
+    fail("--shape names '%s', which is neither an input nor a dynamic axis; did you mean %s?", name,
          nearest.best);
 }
 
@@ -167,7 +167,7 @@ static void give(Solver *solver, const NamedShape *given) {
     else if (!size)
         fail_unknown(solver, given->name);
     else if (given->shape.rank != 1)
-        fail("--shape gives '%s' a shape, but it is one size", given->name);
+        fail("'%s' is a dynamic axis, so --shape takes one number for it", given->name);
     else
         settle(size, (double)given->shape.dims[0]);
 }
@@ -288,6 +288,22 @@ static void make_alike(Solver *solver, InputAxes places) {
     }
 }
 
+// transformers.onnx calls the cache's length "past + new" too, although the graph appends to it.
+static void separate_cache(Solver *solver, const Decoder *decoder) {
+    if (!decoder->appends || !decoder->totals.count)
+        return;
+    const Size *total = size_at(solver, decoder->totals.items[0]);
+    Size *past = size_new(solver, (Size){.value = USUAL_SIZE});
+    for (size_t i = total->unknowns.count; i-- > 0;)
+        if (total->unknowns.items[i] != size_at(solver, decoder->tokens.items[0]))
+            past = total->unknowns.items[i];
+    for (size_t i = 0; i < decoder->pasts.count; i++) {
+        InputAxis place = decoder->pasts.items[i];
+        if (size_at(solver, place) == total)
+            solver->axes[place.input][place.axis] = past;
+    }
+}
+
 static void align_decoder(Solver *solver, const Decoder *decoder) {
     make_alike(solver, decoder->batches);
     make_alike(solver, decoder->pasts);
@@ -352,9 +368,10 @@ InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *gi
     Solver solver = {arena, graph, .axes = NEW_ARRAY(arena, Size **, graph->inputs.count),
                      .shapes = NEW_ARRAY(arena, const Shape *, graph->inputs.count)};
     declare_sizes(&solver);
+    Decoder decoder = find_decoder(arena, graph);
+    separate_cache(&solver, &decoder);
     for (size_t i = 0; i < count; i++)
         give(&solver, &given[i]);
-    Decoder decoder = find_decoder(arena, graph);
     align_decoder(&solver, &decoder);
     if (decoder.pasts.count)
         fit_decoder(&solver, &decoder);

@@ -49,18 +49,35 @@ static int64_t samples_in(const NamedTensor *array, const Declaration *declared)
     return rows / size;
 }
 
-// An input that leaves its axis 0 open, or has none, goes along if it has a row for each of the
-// stack's. Otherwise every sample gets the whole of it.
-static Shape part_of(const Stack *stack, const NamedTensor *array, const Declaration *declared) {
+// Whether the name of its axis 0 is that of a later axis elsewhere, as a length's is.
+static bool leads_with_length(const Declaration *declared, const Wanted *wanted) {
+    const char *symbol = declared->rank > 0 ? declared->dims[0].symbol : NULL;
+    for (size_t i = 0; symbol && i < wanted->positions.count; i++) {
+        const Declaration *other = wanted->positions.items[i];
+        for (int axis = 1; axis < other->rank; axis++)
+            if (other->dims[axis].symbol && same(other->dims[axis].symbol, symbol))
+                return true;
+    }
+    return false;
+}
+
+// Every sample gets the whole of an array that fits its input as it is.
+static Shape part_of(const Stack *stack, const NamedTensor *array, const Wanted *wanted) {
+    const Declaration *declared = map_get(&wanted->names, array->name);
     Shape shape = array->tensor.shape;
     if (!has_rows(array))
         return shape;
     bool is_like_stack = declared->rank < 0 ? stack->has_new_axis : has_new_axis(declared, &shape);
     if (is_like_stack && shape.dims[0] == stack->count)
         return without_first_axis(&shape);
-    if (samples_in(array, declared) ||
-        (!fixed_batch_size(declared) && shape.dims[0] == stack->count * stack->batch_size))
+    if (samples_in(array, declared))
         shape.dims[0] /= stack->count;
+    else if (!stack->has_new_axis && !fixed_batch_size(declared) &&
+             shape.dims[0] == stack->count * stack->batch_size &&
+             !leads_with_length(declared, wanted))
+        fail("the data holds %" PRId64 " samples, and '%s' %s could be one array for all of them "
+             "or have rows for each; join the samples with numpy.stack to tell",
+             stack->count, array->name, shape_text(&shape).chars);
     return shape;
 }
 
@@ -86,7 +103,8 @@ Stack stack_new(Arena *arena, NamedTensors arrays, const Wanted *wanted) {
     Stack stack = {arrays};
     const Declaration *first = NULL;
     const NamedTensor *counted = NULL;
-    for (const NamedTensor *array = arrays.items; array < arrays.items + arrays.count; array++) {
+    for (size_t i = 0; i < arrays.count; i++) {
+        const NamedTensor *array = &arrays.items[i];
         const Declaration *declared = map_get(&wanted->names, array->name);
         int64_t count = samples_in(array, declared);
         if (count && counted && count != stack.count)
@@ -105,8 +123,7 @@ Stack stack_new(Arena *arena, NamedTensors arrays, const Wanted *wanted) {
         return stack;
     stack.parts = NEW_ARRAY(arena, Shape, arrays.count);
     for (size_t i = 0; i < arrays.count; i++)
-        stack.parts[i] =
-            part_of(&stack, &arrays.items[i], map_get(&wanted->names, arrays.items[i].name));
+        stack.parts[i] = part_of(&stack, &arrays.items[i], wanted);
     if (leads_with_free_batch(wanted) && !divides(&stack, wanted->positions.items[0]->value->name))
         return (Stack){arrays};
     return stack;

@@ -116,9 +116,9 @@ static bool chooses(Reader *reader, const char *name) {
 static void add(Reader *reader, const char *name, Tensor tensor, const InputFile *file) {
     bool lies_in_file = file && file->is_mapped &&
                         (uintptr_t)tensor.data - (uintptr_t)file->bytes.data < file->bytes.size;
-    PUSH(reader->arena, reader->arrays.tensors,
-         (NamedTensor){arena_format(reader->arena, "%s", name), tensor,
-                       lies_in_file ? file : NULL});
+    PUSH(
+        reader->arena, reader->arrays.tensors,
+        (NamedTensor){arena_format(reader->arena, "%s", name), tensor, lies_in_file ? file : NULL});
 }
 
 // The file is held in a scratch arena, until keep_file().
@@ -145,12 +145,16 @@ static const InputFile *keep_file(const Reader *reader, Arena *scratch, const In
 
 static void read_pb(Reader *reader, const InputFile *file, size_t position) {
     const Wanted *wanted = reader->wanted;
-    const Declaration *input = map_get(&wanted->inputs, value_file_name(reader->arena, file));
-    if (!input && position >= wanted->positions.count)
+    const char *name = value_file_name(reader->arena, file);
+    const Declaration *input = map_get(&wanted->inputs, name);
+    if (!input && position < wanted->positions.count && !map_get(&wanted->names, name))
+        input = wanted->positions.items[position];
+    if (!input && !*name)
         fail("it names no input of the model, which has none at position %zu either", position);
-    input = input ? input : wanted->positions.items[position];
-    if (chooses(reader, input->value->name))
-        add(reader, input->value->name, value_file_read(reader->arena, file, input->type), file);
+    name = input ? input->value->name : name;
+    Type type = input ? input->type : tensor_type(DTYPE_UNKNOWN); // as labels are
+    if (chooses(reader, name))
+        add(reader, name, value_file_read(reader->arena, file, type), file);
 }
 
 static Tensor read_npy(const Reader *reader, const InputFile *file) {

@@ -59,7 +59,8 @@ static _Noreturn void fail_changed(const StoredArray *array) {
 void stored_array_read(const StoredArray *array, size_t offset, size_t size, void *to) {
     Arena *scratch = array->descriptor ? NULL : scratch_arena();
     Version now = array->version;
-    int descriptor = *(scratch ? open_file(scratch, array->path, &now) : array->descriptor);
+    int descriptor =
+        *(array->descriptor ? array->descriptor : open_file(scratch, array->path, &now));
     if (memcmp(&now, &array->version, sizeof now) != 0)
         fail_changed(array);
     for (size_t done = 0; done < size;) {

@@ -129,7 +129,7 @@ static void grow_inputs(Node *node, size_t count) {
     node->input_count = count;
 }
 
-// A list of outputs has room up to a power of two, so that adding them one by one takes linear time.
+// A list of outputs has room up to a power of two, so adding them one by one takes linear time.
 static size_t room_for(size_t count) {
     size_t room = count > 0;
     while (room < count)

@@ -19,7 +19,8 @@ typedef struct Schema {
     // optional. Then '*' if the last repeats, or '~' if it repeats with any type each time.
     const char *inputs, *outputs;
     TypeVariable variables[MAX_TYPE_VARIABLES];
-    // Each name is followed by a space, and before that by '!' if it is required. Null takes any.
+    // Each is a name, '!' if it is required, perhaps ':' and its AttrKind, and a space. Null takes
+    // any.
     const char *attributes;
     bool deprecated;
 } Schema;

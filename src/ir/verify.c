@@ -1,5 +1,7 @@
 #include "ir/verify.h"
 
+#include <stdlib.h>
+
 #include "base/budget.h"
 #include "base/limits.h"
 #include "ir/attribute.h"
@@ -18,15 +20,19 @@ static void check_parameters(const Node *node, const char *parameters, size_t co
 typedef struct {
     char name[64];
     bool is_required;
+    AttrKind kind; // 0 for any
 } FormalAttribute;
 
 // Reads one from a schema's list and moves past it. False at the end.
 static bool next_attribute(const char **list, FormalAttribute *formal) {
     if (!*list || !**list)
         return false;
-    size_t length = strcspn(*list, "! ");
+    size_t length = strcspn(*list, "!: ");
     *formal = (FormalAttribute){.is_required = (*list)[length] == '!'};
     memcpy(formal->name, *list, MIN(length, sizeof formal->name - 1));
+    *list += length + formal->is_required;
+    if (**list == ':')
+        formal->kind = (AttrKind)strtol(*list + 1, NULL, 10);
     *list = strchr(*list, ' ') + 1;
     return true;
 }
@@ -41,23 +47,27 @@ void node_check_form(const Node *node) {
             fail("attribute '%s' is missing", formal.name);
 }
 
-static void check_attribute(const Schema *schema, const char *name) {
+static void check_attribute(const Node *node, const char *name) {
+    const Schema *schema = node->schema;
     FormalAttribute formal;
     for (const char *list = schema->attributes; next_attribute(&list, &formal);)
-        if (same(formal.name, name))
+        if (same(formal.name, name)) {
+            if (formal.kind)
+                attr_of_kind(node, name, formal.kind);
             return;
+        }
     Text known = text_new(scratch_arena());
     for (const char *list = schema->attributes; next_attribute(&list, &formal);)
         text_add(&known, "%s%s", known.length ? ", " : "", formal.name);
-    fail("version %d of the operator has no attribute '%s'; it has %s", schema->since, name,
-         known.length ? known.chars : "none");
+    fail("the operator, as opset %d defined it, has no attribute '%s'; it has %s", schema->since,
+         name, known.length ? known.chars : "none");
 }
 
 void node_check_attributes(const Node *node) {
     for (size_t i = 0; node->schema->attributes && i < node->attributes.count; i++) {
         const char *name = node->attributes.items[i].name;
         if (strncmp(name, "__", 2) != 0) // ONNX leaves such names to tools, for their own notes
-            check_attribute(node->schema, name);
+            check_attribute(node, name);
     }
 }
 

@@ -5,7 +5,8 @@
 #include "ops/op.h"
 
 static const char SCORE_WORDS[] = "logit prob score class";
-static const char OTHER_WORDS[] = "hidden embed feature pool state present past cache box";
+static const char OTHER_WORDS[] =
+    "hidden embed feature pool state present past cache box attention attn key value";
 
 // The node that computes the value, before its bias, casts and reshapes.
 static const Node *maker_of(const Value *value) {
@@ -22,9 +23,11 @@ static const Node *maker_of(const Value *value) {
 
 bool holds_class_scores(const Declaration *output) {
     const char *name = output->value->name;
+    if (mentions(name, OTHER_WORDS))
+        return false;
     if (mentions(name, SCORE_WORDS))
         return true;
-    const Node *node = mentions(name, OTHER_WORDS) ? NULL : maker_of(output->value);
+    const Node *node = maker_of(output->value);
     if (!node)
         return false;
     bool is_layer = (node_is(node, "Gemm") || node_is(node, "MatMul") || node_is(node, "Conv")) &&

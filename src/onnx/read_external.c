@@ -47,6 +47,15 @@ static bool lies_with_real_model(Arena *arena, const char *data, const char *mod
     return meant && same(meant, data) && strncmp(data, folder, strlen(folder)) == 0;
 }
 
+// The model's own path, or else the first along its links that has the location beside it.
+static const char *path_with_data(Arena *arena, const char *model, const char *location) {
+    const char *path = model;
+    for (int links = 0; path && links <= MAX_LINKS; links++, path = path_follow(arena, path))
+        if (path_real(arena, arena_format(arena, "%s%s", path_folder(arena, path), location)))
+            return path;
+    return model;
+}
+
 static const char *resolve_location(const Source *source, const char *location) {
     if (!source->file->is_mapped || path_names_a_descriptor(source->file->path))
         fail("a model from a pipe or from memory has no folder to find it in; give the model's "
@@ -57,7 +66,8 @@ static const char *resolve_location(const Source *source, const char *location) 
     if (strstr(arena_format(scratch, "/%s/", location), "/../"))
         fail("the path has '..', but data must lie in the model's folder");
 
-    const char *model = source->file->path, *folder = path_folder(scratch, model);
+    const char *model = path_with_data(scratch, source->file->path, location);
+    const char *folder = path_folder(scratch, model);
     const char *real = real_path(source->arena, arena_format(scratch, "%s%s", folder, location));
     if (!lies_within(real, real_path(scratch, *folder ? folder : ".")) &&
         !lies_with_real_model(scratch, real, model, location) &&

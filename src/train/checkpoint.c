@@ -40,7 +40,7 @@ json_t *place_json(Arena *arena, const ampc_trainer *trainer) {
 
 void checkpoint_write(ampc_trainer *trainer, const char *path) {
     Arena *arena = scratch_arena();
-    claim_output(&(Claims){arena, &trainer->files}, ROLE_CHECKPOINT, "the checkpoint", path);
+    claim_output(&trainer->files, ROLE_CHECKPOINT, "the checkpoint", path);
     Safetensors contents = {.metadata = json_own(arena, json_object())};
     put_text(contents.metadata, "format", FORMAT);
     put_text(contents.metadata, "version", VERSION);

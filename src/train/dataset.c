@@ -51,9 +51,9 @@ static _Noreturn void fail_missing(Arena *arena, const ampc_trainer *trainer, Ar
         PUSH(arena, arrays.unread, arrays.tensors.items[i].name);
     const char *name = column_name(trainer, column), *others = names_text(arena, arrays.unread);
     if (is_label_column(trainer, column))
-        fail(
-            "the labels are missing: there is no array '%s' (it has %s); name theirs with --target",
-            name, others);
+        fail("the labels are missing: there is no array '%s' (it has %s); name the labels' array "
+             "with --target",
+             name, others);
     fail("the model's input '%s' is missing (it has %s)", name, others);
 }
 
@@ -90,7 +90,7 @@ static void join_batches(const ampc_trainer *trainer, NamedTensor *columns, size
 }
 
 // A scalar holds for all rows, and so does an array of just the size that its input declares for
-// axis 0. If that size could be a batch's, it takes another array with more rows to tell.
+// axis 0. If that size could be a batch's, it takes another input with more rows to tell.
 static void find_shared(const ampc_trainer *trainer, const NamedTensor *columns, Rows *rows) {
     int64_t most_rows = 0, batch = MAX(trainer->training->fixed_batch, 1);
     for (size_t i = 0; i < rows->column_count; i++) {
@@ -98,7 +98,7 @@ static void find_shared(const ampc_trainer *trainer, const NamedTensor *columns,
         const Shape *shape = &columns[i].tensor.shape;
         rows->is_shared[i] =
             shape->rank == 0 || (declared->rank > 0 && declared->dims[0].size == shape->dims[0]);
-        if (!rows->is_shared[i])
+        if (!rows->is_shared[i] && !is_label_column(trainer, i))
             most_rows = MAX(most_rows, shape->dims[0]);
     }
     for (size_t i = 0; most_rows <= batch && i < rows->column_count; i++)
@@ -139,8 +139,8 @@ static void check_like(const Tensor *first, const Tensor *tensor, bool is_shared
              shape_text(&tensor->shape).chars, shape_text(&first->shape).chars);
     for (int64_t i = 0; is_shared && i < tensor_count(first); i++)
         if (tensor_real(first, i) != tensor_real(tensor, i))
-            fail("it %s for all rows, but the first sample has another",
-                 rows.rank ? "has no axis of rows, so it holds" : "is a scalar, which holds");
+            fail("it %s, so it must be the same in every sample, but it differs from the first",
+                 rows.rank ? "has no batch axis" : "is a scalar");
 }
 
 static void check_column(const ampc_trainer *trainer, const Rows *rows, size_t column,
@@ -223,7 +223,7 @@ static void check_row_count(const ampc_trainer *trainer, int64_t count, bool may
         fail("it has no rows");
     if (fixed && count % fixed != 0)
         fail("the model takes exactly %" PRId64 " rows at a time, which does not divide %" PRId64
-             "; export it with a free batch size",
+             "; export it with a dynamic batch axis",
              fixed, count);
 }
 
@@ -231,6 +231,10 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
     Subject subject;
     subject_open_text(&subject, dataset->name);
     check_row_count(trainer, dataset->rows.count, false);
+    for (size_t i = 0; i < dataset->rows.column_count; i++)
+        if (dataset->rows.is_shared[i] && dataset->rows.shards.items[0].columns[i].shape.rank > 0)
+            trainer_note(trainer, "%s: every batch gets the whole of '%s'", dataset->name,
+                         dataset->column_names[i]);
     if (unread->names.count)
         trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
     try_extreme_rows(trainer, dataset, scan_rows(trainer, dataset, trainer->options.progress));

@@ -241,7 +241,7 @@ def test_synthetic_inputs_are_seeded_and_said_to_be_so(tmp_path):
     assert json.loads(ampc("check", DIGITS, mixed, "--json").stdout)["synthetic_inputs"]
     for shape, words, status in [
         ("bach=2", "did you mean batch?", 1),
-        ("batch=2x3", "one size", 1),
+        ("batch=2x3", "takes one number", 1),
         ("image=1x3x8x8", "axis 1 is fixed at 1", 1),
         ("image=8x8", "rank 4", 1),
         ("batch=-1", "batch=4", 2),

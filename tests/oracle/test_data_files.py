@@ -124,7 +124,8 @@ def test_pb_files_go_by_name_and_else_by_position(echo, tmp_path):
     by_position = [numpy_helper.from_array(array, "other") for array in feeds.values()]
     assert_echoed(run(model, save_tensors(tmp_path / "in", *by_position)), feeds)
 
-    refused("at position 12", model, save_tensors(tmp_path / "in", *by_position, by_position[0]))
+    nameless = numpy_helper.from_array(X)
+    refused("at position 12", model, save_tensors(tmp_path / "in", *by_position, nameless))
     refused("gives 'x11' twice", model, save_tensors(tmp_path / "twice", *[by_name[0]] * 2))
 
 

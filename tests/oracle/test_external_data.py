@@ -259,9 +259,10 @@ def test_a_hugging_face_cache_works(case, tmp_path, model):
 
 
 @pytest.mark.parametrize("in_cache", [False, True])
-def test_a_folder_of_links_to_a_model_and_its_data_works(case, pair, tmp_path, in_cache):
+@pytest.mark.parametrize("links_data", [False, True])
+def test_a_link_to_a_model_works(case, pair, tmp_path, in_cache, links_data):
     path = cached(case, tmp_path, "shared", ["own"]) if in_cache else pair
-    for file in path.parent.iterdir():
+    for file in path.parent.iterdir() if links_data else [path]:
         (tmp_path / file.name).symlink_to(file)
     ampc("convert", tmp_path / path.name, "-o", tmp_path / "out.onnx", *UNCHANGED)
     assert_same_model(tmp_path / "out.onnx", case)

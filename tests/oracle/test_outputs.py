@@ -226,6 +226,14 @@ def test_a_checkpoints_folder_is_synced_after_the_rename():
     assert re.search(calls, Path("trace").read_text())
 
 
+def test_no_summary_goes_into_a_log_that_is_also_standard_output():
+    with open("log", "w") as log:
+        command = [AMPC, *TRAIN.split(), "--log", "log"]
+        assert subprocess.run([*command, "--json"], stdout=log).returncode == 2
+        subprocess.run(command, stdout=log, check=True)
+    assert [json.loads(line)["step"] for line in Path("log").read_text().splitlines()] == [1, 2]
+
+
 def test_samples_with_one_stem_keep_their_own_results():
     g = Graph()
     onnx.save(g.case(g.Neg(g.input(np.float32([0]), "x"))).model, "neg.onnx")
@@ -310,3 +318,6 @@ def test_the_package_spares_what_a_handle_was_made_from(package):
         trainer.fit("rows.npz")
     with pytest.raises(package.Error, match="is the input model"):
         mixed.save_plan("model.onnx")
+    trainer.save_checkpoint("another")
+    with pytest.raises(package.Error, match="name the same file"):
+        trainer.save_report("another")

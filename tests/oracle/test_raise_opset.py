@@ -154,6 +154,8 @@ HEAD_RULES = {
     "squeeze": lambda g, x: g.Squeeze(g.Unsqueeze(x, [0, 1]), [1, 2]),
     "reduce": lambda g, x: g.ReduceSum(g.Unsqueeze(x, [4]), [4], keepdims=0),
     "no_reduce": lambda g, x: g.ReduceSum(x, keepdims=0, noop_with_empty_axes=1),
+    "einsum": lambda g, x: g.Einsum(x, equation="bhsd -> bh sd"),
+    "head_of_shape": lambda g, x: g.Reshape(x, g.Concat(g.Shape(x, end=-2), [3, 8], axis=0)),
     "packed_by_reduce": lambda g, x: g.ReduceSum(x, [1], keepdims=0),
     "packed_by_shape": lambda g, x: g.Reshape(x, g.Shape(x, start=1)),
 }

@@ -60,18 +60,22 @@ def lookup(tmp_path):
     [
         ({"pixels": X}, "input 'ids': it is missing; expected int64 [N]"),
         ({"pixel": X, "ids": IDS}, "no input 'pixel'; did you mean 'pixels'?"),
-        ({"something_else": X}, "it takes 'pixels', 'ids'"),
+        ({"something_else": X}, "takes 'pixels', 'ids'"),
         ({"pixels": X[0], "ids": IDS}, "rank 2 with shape [N, 4], but got rank 1 with shape [4]"),
         ({"pixels": X[:, :3], "ids": IDS}, "'pixels': expected shape [N, 4], but got [2, 3]"),
         ({"pixels": X, "ids": i64([0, 1, 2])}, "'N' is 2 in input 'pixels' but 3 in input 'ids'"),
         ({"pixels": X, "ids": f32(IDS)}, "'ids': expected int64, but got fp32"),
         ({"pixels": np.full((2, 4), 1e300), "ids": IDS}, "1e+300, which is too large for fp32"),
-        ({"pixels": X, "ids": IDS, "table": TABLE}, "'table' is one of the model's weights"),
         ({"pixels": X, "ids": i64([0, 5])}, "node 'embed' (Gather): index 5"),
     ],
 )
 def test_bad_input_is_named(lookup, arrays, words):
     lookup.fails(words, **arrays)
+
+
+def test_a_weight_cannot_be_fed(lookup):
+    lookup.run(pixels=X, ids=IDS, table=TABLE)
+    assert "the array 'table' is not used" in lookup.done.stderr
 
 
 def test_a_size_name_that_is_reused_loosely_gets_a_note(lookup):

@@ -71,6 +71,17 @@ def test_a_misspelt_input_is_no_spare_array(tmp_path, rng, command):
         ampc_fails(f"did you mean '{right}'?", *arguments(command, problem))
 
 
+def test_spare_arrays_may_be_named_like_weights_or_be_protobufs(tmp_path, rng):
+    problem = mlp(tmp_path, rng, rows=8)
+    want, losses = outputs_of(problem)["y"], problem.train().losses
+    (folder := tmp_path / "data").mkdir()
+    for i, (name, array) in enumerate({**problem.data, "b1": np.ones(16, "f")}.items()):
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), folder / f"input_{i}.pb")
+    assert "'target', 'b1' are not used" in ampc(*arguments("run", problem, folder)).stderr
+    assert np.array_equal(np.load(tmp_path / "out.npz")["y"], want)
+    assert np.array_equal(problem.train("--data", folder).losses, losses)
+
+
 # ---- Stacks
 
 
@@ -114,10 +125,31 @@ def test_an_input_without_a_batch_axis_goes_to_every_sample(tmp_path, rng):
     assert_close([got["y"], got["total"]], [want, want.sum(1)])
 
 
+def test_an_open_axis_is_never_divided_by_chance(tmp_path, rng):
+    def problem(dims):
+        g = Graph()
+        x, shift = g.input(normal(rng, 1, 4), "x", dims), g.input(normal(rng, 4), "shift", ["S"])
+        return Problem(tmp_path, g.case(g.Add(x, shift, outputs=["y"])).model, data, "mse")
+
+    data = {"x": normal(rng, 4, 4), "shift": normal(rng, 4)}
+    want = data["x"] + data["shift"]
+    assert_close([outputs_of(problem([1, "S"]))["y"]], [want])
+    unclear = problem([1, 4])
+    ampc_fails("numpy.stack", *arguments("run", unclear))
+    unclear.change_data(x=data["x"][:, None])
+    assert_close([outputs_of(unclear)["y"]], [want[:, None]])
+
+
+def test_labels_do_not_make_one_batch_stand_for_all_rows(tmp_path, rng):
+    problem = mlp(tmp_path, rng, rows=8, batch=4)
+    problem.change_data(x=problem.data["x"][:4])
+    problem.fails("the rows differ in number")
+
+
 def test_each_file_of_stacks_has_one_result(tmp_path, rng):
     problem = mlp(tmp_path, rng, rows=5, batch=1)
     want = outputs_of(problem)["y"]
-    data = save_folder(tmp_path / "data", dict(zip("ab", np.split(problem.data["x"], [3]))))
+    data = save_folder(tmp_path / "data", {"a": problem.data["x"][:3], "b": problem.data["x"][3:]})
     ampc("run", problem.model, "--input", data, "-o", tmp_path / "results")
     got = [np.load(path)["y"] for path in sorted((tmp_path / "results").iterdir())]
     assert_close(got, np.split(want, [3]), 0, 0)

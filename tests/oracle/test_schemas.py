@@ -67,6 +67,7 @@ def test_a_later_opset_converts_and_runs_as_the_newest_does_with_a_note(rng, tmp
 # The operator, the operands after the first, its attributes, and why it does not fit.
 MISFITS = {
     "attribute": ("MatMul", [np.eye(32, dtype=np.float32)], {"transA": 1}, "attribute 'transA'"),
+    "attribute's type": ("LeakyRelu", [], {"alpha": [0.1, 0.2]}, "holds floats"),
     "input": ("Relu", [0.5], {}, "it has 2 inputs"),
     "mixed types": ("Add", [np.float64(1)], {}, "must have one type"),
     "new type": ("Mul", [np.array(True)], {}, "is bool"),
@@ -97,10 +98,11 @@ def test_what_a_later_opset_changed_stays_in_fp32_and_does_not_run(rng, kind, tm
 
 
 STRANGERS = {
+    "attribute 'alpha' holds an integer, not a float": node("LeakyRelu", X, alpha=2),
     "no attribute 'temperature'; it has axis": node("Softmax", X, temperature=2.0),
     "no attribute 'alpha'; it has none": node("Relu", X, alpha=0.1),
-    "version 18 of the operator has no attribute 'axes'": node("ReduceMean", X, axes=[0], opset=18),
-    "version 13 of the operator has no attribute 'allowzero'": node(
+    "opset 18 defined it, has no attribute 'axes'": node("ReduceMean", X, axes=[0], opset=18),
+    "opset 13 defined it, has no attribute 'allowzero'": node(
         "Reshape", X, np.int64([8]), allowzero=1, opset=13
     ),
 }

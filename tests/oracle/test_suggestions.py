@@ -8,7 +8,6 @@ import subprocess
 
 import numpy as np
 import onnx
-import pytest
 
 from faults import Files
 from support import Graph, ampc, f32

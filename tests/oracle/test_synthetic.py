@@ -63,8 +63,18 @@ def test_formulas_are_evaluated(tmp_path):
 
 
 def test_other_text_is_a_name(tmp_path):
-    names = "batch-size", "batch size", "N/A", "-1", "3", "n (frames)", "a +", "(" * 600 + "a"
-    assert lengths(passing_on(tmp_path, *names, "batch")) == [64] * 9
+    names = (
+        "batch-size",
+        "batch size",
+        "N/A",
+        "dim-1",
+        "-1",
+        "3",
+        "n (frames)",
+        "a +",
+        "(" * 600 + "a",
+    )
+    assert lengths(passing_on(tmp_path, *names, "batch")) == [64] * 10
 
 
 @pytest.mark.parametrize(
@@ -85,7 +95,8 @@ def test_formulas_are_solved_for_their_names(tmp_path, sizes, given, want):
 
 @pytest.mark.parametrize("formula", ["n - 9", "n/3", "n//0", "n**99"])
 def test_an_impossible_size_is_named(tmp_path, formula):
-    ampc_fails(f"({formula}) cannot have", "bench", passing_on(tmp_path, formula), "--shape", "n=4")
+    model = passing_on(tmp_path, formula, "n")
+    ampc_fails(f"({formula}) cannot have", "bench", model, "--shape", "n=4")
 
 
 def attend(g, x, keys, mask):
@@ -116,8 +127,10 @@ def decoder(folder, rng, new, past, total, cache="past_key", mask_batch="batch",
         ((*OPTIMUM, "past_sequence_length + sequence_length"), [64, 128, 64]),
         ((*OPTIMUM, "past_sequence_length + 1"), [1, 65, 64]),
         ((*OPTIMUM, "total_sequence_length"), [64, 128, 64]),
-        (("s1", "s2", "s1 + s2", "kv_0"), [64, 128, 64]),
-        (("s1", "s2", "s3", "kv_0", "s4"), [64, 128, 64]),
+        (("s1", "s2", "s1 + s2"), [64, 128, 64]),
+        (("s1", "s2", "s3", "past_key", "s4"), [64, 128, 64]),
+        (("sequence", "past_sequence + sequence", "past_sequence + sequence"), [64, 128, 64]),
+        (("new", "total", "total"), [64, 128, 64]),
         ((None, None, None), [64, 128, 64]),
         ((*OPTIMUM, "past_sequence_length + 1", "past_key", "batch", True), [1, 65, 64]),
         ((*OPTIMUM, "attention_mask_sequence_length", "past_key", "batch", True), [1, 65, 64]),
@@ -144,6 +157,7 @@ def test_a_decoders_mask_covers_its_cache_and_its_tokens(tmp_path, rng, names, u
     ("names", "want"),
     [
         (("length", "past", "length"), [64, 64, 0]),
+        (("length", "length", "length"), [64, 64, 0]),
         ((1, "past", "total"), [1, 65, 64]),
         (("new", 7, "total"), [64, 71, 7]),
         ((2, "past", 32), [2, 32, 30]),
@@ -182,3 +196,12 @@ def test_the_peak_memory_is_not_the_parents():
     words = [AMPC, "bench", ROOT / "models" / "digits.onnx", "--runs", "1", "--json", "--quiet"]
     report = json.loads(subprocess.check_output([sys.executable, "-S", "-c", script, *words]))
     assert 1e6 < report["peak_memory_bytes"] < 150e6
+
+
+@pytest.mark.parametrize(("inner", "want"), [([], [64, 64, 64]), ([2], [64, 64, 128])])
+def test_an_unnamed_cache_has_an_axis_for_heads(tmp_path, inner, want):
+    """Without one it may be an image's tokens, before those of a text that has its own mask."""
+    g = Graph()
+    first, second = (declared(g, name, ["N", name.upper(), *inner, WIDTH]) for name in "ab")
+    mask = declared(g, "mask", ["N", "M"])
+    assert lengths(save(g, tmp_path, g.Concat(first, second, axis=1), g.Relu(mask))) == want
