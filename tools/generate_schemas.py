@@ -51,7 +51,7 @@ def row(schema: OpSchema) -> str:
         for name, spellings in types.items()
     )
     attributes = "".join(
-        f"{name}{'!' * attribute.required}:{attribute.type.value} "
+        f"{name}{'!' * attribute.required}:{int(attribute.type)} "
         for name, attribute in sorted(schema.attributes.items())
     )
     return (
