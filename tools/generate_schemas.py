@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import SupportsInt, cast
 
 import onnx
 from onnx import defs, helper
@@ -51,7 +52,7 @@ def row(schema: OpSchema) -> str:
         for name, spellings in types.items()
     )
     attributes = "".join(
-        f"{name}{'!' * attribute.required}:{int(attribute.type)} "
+        f"{name}{'!' * attribute.required}:{int(cast(SupportsInt, attribute.type))} "
         for name, attribute in sorted(schema.attributes.items())
     )
     return (

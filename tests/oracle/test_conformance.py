@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from backend_tests import BackendTest, read_excuses
-from support import NODE_TESTS, OLDEST_PACKAGES
+from support import IS_SANITIZED, NODE_TESTS, OLDEST_PACKAGES
 
 ROOTS = {"newest": NODE_TESTS, "oldest": OLDEST_PACKAGES / "onnx/backend/test/data/node"}
 FOLDERS = {
@@ -16,7 +16,8 @@ FOLDERS = {
 EXCUSES = read_excuses(Path(__file__).with_name("expected_failures.txt"))
 
 
-@pytest.mark.parametrize("name", FOLDERS)
+# Both versions reach the same kernels, so the slow sanitizers see one.
+@pytest.mark.parametrize("name", [n for n in FOLDERS if not IS_SANITIZED or "newest/" in n])
 def test_node(name):
     BackendTest(FOLDERS[name]).judge(EXCUSES.get(name) or EXCUSES.get(FOLDERS[name].name))
 

@@ -69,7 +69,8 @@ def test_onednn_multiplies_bf16(tmp_path, network):
 
 # ---- Training
 
-STEP = *SGD, "--lr=1", "--steps=1", "--loss-scale=none"
+# Unscaled, the gradients of attention's scores are subnormal in fp16.
+STEP = *SGD, "--lr=1", "--steps=1", "--loss-scale=1024"
 
 
 @pytest.fixture(scope="module")
