@@ -29,6 +29,7 @@ MODELS = {
     "whisper-tiny": Model("openai/whisper-tiny", "speech.whisper", "transcriptions"),
     "detr": Model("facebook/detr-resnet-50", "vision.detr", "scenes"),
     "piper": Model("rhasspy/piper-voices", "speech.piper", "utterances"),
+    "kokoro": Model("onnx-community/Kokoro-82M-v1.0-ONNX", "speech.kokoro", "styled_utterances"),
 }
 
 

@@ -88,3 +88,7 @@ def transcriptions(source: str, _model: Path) -> list[Arrays]:
 
 def utterances(source: str, _model: Path) -> list[Arrays]:
     return [speech.piper_input(source, sentence) for sentence in SENTENCES]
+
+
+def styled_utterances(source: str, _model: Path) -> list[Arrays]:
+    return [speech.kokoro_input(source, sentence) for sentence in SENTENCES]

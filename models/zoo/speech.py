@@ -1,4 +1,4 @@
-"""Speech models. espeak-ng speaks for Whisper, and spells out phonemes for Piper."""
+"""Speech models. espeak-ng speaks for Whisper, and spells out phonemes for the others."""
 
 import io
 import json
@@ -86,3 +86,16 @@ def piper_input(source: str, text: str) -> Arrays:
 def piper(source: str, path: Path) -> Arrays:
     shutil.copyfile(hf_hub_download(source, PIPER_VOICE), path)
     return piper_input(source, UTTERANCES[0])
+
+
+def kokoro_input(source: str, text: str) -> Arrays:
+    vocabulary = json.loads(Path(hf_hub_download(source, "tokenizer.json")).read_bytes())["model"]
+    ids = [vocabulary["vocab"][symbol] for symbol in f"${phonemes(text, 'en-us')}$"]
+    # A seeded vector stands in for a voice, so that the model's file is all that is needed.
+    style = np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32)
+    return {"input_ids": np.array([ids], np.int64), "style": style, "speed": np.ones(1, np.float32)}
+
+
+def kokoro(source: str, path: Path) -> Arrays:
+    shutil.copyfile(hf_hub_download(source, "onnx/model.onnx"), path)
+    return kokoro_input(source, UTTERANCES[1])

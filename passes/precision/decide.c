@@ -4,6 +4,10 @@
 #include "ir/schema.h"
 #include "passes/precision/steps.h"
 
+const char *node_detail(const Plan *plan, const Node *node) {
+    return arena_format(plan->arena, "%s '%s'", node->op_type, node_label(node));
+}
+
 void protect_slot(Slot *slot, Cause cause, const char *detail) {
     if (!slot || slot->kind != SLOT_NODE || (slot->cause && !slot->is_half))
         return;
@@ -47,6 +51,9 @@ void plan_constrain(Plan *plan, Progress *progress) {
     protect_normalizations(plan);
     protect_from_constants(plan, progress);
     protect_indices(plan);
+    protect_differences(plan);
+    protect_long_sums(plan);
+    protect_loop_states(plan);
     if (!plan->policy.half_compute)
         compute_in_fp32(plan);
     if (!plan->policy.half_parameters)

@@ -30,6 +30,10 @@ typedef enum {
     CAUSE_INDEX,
     CAUSE_WIDE_INTEGER,
     CAUSE_NORMALIZATION,
+    CAUSE_CANCELLATION,
+    CAUSE_LOGARITHM,
+    CAUSE_LONG_SUM,
+    CAUSE_LOOP_STATE,
     // Those that were measured on data.
     CAUSE_LARGE_VALUES,
     CAUSE_SMALL_VALUES,

@@ -108,33 +108,11 @@ static bool follow_statistic(Search *search, const Value *statistic, int depth) 
     return found;
 }
 
-// The other operand, if the node is this operator and applies one constant per channel to it.
-static const Value *per_channel_operand(const Node *node, const char *op_type) {
-    for (size_t i = 0; node && node_is(node, op_type) && i < 2; i++) {
-        const Literal *literal = value_literal_behind(node_input(node, i));
-        if (literal && literal->count > 1 && !literal_looks_learned(literal))
-            return node_input(node, 1 - i);
-    }
-    return NULL;
-}
-
-// A frozen batch norm has no reduction left: it is a layer, then a scale, then a shift.
-static void protect_if_frozen_batch_norm(const Plan *plan, const Node *shift) {
-    const Value *scaled = per_channel_operand(shift, "Add");
-    const Value *raw = scaled ? per_channel_operand(scaled->producer, "Mul") : NULL;
-    if (raw && raw->producer && op_class(raw->producer) == CLASS_ALLOW) {
-        protect_node(plan, scaled->producer, CAUSE_NORMALIZATION, "a frozen batch norm");
-        protect_node(plan, shift, CAUSE_NORMALIZATION, "a frozen batch norm");
-    }
-}
-
 void protect_normalizations(Plan *plan) {
     FOR_ALL_NODES(node, plan->model->graph) {
-        protect_if_frozen_batch_norm(plan, node);
         if (!op_has(node, OP_REDUCES) || !plan->definitions[node->outputs[0]->id])
             continue;
-        Search search = {plan,
-                         arena_format(plan->arena, "%s '%s'", node->op_type, node_label(node))};
+        Search search = {plan, node_detail(plan, node)};
         collect_sources(&search, node->inputs[0].value);
         follow_statistic(&search, node->outputs[0], 0);
     }

@@ -9,6 +9,9 @@ void choose_interface(Plan *plan);
 void protect_normalizations(Plan *plan);
 void protect_from_constants(Plan *plan, Progress *progress);
 void protect_indices(Plan *plan);
+void protect_differences(Plan *plan);
+void protect_long_sums(Plan *plan);
+void protect_loop_states(Plan *plan);
 
 void keep_master_weights(Plan *plan);
 void settle_followers(Plan *plan);
@@ -19,6 +22,9 @@ static inline void slot_decide(Slot *slot, bool is_half, Cause cause, const char
     slot->cause = cause;
     slot->detail = detail;
 }
+
+// A node as the detail of a decision: "Log 'name'".
+const char *node_detail(const Plan *plan, const Node *node);
 
 // Moves the slot to fp32, unless it is there already or the user forced it. Accepts null.
 void protect_slot(Slot *slot, Cause cause, const char *detail);

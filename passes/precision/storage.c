@@ -1,6 +1,7 @@
 // Chooses the type in which each constant is stored, once its users' precisions are known.
 #include "ops/constant.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/tables.h"
 
 // A table this large, such as a position embedding, is worth storing in half even if it is used
 // in fp32. Runtimes widen it once, when they load the model.
@@ -25,6 +26,16 @@ static bool is_indifferent(const Use *use, const Slot *user) {
            op_has(use->node, OP_SHAPE_ONLY | OP_CONVERTS);
 }
 
+// An embedding of positions that is added on the way to a difference is no more delicate than the
+// layers beside it. A grid of positions is.
+static bool wants_exact(const Slot *user, const Value *constant) {
+    if (user->cause == CAUSE_CANCELLATION || user->cause == CAUSE_LOGARITHM)
+        return !op_has(user->node, OP_ELEMENTWISE | OP_MOVES) ||
+               table_has_one_sign(value_literal(constant));
+    return user->cause != CAUSE_SAVES_NO_CAST && user->cause != CAUSE_SAVES_CAST &&
+           user->cause != CAUSE_POLICY;
+}
+
 typedef struct {
     bool half, fp32;
     bool exact;       // some user is in fp32 for a reason
@@ -46,8 +57,7 @@ static Needs needs_of(const Plan *plan, const Value *constant) {
         }
         needs.half |= is_half;
         needs.fp32 |= !is_half;
-        needs.exact |= !is_half && user->cause != CAUSE_SAVES_NO_CAST &&
-                       user->cause != CAUSE_SAVES_CAST && user->cause != CAUSE_POLICY;
+        needs.exact |= !is_half && wants_exact(user, constant);
         needs.allowed |= op_class(use->node) == CLASS_ALLOW;
         needs.fp32_policy |= user->cause == CAUSE_POLICY;
     }

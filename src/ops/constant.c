@@ -1,5 +1,7 @@
 #include "ops/constant.h"
 
+#include <math.h>
+
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/op.h"
@@ -53,6 +55,18 @@ const Literal *value_literal_behind(const Value *value) {
     while (value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
         value = node_input(value->producer, 0);
     return value_literal(value);
+}
+
+float scalar_behind(const Value *value) {
+    const Literal *literal = value ? value_literal_behind(value) : NULL;
+    float scalar = NAN;
+    if (literal && literal->count == 1 && !literal->sparse_values &&
+        dtype_in(literal->dtype, RUNNABLE)) {
+        uint64_t stored = 0;
+        literal_read(literal, 0, 1, &stored);
+        convert_elements(DTYPE_F32, &scalar, literal->dtype, &stored, 1);
+    }
+    return scalar;
 }
 
 const Literal *constant_of(const Value *value) {

@@ -9,6 +9,8 @@ const Literal *value_literal(const Value *value);
 // The same, also seen through operators that only rearrange or convert elements. The dims and the
 // type are the source's.
 const Literal *value_literal_behind(const Value *value);
+// The number, if that is a single one; else NaN. Accepts null.
+float scalar_behind(const Value *value);
 // The literal of a dense initializer that no caller can replace. This and the next two accept null.
 const Literal *constant_of(const Value *value);
 // The value before the Casts between fp32 and half types that lead to it within its graph.

@@ -109,6 +109,9 @@ typedef struct OpDef {
     InputSet exact_inputs;   // become indices, sizes or angles, where one rounding is too many
     InputSet bias_inputs;    // are added to something larger, so small values do not matter
     InputSet divisor_inputs; // must not be flushed to zero
+    bool is_never_negative;  // whatever its inputs are
+    bool is_sum;             // of any number of input 0's elements, or of their sizes or squares
+    bool is_step;            // its float result jumps, as that of Floor does
     ResultType result;
     // An attribute for the type of a delicate step inside the operator, which by default has the
     // type of input 0. Where that input becomes half, the attribute is set to keep the step in

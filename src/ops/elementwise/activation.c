@@ -31,7 +31,7 @@ static void run_relu(const OpCall *call) {
 
 GRADIENT_IN_KEPT_Y(Relu, y <= 0 ? 0 : dy)
 
-const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .run = run_relu,
+const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_relu,
                        .gradient = gradient_of_Relu};
 
 FLOAT_UNARY(leaky_relu, x < 0 ? alpha * x : x)
@@ -150,7 +150,7 @@ static void run_sigmoid(const OpCall *call) {
 
 GRADIENT_IN_Y(Sigmoid, (1 - y) * y * dy)
 
-const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .run = run_sigmoid,
+const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .is_never_negative = true, .run = run_sigmoid,
                           .gradient = gradient_of_Sigmoid};
 
 FLOAT_UNARY(hard_sigmoid, UNIT_CLAMP(beta + alpha * x))
@@ -164,7 +164,7 @@ static void run_hard_sigmoid(const OpCall *call) {
 GRADIENT_IN_X(HardSigmoid, fabs(beta + alpha * x - 0.5f) < 0.5f ? alpha * dy : 0,
               .alpha = attr_float(node, "alpha", 0.2f), .beta = attr_float(node, "beta", 0.5f))
 
-const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .run = run_hard_sigmoid,
+const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .is_never_negative = true, .run = run_hard_sigmoid,
                               .gradient = gradient_of_HardSigmoid};
 
 #define SWISH GATED(SIGMOID((alpha * x)))
@@ -206,7 +206,7 @@ static void run_softplus(const OpCall *call) {
 
 GRADIENT_IN_X(Softplus, vector_sigmoid(x) * dy, .cost = COST_POLYNOMIAL)
 
-const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .run = run_softplus,
+const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_softplus,
                            .gradient = gradient_of_Softplus};
 
 FLOAT_UNARY(softsign, fabs(x) == INFINITY ? copysign((Number)1, x) : x / (1 + fabs(x)))

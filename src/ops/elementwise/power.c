@@ -11,7 +11,7 @@ static void run_sqrt(const OpCall *call) {
 
 GRADIENT_IN_Y(Sqrt, dy / (2 * y))
 
-const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .run = run_sqrt,
+const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_sqrt,
                        .gradient = gradient_of_Sqrt};
 
 FLOAT_UNARY(reciprocal, 1 / x)

@@ -89,7 +89,7 @@ static void cum_sum_gradient(Backward *b) {
 }
 
 const OpDef op_CumSum = {
-    "CumSum",           .precision = CLASS_DENY,     .shape = shape_scan, .shape_inputs = INPUT(1),
+    "CumSum",           .precision = CLASS_DENY, .is_sum = true,     .shape = shape_scan, .shape_inputs = INPUT(1),
     .run = run_cum_sum, .gradient = cum_sum_gradient};
 
 DEFINE_SCAN(products_f32, float, double, TIMES, 1)

@@ -1,0 +1,178 @@
+// A difference of near-equal terms keeps the errors of both and little else, so all that leads to
+// one stays in fp32. Terms are taken to be near equal if they are related: both come from one
+// tensor, as in E[x*x] - E[x]*E[x], or one is a constant that was chosen to match the other, as in
+// 1 - p and x - mean. So are two that no learned layer has touched, since raw data may be anything.
+//
+// A logarithm is treated alike. It makes the tiny elements that cancellation leaves in a spectrum
+// count as much as the large ones.
+#include "ops/constant.h"
+#include "passes/precision/sources.h"
+#include "passes/precision/tables.h"
+
+// Real formulas are far smaller. The bound keeps the search linear in the size of the graph.
+enum { MAX_ORIGINS = 32 };
+
+typedef struct {
+    const Value *value;
+    const Node *layer; // the learned one that lies on the way from it, if any
+    bool is_squared, is_summed;
+} Origin;
+
+// The tensors that a term is computed from, the nearest first.
+typedef struct {
+    Origin items[MAX_ORIGINS];
+    int count;
+} Origins;
+
+static const Origin *find_origin(const Origins *origins, const Value *value) {
+    for (int i = 0; i < origins->count; i++)
+        if (origins->items[i].value == value)
+            return &origins->items[i];
+    return NULL;
+}
+
+static void add_origin(Origins *origins, Origin origin) {
+    const Value *value = origin.value;
+    if (value && dtype_in(value->type.dtype, FLOATS) && !value_literal_behind(value) &&
+        origins->count < MAX_ORIGINS && !find_origin(origins, value))
+        origins->items[origins->count++] = origin;
+}
+
+static bool squares(const Node *node) {
+    return (node_is(node, "Mul") && node_input(node, 0) == node_input(node, 1)) ||
+           node_is(node, "Pow") || node_is(node, "ReduceSumSquare") || node_is(node, "ReduceL2");
+}
+
+static void trace_back(Origins *origins) {
+    for (int next = 0; next < origins->count; next++) {
+        Origin origin = origins->items[next];
+        const Node *node = origin.value->producer;
+        if (!node || origin.layer)
+            continue;
+        origin.layer = learned_weight_of(node) ? node : NULL;
+        origin.is_squared |= origin.is_summed && squares(node);
+        origin.is_summed |= op_has(node, OP_REDUCES);
+        origin.is_squared |= op_has(node, OP_REDUCES) && squares(node);
+        for (size_t i = 0; i < (op_has(node, OP_CONVERTS) ? 1 : node->input_count); i++) {
+            origin.value = node_input(node, i);
+            add_origin(origins, origin);
+        }
+    }
+}
+
+// A learned layer makes a stranger of its input, but for the product in |x|^2 - 2 x.w + |w|^2.
+static const Origin *common_origin(const Origins *these, const Origins *those) {
+    for (int i = 0; i < these->count; i++) {
+        const Origin *own = &these->items[i], *other = find_origin(those, own->value);
+        if (other && !other->layer && (!own->layer || other->is_squared))
+            return own;
+    }
+    return NULL;
+}
+
+static bool is_negated(const Value *value) {
+    const Node *node = value->producer;
+    while (node && op_has(node, OP_REARRANGES | OP_CONVERTS))
+        node = node_input(node, 0)->producer;
+    if (node && node_is(node, "Mul"))
+        return scalar_behind(node_input(node, 0)) < 0 || scalar_behind(node_input(node, 1)) < 0;
+    return (node && node_is(node, "Neg")) || scalar_behind(value) < 0;
+}
+
+// If so, its last input is one term, and the others make the other.
+static bool subtracts(const Node *node) {
+    if (node_is(node, "Gemm"))
+        return node_input(node, 2) &&
+               attr_float(node, "alpha", 1) * attr_float(node, "beta", 1) < 0;
+    return node_is(node, "Sub") || (node_is(node, "Add") && is_negated(node_input(node, 0)) !=
+                                                                is_negated(node_input(node, 1)));
+}
+
+// The rest of a sum may be what cancels, as the last term does in (a*a - 2*a*b) + b*b.
+static void protect_rest_of_sum(Walk *walk, const Node *node, const char *goal) {
+    enum { MOST_TERMS = 4 };
+    for (int term = 0; term < MOST_TERMS; term++) {
+        const Use *use = node->outputs[0]->uses;
+        if (!use || use->next || !(node_is(use->node, "Add") || node_is(use->node, "Sub")))
+            return;
+        node = use->node;
+        protect_with_sources(walk, node, CAUSE_CANCELLATION, goal);
+    }
+}
+
+static void protect_if_related(Walk *walk, const Node *node) {
+    Origins first = {0}, second = {0};
+    for (size_t i = 0; i + 1 < node->input_count; i++)
+        add_origin(&first, (Origin){node_input(node, i), learned_weight_of(node) ? node : NULL});
+    add_origin(&second, (Origin){node_input(node, node->input_count - 1)});
+    trace_back(&first);
+    trace_back(&second);
+    const Origin *common = common_origin(&first, &second);
+    common = common ? common : common_origin(&second, &first);
+    if (!common)
+        return;
+    const char *goal = node_detail(walk->plan, node);
+    protect_with_sources(walk, node, CAUSE_CANCELLATION, goal);
+    if (common->layer)
+        protect_with_sources(walk, common->layer, CAUSE_CANCELLATION, goal);
+    protect_rest_of_sum(walk, node, goal);
+}
+
+// The other operand, if the node is this operator and applies one constant per channel to it.
+static const Value *per_channel_operand(const Node *node, const char *op_type) {
+    for (size_t i = 0; node && node_is(node, op_type) && i < 2; i++) {
+        const Literal *literal = value_literal_behind(node_input(node, i));
+        if (literal && literal->count > 1 && !literal_looks_learned(literal))
+            return node_input(node, 1 - i);
+    }
+    return NULL;
+}
+
+// x*a + b is (x - mean)*a with its constants folded, as in a frozen batch norm.
+static bool removes_mean(const Node *node, const bool *is_estimate) {
+    const Value *shifted = per_channel_operand(node, "Add");
+    return shifted && (!is_estimate[shifted->id] || per_channel_operand(shifted->producer, "Mul"));
+}
+
+static bool has_matching_terms(const Node *node, const bool *is_estimate) {
+    if (node->input_count != 2 || !subtracts(node))
+        return removes_mean(node, is_estimate);
+    return !is_estimate[node->outputs[0]->id] || value_literal_behind(node_input(node, 0)) ||
+           value_literal_behind(node_input(node, 1));
+}
+
+// By value id: whether a learned layer may lie behind it.
+static const bool *find_estimates(Arena *arena, const Model *model) {
+    bool *is_estimate = NEW_ARRAY(arena, bool, model->value_count);
+    FOR_ALL_NODES(node, model->graph) {
+        bool estimates = !node->def || node_subgraph_after(node, NULL);
+        for (size_t i = 0; i < node->input_count && !op_has(node, OP_SHAPE_ONLY); i++) {
+            const Value *input = node_input(node, i);
+            estimates |= input && (is_estimate[input->id] || (input->is_input && input->graph->owner));
+        }
+        estimates = estimates || learned_weight_of(node);
+        for (size_t i = 0; i < node->output_count; i++)
+            if (node->outputs[i])
+                is_estimate[node->outputs[i]->id] = estimates;
+    }
+    return is_estimate;
+}
+
+void protect_differences(Plan *plan) {
+    Arena *scratch = scratch_arena();
+    Walk walk = walk_new(scratch, plan);
+    const bool *is_estimate = find_estimates(scratch, plan->model);
+    FOR_ALL_NODES(node, plan->model->graph) {
+        const Slot *slot = node_output(node, 0) ? plan->definitions[node->outputs[0]->id] : NULL;
+        // A norm's own operator takes a rounded input too.
+        if (!slot || (slot->cause == CAUSE_NORMALIZATION && is_estimate[node->outputs[0]->id]))
+            continue;
+        if (node_is(node, "Log"))
+            protect_with_sources(&walk, node, CAUSE_LOGARITHM, node_detail(plan, node));
+        else if (has_matching_terms(node, is_estimate))
+            protect_with_sources(&walk, node, CAUSE_CANCELLATION, node_detail(plan, node));
+        if (subtracts(node))
+            protect_if_related(&walk, node);
+    }
+    arena_free(scratch);
+}
