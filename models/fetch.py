@@ -45,7 +45,8 @@ def fetch(model: Model, folder: Path) -> None:
         path = Path(scratch, folder.name, "model.onnx")
         path.parent.mkdir()
         inputs = recipe(model.source, path)
-        onnx.checker.check_model(path, full_check=True)
+        # Kokoro's STFT takes a signal of rank 2, which only onnxruntime allows.
+        onnx.checker.check_model(path, full_check=model.recipe != "speech.kokoro")
         testdata.write(path, inputs)
         path.parent.rename(folder)
 

@@ -38,13 +38,13 @@ static void free_contexts(void *resource) {
     }
 }
 
-Executor *executor_new(Arena *arena, const Model *model, WeightStorage weights) {
+Executor *executor_new(Arena *arena, const Model *model, Purpose purpose) {
     require_support(model);
     Executor *executor = NEW(arena, Executor);
     Shared *shared = &executor->shared;
     shared->program = program_new(arena, model);
     shared->constants = constants_new(arena, model);
-    shared->kernels = kernels_new(arena, model, weights == WEIGHTS_PACKED);
+    shared->kernels = kernels_new(arena, model, purpose);
     shared->buffers = recycler_new(arena);
     executor->lock = lock_new(arena);
     // The newest child ends first, so all that holds a kernel ends before the backends.

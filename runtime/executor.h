@@ -5,13 +5,18 @@
 
 typedef struct Executor Executor;
 
-// Packed weights are faster to read. But training reads a frozen one in two directions and from
-// several graphs, which would each want a copy.
-typedef enum { WEIGHTS_PACKED, WEIGHTS_IN_PLACE } WeightStorage;
+typedef enum {
+    FOR_INFERENCE,
+    // Weights are not packed: a frozen one is read in two directions and from several graphs, which
+    // would each want a copy.
+    FOR_TRAINING,
+    // oneDNN is left out, since the order of its sums depends on the number of threads.
+    FOR_MEASURING,
+} Purpose;
 
 // The model must have come through the pipeline, and must outlive the executor. Fails if the
 // runtime lacks something that the model needs.
-Executor *executor_new(Arena *arena, const Model *model, WeightStorage weights);
+Executor *executor_new(Arena *arena, const Model *model, Purpose purpose);
 
 // Sees every node of a run, in subgraphs too, right after it has run. It may fail(), which ends the
 // run. `tensors` is indexed by value id, and holds the node's outputs and its inputs, of which

@@ -37,10 +37,10 @@ static const Kernel REFERENCE = {"portable", 0, run_reference};
 static const Kernel VIEW = {"view", 0, run_trivial}, EMPTY = {"portable", ALL_INPUTS, run_trivial};
 static const Kernel UNREAD = {"shape alone", ALL_INPUTS, run_reference};
 
-static const Backend *const *choose_backends(void) {
+static const Backend *const *choose_backends(Purpose purpose) {
     static const Backend *const USUAL[] = {&CPU_BACKEND_WHERE_FASTER, &ONEDNN_BACKEND, &CPU_BACKEND,
                                            NULL};
-    const char *first = getenv("AMPC_BACKEND");
+    const char *first = purpose == FOR_MEASURING ? "ampc" : getenv("AMPC_BACKEND");
     if (!first || !*first)
         return USUAL;
     if (!same(first, "onednn") && !same(first, "ampc"))
@@ -85,12 +85,12 @@ static bool lengths_vary(const Model *model) {
     return vary;
 }
 
-Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights) {
+Kernels *kernels_new(Arena *arena, const Model *model, Purpose purpose) {
     Kernels *kernels = NEW(arena, Kernels);
-    const Backend *const *backends = kernels->backends = choose_backends();
+    const Backend *const *backends = kernels->backends = choose_backends(purpose);
     for (size_t i = 0; backends[i]; i++)
         kernels->states[i] = backends[i]->open ? backends[i]->open(arena_new(arena)) : NULL;
-    kernels->weights = packs_weights ? packed_weights_new(arena) : NULL;
+    kernels->weights = purpose == FOR_TRAINING ? NULL : packed_weights_new(arena);
     kernels->lengths_vary = lengths_vary(model);
     kernels->lock = lock_new(arena);
     // The newer child ends first, so kernels end before their backends.

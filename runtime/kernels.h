@@ -3,11 +3,12 @@
 #pragma once
 
 #include "runtime/backend.h"
+#include "runtime/executor.h"
 #include "runtime/frame.h"
 
 typedef struct Kernels Kernels;
 
-Kernels *kernels_new(Arena *arena, const Model *model, bool packs_weights);
+Kernels *kernels_new(Arena *arena, const Model *model, Purpose purpose);
 
 typedef struct {
     const Kernel *kernel;

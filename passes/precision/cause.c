@@ -17,6 +17,7 @@ static const struct {
     [CAUSE_SAVES_NO_CAST] = {"saves-no-cast", "half would save no cast"},
     [CAUSE_USERS] = {"users", "the type of the nodes that read it"},
     [CAUSE_SIZE] = {"size", "stored in half to save space, and cast to fp32 when used"},
+    [CAUSE_RESCALE] = {"rescale", "scales by a power of two, so that a product fits half"},
     [CAUSE_OVERFLOW] = {"overflow", "a constant is too large for half"},
     [CAUSE_UNDERFLOW] = {"underflow", "a constant is too small for half"},
     [CAUSE_NEAR_ONE] = {"near-one", "a constant is too close to 1 for half"},

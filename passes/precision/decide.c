@@ -2,6 +2,7 @@
 // protections, and last the number of casts.
 #include "ir/clone.h"
 #include "ir/schema.h"
+#include "passes/precision/rescale.h"
 #include "passes/precision/steps.h"
 
 const char *node_detail(const Plan *plan, const Node *node) {
@@ -77,6 +78,12 @@ Plan *plan_copy(Arena *arena, const Plan *plan) {
         slot_decide(copy->slots.items[i], from->is_half, from->cause, from->detail);
         copy->slots.items[i]->is_forced = from->is_forced;
         copy->slots.items[i]->stays_half = from->stays_half;
+        copy->slots.items[i]->overridden = from->overridden;
+    }
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *from = plan->order.items[i];
+        copy->order.items[i]->output = from->output;
+        memcpy(copy->order.items[i]->exponents, from->exponents, sizeof from->exponents);
     }
     return copy;
 }
@@ -99,7 +106,9 @@ void plan_inherit(Plan *plan, const Plan *saved) {
         for (size_t j = 0; from && from->slots.count && j < to->slots.count; j++) {
             // A newer opset may have split a type variable in two.
             const Slot *match = from->slots.items[from->slots.count == to->slots.count ? j : 0];
-            if (slot_can_be_half(to->slots.items[j]))
+            if (slot_can_be_half(to->slots.items[j]) && is_rescaled(from))
+                slot_decide(to->slots.items[j], false, CAUSE_LARGE_VALUES, "a rescale in the plan");
+            else if (slot_can_be_half(to->slots.items[j]))
                 inherit_slot(to->slots.items[j], match);
         }
     }

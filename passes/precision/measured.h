@@ -30,9 +30,18 @@ static inline HalfLimits half_limits(DType half) {
 // Unseen data may be this many times larger than all that was seen.
 enum { HEADROOM = 4 };
 
-// Keeps in fp32 the nodes around each tensor that half cannot hold. `ranges` is indexed by value
-// id, and is null for what never ran.
-void protect_ranges(Plan *plan, Range *const *ranges);
+typedef struct {
+    Arena *arena;
+    Range **of; // by value id; null for what is no float or never ran
+    size_t count;
+} Ranges;
+
+// Null if the value has no range, as one that was added since has not.
+const Range *range_of(const Ranges *ranges, const Value *value);
+// CAUSE_LARGE_VALUES or CAUSE_SMALL_VALUES if half cannot hold the tensor as a whole; else none.
+Cause range_misfit(const Range *range, DType half);
+// Keeps in fp32 the nodes around each tensor that half cannot hold.
+void protect_ranges(Plan *plan, const Ranges *ranges);
 
 // ---- Promotions
 
@@ -48,6 +57,7 @@ typedef struct Promotion {
     const Node *node;
     SlotIds slots;
     bool is_weights;
+    int64_t elements; // of those weights
     // Weights so few that they go along with their arithmetic. A node that is sensitive to one
     // rounding will be to the other on some data.
     bool is_negligible;

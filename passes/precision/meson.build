@@ -14,6 +14,7 @@ sources += files(
   'protect_loop_states.c',
   'protect_normalizations.c',
   'protect_ranges.c',
+  'rescale.c',
   'rewrite.c',
   'rules.c',
   'settle.c',

@@ -22,6 +22,7 @@ typedef enum {
     CAUSE_SAVES_NO_CAST,
     CAUSE_USERS, // a constant takes the precision of the nodes that use it
     CAUSE_SIZE,
+    CAUSE_RESCALE, // the node was added to scale a product's operand or result
     // The protections.
     CAUSE_OVERFLOW,
     CAUSE_UNDERFLOW,
@@ -75,6 +76,7 @@ typedef struct {
     const char *output; // the name of its first output before the rewrite
     Slot **uses;        // by input; null where it is not fp32
     VEC(Slot *) slots;
+    int exponents[2]; // of the powers of two that scale a product's factors; see rescale.h
 } PlannedNode;
 
 typedef struct {
@@ -98,7 +100,8 @@ void plan_settle(Plan *plan);
 // The same decisions for a clone of the model. Its slots have the same ids.
 Plan *plan_copy(Arena *arena, const Plan *plan);
 // Before deciding: gives each node what a saved plan decided for its source, and why. Follow nodes
-// stay open, since their neighbours may differ. Does nothing if `saved` is null.
+// stay open, since their neighbours may differ, and a product that it would rescale stays in fp32.
+// Does nothing if `saved` is null.
 void plan_inherit(Plan *plan, const Plan *saved);
 
 // Whether applying the plan would leave the model as it is.

@@ -8,7 +8,7 @@
 static const double FOLLOWER_COST = 0.25, WEIGHT_COST = 10;
 
 // The part of all weights that is negligible, for one node and for all together.
-static const double NEGLIGIBLE = 1e-3, NEGLIGIBLE_IN_ALL = 1e-2;
+static const double NEGLIGIBLE = 1e-3, NEGLIGIBLE_IN_ALL = 5e-3;
 
 static Plan *settled_copy(Arena *arena, const Plan *plan) {
     Plan *copy = plan_copy(arena, plan);
@@ -75,9 +75,10 @@ static Promotion weights_of(Arena *arena, const Plan *plan, const PlannedNode *p
         const Slot *weight = pinned_weight_behind(plan, node_input(node, i));
         if (weight) {
             PUSH(arena, promotion.slots, weight->id);
-            promotion.cost += (double)weight_literal(weight)->count;
+            promotion.elements += weight_literal(weight)->count;
         }
     }
+    promotion.cost = (double)promotion.elements;
     return promotion;
 }
 

@@ -3,10 +3,20 @@
 #include "passes/precision/steps.h"
 
 // A cast from fp32 to fp32 never runs, so it has the range of its input.
-static const Range *range_of(Range *const *ranges, const Value *value) {
-    while (!ranges[value->id] && value->producer && op_has(value->producer, OP_CONVERTS))
+const Range *range_of(const Ranges *ranges, const Value *value) {
+    while (value->id < ranges->count && !ranges->of[value->id] && value->producer &&
+           op_has(value->producer, OP_CONVERTS))
         value = node_input(value->producer, 0);
-    return ranges[value->id];
+    return value->id < ranges->count ? ranges->of[value->id] : NULL;
+}
+
+// Stray tiny elements are harmless. A tensor with no others loses its digits.
+Cause range_misfit(const Range *range, DType half) {
+    HalfLimits limits = half_limits(half);
+    if (range->largest > limits.largest / HEADROOM)
+        return CAUSE_LARGE_VALUES;
+    bool is_faint = range->lowest_peak > 0 && range->lowest_peak < limits.smallest_normal;
+    return is_faint ? CAUSE_SMALL_VALUES : CAUSE_NONE;
 }
 
 static void protect_value(const Plan *plan, const Value *value, Cause cause, const char *detail) {
@@ -23,14 +33,14 @@ static bool is_divisor(const Value *value) {
     return false;
 }
 
-// Stray tiny elements are harmless, unless they divide. A tensor with no others loses its digits.
 static void judge(const Plan *plan, const Value *value, const Range *range) {
     HalfLimits limits = half_limits(plan->policy.half);
     const char *name = value->name;
-    if (range->largest > limits.largest / HEADROOM)
+    Cause misfit = range_misfit(range, plan->policy.half);
+    if (misfit == CAUSE_LARGE_VALUES)
         protect_value(plan, value, CAUSE_LARGE_VALUES,
                       arena_format(plan->arena, "'%s' up to %.2g", name, range->largest));
-    else if (range->lowest_peak > 0 && range->lowest_peak < limits.smallest_normal)
+    else if (misfit == CAUSE_SMALL_VALUES)
         protect_value(plan, value, CAUSE_SMALL_VALUES,
                       arena_format(plan->arena, "'%s' at most %.2g", name, range->lowest_peak));
     else if (range->smallest > 0 && range->smallest < limits.smallest_normal && is_divisor(value))
@@ -39,7 +49,7 @@ static void judge(const Plan *plan, const Value *value, const Range *range) {
             arena_format(plan->arena, "divisor '%s' down to %.2g", name, range->smallest));
 }
 
-void protect_ranges(Plan *plan, Range *const *ranges) {
+void protect_ranges(Plan *plan, const Ranges *ranges) {
     for (size_t i = 0; i < plan->slots.count; i++) {
         const Slot *slot = plan->slots.items[i];
         for (size_t j = 0; j < slot->values.count; j++) {

@@ -1,17 +1,18 @@
 // The user's rules and globs, matched against the model.
 #include <strings.h>
 
+#include "passes/precision/rescale.h"
 #include "passes/precision/steps.h"
 
 typedef enum { NO_MATCH, MATCHES_OPERATOR, MATCHES_NODE_GLOB, MATCHES_NODE_NAME } Strength;
 
-static bool names_node(const char *pattern, const Node *node,
+static bool names_node(const char *pattern, const Node *node, const char *output,
                        bool (*matches)(const char *, const char *)) {
-    return (*node->name && matches(pattern, node->name)) ||
-           matches(pattern, node_output_name(node));
+    return (*node->name && matches(pattern, node->name)) || matches(pattern, output);
 }
 
-static Strength match(const Rule *rule, const Node *node) {
+// `output` is what the user's model calls the node's first output.
+static Strength match(const Rule *rule, const Node *node, const char *output) {
     if (rule->is_literal && rule->names_nodes)
         return *node->name && same(rule->pattern, node->name) ? MATCHES_NODE_NAME : NO_MATCH;
     if (rule->is_literal)
@@ -21,9 +22,9 @@ static Strength match(const Rule *rule, const Node *node) {
                        glob_matches(rule->pattern, node->op_type)
                    ? MATCHES_OPERATOR
                    : NO_MATCH;
-    if (names_node(rule->pattern, node, same))
+    if (names_node(rule->pattern, node, output, same))
         return MATCHES_NODE_NAME;
-    return names_node(rule->pattern, node, glob_matches) ? MATCHES_NODE_GLOB : NO_MATCH;
+    return names_node(rule->pattern, node, output, glob_matches) ? MATCHES_NODE_GLOB : NO_MATCH;
 }
 
 // A rule for a function call, a branch or a loop covers what is inside it.
@@ -32,12 +33,13 @@ static const Node *enclosing(const Node *node) {
 }
 
 // The strongest match wins, then the innermost, then the last given.
-static const Rule *rule_for(const Policy *policy, const Node *node, bool *matched) {
+static const Rule *rule_for(const Policy *policy, const PlannedNode *planned, bool *matched) {
     const Rule *best = NULL;
     Strength best_strength = NO_MATCH;
-    for (; node; node = enclosing(node))
+    for (const Node *node = planned->node; node; node = enclosing(node))
         for (size_t i = policy->rules.count; i-- > 0;) {
-            Strength strength = match(&policy->rules.items[i], node);
+            const char *output = node == planned->node ? planned->output : node_output_name(node);
+            Strength strength = match(&policy->rules.items[i], node, output);
             matched[i] |= strength != NO_MATCH;
             if (strength > best_strength) {
                 best = &policy->rules.items[i];
@@ -103,7 +105,7 @@ void apply_rules(Plan *plan) {
 
     for (size_t i = 0; i < plan->order.count; i++) {
         const PlannedNode *planned = plan->order.items[i];
-        const Rule *rule = rule_for(policy, planned->node, matched);
+        const Rule *rule = is_scaling(planned) ? NULL : rule_for(policy, planned, matched);
         if (!rule)
             continue;
         const char *text = texts[rule - policy->rules.items];

@@ -5,6 +5,7 @@
 #include "compile/convert.h"
 #include "onnx/onnx.h"
 #include "passes/passes.h"
+#include "probe/probe.h"
 #include "report/page.h"
 #include "report/report.h"
 
@@ -110,7 +111,7 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
     if (entry.options->has_auto_dtype)
         fail_as(STATUS_USAGE, "--dtype auto is for running and training: a converted model never "
                               "depends on the CPU, so choose fp16 or bf16");
-    *mixed = model_convert(model, entry.options, calibrate);
+    *mixed = model_convert(model, entry.options, options_have_data(entry.options) ? calibrate : probe);
     return succeeded(&entry);
 }
 

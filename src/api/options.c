@@ -115,13 +115,17 @@ static const char *after_spaces(const char *text) {
     return text + strspn(text, " ");
 }
 
-// Reads NAME=2x3, and returns what follows it; null if that is not there.
-static const char *parse_shape(Arena *arena, const char *text, NamedShape *named) {
-    const char *name = after_spaces(text), *equals = strchr(name, '='), *next = equals;
+static const char *name_before(Arena *arena, const char *name, const char *equals) {
     size_t length = equals ? (size_t)(equals - name) : 0;
     while (length > 0 && name[length - 1] == ' ')
         length--;
-    named->name = arena_string(arena, name, length);
+    return arena_string(arena, name, length);
+}
+
+// Reads NAME=2x3, and returns what follows it; null if that is not there.
+static const char *parse_shape(Arena *arena, const char *text, NamedShape *named) {
+    const char *name = after_spaces(text), *equals = strchr(name, '='), *next = equals;
+    named->name = name_before(arena, name, equals);
     while (next && (next == equals || *next == 'x') && named->shape.rank < MAX_RANK) {
         char *end = NULL;
         errno = 0;
@@ -129,7 +133,7 @@ static const char *parse_shape(Arena *arena, const char *text, NamedShape *named
         shape_push(&named->shape, size);
         next = errno || end == next + 1 || size < 0 ? NULL : after_spaces(end);
     }
-    return length ? next : NULL;
+    return *named->name ? next : NULL;
 }
 
 static void add_shapes(Arena *arena, MeasureOptions *options, const char *text) {
@@ -145,6 +149,21 @@ static void add_shapes(Arena *arena, MeasureOptions *options, const char *text) 
     }
 }
 
+// Reads 1e-2,present.*=5e-2. A name may hold '=', which a number cannot.
+static void add_tolerances(Arena *arena, MeasureOptions *options, const char *text) {
+    Patterns items = {0};
+    patterns_add(arena, &items, text);
+    for (size_t i = 0; i < items.count; i++) {
+        const char *item = items.items[i], *equals = strrchr(item, '=');
+        Tolerance tolerance = {
+            equals ? name_before(arena, item, equals) : NULL,
+            parse_positive(arena, equals ? after_spaces(equals + 1) : item, "a number above 0")};
+        if (equals && !*tolerance.outputs)
+            fail_as(STATUS_USAGE, "'%s' names no output; write it as logits=1e-2", item);
+        PUSH(arena, options->tolerances, tolerance);
+    }
+}
+
 // Returns false if the key is not about calibrating or checking.
 static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, const char *value) {
     if (same(key, "calibrate"))
@@ -152,7 +171,13 @@ static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, 
     else if (same(key, "input") || same(key, "data"))
         options->input = value;
     else if (same(key, "tolerance"))
-        options->tolerance = parse_positive(arena, value, "a number above 0");
+        add_tolerances(arena, options, value);
+    else if (same(key, "probe"))
+        options->probe = parse_switch(value) ? PROBE_ALWAYS : PROBE_NEVER;
+    else if (same(key, "no-probe"))
+        options->probe = parse_switch(value) ? PROBE_NEVER : PROBE_IF_CHEAP;
+    else if (same(key, "quick"))
+        options->is_quick = parse_switch(value);
     else if (same(key, "shape"))
         add_shapes(arena, options, value);
     else

@@ -11,7 +11,7 @@ ampc_status ampc_session_new(const ampc_model *model, const ampc_options *option
     REQUIRE(session);
     adopt_environment_for_session(&preparing, model);
     preparing.threads = entry.team.wanted;
-    *session = session_new(model, &preparing, calibrate);
+    *session = session_new(model, &preparing, options_have_data(&preparing) ? calibrate : NULL);
     if (options)
         (*session)->options.allowance = options->allowance;
     return succeeded(&entry);

@@ -1,5 +1,7 @@
 #include "base/budget.h"
 
+#include <float.h>
+#include <math.h>
 #include <time.h>
 
 #include "base/crowding.h"
@@ -21,6 +23,21 @@ void budget_open(Budget *budget, Allowance allowance, const atomic_bool *cancell
     if (poll.wants_stop)
         budget->next_poll = clock_seconds() + POLL_INTERVAL;
     trap->budget = budget;
+}
+
+Allowance budget_left(void) {
+    Allowance left = {0};
+    for (Budget *budget = trap_innermost()->budget; budget; budget = budget->outer) {
+        // Neither may reach 0, which means no limit.
+        double seconds = fmax(budget->deadline - clock_seconds(), DBL_MIN);
+        long long memory = (long long)budget->allowance.memory - budget->spent;
+        size_t bytes = memory > 0 ? (size_t)memory : 1;
+        if (budget->deadline > 0 && (left.seconds == 0 || seconds < left.seconds))
+            left.seconds = seconds;
+        if (budget->allowance.memory && (!left.memory || bytes < left.memory))
+            left.memory = bytes;
+    }
+    return left;
 }
 
 // The answer sticks, since code under an inner trap may pass over one failure.

@@ -32,6 +32,9 @@ typedef struct Budget {
 // Puts the innermost trap under the budget.
 void budget_open(Budget *budget, Allowance allowance, const atomic_bool *cancelled, Poll poll);
 
+// What the tightest of the budgets over the innermost trap has left.
+Allowance budget_left(void);
+
 // Fails if the call is cancelled or out of time. Long work calls it wherever it is safe to stop.
 void budget_check(void);
 // The same question, for code that must not fail. Once true, it stays so.

@@ -4,8 +4,6 @@
 
 #include "calibrate/search.h"
 
-// The search aims under the tolerance, since other data and other runtimes will differ a little.
-static const double MARGIN = 0.8;
 // One sample in this many is kept from the search.
 enum { HOLD_OUT_EVERY = 4 };
 
@@ -13,7 +11,7 @@ typedef struct {
     Arena *arena;
     const EvalSet *set;
     Search *search;
-    double tolerance, aim;
+    double aim;
     bool holds_out;
     Accuracy searched, held_out;
 } Calibration;
@@ -33,7 +31,7 @@ static StrictModel prepare_reference(Arena *arena, const Model *model) {
 static Accuracy *part_of(void *context, size_t sample) {
     Calibration *calibration = context;
     // After the first round, any sample that misses will do for the next.
-    if (calibration->search->has_shares && calibration->searched.error > calibration->aim)
+    if (calibration->search->has_shares && score_ratio(calibration->searched.worst) > calibration->aim)
         return NULL;
     bool is_held_out = calibration->holds_out && sample % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1;
     return is_held_out ? &calibration->held_out : &calibration->searched;
@@ -46,7 +44,7 @@ static void verify(Calibration *calibration) {
     calibration->held_out = accuracy_new(calibration->arena, calibration->set);
     eval_set_measure(calibration->set, &mixed, false, part_of, calibration);
     const Graph *graph = calibration->set->reference.source->graph;
-    if (calibration->searched.error <= calibration->aim)
+    if (score_ratio(calibration->searched.worst) <= calibration->aim)
         accuracy_conclude(&calibration->searched, graph);
     accuracy_conclude(&calibration->held_out, graph);
     arena_free(scratch);
@@ -70,7 +68,7 @@ static const char *error_text(Arena *arena, double error) {
     return isfinite(error) ? arena_format(arena, "%.2g", error) : "unbounded";
 }
 
-static double error_of_demand(const Calibration *calibration, const Example *example,
+static Score score_of_demand(const Calibration *calibration, const Example *example,
                               const char *demand) {
     const Plan *base = calibration->search->base;
     bool *is_half = NEW_ARRAY(calibration->arena, bool, base->slots.count);
@@ -78,12 +76,12 @@ static double error_of_demand(const Calibration *calibration, const Example *exa
         const char *own = demand_of(calibration, base->slots.items[i]);
         is_half[i] = own && same(own, demand);
     }
-    return search_isolated_error(calibration->search, example, is_half);
+    return search_isolated_score(calibration->search, example, is_half);
 }
 
 // Names the demands that miss the tolerance each by itself, or else all that add any error.
 static _Noreturn void fail_unreachable(const Calibration *calibration, const Example *example,
-                                       double floor) {
+                                       Score floor) {
     Arena *arena = calibration->arena;
     const Plan *base = calibration->search->base;
     Text alone = text_new(arena), together = text_new(arena);
@@ -93,16 +91,16 @@ static _Noreturn void fail_unreachable(const Calibration *calibration, const Exa
         if (!demand || map_get(&seen, demand))
             continue;
         map_put(arena, &seen, demand, &seen);
-        double error = error_of_demand(calibration, example, demand);
-        Text *list = error > calibration->tolerance ? &alone : &together;
-        if (error > 0)
+        double ratio = score_ratio(score_of_demand(calibration, example, demand));
+        Text *list = ratio > 1 ? &alone : &together;
+        if (ratio > 0)
             text_add(list, "%s%s", list->length ? " and " : " under ", demand);
     }
     fail_as(STATUS_INACCURATE,
             "the tolerance of %g cannot be met%s: with all else in fp32, the error on %s is %s",
-            calibration->tolerance, alone.length ? alone.chars : together.chars,
+            floor.tolerance, alone.length ? alone.chars : together.chars,
             eval_set_sample_name(arena, calibration->set, calibration->searched.worst_sample),
-            error_text(arena, floor));
+            error_text(arena, floor.error));
 }
 
 // Works on the worst sample alone, so that neither time nor memory grows with their number.
@@ -110,12 +108,12 @@ static void fix_worst_sample(Calibration *calibration) {
     Arena *scratch = scratch_arena();
     const Accuracy *accuracy = &calibration->searched;
     Example example = eval_set_load(scratch, calibration->set, accuracy->worst_sample, false);
-    double floor = search_floor(calibration->search, &example);
-    if (floor > calibration->tolerance)
+    Score floor = search_floor(calibration->search, &example);
+    if (score_ratio(floor) > 1)
         fail_unreachable(calibration, &example, floor);
-    if (floor > calibration->aim)
-        calibration->aim = calibration->tolerance;
-    if (accuracy->error > calibration->aim)
+    if (score_ratio(floor) > calibration->aim)
+        calibration->aim = 1;
+    if (score_ratio(accuracy->worst) > calibration->aim)
         search_promote(calibration->search, &example, calibration->aim);
     arena_free(scratch);
 }
@@ -123,9 +121,9 @@ static void fix_worst_sample(Calibration *calibration) {
 // Each round takes a promotion, gives up the margin or takes in the held-out samples, so it ends.
 static void meet_tolerance(Calibration *calibration) {
     for (;; verify(calibration)) {
-        if (calibration->searched.error > calibration->aim) {
+        if (score_ratio(calibration->searched.worst) > calibration->aim) {
             fix_worst_sample(calibration);
-        } else if (calibration->held_out.error > calibration->tolerance) {
+        } else if (score_ratio(calibration->held_out.worst) > 1) {
             send_note(calibration->set->options,
                       "the held-out samples missed the tolerance, so the search took them in; more "
                       "data would make the result more reliable");
@@ -136,56 +134,44 @@ static void meet_tolerance(Calibration *calibration) {
     }
 }
 
-static size_t count_taken(const Search *search, bool weights) {
-    size_t count = 0;
-    for (size_t i = 0; i < search->count; i++)
-        count += candidate_is_promoted(&search->candidates[i]) &&
-                 search->candidates[i].promotion->is_weights == weights;
-    return count;
-}
-
 static json_t *accuracy_json(Arena *arena, const Calibration *calibration, double first_error) {
-    const Graph *graph = calibration->set->reference.source->graph;
+    const EvalSet *set = calibration->set;
+    const Graph *graph = set->reference.source->graph;
     json_t *root = json_own(arena, json_object());
-    put_real(root, "tolerance", calibration->tolerance);
     put_accuracy(root, &calibration->searched, graph);
+    put_noise_floor(root, noise_floor(set, calibration->searched.worst_sample));
     if (calibration->held_out.samples)
         put_accuracy(put_object(root, "held_out"), &calibration->held_out, graph);
     else
         put_json(root, "held_out", json_null());
-    put_real(root, "error_before_search", first_error);
-    put_integer(root, "promoted_nodes", (int64_t)count_taken(calibration->search, false));
-    put_integer(root, "promoted_weights", (int64_t)count_taken(calibration->search, true));
-    put_integer(root, "trials", (int64_t)calibration->search->trials);
+    put_search(root, calibration->search, first_error);
     return root;
 }
 
-json_t *calibrate(Plan *plan, const ampc_options *options) {
+void calibrate(Conversion *conversion, const ampc_options *options) {
     Arena *arena = scratch_arena();
-    double tolerance = tolerance_for(options, plan->policy.half);
+    Plan *plan = plan_copy(conversion->plan->arena, conversion->plan);
     const EvalSet *set = eval_set_new(arena, prepare_reference(arena, plan->model),
-                                      options->measure.calibrate, options);
-    Calibration calibration = {arena, set, NULL, tolerance, MARGIN * tolerance, .holds_out = true};
-    eval_set_find_ranges(calibration.set);
-    pin_half_weights(plan);
-    protect_ranges(plan, calibration.set->ranges->of);
-    calibration.search = search_new(arena, calibration.set, plan);
+                                      options->measure.calibrate, plan->policy.half, options);
+    eval_set_find_ranges(set);
+    plan = fit_ranges(plan, set);
+    Calibration calibration = {arena, set, search_new(arena, set, plan), USUAL_AIM,
+                               .holds_out = true};
     verify(&calibration);
-    double first_error = calibration.searched.error;
+    double first_error = calibration.searched.worst.error;
     meet_tolerance(&calibration);
-    json_t *accuracy = accuracy_json(plan->arena, &calibration, first_error);
+    conversion->accuracy = accuracy_json(plan->arena, &calibration, first_error);
     search_apply(calibration.search, plan);
+    conversion->plan = plan;
     arena_free(arena);
-    return accuracy;
 }
 
-double settle_within(Plan *plan, const EvalSet *set, double tolerance) {
+double settle_within(Plan *plan, const EvalSet *set) {
     Arena *arena = scratch_arena();
-    Calibration calibration = {arena, set, search_new(arena, set, plan), tolerance,
-                               MARGIN * tolerance};
+    Calibration calibration = {arena, set, search_new(arena, set, plan), USUAL_AIM};
     verify(&calibration);
     meet_tolerance(&calibration);
     search_apply(calibration.search, plan);
     arena_free(arena);
-    return calibration.searched.error;
+    return calibration.searched.worst.error;
 }

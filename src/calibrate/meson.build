@@ -1,1 +1,1 @@
-sources += files('calibrate.c', 'search.c', 'shares.c')
+sources += files('calibrate.c', 'fit_ranges.c', 'search.c', 'shares.c')

@@ -7,6 +7,7 @@
 
 // The shortest sufficient list is found to within this part of its length.
 enum { PRECISION = 16 };
+enum { FEWEST_TRIALS = 24 };
 
 typedef VEC(Candidate *) Candidates;
 
@@ -18,7 +19,7 @@ Search *search_new(Arena *arena, const EvalSet *set, const Plan *base) {
                        base,
                        NEW_ARRAY(arena, Candidate, promotions.count),
                        promotions.count,
-                       .progress = set->options->progress};
+                       .progress = set->options->progress, .fewest_trials = FEWEST_TRIALS};
     for (size_t i = 0; i < promotions.count; i++)
         search->candidates[i].promotion = promotions.items[i];
     return search;
@@ -54,43 +55,45 @@ StrictModel search_model(Arena *arena, Search *search) {
     return strict_model_of_plan(arena, search, plan);
 }
 
-static double error_of(Search *search, const Example *example, const Plan *plan) {
+static Score score_of(Search *search, const Example *example, const Plan *plan) {
     StrictModel mixed = strict_model_of_plan(plan->arena, search, plan);
-    double error = example_error(search->set, example, &mixed);
+    Score score = example_score(search->set, example, &mixed);
     arena_free(plan->arena);
-    return error;
+    return score;
 }
 
-static size_t count_open(const Search *search) {
-    size_t open = 0;
-    for (size_t i = 0; i < search->count; i++)
-        open += !search->candidates[i].is_taken;
-    return open;
+static bool is_within_reach(const Candidate *candidate) {
+    return !candidate->is_barred || candidate->is_taken || candidate->promotion->is_negligible;
 }
 
-double search_floor(Search *search, const Example *example) {
-    bool has_demands = false;
+Score search_floor(Search *search, const Example *example) {
+    bool keeps_half = false, has_open = false;
     for (size_t i = 0; i < search->base->slots.count; i++)
-        has_demands |= slot_is_demanded(search->base->slots.items[i]);
-    if (!has_demands && count_open(search) > 0) // all in fp32 is the original
-        return 0;
+        keeps_half |= slot_is_demanded(search->base->slots.items[i]);
+    for (size_t i = 0; i < search->count; i++) {
+        keeps_half |= !is_within_reach(&search->candidates[i]);
+        has_open |= !search->candidates[i].is_taken;
+    }
+    if (!keeps_half && has_open) // all in fp32 is the original
+        return (Score){0, search->set->tolerances.strictest};
     Plan *plan = plan_copy(scratch_arena(), search->base);
     for (size_t i = 0; i < search->count; i++)
-        plan_promote(plan, search->candidates[i].promotion, NULL);
+        if (is_within_reach(&search->candidates[i]))
+            plan_promote(plan, search->candidates[i].promotion, NULL);
     plan_settle(plan);
-    return error_of(search, example, plan);
+    return score_of(search, example, plan);
 }
 
-double search_isolated_error(Search *search, const Example *example, const bool *is_half) {
+Score search_isolated_score(Search *search, const Example *example, const bool *is_half) {
     Plan *plan = plan_copy(scratch_arena(), search->base);
     plan_isolate(plan, is_half);
-    return error_of(search, example, plan);
+    return score_of(search, example, plan);
 }
 
 // A trial's time goes with the weights that it packs, the elements that it computes and its nodes.
 // Counting those, and not seconds, gives the same result on every machine.
 size_t affordable_trials(const Search *search) {
-    enum { FEWEST = 24, MOST = 256, ELEMENTS_PER_NODE = 10000 };
+    enum { MOST = 256, ELEMENTS_PER_NODE = 10000 };
     static const double ELEMENTS_TO_SPEND = 6e8;
     const Outcome *run = &search->example->reference;
     double elements = (double)run->elements + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
@@ -99,13 +102,13 @@ size_t affordable_trials(const Search *search) {
         if (slot->kind == SLOT_WEIGHT)
             elements += (double)value_literal(slot->values.items[0])->count;
     }
-    return (size_t)fmin(fmax(ELEMENTS_TO_SPEND / elements, FEWEST), MOST);
+    return (size_t)fmin(fmax(ELEMENTS_TO_SPEND / elements, (double)search->fewest_trials), MOST);
 }
 
 static bool meets(Search *search, double aim) {
     Plan *plan = plan_copy(scratch_arena(), search->base);
     search_apply(search, plan);
-    return error_of(search, search->example, plan) <= aim;
+    return score_ratio(score_of(search, search->example, plan)) <= aim;
 }
 
 static int by_worth(const void *left, const void *right) {
@@ -127,7 +130,7 @@ static Candidate *prerequisite(Candidate *candidate) {
 static Candidates rank(Arena *arena, const Search *search) {
     Candidates open = {0}, ranked = {0};
     for (size_t i = 0; i < search->count; i++)
-        if (!search->candidates[i].is_final)
+        if (!search->candidates[i].is_final && !search->candidates[i].is_barred)
             PUSH(arena, open, &search->candidates[i]);
     if (open.count)
         qsort((void *)open.items, open.count, sizeof *open.items, by_worth);
@@ -246,4 +249,19 @@ void search_promote(Search *search, const Example *example, double aim) {
     finalize(search, ranked);
     arena_free(scratch);
     search->example = NULL;
+}
+
+static int64_t count_promoted(const Search *search, bool weights) {
+    int64_t count = 0;
+    for (size_t i = 0; i < search->count; i++)
+        count += candidate_is_promoted(&search->candidates[i]) &&
+                 search->candidates[i].promotion->is_weights == weights;
+    return count;
+}
+
+void put_search(json_t *object, const Search *search, double first_error) {
+    put_real(object, "error_before_search", first_error);
+    put_integer(object, "promoted_nodes", count_promoted(search, false));
+    put_integer(object, "promoted_weights", count_promoted(search, true));
+    put_integer(object, "trials", (int64_t)search->trials);
 }

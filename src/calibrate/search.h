@@ -1,8 +1,12 @@
 // The search for the fewest promotions that bring a conversion within a tolerance. Every trial is a
-// real conversion, run strictly, so what was verified is what gets written.
+// real conversion, run strictly, so what was verified is what gets written. An aim, and the error
+// in a share, are multiples of the tolerance.
 #pragma once
 
 #include "measure/eval_set.h"
+
+// A search aims under the tolerance, since other data and other runtimes will differ a little.
+static const double USUAL_AIM = 0.8;
 
 typedef struct {
     const Promotion *promotion;
@@ -11,7 +15,8 @@ typedef struct {
     double share;
     bool is_share_own; // it was measured alone, and is not an even part of a group's
     bool is_taken;
-    bool is_final; // an earlier sample needed it
+    bool is_final;  // an earlier sample needed it
+    bool is_barred; // weights that may not be taken for their own sake
     const char *detail;
 } Candidate;
 
@@ -28,6 +33,7 @@ typedef struct {
     const Example *example; // that is being worked on
     Progress progress;
     size_t trials;
+    size_t fewest_trials; // that a step may spend, however large the model
 } Search;
 
 Search *search_new(Arena *arena, const EvalSet *set, const Plan *base);
@@ -38,12 +44,15 @@ void search_apply(const Search *search, Plan *plan);
 StrictModel search_model(Arena *arena, Search *search);
 
 // The error on the example if all is promoted that can be.
-double search_floor(Search *search, const Example *example);
+Score search_floor(Search *search, const Example *example);
 // Takes promotions until the error on the example is at most `aim`, which must not be
 // under the floor.
 void search_promote(Search *search, const Example *example, double aim);
 // The error on the example with nothing in half but the marked slots.
-double search_isolated_error(Search *search, const Example *example, const bool *is_half);
+Score search_isolated_score(Search *search, const Example *example, const bool *is_half);
+
+// Adds "error_before_search", "promoted_nodes", "promoted_weights" and "trials".
+void put_search(json_t *object, const Search *search, double first_error);
 
 // ---- Between search.c and shares.c
 

@@ -35,8 +35,8 @@ static void mark(bool *is_half, const Candidate *candidate) {
         is_half[candidate->promotion->slots.items[i]] = true;
 }
 
-static double as_share(const Survey *survey, double error) {
-    return pow(fmin(error, LARGEST_MISS * survey->aim), 2);
+static double as_share(const Survey *survey, Score score) {
+    return pow(fmin(score_ratio(score), LARGEST_MISS * survey->aim), 2);
 }
 
 static double share_of(const Survey *survey, size_t begin, size_t end) {
@@ -46,9 +46,9 @@ static double share_of(const Survey *survey, size_t begin, size_t end) {
         arena_copy(scratch, survey->always_half, search->base->slots.count, sizeof *is_half);
     for (size_t i = begin; i < end; i++)
         mark(is_half, survey->members.items[i]);
-    double error = search_isolated_error(search, &survey->baseline, is_half);
+    Score score = search_isolated_score(search, &survey->baseline, is_half);
     arena_free(scratch);
-    return as_share(survey, error);
+    return as_share(survey, score);
 }
 
 // What the first half leaves is the second's, unless that is so little that noise would drown it.
@@ -96,7 +96,7 @@ static void apportion(const Survey *survey, double total, double spare) {
 }
 
 // Keeps the proportions that another sample gave. Returns false if it gave none.
-static bool rescale(const Survey *survey, double total) {
+static bool reuse_shares(const Survey *survey, double total) {
     double old_total = 0;
     for (size_t i = 0; i < survey->members.count; i++)
         old_total += survey->members.items[i]->share;
@@ -108,7 +108,7 @@ static bool rescale(const Survey *survey, double total) {
 }
 
 static void share_out(const Survey *survey, double total, double spare) {
-    if (total > NEAR_MISS * NEAR_MISS * survey->aim * survey->aim || !rescale(survey, total))
+    if (total > NEAR_MISS * NEAR_MISS * survey->aim * survey->aim || !reuse_shares(survey, total))
         apportion(survey, total, spare);
 }
 
@@ -134,18 +134,22 @@ static double round_weights(Survey *arithmetic, const Survey *weights) {
     Plan *plan = plan_copy(scratch, search->base);
     plan_isolate(plan, is_half);
     StrictModel rounded = strict_model_of_plan(scratch, search, plan);
-    const Example *example = search->example;
-    Outcome outcome =
-        strict_model_try(scratch, &rounded, example->inputs, NULL, &example->reference);
-    double error = outcome_error(search->set, example, &rounded, &outcome);
-    if (isfinite(error)) {
+    Trial trial = example_try(scratch, search->set, search->example, &rounded, NULL);
+    if (isfinite(trial.score.error)) {
         size_t count = plan->model->graph->results->input_count;
         arithmetic->always_half = is_half;
         arithmetic->baseline.reference.outputs =
-            tensors_copy(arithmetic->arena, outcome.outputs, count);
+            tensors_copy(arithmetic->arena, trial.outcome.outputs, count);
     }
     arena_free(scratch);
-    return as_share(weights, error);
+    return as_share(weights, trial.score);
+}
+
+static bool has_open_member(const Survey *survey) {
+    for (size_t i = 0; i < survey->members.count; i++)
+        if (!survey->members.items[i]->is_barred)
+            return true;
+    return false;
 }
 
 void measure_shares(Search *search, double aim) {
@@ -155,10 +159,10 @@ void measure_shares(Search *search, double aim) {
     Survey arithmetic = survey_new(scratch, search, aim, false);
     double allowed = aim * aim;
     double of_weights = weights.members.count ? round_weights(&arithmetic, &weights) : 0;
-    if (of_weights > HARMLESS * allowed)
+    if (of_weights > HARMLESS * allowed && has_open_member(&weights))
         share_out(&weights, of_weights, HARMLESS * allowed);
     else
-        rescale(&weights, 0);
+        reuse_shares(&weights, 0);
     if (arithmetic.members.count)
         share_out(&arithmetic, share_of(&arithmetic, 0, arithmetic.members.count),
                   allowed - fmin(of_weights, HARMLESS * allowed));

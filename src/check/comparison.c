@@ -6,8 +6,8 @@
 
 // Every node of the file gets the name by which a rule would know it, before raising the opset
 // renames outputs. The nodes without one are then ampc's own.
-static const Model *source_of(Arena *arena, const ampc_model *handle) {
-    Model *model = model_working_copy(arena, handle->ir);
+const Model *model_to_compare(Arena *arena, const Model *source) {
+    Model *model = model_working_copy(arena, source);
     FOR_ALL_NODES(node, model->graph)
         node->name = node_label(node);
     pass_freeze_defaults(model);
@@ -50,16 +50,18 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
     note_later_opset(original->ir, options);
     Subject subject;
     subject_open_text(&subject, original->path);
-    StrictModel reference = strict_model_new(arena, source_of(arena, original));
+    StrictModel reference = strict_model_new(arena, model_to_compare(arena, original->ir));
     subject_close(&subject);
-    const EvalSet *set = eval_set_new(arena, reference, path, options);
-
     subject_open_text(&subject, mixed->path);
-    StrictModel strict = strict_model_new(arena, source_of(arena, mixed));
-    require_one_interface(set, &strict);
+    StrictModel strict = strict_model_new(arena, model_to_compare(arena, mixed->ir));
     subject_close(&subject);
 
     DType half = dtype_in(DTYPE_BF16, model_dtypes(strict.source)) ? DTYPE_BF16 : DTYPE_F16;
+    const EvalSet *set = eval_set_new(arena, reference, path, half, options);
+    subject_open_text(&subject, mixed->path);
+    require_one_interface(set, &strict);
+    subject_close(&subject);
+
     Comparison comparison = {set, half, accuracy_new(arena, set)};
     eval_set_measure(set, &strict, true, whole, &comparison.accuracy);
     accuracy_conclude(&comparison.accuracy, set->reference.source->graph);

@@ -11,6 +11,9 @@ typedef struct {
     Trace trace; // of the worst sample
 } Comparison;
 
+// A copy as a trace needs it: at the newest opset, and with a name for each of its own nodes.
+const Model *model_to_compare(Arena *arena, const Model *source);
+
 // The path of the data may be null.
 Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_model *mixed,
                           const char *path, const ampc_options *options);

@@ -92,7 +92,8 @@ static ValueList first_suspects(const Inquiry *inquiry) {
         const Value *output = node_input(graph->results, i);
         const Value *known =
             is_known(inquiry, output) ? output : worst_of(inquiry, sources_of(inquiry, output));
-        if (known)
+        double own = inquiry->trace->tolerances[i];
+        if (known && (own <= inquiry->tolerance || error_of(inquiry, known) > own))
             PUSH(inquiry->arena, all, known);
     }
     if (inquiry->trace->failure)

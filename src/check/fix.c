@@ -71,8 +71,7 @@ static void put_promoted(json_t *report, const Plan *plan, double error) {
     put_real(fix, "error", error);
 }
 
-void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault, DType half,
-             double tolerance) {
+void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault, DType half) {
     Arena *scratch = scratch_arena();
     const Model *original = set->reference.source;
     Plan *plan = mirror(scratch, original, half_nodes(scratch, original, trace), half);
@@ -81,7 +80,7 @@ void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault
         fault->value && fault->kind != FAULT_DRIFT ? node_to_name(trace, fault->value) : NULL;
     if (culprit)
         protect_node(plan, culprit, CAUSE_OUTPUT_ERROR, NULL);
-    protect_ranges(plan, set->ranges->of);
-    put_promoted(report, plan, settle_within(plan, set, tolerance));
+    protect_ranges(plan, set->ranges);
+    put_promoted(report, plan, settle_within(plan, set));
     arena_free(scratch);
 }

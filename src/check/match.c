@@ -1,9 +1,11 @@
 // Converters keep most names, but rename what lies next to a new cast. So a node is matched by its
 // output's name, else by its own, else by its place: the same operator on the same inputs.
 #include <inttypes.h>
+#include <math.h>
 
 #include "check/trace.h"
 #include "ir/attribute.h"
+#include "ops/constant.h"
 #include "ops/op.h"
 
 typedef struct {
@@ -105,6 +107,22 @@ static bool passes_on(const Node *node) {
            (node_is(node, "Sum") && node->input_count == 1);
 }
 
+// Whether it is a converter's Mul by a power of two, before or after a product that it rescaled.
+static bool scales(const Scope *scope, const Node *node) {
+    const Value *factor = node_is(node, "Mul") ? node_input(node, 1) : NULL;
+    if (!factor || factor->type.dtype != DTYPE_F32 || map_get(&scope->values, factor->name))
+        return false;
+    return frexpf(scalar_behind(factor), &(int){0}) == 0.5F;
+}
+
+// Whether the value is a multiple of the original's, whose name has gone to such a Mul.
+static bool is_rescaled(const Scope *scope, const Value *value, const Value *original) {
+    while (value->uses && !value->uses->next && passes_on(value->uses->node))
+        value = value->uses->node->outputs[0];
+    const Node *reader = value->uses ? value->uses->node : NULL;
+    return reader && scales(scope, reader) && same(reader->outputs[0]->name, original->name);
+}
+
 static const Node *find(const Matcher *matcher, const Scope *scope, const Node *node) {
     const Value *namesake = map_get(&scope->values, node_output_name(node));
     if (namesake && fits(matcher, scope, node, namesake->producer))
@@ -112,7 +130,7 @@ static const Node *find(const Matcher *matcher, const Scope *scope, const Node *
     const Node *named = *node->name ? map_get(&scope->nodes, node->name) : NULL;
     if (fits(matcher, scope, node, named))
         return named;
-    return passes_on(node) ? NULL : find_by_place(matcher, scope, node);
+    return passes_on(node) || scales(scope, node) ? NULL : find_by_place(matcher, scope, node);
 }
 
 static void match_graph(Matcher *matcher, const Graph *original, const Graph *mixed);
@@ -125,7 +143,9 @@ static void match_node(Matcher *matcher, const Scope *scope, const Node *node) {
             continue;
         const Value *value =
             other ? node_output(other, i) : map_get(&scope->values, node->outputs[i]->name);
-        if (!value && passes_on(node))
+        if (other && value && is_rescaled(scope, node->outputs[i], value))
+            value = NULL;
+        else if (!value && passes_on(node))
             value = counterpart(matcher, node_input(node, 0));
         matcher->matching.values[node->outputs[i]->id] = value;
     }

@@ -78,7 +78,9 @@ static void watch(void *context, const Node *node, const Tensor *tensors) {
         return;
     Arena *scratch = scratch_arena();
     const Node *matched = tracer->trace.matching.nodes[node->id];
-    const Node *original = matched ? tracer->originals[matched->id] : NULL;
+    const Value *result = node_output(source, 0);
+    bool is_rescaled = result && !tracer->trace.matching.values[result->id];
+    const Node *original = matched && !is_rescaled ? tracer->originals[matched->id] : NULL;
     ConstantChange change = {0};
     const Tensor *exact = exact_of_cast(node, tensors);
     if (!exact && original)
@@ -103,6 +105,16 @@ static void observe_inputs(Arena *arena, Tracer *tracer, NamedTensors inputs) {
     }
 }
 
+static double *tolerances_by_output(Arena *arena, const EvalSet *set, const StrictModel *mixed) {
+    const Graph *graph = mixed->source->graph;
+    double *tolerances = NEW_ARRAY(arena, double, graph->results->input_count);
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        const Declaration *own = map_get(&set->reference.outputs, graph->outputs[i].value->name);
+        tolerances[i] = own ? set->tolerances.of[own - set->reference.source->graph->outputs] : 0;
+    }
+    return tolerances;
+}
+
 Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size_t sample) {
     Arena *scratch = scratch_arena();
     const StrictModel *reference = &set->reference;
@@ -111,15 +123,14 @@ Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size
     Example example = eval_set_load(scratch, set, sample, false);
     Tracer tracer = {
         .trace = {mixed->source, match_models(arena, reference->source, mixed->source),
-                  NEW_ARRAY(arena, TensorTrace, mixed->source->value_count)},
+                  NEW_ARRAY(arena, TensorTrace, mixed->source->value_count), tolerances_by_output(arena, set, mixed)},
         .recording = recording_new(scratch, reference, example.inputs),
         .sources = nodes_by_id(scratch, mixed->source),
         .originals = nodes_by_id(scratch, reference->prepared),
     };
     progress_advance(&progress, 1);
     observe_inputs(scratch, &tracer, example.inputs);
-    Outcome outcome = strict_model_try(scratch, mixed, example.inputs, &(Watcher){watch, &tracer},
-                                       &example.reference);
+    Outcome outcome = example_try(scratch, set, &example, mixed, &(Watcher){watch, &tracer}).outcome;
     if (outcome.failure)
         tracer.trace.failure = arena_format(arena, "%s", outcome.failure);
     progress_advance(&progress, 1);

@@ -37,7 +37,11 @@ const FlagGroup CALIBRATION_FLAGS = {
     "Accuracy",
     FLAGS({"calibrate", "DATA", "measure on these samples, and keep in fp32 what needs it",
            IS_OPTION},
-          TOLERANCE_FLAG),
+          TOLERANCE_FLAG,
+          {"probe", NULL, "measure on made-up inputs even if the model is large, or has a plan",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"no-probe", NULL, "without data, decide from the graph alone",
+           IS_OPTION | IS_SPELLED_OUT}),
 };
 
 const FlagGroup COMMON_FLAGS = {

@@ -132,7 +132,10 @@ static void print_diagnosis(const Arguments *arguments, const json_t *report) {
                error_label(json_object_get(fault, "error_made")).chars,
                error_label(json_object_get(fault, "error_inherited")).chars);
     }
-    print_fix(json_object_get(report, "mend"));
+    if (flag(arguments, "quick"))
+        puts("\nWithout --quick, check searches for a --deny flag that fixes it.");
+    else
+        print_fix(json_object_get(report, "mend"));
     print_search(arguments, report);
 }
 
@@ -146,6 +149,7 @@ static void print_check(const Arguments *arguments, const json_t *report, bool p
     if (integer_at(report, "set_aside"))
         printf("On %s of them an output has a slightly different length, and cannot be compared.\n",
                count_label(integer_at(report, "set_aside")).chars);
+    print_noise_floor(report);
     if (is_synthetic)
         puts("Synthetic inputs say little about real ones, which may overflow: give --input DATA.");
     if (*text_at(report, "failure") == 0) {
@@ -196,7 +200,8 @@ const Command CHECK = {
     .synopsis = "ORIGINAL MIXED [--input DATA] [FLAGS]",
     .summary = "Compare a mixed model with its original, and name the node that breaks it",
     .groups =
-        GROUPS(GROUP(NULL, INPUT_FLAG(IS_OPTION), SHAPE_FLAG(0), TOLERANCE_FLAG, REPORT_FLAG)),
+        GROUPS(GROUP(NULL, INPUT_FLAG(IS_OPTION), SHAPE_FLAG(0), TOLERANCE_FLAG,
+ {"quick", NULL, "give the verdict without searching for a flag that fixes it", IS_OPTION | IS_SPELLED_OUT}, REPORT_FLAG)),
     .run = check,
     .takes_two_models = true,
 };

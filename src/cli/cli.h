@@ -41,8 +41,8 @@ extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALI
     { "input", "DATA", "the inputs: an .npz, an .npy, or a folder of .npy, .pb or samples", traits }
 #define TOLERANCE_FLAG                                                                             \
     {                                                                                              \
-        "tolerance", "T", "the largest relative error of an output (default: 1e-2; bf16: 8e-2)",   \
-            IS_OPTION                                                                              \
+        "tolerance", "T", "the largest relative error: 1e-2 (default; bf16: 8e-2), or OUTPUT=T,...",\
+            IS_OPTION | IS_LIST \
     }
 #define SHAPE_FLAG(traits)                                                                         \
     {                                                                                              \
@@ -114,6 +114,10 @@ json_t *describe_tensors(const ampc_tensors *tensors);
 
 // The mixed-precision form of the model. Null after an error.
 ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
+// Of what the probe could not repair. Even --quiet hears of that. Accepts null.
+void warn_of_probe(const json_t *summary);
+// From the report of a check, or the accuracy in a summary.
+void print_noise_floor(const json_t *accuracy);
 
 // Parses and frees a report from the library. Null after an error.
 json_t *parse_report(char *text, ampc_error *error);

@@ -47,27 +47,33 @@ static void print_reasons(const char *title, const json_t *reasons, bool with_ex
     }
 }
 
-static void print_error(const char *title, const json_t *part) {
+static void print_error(const char *title, const json_t *part, bool is_made_up) {
     int64_t samples = integer_at(part, "samples");
     printf("  %-8s %s, the worst of %s sample%s", title,
            error_label(json_object_get(part, "error")).chars, count_label(samples).chars,
            samples == 1 ? "" : "s");
     if (integer_at(part, "set_aside"))
-        printf(", but for %s whose output has a slightly different length",
-               count_label(integer_at(part, "set_aside")).chars);
+        printf(", but for %s %s", count_label(integer_at(part, "set_aside")).chars,
+               is_made_up ? "on which the original is chaotic or meets a tie"
+                          : "whose output has a slightly different length");
     putchar('\n');
 }
 
-static void print_accuracy(const json_t *accuracy) {
-    if (!json_is_object(accuracy)) {
-        puts("Accuracy is unmeasured: --calibrate DATA measures it, and fixes what misses.");
-        return;
-    }
-    printf("Within the tolerance of %g, with every half tensor rounded\n",
-           real_at(accuracy, "tolerance"));
-    print_error("error", accuracy);
+void print_noise_floor(const json_t *accuracy) {
+    printf("The noise floor is %s: a nudge in fp32's last bits moves the original that far.\n",
+           error_label(json_object_get(accuracy, "noise_floor")).chars);
+    if (json_is_true(json_object_get(accuracy, "chaotic")))
+        puts("So the tolerance is out of reach: even another fp32 runtime may miss it.");
+}
+
+static void print_accuracy(const json_t *accuracy, bool is_made_up) {
+    double tolerance = real_at(accuracy, "tolerance");
+    printf("%s the tolerance of %g%s, with every half tensor rounded\n",
+           real_at(accuracy, "error") <= tolerance ? "Within" : "OVER", tolerance,
+           is_made_up ? " on made-up inputs" : "");
+    print_error("error", accuracy, is_made_up);
     if (json_is_object(json_object_get(accuracy, "held_out")))
-        print_error("held out", json_object_get(accuracy, "held_out"));
+        print_error("held out", json_object_get(accuracy, "held_out"), false);
     int64_t nodes = integer_at(accuracy, "promoted_nodes");
     int64_t weights = integer_at(accuracy, "promoted_weights");
     if (nodes || weights)
@@ -75,6 +81,20 @@ static void print_accuracy(const json_t *accuracy) {
                error_label(json_object_get(accuracy, "error_before_search")).chars,
                count_label(nodes).chars, nodes == 1 ? "" : "s",
                weights ? count_label(weights).chars : "none");
+    print_noise_floor(accuracy);
+}
+
+static void print_measurements(const json_t *summary) {
+    const json_t *accuracy = json_object_get(summary, "accuracy");
+    const json_t *probe = json_object_get(summary, "probe");
+    if (json_is_object(accuracy)) {
+        print_accuracy(accuracy, false);
+    } else if (json_is_object(probe)) {
+        print_accuracy(probe, true);
+        puts("Real inputs may differ: --calibrate DATA measures on yours, and fixes what misses.");
+    } else {
+        puts("Accuracy is unmeasured: --calibrate DATA measures it, and fixes what misses.");
+    }
 }
 
 static void print_summary(const char *path, const json_t *summary) {
@@ -94,12 +114,16 @@ static void print_summary(const char *path, const json_t *summary) {
            count_label(integer_at(nodes, "fp32")).chars,
            count_label(integer_at(nodes, "other")).chars);
     printf("  casts    %s added\n", count_label(integer_at(summary, "casts")).chars);
+    int64_t rescaled = integer_at(summary, "rescaled");
+    if (rescaled)
+        printf("  rescaled %s product%s by a power of two, to fit %s\n", count_label(rescaled).chars,
+               rescaled == 1 ? "" : "s", dtype);
     if (integer_at(summary, "inlined_calls"))
         printf("  calls    %" PRId64 " of local functions inlined\n",
                integer_at(summary, "inlined_calls"));
     print_reasons("Kept in fp32", json_object_get(summary, "kept_in_fp32"), false);
     print_reasons("Protected in fp32", json_object_get(summary, "protected"), true);
-    print_accuracy(json_object_get(summary, "accuracy"));
+    print_measurements(summary);
     puts("'ampc explain' gives each node's reason.");
 }
 
@@ -111,6 +135,12 @@ static void warn_of_overrides(const json_t *overridden) {
                        text_at(reason, "example"), integer_at(reason, "count") - 1,
                        text_at(reason, "text"));
     }
+}
+
+void warn_of_probe(const json_t *summary) {
+    const json_t *warnings = json_object_get(json_object_get(summary, "probe"), "warnings");
+    for (size_t i = 0; i < json_array_size(warnings); i++)
+        report_warning("%s", text_at(json_array_get(warnings, i), "text"));
 }
 
 static int write_result(const Arguments *arguments, const ampc_model *mixed) {
@@ -128,6 +158,7 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     }
     clear_progress();
     warn_of_overrides(json_object_get(summary, "overridden"));
+    warn_of_probe(summary);
     json_object_set_new(summary, "size_after", json_integer((json_int_t)size));
     if (flag(arguments, "json"))
         print_json(summary);

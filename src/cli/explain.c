@@ -92,6 +92,18 @@ static bool is_uniform(const json_t *nodes, size_t first, size_t *end) {
     }
 }
 
+// Tells a rescale in the entry's detail.
+static void describe_rescale(json_t *entry) {
+    const json_t *exponents = json_object_get(entry, "rescale");
+    if (!exponents)
+        return;
+    const char *detail = text_at(entry, "detail");
+    Label words = label("%s%sits factors are rescaled by 2^%.0f and 2^%.0f", detail,
+                        *detail ? "; " : "", json_number_value(json_array_get(exponents, 0)),
+                        json_number_value(json_array_get(exponents, 1)));
+    json_object_set_new(entry, "detail", json_string_nocheck(words.chars));
+}
+
 static void add_row(json_t *rows, json_t *entry, bool names_variable) {
     const char *name = text_at(entry, "name"), *graph = text_at(entry, "graph");
     Label place =
@@ -100,6 +112,7 @@ static void add_row(json_t *rows, json_t *entry, bool names_variable) {
                             names_variable ? "=" : "", text_at(entry, "precision"));
     json_object_set_new(entry, "name", json_string_nocheck(place.chars));
     json_object_set_new(entry, "precision", json_string_nocheck(precision.chars));
+    describe_rescale(entry);
     json_array_append(rows, entry);
 }
 
@@ -150,7 +163,8 @@ static void print_rows(int list, const json_t *rows) {
 // ---- Rows by reason, which suits a terminal
 
 static Label reason_key(const json_t *row) {
-    return label("%s: %s", text_at(row, "precision"), text_at(row, "text"));
+    return label("%s: %s%s", text_at(row, "precision"), text_at(row, "text"),
+                 json_object_get(row, "rescale") ? ", and rescaled to fit" : "");
 }
 
 static Label operator_key(const json_t *row) {
@@ -247,7 +261,10 @@ static int explain(const Arguments *arguments) {
     if (!mixed)
         return report_error(&error);
     clear_progress();
-    int status = show(arguments, mixed);
+    json_t *summary = model_report(mixed, AMPC_REPORT_SUMMARY, &error);
+    warn_of_probe(summary);
+    int status = summary ? show(arguments, mixed) : report_error(&error);
+    json_decref(summary);
     ampc_model_free(mixed);
     return status;
 }

@@ -5,9 +5,9 @@
 #include "compile/pipeline.h"
 #include "compile/plan_file.h"
 #include "data/claim.h"
-#include "ir/clone.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "passes/precision/rescale.h"
 
 // The first opset whose Cast takes both half types.
 enum { OPSET_FOR_CASTS = 13, FIRST_IR_WITH_BF16 = 4 };
@@ -69,10 +69,9 @@ static size_t count_calls(const Model *model) {
     return calls;
 }
 
-Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
-                           Calibrator *calibrate) {
+static Plan *constrained_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
+                              bool rescales) {
     drop_in_check(source->ir, options);
-    Conversion conversion = {source};
     Policy policy = options->policy;
     PlanFile file = {0};
     Arena *scratch = scratch_arena();
@@ -82,32 +81,61 @@ Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_op
     note_later_opset(model, options);
     note_unknown_operators(model, options);
     choose_opset(model, &policy, options, file.opset);
-    bool has_data = calibrate && options_have_data(options);
-    Plan *plan = plan_new(arena, has_data ? model_clone(arena, model) : model, &policy);
-    if (options->plan_path)
+    Plan *plan = plan_new(arena, model, &policy);
+    if (options->plan_path) {
+        plan_file_mark_rescales(&file, plan);
+        plan = rescales && count_rescaled(plan) ? plan_rescaled(plan) : plan;
         plan_file_replay(&file, plan);
+    }
     Progress progress = options->progress;
     plan_constrain(plan, &progress);
-    if (has_data)
-        conversion.accuracy = calibrate(plan, options);
-    else
-        plan_settle(plan);
-    plan->policy = policy_types_alone(&policy);
-    conversion.plan = plan;
     arena_free(scratch);
-    return conversion;
+    return plan;
+}
+
+static void check_conversion_options(const ampc_options *options) {
+    bool is_probe_forced = options->measure.probe == PROBE_ALWAYS;
+    if (options->plan_path && options->has_types)
+        fail_as(STATUS_USAGE,
+                "a plan holds its own policy, so --policy cannot be given with --plan");
+    if (is_probe_forced && options_have_data(options))
+        fail_as(STATUS_USAGE, "--probe makes up inputs, so it cannot be given with --calibrate");
+    if (options->measure.tolerances.count && !options_have_data(options) && !is_probe_forced)
+        fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too, or "
+                              "--probe to aim at it on made-up inputs");
+}
+
+const Plan *plan_for_training(Arena *arena, const ampc_model *source, const ampc_options *options) {
+    check_conversion_options(options);
+    Plan *plan = constrained_plan(arena, source, options, false);
+    plan_settle(plan);
+    plan->policy = policy_types_alone(&plan->policy);
+    return plan;
+}
+
+static void decide(Arena *arena, Conversion *conversion, const ampc_options *options,
+                   Measurer *measure) {
+    Plan *unmeasured = constrained_plan(arena, conversion->source, options, true);
+    conversion->plan = unmeasured;
+    if (measure)
+        measure(conversion, options);
+    if (conversion->plan == unmeasured)
+        plan_settle(unmeasured);
+    // The rules point into the options, which the result outlives.
+    conversion->plan->policy = policy_types_alone(&unmeasured->policy);
 }
 
 static void convert(ampc_model *mixed, const ampc_model *source, const ampc_options *options,
-                    Calibrator *calibrate) {
+                    Measurer *measure) {
     Conversion *conversion = NEW(mixed->arena, Conversion);
-    *conversion = conversion_plan(mixed->arena, source, options, calibrate);
+    conversion->source = source;
+    decide(mixed->arena, conversion, options, measure);
     mixed->conversion = conversion;
     const Model *original = source->ir;
     Model *model = conversion->plan->model;
     int64_t own = opset_version(&original->opsets, "");
     bool is_raised = own && own != opset_version(&model->opsets, "");
-    if (plan_is_empty(conversion->plan) && !is_raised) {
+    if (plan_is_empty(conversion->plan) && !is_raised && !count_rescaled(conversion->plan)) {
         mixed->ir = original; // with its functions still functions
         conversion->to_run = model_to_run(source);
         return;
@@ -130,14 +158,6 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     mixed->ir = model;
 }
 
-void check_conversion_options(const ampc_options *options) {
-    if (options->plan_path && options->has_types)
-        fail_as(STATUS_USAGE,
-                "a plan holds its own policy, so --policy cannot be given with --plan");
-    if (options->measure.tolerance > 0 && !options_have_data(options))
-        fail_as(STATUS_USAGE, "a tolerance can be verified only on data: give --calibrate too");
-}
-
 void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_options *options) {
     claim_input(claims, ROLE_OTHER, "is the input of --plan", options->plan_path);
     data_claim_inputs(claims, "is the input of --calibrate", options->measure.calibrate,
@@ -145,7 +165,7 @@ void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_opti
 }
 
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
-                          Calibrator *calibrate) {
+                          Measurer *measure) {
     check_conversion_options(options);
     Subject subject;
     subject_open_text(&subject, model->path);
@@ -153,7 +173,7 @@ ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
     model_hold(result->arena, model);
     result->files.outer = &model->files;
     conversion_claim_inputs(&result->files, model->ir, options);
-    convert(result, model, options, calibrate);
+    convert(result, model, options, measure);
     subject_close(&subject);
     return model_for_caller(result);
 }

@@ -7,27 +7,24 @@
 
 typedef struct Conversion {
     const ampc_model *source;
-    const Plan *plan;
+    Plan *plan;
     const Model *to_run;
     size_t casts, inlined_calls;
-    json_t *accuracy; // null unless it was calibrated
+    json_t *accuracy, *probe; // what measuring found on data, or on made-up inputs; may be null
 } Conversion;
 
-// Settles a plan on the options' data, as calibrate() does.
-typedef json_t *Calibrator(Plan *plan, const ampc_options *options);
+// Settles a copy of the conversion's constrained plan by running the model, as calibrate() and
+// probe() do. It puts that plan and its findings in the conversion, or leaves that as it was.
+typedef void Measurer(Conversion *conversion, const ampc_options *options);
 
-// The result is the caller's to release. The calibrator is called only if the options have data.
-ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
-                          Calibrator *calibrate);
+// The result is the caller's to release. The measurer may be null.
+ampc_model *model_convert(const ampc_model *model, const ampc_options *options, Measurer *measure);
 // The plan and the data that the options name.
 void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_options *options);
 
-// Its first two steps. The plan is not applied, and its model's nodes have the ids that
-// model_working_copy() gives them. It keeps nothing that points into the options. Without a
-// calibrator, the options' data is ignored.
-void check_conversion_options(const ampc_options *options);
-Conversion conversion_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
-                           Calibrator *calibrate);
+// The decisions of the options' saved plan, for training to inherit. Its model is not rescaled, so
+// the nodes have the ids that model_working_copy() gives them.
+const Plan *plan_for_training(Arena *arena, const ampc_model *source, const ampc_options *options);
 
 // Fails under "refuse-half" if the model holds fp16, and notes each "block-node" and "keep-io"
 // that names nothing.

@@ -30,5 +30,8 @@ BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_ten
 // The declared shape in words, such as [N, 3].
 const char *declared_shape(Arena *arena, const Declaration *declared);
 
+// "x [1, 3], y [4]". A long run of one shape, as a cache has, is told once.
+const char *shapes_text(Arena *arena, NamedTensors inputs);
+
 // Makes up the inputs that must be fed, the same each time, and tells their shapes in a note.
 NamedTensors synthetic_inputs(Arena *arena, const Graph *graph, const ampc_options *options);

@@ -16,10 +16,19 @@ typedef struct {
 } NamedShape;
 
 typedef struct {
+    const char *outputs; // a name or a glob; null for all that no other names
+    double value;
+} Tolerance;
+
+typedef enum { PROBE_IF_CHEAP, PROBE_ALWAYS, PROBE_NEVER } ProbeMode;
+
+typedef struct {
     const char *calibrate, *input; // paths
     VEC(NamedTensors) samples;
-    double tolerance; // 0 for the half type's default
+    VEC(Tolerance) tolerances;
     VEC(NamedShape) shapes;
+    ProbeMode probe;
+    bool is_quick; // a check does not search for a fix
 } MeasureOptions;
 
 typedef struct {

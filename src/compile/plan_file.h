@@ -4,7 +4,8 @@
 #include "base/json.h"
 #include "passes/precision/precision.h"
 
-enum { PLAN_VERSION = 1 };
+// Version 2 adds "rescale". A plan without one is written as version 1, which older readers know.
+enum { FIRST_PLAN_VERSION = 1, PLAN_VERSION = 2 };
 
 // A saved plan has the decisions alone. For explaining, it also has what follows from them, and
 // the nodes with nothing to decide.
@@ -18,6 +19,8 @@ typedef struct {
 
 // Also sets the policy's types to those of the plan.
 PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Policy *policy);
+// Marks the products that the file rescales, in a new plan.
+void plan_file_mark_rescales(const PlanFile *file, Plan *plan);
 // Makes the file's decisions in a new plan. Fails unless it has exactly the model's.
 void plan_file_replay(const PlanFile *file, Plan *plan);
 

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "ir/schema.h"
+#include "passes/precision/rescale.h"
 
 static const char *text_or(const json_t *object, const char *key, const char *fallback) {
     const json_t *member = json_object_get(object, key);
@@ -41,10 +42,10 @@ static json_t *parse(Arena *arena, const char *path) {
     if (!same(text_or(json, "format", ""), "ampc-plan"))
         fail("this is not a plan: its \"format\" is not \"ampc-plan\"");
     int64_t version = count_at(json, "version");
-    if (version != PLAN_VERSION)
+    if (version < FIRST_PLAN_VERSION || version > PLAN_VERSION)
         fail_as(STATUS_UNSUPPORTED,
-                "the plan has version %" PRId64 ", and this ampc reads version %d", version,
-                PLAN_VERSION);
+                "the plan has version %" PRId64 ", and this ampc reads versions %d to %d", version,
+                FIRST_PLAN_VERSION, PLAN_VERSION);
     return json;
 }
 
@@ -90,12 +91,62 @@ static const char *slot_key(Arena *arena, const Plan *plan, const Slot *slot) {
                    node ? utf8_text(arena, node->op_type) : "", slot->name);
 }
 
+static const char *entry_key(Arena *arena, const json_t *entry, SlotKind kind) {
+    return key_for(arena, kind, text_or(entry, "graph", ""),
+                   text_or(entry, kind == SLOT_NODE ? "output" : "name", NULL),
+                   text_or(entry, "op", ""), text_or(entry, "variable", ""));
+}
+
+static Map slots_by_key(Arena *arena, const Plan *plan) {
+    Map slots = {0};
+    for (size_t i = 0; i < plan->slots.count; i++)
+        if (plan->slots.items[i]->cause != CAUSE_RESCALE)
+            map_put(arena, &slots, slot_key(arena, plan, plan->slots.items[i]),
+                    plan->slots.items[i]);
+    return slots;
+}
+
+static void read_rescale(PlannedNode *planned, const json_t *exponents) {
+    if (!can_rescale(planned->node))
+        fail("it has a \"rescale\", which only a product of two fp32 factors can have");
+    for (size_t i = 0; i < COUNT_OF(planned->exponents); i++) {
+        const json_t *item = json_array_get(exponents, i);
+        double exponent = json_number_value(item);
+        if (json_array_size(exponents) != COUNT_OF(planned->exponents) || !json_is_number(item) ||
+            exponent != floor(exponent) || fabs(exponent) > LARGEST_RESCALE)
+            fail("\"rescale\" is not a list of two whole numbers from -%d to %d", LARGEST_RESCALE,
+                 LARGEST_RESCALE);
+        planned->exponents[i] = (int)exponent;
+    }
+}
+
+void plan_file_mark_rescales(const PlanFile *file, Plan *plan) {
+    Subject subject, entry_subject;
+    subject_open_text(&subject, file->path);
+    Arena *scratch = scratch_arena();
+    Map slots = slots_by_key(scratch, plan);
+    const json_t *nodes = json_object_get(file->json, slot_list(SLOT_NODE));
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *entry = json_array_get(nodes, i);
+        const json_t *exponents = json_object_get(entry, "rescale");
+        const char *key = exponents ? entry_key(scratch, entry, SLOT_NODE) : NULL;
+        const Slot *slot = key ? map_get(&slots, key) : NULL;
+        if (!slot) // replaying tells of an entry that the model lacks
+            continue;
+        subject_open_text(&entry_subject, key);
+        read_rescale(&plan->nodes[slot->node->id], exponents);
+        subject_close(&entry_subject);
+    }
+    arena_free(scratch);
+    subject_close(&subject);
+}
+
 static bool explains(Cause cause, const Slot *slot, bool is_half) {
     if (cause == CAUSE_USERS || cause == CAUSE_SIZE)
         return slot->kind == SLOT_WEIGHT && (is_half || cause == CAUSE_USERS);
     if (cause == CAUSE_ALLOW_LIST || cause == CAUSE_SAVES_CAST || cause == CAUSE_ASKED)
         return is_half;
-    return cause == CAUSE_RULE || (!is_half && cause > CAUSE_UNKNOWN_OPERATOR) ||
+    return cause == CAUSE_RULE || (!is_half && cause > CAUSE_UNKNOWN_OPERATOR && cause != CAUSE_RESCALE) ||
            (!is_half && cause == CAUSE_SEQUENCE);
 }
 
@@ -148,9 +199,7 @@ static void replay_list(Replay *replay, const json_t *list, SlotKind kind) {
         bool is_node = kind == SLOT_NODE;
         if (is_node && json_is_object(entry) && !json_object_get(entry, "variable"))
             continue; // `explain --json` lists the nodes with nothing to decide too
-        const char *key = key_for(replay->arena, kind, text_or(entry, "graph", ""),
-                                  text_or(entry, is_node ? "output" : "name", NULL),
-                                  text_or(entry, "op", ""), text_or(entry, "variable", ""));
+        const char *key = entry_key(replay->arena, entry, kind);
         Slot *slot = map_get(&replay->slots, key);
         if (!slot && was_unknown(replay, entry)) {
             replay->knew_less = true;
@@ -184,10 +233,8 @@ void plan_file_replay(const PlanFile *file, Plan *plan) {
     Subject subject;
     subject_open_text(&subject, file->path);
     Arena *scratch = scratch_arena();
-    Replay replay = {scratch, plan, .is_replayed = NEW_ARRAY(scratch, bool, plan->slots.count)};
-    for (size_t i = 0; i < plan->slots.count; i++)
-        map_put(scratch, &replay.slots, slot_key(scratch, plan, plan->slots.items[i]),
-                plan->slots.items[i]);
+    Replay replay = {scratch, plan, slots_by_key(scratch, plan),
+                     .is_replayed = NEW_ARRAY(scratch, bool, plan->slots.count)};
     for (size_t i = 0; i < plan->order.count; i++) {
         PlannedNode *planned = plan->order.items[i];
         map_put(scratch, &replay.nodes, node_key(scratch, planned->output, planned->node->op_type),
@@ -196,7 +243,8 @@ void plan_file_replay(const PlanFile *file, Plan *plan) {
     for (SlotKind kind = SLOT_NODE; kind <= SLOT_OUTPUT; kind++)
         replay_list(&replay, json_object_get(file->json, slot_list(kind)), kind);
     for (size_t i = 0; i < plan->slots.count; i++)
-        if (!replay.is_replayed[i] && plan->slots.items[i]->kind != SLOT_WEIGHT)
+        if (!replay.is_replayed[i] && plan->slots.items[i]->kind != SLOT_WEIGHT &&
+            plan->slots.items[i]->cause != CAUSE_RESCALE)
             leave_undecided(&replay, plan->slots.items[i]);
     arena_free(scratch);
     subject_close(&subject);

@@ -1,5 +1,7 @@
 #include "compile/plan_file.h"
 
+#include "passes/precision/rescale.h"
+
 static const char *graph_scope(Arena *arena, const Plan *plan, const Graph *graph) {
     const Node *owner = graph->owner;
     for (size_t i = 0; owner && i < owner->attributes.count; i++) {
@@ -62,11 +64,19 @@ static void put_decision(const Writer *writer, json_t *entry, const Slot *slot) 
         put_text(entry, "text", cause_text(slot->cause));
 }
 
+static void put_rescale(json_t *entry, const PlannedNode *planned) {
+    json_t *exponents = put_array(entry, "rescale");
+    for (size_t i = 0; i < COUNT_OF(planned->exponents); i++)
+        put_integer(exponents, NULL, planned->exponents[i]);
+}
+
 static void put_node_decisions(const Writer *writer, const PlannedNode *planned) {
     for (size_t i = 0; i < planned->slots.count; i++) {
         json_t *entry = put_node(writer, planned);
         put_text(entry, "variable", planned->slots.items[i]->name);
         put_decision(writer, entry, planned->slots.items[i]);
+        if (is_rescaled(planned))
+            put_rescale(entry, planned);
     }
     if (planned->slots.count || !writer->for_explaining)
         return;
@@ -86,7 +96,7 @@ static void put_node_decisions(const Writer *writer, const PlannedNode *planned)
 json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining) {
     Writer writer = {arena, plan, for_explaining, json_own(arena, json_object())};
     put_text(writer.root, "format", "ampc-plan");
-    put_integer(writer.root, "version", PLAN_VERSION);
+    put_integer(writer.root, "version", count_rescaled(plan) ? PLAN_VERSION : FIRST_PLAN_VERSION);
     put_text(writer.root, "dtype", dtype_name(plan->policy.half));
     put_text(writer.root, "policy", policy_types_text(arena, &plan->policy));
     put_integer(writer.root, "opset", opset_version(&plan->model->opsets, ""));
@@ -95,11 +105,12 @@ json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining) {
         put_array(writer.root, slot_list(ORDER[i]));
 
     for (size_t i = 0; i < plan->order.count; i++)
-        put_node_decisions(&writer, plan->order.items[i]);
+        if (!is_scaling(plan->order.items[i]))
+            put_node_decisions(&writer, plan->order.items[i]);
     for (size_t i = 0; i < plan->slots.count; i++) {
         const Slot *slot = plan->slots.items[i];
         // Left out, a weight goes on following its users when someone edits their lines.
-        if (slot->kind == SLOT_NODE || (slot->cause == CAUSE_USERS && !for_explaining))
+        if (slot->kind == SLOT_NODE || slot->cause == CAUSE_RESCALE || (slot->cause == CAUSE_USERS && !for_explaining))
             continue;
         const char *scope = slot_scope(arena, plan, slot);
         put_decision(&writer, put_entry(&writer, slot->kind, slot->name, scope), slot);

@@ -6,21 +6,21 @@
 
 // The model to run, held until the arena ends.
 static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
-                                     const ampc_options *options, Calibrator *calibrate) {
+                                     const ampc_options *options, Measurer *measure) {
     if (!options->has_policy) {
         note_later_opset(model->ir, options);
         model_hold(arena, model);
         return model;
     }
-    ampc_model *mixed = model_convert(model, options, calibrate);
+    ampc_model *mixed = model_convert(model, options, measure);
     model_adopt(arena, mixed);
     return mixed;
 }
 
 ampc_session *session_new(const ampc_model *original, const ampc_options *options,
-                          Calibrator *calibrate) {
+                          Measurer *measure) {
     Arena *arena = scratch_arena();
-    const ampc_model *model = with_policy(arena, original, options, calibrate);
+    const ampc_model *model = with_policy(arena, original, options, measure);
     Subject subject;
     subject_open_text(&subject, model->path);
     ampc_session *session = NEW(arena, ampc_session);
@@ -44,7 +44,7 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     session->prepared =
         pipeline_run(arena, model_to_run(model),
                      (PipelineOptions){options->strict, session->options.arithmetic});
-    session->executor = executor_new(arena, session->prepared, WEIGHTS_PACKED);
+    session->executor = executor_new(arena, session->prepared, FOR_INFERENCE);
     const Graph *graph = session->prepared->graph;
     session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
     session->outputs = describe_ports(arena, graph->outputs, graph->results->input_count);

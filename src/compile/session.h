@@ -29,7 +29,7 @@ struct ampc_session {
 
 // Converts the model first if the options have a policy. The session is the caller's.
 ampc_session *session_new(const ampc_model *original, const ampc_options *options,
-                          Calibrator *calibrate);
+                          Measurer *measure);
 // Ends a reference. Accepts null.
 void session_release(ampc_session *session);
 

@@ -79,8 +79,7 @@ static Size *size_named(Solver *solver, const char *name, double usual) {
     return size;
 }
 
-static Size *size_declared(Solver *solver, Dim dim, int axis) {
-    double usual = axis ? USUAL_SIZE : 1;
+static Size *size_declared(Solver *solver, Dim dim, double usual) {
     if (dim.size >= 0)
         return size_new(solver, (Size){.value = (double)dim.size, .is_settled = true});
     bool has_name = dim.symbol && *dim.symbol && !same(dim.symbol, "?");
@@ -111,12 +110,14 @@ static NameList names_in(const Solver *solver, const char *text) {
     return list;
 }
 
-static void declare_sizes(Solver *solver) {
+static void declare_sizes(Solver *solver, const Shape *usual) {
     for (size_t i = 0; i < solver->graph->inputs.count; i++) {
         const Declaration *input = &solver->graph->inputs.items[i];
         solver->axes[i] = NEW_ARRAY(solver->arena, Size *, (size_t)MAX(input->rank, 0));
-        for (int axis = 0; axis < input->rank; axis++)
-            solver->axes[i][axis] = size_declared(solver, input->dims[axis], axis);
+        for (int axis = 0; axis < input->rank; axis++) {
+            int64_t size = usual && axis < usual[i].rank ? usual[i].dims[axis] : axis ? USUAL_SIZE : 1;
+            solver->axes[i][axis] = size_declared(solver, input->dims[axis], (double)size);
+        }
     }
     for (size_t i = 0; i < solver->named.count; i++) {
         Size *size = solver->named.items[i];
@@ -364,10 +365,10 @@ static const Shape *shape_of(Solver *solver, size_t i) {
     return shape;
 }
 
-InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count) {
+InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count, const Shape *usual) {
     Solver solver = {arena, graph, .axes = NEW_ARRAY(arena, Size **, graph->inputs.count),
                      .shapes = NEW_ARRAY(arena, const Shape *, graph->inputs.count)};
-    declare_sizes(&solver);
+    declare_sizes(&solver, usual);
     Decoder decoder = find_decoder(arena, graph);
     separate_cache(&solver, &decoder);
     for (size_t i = 0; i < count; i++)

@@ -11,6 +11,7 @@ typedef struct {
 } InputShapes;
 
 // Takes what the user gave, and the sizes that follow from that, from formulas such as
-// "past + sequence" and from what decoders need. Others are 1 where they first lead a shape, as a
-// batch does, and 64 elsewhere.
-InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count);
+// "past + sequence" and from what decoders need. Any other size is as in the `usual` shape of the
+// first input that has it. Without those, it is 1 if it leads that shape, and else 64.
+InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count,
+                          const Shape *usual);

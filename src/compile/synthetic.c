@@ -18,8 +18,7 @@ static Tensor made_up_tensor(Arena *arena, DType dtype, Shape shape, uint64_t *s
     return tensor;
 }
 
-// A long run of one shape, as a cache has, is told once.
-static const char *shapes_text(Arena *arena, NamedTensors inputs) {
+const char *shapes_text(Arena *arena, NamedTensors inputs) {
     enum { LONGEST_RUN = 4 };
     Text text = text_new(arena);
     for (size_t i = 0, run = 0; i < inputs.count; i += run) {
@@ -39,7 +38,7 @@ static const char *shapes_text(Arena *arena, NamedTensors inputs) {
 NamedTensors synthetic_inputs(Arena *arena, const Graph *graph, const ampc_options *options) {
     Arena *scratch = scratch_arena();
     InputShapes chosen =
-        choose_shapes(scratch, graph, options->measure.shapes.items, options->measure.shapes.count);
+        choose_shapes(scratch, graph, options->measure.shapes.items, options->measure.shapes.count, NULL);
     NamedTensors inputs = {0};
     uint64_t state = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {

@@ -87,7 +87,7 @@ static double cosine_of(const Difference *difference) {
     return difference->error == 0 ? 1 : norms > 0 ? MIN(difference->product / norms, 1) : 0;
 }
 
-void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference) {
+static void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference) {
     accuracy->reshaped_samples += difference->shapes_differ;
     if (difference->is_slightly_longer)
         return;
@@ -102,10 +102,28 @@ void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference)
     accuracy->unequal_samples += difference->is_exact && difference->unequal;
 }
 
+void accuracy_add(Accuracy *accuracy, const Graph *graph, size_t sample, const Difference *all) {
+    Score score = {0, accuracy->worst.tolerance};
+    bool is_set_aside = false;
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        output_accuracy_add(&accuracy->outputs[i], &all[i]);
+        is_set_aside |= all[i].is_slightly_longer;
+        if (!all[i].is_slightly_longer)
+            score = worse_score(score, (Score){difference_error(&all[i]), accuracy->tolerances[i]});
+    }
+    if (accuracy->samples++ == 0 || score_ratio(score) > score_ratio(accuracy->worst)) {
+        accuracy->worst = score;
+        accuracy->worst_sample = sample;
+    }
+    accuracy->set_aside += is_set_aside;
+    if (is_set_aside)
+        accuracy->last_set_aside = sample;
+}
+
 void accuracy_conclude(Accuracy *accuracy, const Graph *graph) {
     if (2 * accuracy->set_aside <= accuracy->samples)
         return;
-    accuracy->error = INFINITY;
+    accuracy->worst.error = INFINITY;
     accuracy->worst_sample = accuracy->last_set_aside;
     accuracy->set_aside = 0;
     for (size_t i = 0; i < graph->results->input_count; i++)
@@ -126,13 +144,15 @@ static void put_output(json_t *entry, const OutputAccuracy *accuracy) {
 }
 
 void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph) {
+    put_real(object, "tolerance", accuracy->worst.tolerance);
     put_integer(object, "samples", (int64_t)accuracy->samples);
     put_integer(object, "set_aside", (int64_t)accuracy->set_aside);
-    put_real(object, "error", accuracy->error);
+    put_real(object, "error", accuracy->worst.error);
     json_t *outputs = put_array(object, "outputs");
     for (size_t i = 0; i < graph->results->input_count; i++) {
         json_t *entry = put_object(outputs, NULL);
         put_text(entry, "name", graph->outputs[i].value->name);
+        put_real(entry, "tolerance", accuracy->tolerances[i]);
         put_output(entry, &accuracy->outputs[i]);
         put_json(entry, "class_scores",
                  json_boolean(accuracy->outputs[i].rows && holds_class_scores(&graph->outputs[i])));

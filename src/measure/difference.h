@@ -41,6 +41,20 @@ double difference_error(const Difference *difference);
 // Whether the output's largest element picks a class, so that top-1 agreement means something.
 bool holds_class_scores(const Declaration *output);
 
+// The error of the output that is furthest over its tolerance, or else nearest to it.
+typedef struct {
+    double error, tolerance;
+} Score;
+
+// It passes up to 1.
+static inline double score_ratio(Score score) {
+    return score.error / score.tolerance;
+}
+
+static inline Score worse_score(Score a, Score b) {
+    return score_ratio(b) > score_ratio(a) ? b : a;
+}
+
 // The worst that one output did over several samples; zeroed means none.
 typedef struct {
     double error, largest, cosine;
@@ -48,19 +62,21 @@ typedef struct {
     int64_t samples, non_finite_samples, unequal_samples, reshaped_samples;
 } OutputAccuracy;
 
-void output_accuracy_add(OutputAccuracy *accuracy, const Difference *difference);
-
 typedef struct {
     size_t samples;
-    double error; // of the worst output on the worst sample
+    Score worst;
     size_t worst_sample;
     // A length that is computed from floats, such as that of speech, tips over at a tie whatever
     // the precision. Such samples cannot be compared, and are set aside while they are few.
     size_t set_aside, last_set_aside;
     OutputAccuracy *outputs;
+    const double *tolerances; // by output
 } Accuracy;
+
+// Takes in a sample's differences, one for each output.
+void accuracy_add(Accuracy *accuracy, const Graph *graph, size_t sample, const Difference *all);
 
 // Counts the samples that were set aside as misses after all, if they are the majority.
 void accuracy_conclude(Accuracy *accuracy, const Graph *graph);
-// Adds "samples", "set_aside", "error" and "outputs".
+// Adds "tolerance", "samples", "set_aside", "error" and "outputs".
 void put_accuracy(json_t *object, const Accuracy *accuracy, const Graph *graph);

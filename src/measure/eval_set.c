@@ -2,23 +2,25 @@
 
 #include <math.h>
 
+#include "measure/noise.h"
 #include "runtime/optim/vectors.h"
 
 enum { KEPT_SAMPLES = 8, LARGEST_KEPT = 8 << 20 };
-static const double FP16_TOLERANCE = 1e-2, BF16_TOLERANCE = 8e-2;
 
-double tolerance_for(const ampc_options *options, DType half) {
-    if (options->measure.tolerance > 0)
-        return options->measure.tolerance;
-    return half == DTYPE_BF16 ? BF16_TOLERANCE : FP16_TOLERANCE;
+EvalSet *eval_set_of(Arena *arena, StrictModel reference, Example *examples, size_t count,
+                     DType half, const ampc_options *options) {
+    EvalSet *set = NEW(arena, EvalSet);
+    *set = (EvalSet){arena, options, reference, ranges_new(arena, reference.source),
+                     tolerances_for(arena, reference.source->graph, half, options),
+                     .count = count, .kept = examples, .most_kept = count};
+    return set;
 }
 
-EvalSet *eval_set_new(Arena *arena, StrictModel reference, const char *path,
+EvalSet *eval_set_new(Arena *arena, StrictModel reference, const char *path, DType half,
                       const ampc_options *options) {
-    EvalSet *set = NEW(arena, EvalSet);
-    *set = (EvalSet){arena, options, reference, .kept = NEW_ARRAY(arena, Example, KEPT_SAMPLES)};
+    EvalSet *set = eval_set_of(arena, reference, NEW_ARRAY(arena, Example, KEPT_SAMPLES),
+                               KEPT_SAMPLES, half, options);
     const Model *prepared = reference.prepared;
-    set->ranges = ranges_new(arena, &set->reference);
     set->signature = signature_new(arena, reference.source->graph, prepared->graph, options);
     set->samples = sample_set_open(arena, &set->signature, "the model", path);
     set->count = sample_set_count(set->samples);
@@ -111,7 +113,7 @@ static void keep(const EvalSet *set, Example *kept, const Example *example) {
 }
 
 Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_ranges) {
-    Example *kept = i < KEPT_SAMPLES ? &set->kept[i] : NULL;
+    Example *kept = i < set->most_kept ? &set->kept[i] : NULL;
     if (kept && kept->reference.outputs && !with_ranges)
         return *kept;
     NamedTensors given = set->is_synthetic
@@ -121,7 +123,7 @@ Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_rang
     subject_open_text(&subject, eval_set_sample_name(arena, set, i));
     Example example = {checked_inputs(arena, set, given)};
     example.reference = with_ranges
-                            ? ranges_run(arena, set->ranges, example.inputs)
+                            ? ranges_run(arena, set->ranges, &set->reference, example.inputs, NULL)
                             : strict_model_run(arena, &set->reference, example.inputs, NULL);
     const Graph *graph = set->reference.source->graph;
     for (size_t output = 0; output < graph->results->input_count; output++)
@@ -144,59 +146,55 @@ void eval_set_find_ranges(const EvalSet *set) {
     }
 }
 
-// One for each output.
-static const Difference *differences(Arena *arena, const EvalSet *set, const Example *example,
-                                     const StrictModel *mixed, const Outcome *outcome) {
-    const Graph *graph = set->reference.source->graph, *mixed_graph = mixed->source->graph;
-    Difference *all = NEW_ARRAY(arena, Difference, output_count(set));
+Trial example_try(Arena *arena, const EvalSet *set, const Example *example,
+                  const StrictModel *model, const Watcher *watcher) {
+    Trial trial = {.score = {0, set->tolerances.strictest}};
+    Watcher replay = ties_replay(arena, example->decisions, set->tolerances.strictest, &trial.ties);
+    Watcher both = watchers_in_turn(arena, &replay, watcher);
+    trial.outcome = strict_model_try(arena, model, example->inputs, &both, &example->reference);
+    trial.differences = NEW_ARRAY(arena, Difference, output_count(set));
     for (size_t i = 0; i < output_count(set); i++) {
-        const Declaration *named = map_get(&mixed->outputs, graph->outputs[i].value->name);
-        all[i] = named && outcome->outputs
-                     ? tensor_difference(&outcome->outputs[named - mixed_graph->outputs],
-                                         &example->reference.outputs[i])
-                     : (Difference){.shapes_differ = true};
+        const char *name = set->reference.source->graph->outputs[i].value->name;
+        const Declaration *named = map_get(&model->outputs, name);
+        Difference *difference = &trial.differences[i];
+        *difference =
+            named && trial.outcome.outputs
+                ? tensor_difference(&trial.outcome.outputs[named - model->source->graph->outputs],
+                                    &example->reference.outputs[i])
+                : (Difference){.shapes_differ = true};
+        if (set->usual_squares)
+            difference->reference = fmax(difference->reference, set->usual_squares[i]);
+        trial.score =
+            worse_score(trial.score, (Score){difference_error(difference), set->tolerances.of[i]});
     }
-    return all;
+    return trial;
 }
 
-double outcome_error(const EvalSet *set, const Example *example, const StrictModel *mixed,
-                     const Outcome *outcome) {
+Score example_score(const EvalSet *set, const Example *example, const StrictModel *mixed) {
     Arena *scratch = scratch_arena();
-    const Difference *all = differences(scratch, set, example, mixed, outcome);
-    double worst = 0;
-    for (size_t i = 0; i < output_count(set); i++)
-        worst = fmax(worst, difference_error(&all[i]));
+    Score score = example_try(scratch, set, example, mixed, NULL).score;
     arena_free(scratch);
-    return worst;
+    return score;
 }
 
-double example_error(const EvalSet *set, const Example *example, const StrictModel *mixed) {
+Score noise_floor(const EvalSet *set, size_t sample) {
     Arena *scratch = scratch_arena();
-    Outcome outcome = strict_model_try(scratch, mixed, example->inputs, NULL, &example->reference);
-    double error = outcome_error(set, example, mixed, &outcome);
+    Example example = eval_set_load(scratch, set, sample, false);
+    Watcher nudger = nudger_new(scratch, set->reference.prepared);
+    Score score = example_try(scratch, set, &example, &set->reference, &nudger).score;
     arena_free(scratch);
-    return error;
+    return score;
 }
 
-static void accuracy_add(Accuracy *accuracy, size_t sample, const Difference *all, size_t count) {
-    double error = 0;
-    bool is_set_aside = false;
-    for (size_t i = 0; i < count; i++) {
-        output_accuracy_add(&accuracy->outputs[i], &all[i]);
-        is_set_aside |= all[i].is_slightly_longer;
-        error = fmax(error, all[i].is_slightly_longer ? 0 : difference_error(&all[i]));
-    }
-    if (accuracy->samples++ == 0 || error > accuracy->error) {
-        accuracy->error = error;
-        accuracy->worst_sample = sample;
-    }
-    accuracy->set_aside += is_set_aside;
-    if (is_set_aside)
-        accuracy->last_set_aside = sample;
+void put_noise_floor(json_t *object, Score floor) {
+    put_real(object, "noise_floor", floor.error);
+    put_json(object, "chaotic", json_boolean(score_ratio(floor) > 1));
 }
 
 Accuracy accuracy_new(Arena *arena, const EvalSet *set) {
-    return (Accuracy){.outputs = NEW_ARRAY(arena, OutputAccuracy, output_count(set))};
+    return (Accuracy){.worst = {0, set->tolerances.strictest},
+                      .outputs = NEW_ARRAY(arena, OutputAccuracy, output_count(set)),
+                      .tolerances = set->tolerances.of};
 }
 
 void eval_set_measure(const EvalSet *set, const StrictModel *mixed, bool with_ranges,
@@ -209,10 +207,8 @@ void eval_set_measure(const EvalSet *set, const StrictModel *mixed, bool with_ra
             return;
         Arena *scratch = scratch_arena();
         Example example = eval_set_load(scratch, set, i, with_ranges);
-        Outcome outcome =
-            strict_model_try(scratch, mixed, example.inputs, NULL, &example.reference);
-        accuracy_add(accuracy, i, differences(scratch, set, &example, mixed, &outcome),
-                     output_count(set));
+        accuracy_add(accuracy, set->reference.source->graph, i,
+                     example_try(scratch, set, &example, mixed, NULL).differences);
         arena_free(scratch);
         progress_advance(&progress, 1);
     }

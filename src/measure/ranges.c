@@ -66,13 +66,16 @@ static void range_add(Range *range, const Tensor *tensor) {
     range->exponents[0] -= tally.zeros;
 }
 
+static Range *range_at(Ranges *ranges, size_t id) {
+    if (!ranges->of[id])
+        ranges->of[id] = NEW(ranges->arena, Range);
+    return ranges->of[id];
+}
+
 static void take(Ranges *ranges, const Value *value, const Tensor *tensor) {
-    if (value->id >= ranges->strict->source->value_count || tensor->kind != TENSOR_DENSE ||
-        !dtype_in(tensor->dtype, FLOATS))
-        return;
-    if (!ranges->of[value->id])
-        ranges->of[value->id] = NEW(ranges->arena, Range);
-    range_add(ranges->of[value->id], tensor);
+    if (value->id < ranges->count && tensor->kind == TENSOR_DENSE &&
+        dtype_in(tensor->dtype, FLOATS))
+        range_add(range_at(ranges, value->id), tensor);
 }
 
 // What a subgraph is handed, such as a slice of a Scan's input, shows only where it is read.
@@ -89,15 +92,41 @@ static void watch(void *context, const Node *node, const Tensor *tensors) {
             take(context, node->outputs[i], &tensors[node->outputs[i]->id]);
 }
 
-Ranges *ranges_new(Arena *arena, const StrictModel *strict) {
-    Ranges ranges = {arena, strict, NEW_ARRAY(arena, Range *, strict->source->value_count)};
+Ranges *ranges_new(Arena *arena, const Model *source) {
+    Ranges ranges = {arena, NEW_ARRAY(arena, Range *, source->value_count), source->value_count};
     return arena_copy(arena, &ranges, 1, sizeof ranges);
 }
 
-Outcome ranges_run(Arena *arena, Ranges *ranges, NamedTensors inputs) {
-    Outcome outcome = strict_model_run(arena, ranges->strict, inputs, &(Watcher){watch, ranges});
-    const Graph *graph = ranges->strict->prepared->graph;
+Outcome ranges_run(Arena *arena, Ranges *ranges, const StrictModel *strict, NamedTensors inputs,
+                   const Watcher *watcher) {
+    Watcher both = watchers_in_turn(arena, watcher, &(Watcher){watch, ranges});
+    Outcome outcome = strict_model_run(arena, strict, inputs, &both);
+    const Graph *graph = strict->prepared->graph;
     for (size_t i = 0; i < graph->inputs.count; i++)
         take(ranges, graph->inputs.items[i].value, &outcome.inputs[i]);
     return outcome;
+}
+
+void ranges_merge(Ranges *ranges, const Ranges *others) {
+    for (size_t id = 0; id < others->count; id++) {
+        const Range *other = others->of[id];
+        if (!other)
+            continue;
+        Range *range = range_at(ranges, id);
+        range->largest = MAX(range->largest, other->largest);
+        range->smallest = least_positive(range->smallest, other->smallest);
+        range->lowest_peak = least_positive(range->lowest_peak, other->lowest_peak);
+        range->zeros += other->zeros;
+        for (int exponent = 0; exponent < EXPONENTS; exponent++)
+            range->exponents[exponent] += other->exponents[exponent];
+    }
+}
+
+Range literal_range(const Literal *literal) {
+    Arena *scratch = scratch_arena();
+    Range range = {0};
+    range_add(&range, &(Tensor){TENSOR_DENSE, literal->dtype, SHAPE(literal->count),
+                                (void *)literal_elements(scratch, literal)});
+    arena_free(scratch);
+    return range;
 }

@@ -4,12 +4,11 @@
 #include "measure/strict_model.h"
 #include "passes/precision/measured.h"
 
-typedef struct {
-    Arena *arena;
-    const StrictModel *strict;
-    Range **of; // by the id of the source's value; null for what is no float or never ran
-} Ranges;
-
-Ranges *ranges_new(Arena *arena, const StrictModel *strict);
-// Runs the strict model, and takes in its inputs and all that it computes.
-Outcome ranges_run(Arena *arena, Ranges *ranges, NamedTensors inputs);
+// For the values of a strict model's source. They grow in this arena.
+Ranges *ranges_new(Arena *arena, const Model *source);
+// Runs the strict model, and takes in its inputs and all that it computes. The watcher may be null.
+Outcome ranges_run(Arena *arena, Ranges *ranges, const StrictModel *strict, NamedTensors inputs,
+                   const Watcher *watcher);
+// Takes in the ranges of other runs of the same model.
+void ranges_merge(Ranges *ranges, const Ranges *others);
+Range literal_range(const Literal *literal); // of a dense one of fp32 or a half type

@@ -9,7 +9,7 @@ enum { MOST_NODES_PER_NODE = 16 };
 StrictModel strict_model_new(Arena *arena, const Model *source) {
     PipelineOptions options = {.strict = true, .arithmetic = ARITHMETIC_FP32, .is_watched = true};
     Model *model = pipeline_run(arena, source, options);
-    return (StrictModel){source, model, executor_new(arena, model, WEIGHTS_PACKED),
+    return (StrictModel){source, model, executor_new(arena, model, FOR_MEASURING),
                          graph_outputs_by_name(arena, source->graph)};
 }
 
@@ -21,6 +21,18 @@ static Tensor input_for(Arena *arena, const Value *input, const Tensor *given) {
     Tensor tensor = tensor_for_literal(input->initializer);
     tensor.data = (void *)literal_elements(arena, input->initializer);
     return tensor;
+}
+
+static void watch_in_turn(void *context, const Node *node, const Tensor *tensors) {
+    const Watcher *both = context;
+    for (int i = 0; i < 2; i++)
+        if (both[i].after_node)
+            both[i].after_node(both[i].context, node, tensors);
+}
+
+Watcher watchers_in_turn(Arena *arena, const Watcher *first, const Watcher *second) {
+    Watcher both[] = {first ? *first : (Watcher){0}, second ? *second : (Watcher){0}};
+    return (Watcher){watch_in_turn, arena_copy(arena, both, COUNT_OF(both), sizeof *both)};
 }
 
 typedef struct {

@@ -1,5 +1,5 @@
 // A model that is prepared to be measured: it rounds every half tensor, runs every node as it is
-// written, and draws the same random numbers each time.
+// written, and gives the same numbers each time, random ones too, whatever the threads.
 #pragma once
 
 #include "compile/tensors.h"
@@ -23,6 +23,9 @@ typedef struct {
     uint64_t nodes_run;
     uint64_t elements; // that those nodes wrote
 } Outcome;
+
+// A watcher that calls both. Either may be null.
+Watcher watchers_in_turn(Arena *arena, const Watcher *first, const Watcher *second);
 
 // Feeds the inputs by name, rounding them if the model takes half. The watcher may be null.
 Outcome strict_model_run(Arena *arena, const StrictModel *strict, NamedTensors inputs,

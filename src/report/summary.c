@@ -1,5 +1,6 @@
 // What `convert` says about its result.
 #include "ops/constant.h"
+#include "passes/precision/rescale.h"
 #include "report/report.h"
 
 typedef struct {
@@ -90,9 +91,11 @@ json_t *summary_json(Arena *arena, const Conversion *conversion) {
     put_integer(root, "size_before", (int64_t)model_file_size(conversion->source->ir));
     put_counts(root, plan);
     put_integer(root, "casts", (int64_t)conversion->casts);
+    put_integer(root, "rescaled", (int64_t)count_rescaled(plan));
     put_integer(root, "inlined_calls", (int64_t)conversion->inlined_calls);
     put_reasons(arena, root, plan);
     put_json(root, "accuracy",
              conversion->accuracy ? json_deep_copy(conversion->accuracy) : json_null());
+    put_json(root, "probe", conversion->probe ? json_deep_copy(conversion->probe) : json_null());
     return root;
 }

@@ -5,7 +5,7 @@
 #include "train/trainer.h"
 
 Runner runner_new(Arena *arena, const TrainingGraph *graph) {
-    return (Runner){graph, executor_new(arena, graph->model, WEIGHTS_IN_PLACE)};
+    return (Runner){graph, executor_new(arena, graph->model, FOR_TRAINING)};
 }
 
 // Dropout differs by step, batch and rank, and repeats when a step is run again.

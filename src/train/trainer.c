@@ -15,10 +15,9 @@ static const Plan *saved_plan(const ampc_trainer *trainer, const ampc_options *o
         note_later_opset(trainer->source->ir, options);
         return NULL;
     }
-    check_conversion_options(options);
     Subject subject;
     subject_open_text(&subject, trainer->source->path);
-    const Plan *plan = conversion_plan(trainer->arena, trainer->source, options, NULL).plan;
+    const Plan *plan = plan_for_training(trainer->arena, trainer->source, options);
     subject_close(&subject);
     return plan;
 }

@@ -26,7 +26,7 @@ static void load_weights(Arena *arena, Tensor *inputs, const Weights *weights) {
 }
 
 Rig rig_new(Arena *arena, const Training *training, const TrainingGraph *graph) {
-    Rig rig = {arena, graph, executor_new(arena, graph->model, WEIGHTS_IN_PLACE),
+    Rig rig = {arena, graph, executor_new(arena, graph->model, FOR_TRAINING),
                NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count)};
     rig.inputs[graph->scale_input] = FLOATS_OF((Shape){0}, 1);
     load_weights(arena, rig.inputs + graph->parameter_input, &training->parameters);

@@ -70,7 +70,7 @@ TEST(executor, a_new_plan_keeps_the_kernels_whose_shapes_stay) {
         session_for(arena, DECODER, options_for(arena, "strict", "true"))->prepared;
     Program program = program_new(arena, model);
     Frame frame = frame_new(arena, model, constants_new(arena, model), NULL);
-    Kernels *kernels = kernels_new(arena, model, true);
+    Kernels *kernels = kernels_new(arena, model, FOR_INFERENCE);
     Arena *holder = arena_new(arena);
     const RunPlan *plans[3] = {0};
     for (int i = 0; i < 3; i++) {

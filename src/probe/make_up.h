@@ -1,0 +1,23 @@
+// Inputs that fit a model, the same each time.
+#pragma once
+
+#include "compile/tensors.h"
+#include "probe/kinds.h"
+
+// For the sizes that a model leaves free.
+typedef struct {
+    int64_t batch, length;
+    int64_t side;    // of an image
+    int64_t samples; // of a sound
+} FreeSizes;
+
+// Samples with different numbers differ in style too, which repeats after this many.
+enum { STYLES = 3 };
+
+// Fails if an input cannot be made up. The floats are of about unit size.
+NamedTensors make_up_inputs(Arena *arena, const Graph *graph, const InputUse *uses, FreeSizes sizes,
+                            int number);
+
+// Where the graph first standardises or scales an input by constants, and those say that it is far
+// from unit size, gives it the values that come out of that as the made-up ones are.
+void fit_units(const Model *model, const InputUse *uses, NamedTensors inputs);

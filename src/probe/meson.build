@@ -1,0 +1,10 @@
+sources += files(
+  'examples.c',
+  'kinds.c',
+  'make_up.c',
+  'probe.c',
+  'repair.c',
+  'signals.c',
+  'units.c',
+  'warnings.c',
+)

@@ -1,0 +1,132 @@
+// Made-up inputs are weaker evidence than data. So arithmetic moves to fp32 freely, but weights only
+// if few are enough, and nothing moves for a gain that the weights' own rounding would drown.
+#include "probe/repair.h"
+
+#include "ops/constant.h"
+
+enum { FEWEST_TRIALS = 12 };
+// Half rounds thousands of times as coarsely as a nudge does, so this part of the tolerance is
+// already far out of its reach.
+static const double CHAOTIC = 0.25;
+// Where the tolerance is out of reach, an error up to this many times the least is left as it is.
+static const double NEAR_ENOUGH = 2;
+// The part of the weights that may stay in fp32, which keeps the file within 1% of its size. A
+// small model may keep a small table even so.
+static const double SPARE_PART = 8e-3;
+enum { SMALL_TABLE = 4096 };
+
+bool is_chaotic(const Finding *finding) {
+    return finding->floor.tolerance > 0 && score_ratio(finding->floor) > CHAOTIC;
+}
+
+bool is_evidence(const Finding *finding) {
+    return !finding->trial.ties.is_lost &&
+           !(is_chaotic(finding) && isfinite(finding->trial.score.error));
+}
+
+static void verify(Arena *arena, const Repair *repair) {
+    const EvalSet *set = repair->search->set;
+    Arena *scratch = scratch_arena();
+    Progress progress = set->options->progress;
+    progress_begin(&progress, "verifying", set->count);
+    StrictModel mixed = search_model(scratch, repair->search);
+    for (size_t i = 0; i < set->count; i++) {
+        Trial trial = example_try(scratch, set, &set->kept[i], &mixed, NULL);
+        trial.differences = arena_copy(arena, trial.differences,
+                                       mixed.source->graph->results->input_count, sizeof(Difference));
+        trial.outcome = (Outcome){0};
+        repair->findings[i].trial = trial;
+        progress_advance(&progress, 1);
+    }
+    arena_free(scratch);
+}
+
+static int64_t spare_elements(const Search *search) {
+    int64_t all = 0;
+    for (size_t i = 0; i < search->base->slots.count; i++)
+        if (search->base->slots.items[i]->stays_half)
+            all += value_literal(search->base->slots.items[i]->values.items[0])->count;
+    return MAX((int64_t)(SPARE_PART * (double)all), MIN(SMALL_TABLE, all / 2));
+}
+
+static int64_t promoted_elements(const Search *search) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < search->count; i++)
+        if (candidate_is_promoted(&search->candidates[i]))
+            elements += search->candidates[i].promotion->elements;
+    return elements;
+}
+
+// Returns whether any are left that are not negligible.
+static bool bar_weights_over(const Search *search, int64_t elements) {
+    bool has_open = false;
+    for (size_t i = 0; i < search->count; i++) {
+        Candidate *candidate = &search->candidates[i];
+        const Promotion *promotion = candidate->promotion;
+        candidate->is_barred = promotion->is_weights && promotion->elements > elements;
+        has_open |= promotion->is_weights && !candidate->is_barred && !promotion->is_negligible;
+    }
+    return has_open;
+}
+
+// Takes nothing unless the spare weights are enough.
+static bool promote_with_weights(Search *search, const Example *example) {
+    int64_t spare = spare_elements(search);
+    if (!bar_weights_over(search, spare) || score_ratio(search_floor(search, example)) > USUAL_AIM)
+        return false;
+    Arena *scratch = scratch_arena();
+    Candidate *before = arena_copy(scratch, search->candidates, search->count, sizeof *before);
+    search_promote(search, example, USUAL_AIM);
+    bool is_cheap = promoted_elements(search) <= spare;
+    if (!is_cheap)
+        memcpy(search->candidates, before, search->count * sizeof *before);
+    arena_free(scratch);
+    return is_cheap;
+}
+
+// Returns whether it promoted anything.
+static bool work_on(Search *search, const Example *example, Finding *finding) {
+    bar_weights_over(search, 0);
+    double least = score_ratio(search_floor(search, example)), aim = USUAL_AIM;
+    if (least > USUAL_AIM) {
+        if (promote_with_weights(search, example))
+            return true;
+        bar_weights_over(search, 0);
+        aim = least <= 1 ? 1 : NEAR_ENOUGH * least;
+    }
+    if (!(score_ratio(finding->trial.score) > aim))
+        return false;
+    search_promote(search, example, aim);
+    return true;
+}
+
+static size_t worst_open_sample(const Repair *repair) {
+    size_t count = repair->search->set->count, worst = count;
+    double worst_ratio = 1;
+    for (size_t i = 0; i < count; i++) {
+        const Finding *finding = &repair->findings[i];
+        if (!finding->is_done && score_ratio(finding->trial.score) > worst_ratio) {
+            worst = i;
+            worst_ratio = score_ratio(finding->trial.score);
+        }
+    }
+    return worst;
+}
+
+Repair repair(Arena *arena, const Plan *plan, const EvalSet *set) {
+    Repair repair = {search_new(arena, set, plan), NEW_ARRAY(arena, Finding, set->count)};
+    repair.search->fewest_trials = FEWEST_TRIALS;
+    verify(arena, &repair);
+    Score first = repair.findings[0].trial.score;
+    for (size_t i = 0; i < set->count; i++)
+        first = worse_score(first, repair.findings[i].trial.score);
+    repair.first_error = first.error;
+    for (size_t i; (i = worst_open_sample(&repair)) < set->count;) {
+        Finding *finding = &repair.findings[i];
+        finding->is_done = true;
+        finding->floor = noise_floor(set, i);
+        if (is_evidence(finding) && work_on(repair.search, &set->kept[i], finding))
+            verify(arena, &repair);
+    }
+    return repair;
+}
