@@ -162,6 +162,7 @@ Trial example_try(Arena *arena, const EvalSet *set, const Example *example,
                 ? tensor_difference(&trial.outcome.outputs[named - model->source->graph->outputs],
                                     &example->reference.outputs[i])
                 : (Difference){.shapes_differ = true};
+        trial.is_non_finite |= difference->non_finite > 0;
         if (set->usual_squares)
             difference->reference = fmax(difference->reference, set->usual_squares[i]);
         trial.score =

@@ -50,6 +50,7 @@ typedef struct {
     Outcome outcome;
     Difference *differences; // by the reference's output
     Score score;
+    bool is_non_finite; // some output has a new infinity or NaN
     Ties ties;
 } Trial;
 

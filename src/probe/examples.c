@@ -10,11 +10,12 @@
 // agree whose axes have different names.
 static const FreeSizes SIZES[] = {
     {1, 32, 224, 16000}, {1, 64, 64, 64}, {2, 256, 256, 512}, {1, 8, 32, 8}, {1, 1, 1, 1}};
+static const FreeSizes SMALL_SIZES = {1, 8, 64, 4000};
 static const FreeSizes LARGE_SIZES[] = {{1, 4096, 1024, 160000}, {4, 512, 512, 48000}};
 enum { BATCH_IF_CHEAP = 16, SAMPLES_IF_CHEAP = 2 * STYLES, MOST_SAMPLES = SAMPLES_IF_CHEAP + 1 };
 
 // The elements that a run may write. A node counts as some, so that a long loop ends too.
-static const uint64_t CHEAP_WORK = 1 << 20, LARGE_WORK = 1 << 25, USUAL_WORK = 1 << 28,
+static const uint64_t CHEAP_WORK = 1 << 20, LARGE_WORK = 1 << 25, USUAL_WORK = 1 << 27,
                       MOST_WORK = 1ULL << 32, FORCED_WORK = 1ULL << 37;
 enum { WORK_PER_NODE = 1 << 10, MOST_NODES_PER_NODE = 16, MOST_LOOPED_NODES = 1 << 17 };
 // The bytes that a run may hold, for each element of work that it may do.
@@ -28,12 +29,14 @@ typedef struct {
     EvalSet *set;
     const InputUse *uses;
     Progress progress;
-    uint64_t work;       // of the latest run
-    const char *refusal; // why the first sample was of no use
+    uint64_t work;       // of the latest run that ended well
+    bool is_too_large;   // the latest run was stopped for its work or its memory
+    const char *refusal; // why the first sample that failed did
 } Maker;
 
 typedef struct {
     uint64_t work, most_work, nodes, most_nodes;
+    bool *is_too_large;
 } Meter;
 
 static void meter_node(void *context, const Node *node, const Tensor *tensors) {
@@ -41,7 +44,8 @@ static void meter_node(void *context, const Node *node, const Tensor *tensors) {
     meter->work += WORK_PER_NODE;
     if (node_output(node, 0) && !op_has(node, OP_VIEW))
         meter->work += (uint64_t)tensor_count(&tensors[node->outputs[0]->id]);
-    if (meter->work > meter->most_work || ++meter->nodes > meter->most_nodes)
+    *meter->is_too_large = meter->work > meter->most_work || ++meter->nodes > meter->most_nodes;
+    if (*meter->is_too_large)
         fail("a run takes too long");
 }
 
@@ -64,7 +68,7 @@ static void add_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
     fit_units(model, maker->uses, inputs);
     Meter meter = {.most_work = most_work,
                    .most_nodes = MOST_LOOPED_NODES * MAX(most_work / MOST_WORK, 1) +
-                                 MOST_NODES_PER_NODE * (uint64_t)model->node_count};
+                                 MOST_NODES_PER_NODE * (uint64_t)model->node_count, .is_too_large = &maker->is_too_large};
     Decisions *decisions = decisions_new(arena, &set->reference);
     Watcher recorder = decisions_recorder(decisions);
     Watcher both = watchers_in_turn(scratch, &(Watcher){meter_node, &meter}, &recorder);
@@ -81,6 +85,7 @@ static void add_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
 
 static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most_work) {
     progress_advance(&maker->progress, maker->progress.done < maker->progress.total);
+    maker->is_too_large = false;
     Trap trap;
     Budget budget;
     if (setjmp(*trap_arm(&trap))) {
@@ -88,10 +93,9 @@ static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
             fail_as(trap.failure.status, "%s", trap.failure.message);
         if (trap.failure.status == STATUS_NO_MEMORY && !budget.has_refused)
             fail_no_memory(); // the caller's cap or the machine's, which must not pick the samples
-        if (!maker->refusal)
-            maker->refusal = arena_format(
-                maker->arena, "%s",
-                budget.has_refused ? "a run takes too much memory" : trap.failure.message);
+        maker->is_too_large |= budget.has_refused;
+        if (!maker->refusal && !maker->is_too_large)
+            maker->refusal = arena_format(maker->arena, "%s", trap.failure.message);
         return false;
     }
     size_t memory = LEAST_MEMORY + (size_t)(MEMORY_PER_WORK * (double)most_work);
@@ -101,15 +105,32 @@ static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
     return true;
 }
 
-// Returns the sizes at which one ran. Sets the number of the next sample.
+// Tries the styles until one runs. Sets the number of the next sample.
+static bool try_sizes(Maker *maker, FreeSizes sizes, uint64_t most_work, int *number) {
+    for (*number = 0; *number < STYLES;) {
+        if (try_example(maker, sizes, (*number)++, most_work))
+            return true;
+        if (maker->is_too_large)
+            break;
+    }
+    return false;
+}
+
+// Returns the sizes at which one ran. Small ones are better than a long wait.
 static FreeSizes add_first_example(Maker *maker, uint64_t most_work, int *number) {
-    // Smaller sizes are better than a long wait, unless the model fixes them.
-    const uint64_t limits[] = {USUAL_WORK, most_work};
-    for (size_t limit = 0; limit < COUNT_OF(limits); limit++)
-        for (size_t i = 0; i < COUNT_OF(SIZES); i++)
-            for (*number = 0; *number < STYLES;)
-                if (try_example(maker, SIZES[i], (*number)++, limits[limit]))
-                    return SIZES[i];
+    for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
+        if (try_sizes(maker, SIZES[i], USUAL_WORK, number))
+            return SIZES[i];
+        if (!maker->is_too_large)
+            continue;
+        if (try_sizes(maker, SMALL_SIZES, most_work, number))
+            return SMALL_SIZES;
+        if (!maker->is_too_large && try_sizes(maker, SIZES[i], most_work, number))
+            return SIZES[i];
+        if (maker->is_too_large)
+            fail("a run would take too much time or memory%s",
+                 most_work < FORCED_WORK ? "; --probe allows more" : "");
+    }
     fail("the model does not run on made-up inputs: %s", maker->refusal);
 }
 

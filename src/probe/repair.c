@@ -8,6 +8,9 @@ enum { FEWEST_TRIALS = 12 };
 // Half rounds thousands of times as coarsely as a nudge does, so this part of the tolerance is
 // already far out of its reach.
 static const double CHAOTIC = 0.25;
+// A model that misses at all is sensitive, and may be several times more so on real inputs. So the
+// search aims low, but not so near the least error that it would take all the arithmetic.
+static const double SAFE_AIM = 0.25, AIM_OVER_LEAST = 1.5;
 // Where the tolerance is out of reach, an error up to this many times the least is left as it is.
 static const double NEAR_ENOUGH = 2;
 // The part of the weights that may stay in fp32, which keeps the file within 1% of its size. A
@@ -21,7 +24,7 @@ bool is_chaotic(const Finding *finding) {
 
 bool is_evidence(const Finding *finding) {
     return !finding->trial.ties.is_lost &&
-           !(is_chaotic(finding) && isfinite(finding->trial.score.error));
+           (!is_chaotic(finding) || finding->trial.is_non_finite);
 }
 
 static void verify(Arena *arena, const Repair *repair) {
@@ -84,25 +87,31 @@ static bool promote_with_weights(Search *search, const Example *example) {
     return is_cheap;
 }
 
-// Returns whether it promoted anything.
-static bool work_on(Search *search, const Example *example, Finding *finding) {
+static double aim_above(double least) {
+    return fmin(fmax(SAFE_AIM, AIM_OVER_LEAST * least), fmax(least, USUAL_AIM));
+}
+
+// Returns whether it promoted anything. `out_of_reach` is the most that any sample had to be left
+// with, which there is no use in bettering on another.
+static bool work_on(Search *search, const Example *example, const Finding *finding,
+                    double *out_of_reach) {
     bar_weights_over(search, 0);
-    double least = score_ratio(search_floor(search, example)), aim = USUAL_AIM;
-    if (least > USUAL_AIM) {
-        if (promote_with_weights(search, example))
-            return true;
-        bar_weights_over(search, 0);
-        aim = least <= 1 ? 1 : NEAR_ENOUGH * least;
-    }
+    double least = score_ratio(search_floor(search, example));
+    if (least > USUAL_AIM && *out_of_reach == 0 && promote_with_weights(search, example))
+        return true;
+    bar_weights_over(search, 0);
+    if (least > 1)
+        *out_of_reach = fmax(*out_of_reach, NEAR_ENOUGH * least);
+    double aim = *out_of_reach > 0 ? *out_of_reach : aim_above(least);
     if (!(score_ratio(finding->trial.score) > aim))
         return false;
     search_promote(search, example, aim);
     return true;
 }
 
-static size_t worst_open_sample(const Repair *repair) {
+static size_t worst_open_sample(const Repair *repair, double allowed) {
     size_t count = repair->search->set->count, worst = count;
-    double worst_ratio = 1;
+    double worst_ratio = allowed;
     for (size_t i = 0; i < count; i++) {
         const Finding *finding = &repair->findings[i];
         if (!finding->is_done && score_ratio(finding->trial.score) > worst_ratio) {
@@ -121,11 +130,12 @@ Repair repair(Arena *arena, const Plan *plan, const EvalSet *set) {
     for (size_t i = 0; i < set->count; i++)
         first = worse_score(first, repair.findings[i].trial.score);
     repair.first_error = first.error;
-    for (size_t i; (i = worst_open_sample(&repair)) < set->count;) {
+    double out_of_reach = 0;
+    for (size_t i; (i = worst_open_sample(&repair, fmax(out_of_reach, 1))) < set->count;) {
         Finding *finding = &repair.findings[i];
         finding->is_done = true;
         finding->floor = noise_floor(set, i);
-        if (is_evidence(finding) && work_on(repair.search, &set->kept[i], finding))
+        if (is_evidence(finding) && work_on(repair.search, &set->kept[i], finding, &out_of_reach))
             verify(arena, &repair);
     }
     return repair;
