@@ -1,9 +1,17 @@
 import os
+import warnings
 from typing import Unpack
 
 from . import _native
+from ._errors import AccuracyWarning
 from ._model import Model, Source
 from ._options import ConvertOptions, Options, Path, Samples
+
+
+def warn_of_probe(mixed: Model) -> None:
+    """Tell the caller of the calling function what the probe could not repair."""
+    for entry in (mixed.summary()["probe"] or {}).get("warnings", ()):
+        warnings.warn(entry["text"], AccuracyWarning, stacklevel=3)
 
 
 def convert(
@@ -15,12 +23,14 @@ def convert(
 ) -> Model:
     """Return the mixed-precision form of a model, and write it to `output` if that is given.
 
-    With `calibrate`, it measures ranges on those samples and meets the `tolerance`.
+    With `calibrate`, it measures ranges on those samples and meets the `tolerance`. Without, it
+    measures on made-up inputs unless `probe` is false, and warns of what it cannot repair.
     """
     settings, original = Options(options), Model(model)
     settings.add_samples("calibrate", calibrate, original.inputs)
     original._check_paths(settings, output)
-    mixed = _native.model_convert(original._handle, settings.handle)
+    mixed = Model._of(_native.model_convert(original._handle, settings.handle))
     if output is not None:
-        _native.model_save(mixed, os.fsencode(output), settings.handle)
-    return Model._of(mixed)
+        _native.model_save(mixed._handle, os.fsencode(output), settings.handle)
+    warn_of_probe(mixed)
+    return mixed

@@ -44,6 +44,10 @@ class HalfOverflowError(Error, OverflowError):
     """Under `guard`, a half tensor overflowed."""
 
 
+class AccuracyWarning(UserWarning):
+    """A conversion missed its tolerance on made-up inputs, and could not be repaired cheaply."""
+
+
 # By ampc_status.
 ERRORS: dict[int, type[Error]] = {
     1: InvalidError,

@@ -17,6 +17,8 @@ Path: TypeAlias = str | os.PathLike[str]
 # A path as the command takes it, one sample, or several.
 Samples: TypeAlias = Path | Inputs | Iterable[Inputs]
 Rules: TypeAlias = str | Iterable[str]
+# For all outputs, by their names or globs, or as the command takes it.
+Tolerance: TypeAlias = float | Mapping[str, float] | str
 
 
 class Limits(TypedDict, total=False):
@@ -52,12 +54,15 @@ class ConvertOptions(PolicyOptions, total=False):
     half_outputs: Rules | None
     opset: int | None
     external_data: str | None
-    tolerance: float | None
+    tolerance: Tolerance | None
+    probe: bool | None
+    no_probe: bool | None
 
 
 class CheckOptions(CallOptions, total=False):
-    tolerance: float | None
+    tolerance: Tolerance | None
     shape: Rules | None
+    quick: bool | None
 
 
 class SessionOptions(RunningPolicyOptions, RunOptions, total=False):
@@ -105,6 +110,9 @@ def spellings(value: object) -> list[bytes]:
         return [b"true" if value else b"false"]
     if isinstance(value, str | bytes | os.PathLike):
         return [os.fsencode(value)]
+    if isinstance(value, Mapping):
+        pairs = (f"{name}={number}" for name, number in value.items())
+        return spellings(pair.replace(",", r"\x2c") for pair in pairs)
     if isinstance(value, Iterable):
         return [text for item in value for text in spellings(item)]
     return [str(value).encode()]

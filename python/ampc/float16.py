@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from . import _native
+from ._convert import warn_of_probe
 from ._model import Model, Source
 from ._options import Options, Path
 
@@ -53,7 +54,7 @@ def convert_float_to_float16(
 
     fp32 inputs and outputs become fp16, unless `keep_io_types` is true or lists their names. The
     operator types in `op_block_list` and the nodes named in `node_block_list` stay in fp32, and so
-    does all that ampc's own rules keep there. Under `check_fp16_ready`, a model that holds fp16
+    does all that ampc's own rules and its probe keep there. Under `check_fp16_ready`, a model that holds fp16
     already raises ValueError. The two bounds and `disable_shape_infer` are unused, as ampc neither
     clamps nor needs shapes.
     """
@@ -68,7 +69,9 @@ def convert_float_to_float16(
             "refuse-half": bool(check_fp16_ready),
         }
     )
-    return Model._of(_native.model_convert(Model(model)._handle, settings.handle)).to_onnx()
+    mixed = Model._of(_native.model_convert(Model(model)._handle, settings.handle))
+    warn_of_probe(mixed)
+    return mixed.to_onnx()
 
 
 def convert_float_to_float16_model_path(

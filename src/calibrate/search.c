@@ -7,7 +7,6 @@
 
 // The shortest sufficient list is found to within this part of its length.
 enum { PRECISION = 16 };
-enum { FEWEST_TRIALS = 24 };
 
 typedef VEC(Candidate *) Candidates;
 
@@ -19,7 +18,7 @@ Search *search_new(Arena *arena, const EvalSet *set, const Plan *base) {
                        base,
                        NEW_ARRAY(arena, Candidate, promotions.count),
                        promotions.count,
-                       .progress = set->options->progress, .fewest_trials = FEWEST_TRIALS};
+                       .progress = set->options->progress};
     for (size_t i = 0; i < promotions.count; i++)
         search->candidates[i].promotion = promotions.items[i];
     return search;
@@ -93,7 +92,7 @@ Score search_isolated_score(Search *search, const Example *example, const bool *
 // A trial's time goes with the weights that it packs, the elements that it computes and its nodes.
 // Counting those, and not seconds, gives the same result on every machine.
 size_t affordable_trials(const Search *search) {
-    enum { MOST = 256, ELEMENTS_PER_NODE = 10000 };
+    enum { FEWEST = 24, MOST = 256, ELEMENTS_PER_NODE = 10000 };
     static const double ELEMENTS_TO_SPEND = 6e8;
     const Outcome *run = &search->example->reference;
     double elements = (double)run->elements + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
@@ -102,7 +101,7 @@ size_t affordable_trials(const Search *search) {
         if (slot->kind == SLOT_WEIGHT)
             elements += (double)value_literal(slot->values.items[0])->count;
     }
-    return (size_t)fmin(fmax(ELEMENTS_TO_SPEND / elements, (double)search->fewest_trials), MOST);
+    return (size_t)fmin(fmax(ELEMENTS_TO_SPEND / elements, FEWEST), MOST);
 }
 
 static bool meets(Search *search, double aim) {

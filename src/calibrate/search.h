@@ -33,7 +33,6 @@ typedef struct {
     const Example *example; // that is being worked on
     Progress progress;
     size_t trials;
-    size_t fewest_trials; // that a step may spend, however large the model
 } Search;
 
 Search *search_new(Arena *arena, const EvalSet *set, const Plan *base);

@@ -14,6 +14,9 @@ static const FreeSizes SMALL_SIZES = {1, 8, 64, 4000};
 static const FreeSizes LARGE_SIZES[] = {{1, 4096, 1024, 160000}, {4, 512, 512, 48000}};
 enum { BATCH_IF_CHEAP = 16, SAMPLES_IF_CHEAP = 2 * STYLES, MOST_SAMPLES = SAMPLES_IF_CHEAP + 1 };
 
+// The large sample has floats of one sign, whose sums are the longest.
+enum { LARGE_NUMBER = 2 * SAMPLES_IF_CHEAP * STYLES + STYLE_LOW };
+
 // The elements that a run may write. A node counts as some, so that a long loop ends too.
 static const uint64_t CHEAP_WORK = 1 << 20, LARGE_WORK = 1 << 25, USUAL_WORK = 1 << 27,
                       MOST_WORK = 1ULL << 32, FORCED_WORK = 1ULL << 37;
@@ -157,6 +160,8 @@ EvalSet *make_up_examples(Arena *arena, const Model *model, DType half,
     int number = 0;
     FreeSizes sizes = add_first_example(&maker, most_work, &number);
     bool is_cheap = maker.work <= CHEAP_WORK;
+    // Where the work depends on the values, as a speech's length does, wild ones are dropped.
+    most_work = MAX(USUAL_WORK, 2 * maker.work);
     FreeSizes batched = sizes;
     batched.batch = BATCH_IF_CHEAP;
     for (size_t wanted = is_cheap ? SAMPLES_IF_CHEAP : STYLES;
@@ -164,7 +169,7 @@ EvalSet *make_up_examples(Arena *arena, const Model *model, DType half,
         if (!(is_cheap && number >= STYLES && try_example(&maker, batched, number, LARGE_WORK)))
             try_example(&maker, sizes, number, most_work);
     for (size_t i = 0; is_cheap && i < COUNT_OF(LARGE_SIZES); i++)
-        if (try_example(&maker, LARGE_SIZES[i], 2 * STYLES * SAMPLES_IF_CHEAP, LARGE_WORK))
+        if (try_example(&maker, LARGE_SIZES[i], LARGE_NUMBER, LARGE_WORK))
             break;
     set->usual_squares = usual_squares(arena, set);
     return set;

@@ -7,7 +7,7 @@
 
 // The bound keeps the work linear in the size of the graph.
 enum { MOST_VISITS = 256 };
-enum { MOST_SETTINGS = 4, MOST_CHANNELS = 4, SHORTEST_AUDIO = 1024, SMALLEST_SIDE = 16 };
+enum { MOST_SETTINGS = 4, MOST_CHANNELS = 4, SHORTEST_EMBEDDING = 128, SHORTEST_AUDIO = 1024, SMALLEST_SIDE = 16 };
 
 // What the readers of an input, and of its copies, say about it.
 typedef struct {
@@ -209,6 +209,8 @@ static InputUse use_of(const Declaration *input) {
         return (InputUse){INPUT_IMAGE, .channel_axis = channel_axis(input)};
     if ((clues.are_floats || dtype == DTYPE_I16) && is_waveform(input))
         return (InputUse){INPUT_AUDIO};
+    if (clues.are_floats && input->rank == 2 && may_reach(input, 1, SHORTEST_EMBEDDING))
+        return (InputUse){INPUT_EMBEDDING};
     if (clues.are_floats)
         return (InputUse){is_small(input) ? INPUT_SETTINGS : INPUT_PLAIN};
     return (InputUse){kind_of_integers(input, &clues)};

@@ -6,6 +6,7 @@
 typedef enum {
     INPUT_PLAIN,     // features of about unit size, or integers of which nothing is known
     INPUT_SETTINGS,  // a few floats, such as a speed or a temperature
+    INPUT_EMBEDDING, // one long vector for each row of a batch, such as a speaker's
     INPUT_IMAGE,
     INPUT_AUDIO,
     INPUT_IDS,       // of a table's rows

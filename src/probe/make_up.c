@@ -5,15 +5,6 @@
 #include "compile/sizes.h"
 #include "probe/signals.h"
 
-typedef enum {
-    // The lowest ids, which most special tokens have. Floats from 0 to 1. Padding at the end.
-    STYLE_LOW,
-    // The highest ids, the loudest, and ids from all over. Standardised floats. No padding.
-    STYLE_HIGH,
-    // Ids as text has them, the low ones more often. Rough floats. Padding at the start.
-    STYLE_MIXED,
-} Style;
-
 enum { SPECIAL_IDS = 32, PADDED_ONE_IN = 4, COLOURS = 3 };
 
 typedef struct {
@@ -43,7 +34,7 @@ static double id_at(const Recipe *recipe, int64_t i) {
 static double mask_at(const Recipe *recipe, int64_t i) {
     int64_t padding = recipe->length / PADDED_ONE_IN, position = i % recipe->length;
     return recipe->style == STYLE_LOW     ? position < recipe->length - padding
-           : recipe->style == STYLE_MIXED ? position >= padding
+           : recipe->style == STYLE_USUAL ? position >= padding
                                           : 1;
 }
 
@@ -54,7 +45,7 @@ static double length_at(const Recipe *recipe, int64_t i) {
 }
 
 static double element_at_index(const Recipe *recipe, int64_t i) {
-    static const double FIRST_POSITIONS[STYLES] = {0, 900, 100};
+    static const double FIRST_POSITIONS[STYLES] = {100, 0, 900};
     switch (recipe->use->kind) {
     case INPUT_IDS:
         return id_at(recipe, i);
@@ -65,7 +56,11 @@ static double element_at_index(const Recipe *recipe, int64_t i) {
     case INPUT_LENGTHS:
         return length_at(recipe, i);
     case INPUT_SETTINGS:
-        return recipe->style == STYLE_LOW ? 1 : 0.5 + 0.5 * uniform_at(recipe->stream, i);
+        return recipe->style == STYLE_USUAL ? 1 : 0.5 + 0.5 * uniform_at(recipe->stream, i);
+    case INPUT_EMBEDDING:
+        if (recipe->style == STYLE_USUAL)
+            return normal_at(recipe->stream, i) / sqrt((double)recipe->length);
+        // fall through
     default:
         if (!dtype_in(recipe->dtype, FLOATS)) // 1 suits switches, counts, indices and divisors
             return 1;
@@ -80,7 +75,7 @@ static void map_linearly(double *elements, int64_t count, double offset, double 
 }
 
 static void fill(const Recipe *recipe, double *elements) {
-    static const double DETAIL[STYLES] = {0.3, 0, 1}, HISS[STYLES] = {3e-5, 1e-3, 0.02};
+    static const double DETAIL[STYLES] = {1, 0.3, 0}, HISS[STYLES] = {0.02, 3e-5, 1e-3};
     static const double IMAGE_MEAN = 0.45, IMAGE_DEVIATION = 0.225, AUDIO_DEVIATION = 0.11;
     int64_t count = shape_count(&recipe->shape);
     bool is_float = dtype_in(recipe->dtype, FLOATS);

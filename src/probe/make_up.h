@@ -11,8 +11,17 @@ typedef struct {
     int64_t samples; // of a sound
 } FreeSizes;
 
-// Samples with different numbers differ in style too, which repeats after this many.
-enum { STYLES = 3 };
+// Samples take these by turns.
+typedef enum {
+    // Ids as text has them, the low ones more often. Standardised floats, but embeddings of unit
+    // length. Padding at the start.
+    STYLE_USUAL,
+    // The lowest ids, which most special tokens have. Floats from 0 to 1. Padding at the end.
+    STYLE_LOW,
+    // The highest ids, the loudest, and ids from all over. Standardised floats. No padding.
+    STYLE_HIGH,
+    STYLES,
+} Style;
 
 // Fails if an input cannot be made up. The floats are of about unit size.
 NamedTensors make_up_inputs(Arena *arena, const Graph *graph, const InputUse *uses, FreeSizes sizes,

@@ -4,13 +4,12 @@
 
 #include "ops/constant.h"
 
-enum { FEWEST_TRIALS = 12 };
 // Half rounds thousands of times as coarsely as a nudge does, so this part of the tolerance is
 // already far out of its reach.
 static const double CHAOTIC = 0.25;
-// A model that misses at all is sensitive, and may be several times more so on real inputs. So the
-// search aims low, but not so near the least error that it would take all the arithmetic.
-static const double SAFE_AIM = 0.25, AIM_OVER_LEAST = 1.5;
+// A model that misses by this many times is sensitive, and may be several times more so on real
+// inputs. So the search aims low, though not so near the least error that it takes everything.
+static const double FAR_MISS = 2.5, LOW_AIM = 0.25, AIM_OVER_LEAST = 1.5;
 // Where the tolerance is out of reach, an error up to this many times the least is left as it is.
 static const double NEAR_ENOUGH = 2;
 // The part of the weights that may stay in fp32, which keeps the file within 1% of its size. A
@@ -87,56 +86,83 @@ static bool promote_with_weights(Search *search, const Example *example) {
     return is_cheap;
 }
 
-static double aim_above(double least) {
-    return fmin(fmax(SAFE_AIM, AIM_OVER_LEAST * least), fmax(least, USUAL_AIM));
-}
+typedef struct {
+    double aim;
+    double out_of_reach; // the most that a sample was left with, which no other need better; or 0
+} Goal;
 
-// Returns whether it promoted anything. `out_of_reach` is the most that any sample had to be left
-// with, which there is no use in bettering on another.
-static bool work_on(Search *search, const Example *example, const Finding *finding,
-                    double *out_of_reach) {
+// Returns whether it promoted anything.
+static bool work_on(Search *search, const Example *example, Score score, Goal *goal) {
     bar_weights_over(search, 0);
     double least = score_ratio(search_floor(search, example));
-    if (least > USUAL_AIM && *out_of_reach == 0 && promote_with_weights(search, example))
+    if (least > USUAL_AIM && goal->out_of_reach == 0 && promote_with_weights(search, example))
         return true;
     bar_weights_over(search, 0);
     if (least > 1)
-        *out_of_reach = fmax(*out_of_reach, NEAR_ENOUGH * least);
-    double aim = *out_of_reach > 0 ? *out_of_reach : aim_above(least);
-    if (!(score_ratio(finding->trial.score) > aim))
+        goal->out_of_reach = fmax(goal->out_of_reach, NEAR_ENOUGH * least);
+    double aim = fmin(fmax(goal->aim, AIM_OVER_LEAST * least), fmax(least, USUAL_AIM));
+    aim = fmax(aim, goal->out_of_reach);
+    if (score_ratio(score) <= aim)
         return false;
     search_promote(search, example, aim);
     return true;
 }
 
-static size_t worst_open_sample(const Repair *repair, double allowed) {
+// The worst that has not been worked on, if it is over what is allowed; else the number of samples.
+static size_t next_sample(const Repair *repair, double allowed) {
     size_t count = repair->search->set->count, worst = count;
-    double worst_ratio = allowed;
     for (size_t i = 0; i < count; i++) {
         const Finding *finding = &repair->findings[i];
-        if (!finding->is_done && score_ratio(finding->trial.score) > worst_ratio) {
+        if (!finding->is_done && is_evidence(finding) &&
+            score_ratio(finding->trial.score) > allowed) {
             worst = i;
-            worst_ratio = score_ratio(finding->trial.score);
+            allowed = score_ratio(finding->trial.score);
         }
     }
     return worst;
 }
 
+// A local fault is gone from every sample once it is repaired on one. If the error is spread over
+// the model instead, which nodes may stay half on a made-up sample is luck, so none does.
+static void promote_all_if_spread(Arena *arena, const Repair *repair) {
+    Search *search = repair->search;
+    bool is_spread = false;
+    for (size_t i = 0; !is_spread && i < search->set->count; i++) {
+        double ratio = score_ratio(repair->findings[i].trial.score);
+        is_spread = is_evidence(&repair->findings[i]) && ratio > LOW_AIM &&
+                    ratio > AIM_OVER_LEAST * score_ratio(search_floor(search, &search->set->kept[i]));
+    }
+    for (size_t i = 0; is_spread && i < search->count; i++) {
+        Candidate *candidate = &search->candidates[i];
+        if (candidate->is_taken || candidate->promotion->is_weights)
+            continue;
+        candidate->is_taken = true;
+        candidate->detail = "an error that is spread over the model";
+    }
+    if (is_spread)
+        verify(arena, repair);
+}
+
 Repair repair(Arena *arena, const Plan *plan, const EvalSet *set) {
     Repair repair = {search_new(arena, set, plan), NEW_ARRAY(arena, Finding, set->count)};
-    repair.search->fewest_trials = FEWEST_TRIALS;
     verify(arena, &repair);
     Score first = repair.findings[0].trial.score;
     for (size_t i = 0; i < set->count; i++)
         first = worse_score(first, repair.findings[i].trial.score);
     repair.first_error = first.error;
-    double out_of_reach = 0;
-    for (size_t i; (i = worst_open_sample(&repair, fmax(out_of_reach, 1))) < set->count;) {
+    Goal goal = {USUAL_AIM};
+    for (size_t i; (i = next_sample(&repair, fmax(goal.out_of_reach, 1))) < set->count;) {
         Finding *finding = &repair.findings[i];
         finding->is_done = true;
         finding->floor = noise_floor(set, i);
-        if (is_evidence(finding) && work_on(repair.search, &set->kept[i], finding, &out_of_reach))
+        if (!is_evidence(finding))
+            continue;
+        goal.aim = score_ratio(finding->trial.score) > FAR_MISS ? LOW_AIM : goal.aim;
+        if (work_on(repair.search, &set->kept[i], finding->trial.score, &goal))
             verify(arena, &repair);
     }
+    bar_weights_over(repair.search, 0);
+    if (goal.aim == LOW_AIM && goal.out_of_reach == 0)
+        promote_all_if_spread(arena, &repair);
     return repair;
 }

@@ -33,7 +33,9 @@ static void put_miss(json_t *entry, const Repair *repair, size_t sample) {
     StrictModel mixed = strict_model_new(scratch, model_to_compare(scratch, plan->model));
     Trace trace = trace_new(scratch, &traced, &mixed, sample);
     Score score = finding->trial.score;
-    Fault fault = find_fault(&trace, plan->policy.half, score.tolerance);
+    // The node to name is where the error nears its final size, not where it first grows a little.
+    double large = fmax(score.tolerance, fmin(score.error, 1) / 4);
+    Fault fault = find_fault(&trace, plan->policy.half, large);
     put_text(entry, "kind", "drift");
     put_json(entry, "node", json_null());
     if (fault.value)
