@@ -5,7 +5,12 @@
  *                caller's own rules put that out of reach, it fails with AMPC_INACCURATE.
  *   "input"      DATA for ampc_check_new. "data" is another name for it.
  *   "tolerance"  The largest relative L2 error of a float output on any sample. By default it is
- *                1e-2 for fp16 and 8e-2 for bf16. Other outputs must be equal.
+ *                1e-2 for fp16 and 8e-2 for bf16. Other outputs must be equal. Outputs may have
+ *                their own, by name or glob: "logits=1e-2,present.*=5e-2". These add up.
+ *   "probe"      Without data or a plan, ampc_model_convert measures on made-up inputs where that
+ *                is cheap. "true" forces it and "false" turns it off, as "no-probe" does. What it
+ *                could not repair is in the summary, under "probe" and "warnings".
+ *   "quick"      "true" makes ampc_check_new leave out the search for a rule that fixes the model.
  *   "shape"      For synthetic inputs: "batch=4" or "image=1x3x224x224". These add up. A session
  *                keeps them for ampc_session_make_inputs. */
 #ifndef AMPC_CHECK_H

@@ -31,8 +31,8 @@ static const struct {
     [CAUSE_LOGARITHM] = {"logarithm", "leads to a logarithm, to which the tiniest elements matter"},
     [CAUSE_LONG_SUM] = {"long-sum", "holds a sum of terms of one sign, which may overflow"},
     [CAUSE_LOOP_STATE] = {"loop-state", "updates a loop's state, where roundings add up"},
-    [CAUSE_LARGE_VALUES] = {"large-values", "the data comes too near the top of half's range"},
-    [CAUSE_SMALL_VALUES] = {"small-values", "the data is too small for half"},
+    [CAUSE_LARGE_VALUES] = {"large-values", "its values come too near the top of half's range"},
+    [CAUSE_SMALL_VALUES] = {"small-values", "its values are too small for half"},
     [CAUSE_OUTPUT_ERROR] = {"output-error", "half would miss the tolerance"},
 };
 

@@ -59,9 +59,7 @@ static Promotion arithmetic_of(Arena *arena, const PlannedNode *planned, const P
 }
 
 static const Slot *pinned_weight_behind(const Plan *plan, const Value *value) {
-    while (value && value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
-        value = node_input(value->producer, 0);
-    const Slot *slot = value ? plan->definitions[value->id] : NULL;
+    const Slot *slot = value ? plan->definitions[before_rearranging(value)->id] : NULL;
     return slot && slot->stays_half && !slot->cause ? slot : NULL;
 }
 

@@ -71,9 +71,7 @@ static const Origin *common_origin(const Origins *these, const Origins *those) {
 }
 
 static bool is_negated(const Value *value) {
-    const Node *node = value->producer;
-    while (node && op_has(node, OP_REARRANGES | OP_CONVERTS))
-        node = node_input(node, 0)->producer;
+    const Node *node = before_rearranging(value)->producer;
     if (node && node_is(node, "Mul"))
         return scalar_behind(node_input(node, 0)) < 0 || scalar_behind(node_input(node, 1)) < 0;
     return (node && node_is(node, "Neg")) || scalar_behind(value) < 0;
@@ -131,7 +129,9 @@ static const Value *per_channel_operand(const Node *node, const char *op_type) {
 // x*a + b is (x - mean)*a with its constants folded, as in a frozen batch norm.
 static bool removes_mean(const Node *node, const bool *is_estimate) {
     const Value *shifted = per_channel_operand(node, "Add");
-    return shifted && (!is_estimate[shifted->id] || per_channel_operand(shifted->producer, "Mul"));
+    if (!shifted || (shifted->producer && op_class(shifted->producer) == CLASS_ALLOW)) // a bias
+        return false;
+    return !is_estimate[shifted->id] || per_channel_operand(shifted->producer, "Mul");
 }
 
 static bool has_matching_terms(const Node *node, const bool *is_estimate) {
@@ -164,8 +164,9 @@ void protect_differences(Plan *plan) {
     const bool *is_estimate = find_estimates(scratch, plan->model);
     FOR_ALL_NODES(node, plan->model->graph) {
         const Slot *slot = node_output(node, 0) ? plan->definitions[node->outputs[0]->id] : NULL;
-        // A norm's own operator takes a rounded input too.
-        if (!slot || (slot->cause == CAUSE_NORMALIZATION && is_estimate[node->outputs[0]->id]))
+        // A spelled-out norm may take a layer's rounded result, as the operator for it does.
+        if (!slot || (slot->cause == CAUSE_NORMALIZATION &&
+                      (is_estimate[node->outputs[0]->id] || !subtracts(node))))
             continue;
         if (node_is(node, "Log"))
             protect_with_sources(&walk, node, CAUSE_LOGARITHM, node_detail(plan, node));

@@ -11,12 +11,6 @@ typedef struct {
     const char **sums;     // the sum that the value holds, in words; null if none
 } Sums;
 
-static const Value *before_rearranging(const Value *value) {
-    while (value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
-        value = node_input(value->producer, 0);
-    return value;
-}
-
 static bool is_non_negative(const Sums *sums, const Value *value) {
     return value && (sums->is_non_negative[value->id] || value->type.dtype == DTYPE_BOOL ||
                      scalar_behind(value) >= 0);
@@ -27,11 +21,19 @@ static bool multiplies(const Node *node) {
            (node_is(node, "Einsum") && node->input_count == 2);
 }
 
+// For a product of matrices, that is one by its own transpose, which has them on the diagonal.
+static bool makes_squares(const Node *node) {
+    const Value *a = node_input(node, 0), *b = node_input(node, 1);
+    if (node_is(node, "Mul"))
+        return a == b;
+    bool transposes = a != b || node_is(node, "Einsum") ||
+                      attr_int(node, "transA", 0) != attr_int(node, "transB", 0);
+    return transposes && before_rearranging(a) == before_rearranging(b);
+}
+
 static bool keeps_sign(const Sums *sums, const Node *node) {
     const Value *a = node_input(node, 0), *b = node_input(node, 1);
-    if (node->def->is_never_negative)
-        return true;
-    if (multiplies(node) && before_rearranging(a) == before_rearranging(b))
+    if (node->def->is_never_negative || (multiplies(node) && makes_squares(node)))
         return true;
     if (multiplies(node) || node_is(node, "Add") || node_is(node, "Div"))
         return is_non_negative(sums, a) && is_non_negative(sums, b);

@@ -10,6 +10,7 @@ Options are the command's flags, with underscores for dashes.
 from ._check import Check, check
 from ._convert import convert
 from ._errors import (
+    AccuracyWarning,
     Error,
     FileError,
     HalfOverflowError,
@@ -28,6 +29,7 @@ from ._train import Evaluation, Step, Trainer, train
 from .float16 import convert_float_to_float16, convert_float_to_float16_model_path
 
 __all__ = [
+    "AccuracyWarning",
     "Check",
     "Error",
     "Evaluation",

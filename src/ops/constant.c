@@ -51,10 +51,18 @@ const Literal *value_literal(const Value *value) {
     return literal;
 }
 
-const Literal *value_literal_behind(const Value *value) {
-    while (value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
+const Value *before_rearranging(const Value *value) {
+    // Real chains are far shorter. The bound keeps a pass that asks at every node linear.
+    enum { LONGEST_CHAIN = 32 };
+    for (int i = 0; i < LONGEST_CHAIN && value->producer &&
+                    op_has(value->producer, OP_REARRANGES | OP_CONVERTS);
+         i++)
         value = node_input(value->producer, 0);
-    return value_literal(value);
+    return value;
+}
+
+const Literal *value_literal_behind(const Value *value) {
+    return value_literal(before_rearranging(value));
 }
 
 float scalar_behind(const Value *value) {

@@ -6,8 +6,9 @@
 // What an initializer or a Constant node holds; null for any other value. An input's default
 // counts, so ask `is_input` where that matters.
 const Literal *value_literal(const Value *value);
-// The same, also seen through operators that only rearrange or convert elements. The dims and the
-// type are the source's.
+// The value before the operators that only rearrange or convert its elements.
+const Value *before_rearranging(const Value *value);
+// The literal of that, with its own dims and type.
 const Literal *value_literal_behind(const Value *value);
 // The number, if that is a single one; else NaN. Accepts null.
 float scalar_behind(const Value *value);

@@ -30,11 +30,14 @@ static void note_rows(Clues *clues, int64_t rows, int64_t offset) {
     clues->indexes = true;
 }
 
+static bool keeps_shape(const Node *node) {
+    return op_has(node, OP_CONVERTS) || node_is(node, "Identity") ||
+           node_is(node, "DequantizeLinear");
+}
+
 static void note_table(Clues *clues, const Node *gather, int64_t offset) {
     const Value *data = node_input(gather, 0);
-    while (data->producer &&
-           (op_has(data->producer, OP_CONVERTS) || node_is(data->producer, "Identity") ||
-            node_is(data->producer, "DequantizeLinear")))
+    for (int i = 0; i < MOST_VISITS && data->producer && keeps_shape(data->producer); i++)
         data = node_input(data->producer, 0);
     const Literal *table = value_literal(data);
     int64_t axis = attr_int(gather, "axis", 0);

@@ -1,6 +1,7 @@
 // The page's rows: for each node, its precision and reason, and its result's range and error.
 #include <math.h>
 
+#include "passes/precision/rescale.h"
 #include "report/page.h"
 
 static json_t *put_row(json_t *rows, const char *name, const char *op_type, DType precision) {
@@ -16,7 +17,9 @@ static void put_reason(json_t *row, const PlannedNode *planned) {
     if (!slot)
         return;
     put_text(row, "reason", cause_text(slot->cause));
-    if (slot->detail)
+    if (is_rescaled(planned))
+        put_text(row, "detail", "rescaled by a power of two");
+    else if (slot->detail)
         put_text(row, "detail", slot->detail);
 }
 

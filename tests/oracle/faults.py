@@ -118,6 +118,10 @@ class Files:
     def convert(self, *flags):
         return json.loads(ampc("convert", self.model, "-o", self.mixed, "--json", *flags).stdout)
 
+    def convert_blind(self, *flags):
+        """By the graph alone, so that what only running shows stays broken."""
+        return self.convert("--no-probe", *flags)
+
     def calibrate(self, *flags):
         return self.convert("--calibrate", self.data, *flags)
 

@@ -8,17 +8,19 @@ import pytest
 from onnx import TensorProto
 
 import faults
-from conversion import BOUND, HALF_TYPE, stored_types
+from conversion import BOUND, HALF_TYPE, all_nodes, stored_types
 from faults import Files, layers
 from support import IS_SANITIZED, ROOT, ampc, ampc_fails, f32, i64, peak_megabytes
 from test_convert_traps import ROWS, WIDTH, Net
 
 
 def promoted(files, *flags):
-    """The nodes that were moved to fp32 by measurement, with their reasons."""
+    """The nodes that measurement rescaled or moved to fp32, with their reasons."""
     plan = ampc("explain", files.model, "--calibrate", files.data, "--json", *flags).stdout
     measured = ("large-values", "small-values", "output-error")
-    return {n["name"]: n["reason"] for n in json.loads(plan)["nodes"] if n["reason"] in measured}
+    nodes = json.loads(plan)["nodes"]
+    rescales = {n["name"]: "rescale" for n in nodes if "rescale" in n}
+    return rescales | {n["name"]: n["reason"] for n in nodes if n["reason"] in measured}
 
 
 def require_safe_weights_in_half(files, dtype="fp16"):
@@ -36,13 +38,14 @@ def rescaled(case, scales):
 @pytest.mark.parametrize("build", [*faults.OVERFLOWS, faults.a_tensor_underflows])
 def test_ranges_mend_what_only_data_shows(build, tmp_path):
     files = Files(build(), tmp_path)
-    files.convert()
+    files.convert_blind()
     assert not files.error() <= 1e-2
     accuracy = files.calibrate()["accuracy"]
     assert files.error() == pytest.approx(accuracy["error"], rel=0.2)
     assert accuracy["error"] <= accuracy["tolerance"] == 1e-2
     assert accuracy["promoted_nodes"] == 0 and accuracy["held_out"] is None
-    assert promoted(files)["culprit"].endswith("-values")
+    is_product = next(n for n in all_nodes(files.case.model) if n.name == "culprit").op_type != "Mul"
+    assert promoted(files)["culprit"].endswith("rescale" if is_product else "-values")
     require_safe_weights_in_half(files)
 
 
@@ -56,7 +59,7 @@ def test_bf16_has_its_own_range_and_tolerance(tmp_path):
 def test_there_is_headroom_for_unseen_data(tmp_path):
     files = Files(faults.a_product_overflows(scale=90), tmp_path)
     larger = rescaled(files.case, [1.8])[0]
-    files.convert()
+    files.convert_blind()
     assert files.error() <= 1e-2 and not files.error(larger) <= 1e-2
     files.calibrate()
     assert files.error(larger) <= 1e-2
@@ -70,7 +73,7 @@ def test_every_sample_counts_for_the_ranges(tmp_path):
 
 def test_a_healthy_model_converts_as_without_data(tmp_path):
     model, plain, measured = ROOT / "models/digits.onnx", tmp_path / "a", tmp_path / "b"
-    assert "unmeasured" in ampc("convert", model, "-o", plain).stdout
+    assert "unmeasured" in ampc("convert", model, "-o", plain, "--no-probe").stdout
     summary = ampc("convert", model, "-o", measured, "--calibrate", model.with_suffix(".npz"))
     assert "Within the tolerance of 0.01" in summary.stdout
     assert plain.read_bytes() == measured.read_bytes()
@@ -110,7 +113,7 @@ def test_integers_must_be_equal(tmp_path):
     g = Net()
     scores = g.dense(g.input(g.normal(4000, WIDTH)))
     files = Files(g.finish(g.ArgMax(scores, axis=1), g.dense(g.rows())), tmp_path)
-    files.convert()
+    files.convert_blind()
     assert files.check(status=3)["outputs"][0]["unequal_samples"] == 1
     assert files.calibrate()["weight_elements"]["half"] == WIDTH * WIDTH
     assert files.error() <= 1e-2
@@ -128,7 +131,7 @@ def test_a_loop_that_half_would_never_end_is_mended(tmp_path):
     files = Files(
         g.finish(g.Loop(None, np.array(True), g.input(f32([[2040]])), body=steps)), tmp_path
     )
-    files.convert("--allow", "MatMul")
+    files.convert_blind("--allow", "MatMul")
     assert "far longer" in files.check(status=3)["failure"]
     files.calibrate()
     assert files.error() == 0
@@ -148,7 +151,7 @@ def test_a_saved_plan_keeps_the_measurements(build, tmp_path):
     files.calibrate("--save-plan", plan)
     calibrated = files.mixed.read_bytes()
     assert '"output-error"' in plan.read_text() or '"large-values"' in plan.read_text()
-    files.convert("--plan", plan, "--save-plan", again)
+    files.convert_blind("--plan", plan, "--save-plan", again)
     assert files.mixed.read_bytes() == calibrated and again.read_text() == plan.read_text()
     files.calibrate("--threads", 1)
     assert files.mixed.read_bytes() == calibrated
@@ -177,12 +180,12 @@ def test_held_out_samples_that_miss_join_the_search(tmp_path):
 
 def test_a_length_that_tips_over_is_set_aside_only_in_a_minority(tmp_path):
     g = Net()
-    column = np.zeros((WIDTH, WIDTH), "f4")
-    column[0, 0] = 1
+    column = g.normal(WIDTH, WIDTH, scale=0.01)
+    column[:, 0] = np.eye(WIDTH)[0]
     length = g.Ceil(g.ReduceMax(g.MatMul(g.input(np.full((1, WIDTH), 500.01, "f4"), "n"), column)))
     length = g.Cast(g.Reshape(length, [1]), to=TensorProto.INT64)
     files = Files(g.finish(g.Expand(g.ReduceMax(g.dense(g.rows()), keepdims=0), length)), tmp_path)
-    files.convert()
+    files.convert_blind()
     assert files.check(status=3)["outputs"][0]["reshaped_samples"] == 1
     assert files.calibrate()["accuracy"]["set_aside"] == 0 and files.error() <= 1e-2
     tie = files.case.feeds
@@ -202,7 +205,7 @@ def test_a_length_that_tips_over_is_set_aside_only_in_a_minority(tmp_path):
 def test_the_rule_that_makes_the_tolerance_unreachable_is_named(flags, blamed, tmp_path):
     g = Net()
     x = g.input(g.uniform(1e5, 1e6, ROWS, WIDTH))
-    x = g.Mul(g.MatMul(x, g.weight(), name="culprit"), 1e-6)
+    x = g.Mul(g.Neg(x, name="culprit"), 1e-6)
     files = Files(g.finish(layers(g, x, 2)), tmp_path)
     files.mixed.write_text("the old output")
     others = ["--save-plan", tmp_path / "plan", "--report", tmp_path / "page"]
@@ -214,7 +217,7 @@ def test_the_rule_that_makes_the_tolerance_unreachable_is_named(flags, blamed, t
 
 def test_a_replayed_plan_is_verified_and_not_changed(tmp_path):
     files, plan = Files(faults.a_product_overflows(), tmp_path), tmp_path / "plan.json"
-    files.convert("--save-plan", plan)
+    files.convert_blind("--save-plan", plan)
     arguments = ["explain", files.model, "--plan", plan, "--calibrate", files.data]
     ampc_fails("under --plan:", *arguments, status=3)
 

@@ -73,7 +73,7 @@ def test_top_1_counts_the_rows_that_agree(tmp_path):
 
 def table_of(files):
     text = ampc("check", files.model, files.mixed, "--input", files.data).stdout
-    return [re.split(" {2,}", line.strip()) for line in text.splitlines()[2:]]
+    return [re.split(" {2,}", line.strip()) for line in text.split("\n\n")[1].splitlines()]
 
 
 def test_a_family_of_outputs_is_one_row_with_its_worst(tmp_path):
@@ -84,7 +84,7 @@ def test_a_family_of_outputs_is_one_row_with_its_worst(tmp_path):
         scale = 1.0004 if name == "present.17.value" else 1
         g.MatMul(x, f32(scale * np.eye(8)), outputs=[name])
     files = Files(g.case("head_1", *names, "head_2"), tmp_path)
-    files.convert()
+    files.convert_blind()
     header, *rows = table_of(files)
     assert "top-1" not in header
     assert [row[:2] for row in rows] == [
@@ -109,7 +109,7 @@ def test_top_1_is_shown_for_class_scores_alone(tmp_path):
         g.Tanh(g.MatMul(rows, w), outputs=["d"]),
     ]
     files = Files(g.case(*shown, *hidden), tmp_path)
-    files.convert()
+    files.convert_blind()
     assert [row[0] for row in table_of(files)[1:] if row[4] != "-"] == shown
     assert all(output["top1"] > 0 for output in files.check(status=0)["outputs"])
 
@@ -117,32 +117,32 @@ def test_top_1_is_shown_for_class_scores_alone(tmp_path):
 @pytest.mark.parametrize("build", [*faults.OVERFLOWS, faults.a_tensor_underflows])
 def test_it_names_the_node_and_its_flag_fixes_the_model(build, tmp_path):
     files = Files(build(), tmp_path)
-    files.convert()
+    files.convert_blind()
     report = files.check(status=3)
     fault = report["fault"]
     assert fault["node"] == "culprit"
     assert fault["kind"] == ("overflow" if build in faults.OVERFLOWS else "flush")
     assert (fault["error_made"] or np.inf) > 1e-2
-    files.convert(*shlex.split(report["mend"]["flag"]))
+    files.convert_blind(*shlex.split(report["mend"]["flag"]))
     assert files.error() <= 1e-2 and files.check(status=0)["passed"]
 
 
 def test_an_amplified_error_is_told_from_one_that_is_made(tmp_path):
     files = Files(faults.a_difference_cancels(), tmp_path)
-    files.convert()
+    files.convert_blind()
     report = files.check(status=3)
     fault = report["fault"]
     assert (fault["kind"], fault["node"]) == ("drift", "difference")
     assert fault["error_made"] < 1e-3 and fault["error_inherited"] > 1e-2
     assert fault["origin"] in ("culprit", "twin", "shift")
     assert len(report["mend"]["nodes"]) <= 4
-    files.convert("--deny", report["mend"]["deny"])
+    files.convert_blind("--deny", report["mend"]["deny"])
     assert files.error() <= 1e-2
 
 
 def test_the_rounding_of_a_weight_is_made_at_its_node(tmp_path):
     files = Files(faults.a_weight_cancels(), tmp_path)
-    files.convert()
+    files.convert_blind()
     fault = files.check(status=3)["fault"]
     assert fault["node"] == "culprit" and fault["error_made"] > 1e-2 > fault["error_inherited"]
 
@@ -215,17 +215,17 @@ def test_other_weights_are_found_and_no_flag_is_promised(tmp_path):
 @pytest.mark.parametrize("name", ["it's, a [name]*", ""])
 def test_the_flag_survives_a_shell_and_any_name(name, tmp_path):
     files = Files(faults.a_product_overflows(name=name), tmp_path)
-    files.convert()
+    files.convert_blind()
     text = ampc("check", files.model, files.mixed, "--input", files.data, status=3).stdout
     (flag,) = [line for line in text.splitlines() if line.startswith("  --deny")]
-    files.convert(*shlex.split(flag))
+    files.convert_blind(*shlex.split(flag))
     assert files.error() <= 1e-2
 
 
 def test_the_worst_sample_is_the_one_traced(tmp_path):
     files = Files(faults.a_product_overflows(), tmp_path)
     files.use_samples([{k: x * s for k, x in files.case.feeds.items()} for s in (0.1, 1, 0.1)])
-    files.convert()
+    files.convert_blind()
     report = files.check(status=3)
     assert report["worst_sample"].endswith("1.npz") and report["fault"]["node"] == "culprit"
     assert report["outputs"][0]["non_finite_samples"] == 1
@@ -256,7 +256,7 @@ def test_sequences_are_compared(tmp_path):
     g = Net()
     case = g.case(g.SplitToSequence(g.dense(g.rows())))
     files = Files(case, tmp_path)
-    files.convert()
+    files.convert_blind()
     assert 0 < files.check(status=0)["error"] < 1e-3
 
 

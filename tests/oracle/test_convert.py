@@ -189,7 +189,8 @@ def test_the_summary_tells_what_was_written(tmp_path):
     assert summary["size_after"] == result.stat().st_size
     assert summary["casts"] == count_casts(onnx.load(result))
     assert sum(summary["nodes"].values()) == len(onnx.load(DIGITS).graph.node)
-    assert "Accuracy is unmeasured" in ampc("convert", DIGITS, "-o", result).stdout
+    assert "on made-up inputs" in ampc("convert", DIGITS, "-o", result).stdout
+    assert "Accuracy is unmeasured" in ampc("convert", DIGITS, "-o", result, "--no-probe").stdout
     assert ampc("convert", DIGITS, "-o", result, "--quiet").stdout == ""
 
 

@@ -156,7 +156,8 @@ def test_a_random_graph(seed, tmp_path):
     except onnx.shape_inference.InferenceError:
         pytest.skip("the checker cannot type a subgraph that reads the unknown operator's result")
 
-    ampc("convert", original, "-o", mixed, "--save-plan", plan, *flags)
+    done = ampc("convert", original, "-o", mixed, "--save-plan", plan, "--json", *flags)
+    is_searched = (json.loads(done.stdout)["probe"] or {}).get("promoted_nodes")
     model = onnx.load(mixed)
     onnx.checker.check_model(model, full_check=True)
     half = runnable(model, case.feeds)
@@ -168,7 +169,8 @@ def test_a_random_graph(seed, tmp_path):
 
     ampc("convert", original, "-o", again, "--plan", plan)
     assert again.read_bytes() == mixed.read_bytes(), "the plan replays differently"
-    if "--allow" not in flags:  # which may narrow the very constant that a protection rests on
+    # A rule may narrow the very constant that a protection rests on, and a search end elsewhere.
+    if "--allow" not in flags and not is_searched:
         ampc("convert", mixed, "-o", again, *flags)
         assert again.read_bytes() == mixed.read_bytes(), "converting twice changes more"
     check_fewest_casts(original, mixed, plan, again)

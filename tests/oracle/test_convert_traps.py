@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from conversion import check_conversion, explain
+from conversion import check_conversion, explain, stored_types
 from support import Graph, f32, i64
 
 ROWS, WIDTH = 8, 32
@@ -340,11 +340,22 @@ def a_subgraph_reads_a_half_weight_through_cast_like(g):
     return g.If(g.input(np.array(True)), then_branch=body, else_branch=body), g.MatMul(x, weight)
 
 
+# On other inputs these do go wrong in a layer named safe*, and the probe rightly says so.
+SAFE_ON_THEIR_OWN_DATA_ALONE = {
+    "an_epsilon_comes_through_a_cast",
+    "a_bound_is_an_attribute",
+    "a_huge_fill_reaches_a_layer",
+}
+
+
 @pytest.mark.parametrize(("build", "opset", "dtype"), TRAPS)
 def test_trap(build, opset, dtype):
     g = Net(opset)
     outputs = build(g)
-    check_conversion(g.finish(*([outputs] if isinstance(outputs, str) else outputs)), dtype)
+    case = g.finish(*([outputs] if isinstance(outputs, str) else outputs))
+    mixed = check_conversion(case, dtype, "--no-probe")
+    if build.__name__ not in SAFE_ON_THEIR_OWN_DATA_ALONE:
+        assert stored_types(case.converted("--dtype", dtype).model) == stored_types(mixed.model)
 
 
 def test_an_index_is_protected_beyond_a_half_tensor_or_one_of_unknown_type():

@@ -44,7 +44,7 @@ def folder(request, tmp_path, rng):
     if request.param == "malformed":
         content = content.replace("é".encode(), b"\x9b\xff")
     (tmp_path / "m").write_bytes(content)
-    ampc("convert", tmp_path / "m", "-o", tmp_path / "half")
+    ampc("convert", tmp_path / "m", "-o", tmp_path / "half", "--no-probe")
     return tmp_path
 
 

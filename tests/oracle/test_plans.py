@@ -78,8 +78,8 @@ def test_a_plan_survives_editors(plan, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda p: p.update(version=2), "version 2"),
-        (lambda p: p.update(version=2.0), "version 2,"),
+        (lambda p: p.update(version=3), "version 3"),
+        (lambda p: p.update(version=3.0), "version 3,"),
         (lambda p: p.update(version=1.5), '"version" is 1.5'),
         (lambda p: p.update(version="1"), '"version" is missing or is not a number'),
         (lambda p: p.update(opset=1e30), '"opset" is 1e+30'),

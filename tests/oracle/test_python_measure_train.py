@@ -43,14 +43,14 @@ def test_samples_in_any_form_calibrate_like_the_command(package, overflowing, tm
     with pytest.raises(package.UsageError, match="no samples"):
         package.convert(model, calibrate=[])
     with pytest.raises(package.InaccurateError):
-        package.convert(model, tmp_path / "never.onnx", calibrate=x, allow="node:large")
+        package.convert(model, tmp_path / "never.onnx", calibrate=x, half_inputs="*", tolerance=1e-6)
     assert not (tmp_path / "never.onnx").exists()
 
 
 def test_check_reports_what_the_command_does(package, overflowing, tmp_path):
     model, sample = overflowing
     half = tmp_path / "half.onnx"
-    package.convert(model, half)
+    package.convert(model, half, probe=False)
     expected = json.loads(ampc("check", model, half, "--input", sample, "--json", status=3).stdout)
     result = package.check(model, half, sample)
     assert not result and not result.passed and result.report() == expected

@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "ir/verify.h"
+#include "ops/random/generator.h"
 
 Failure last_failure;
 
@@ -63,4 +64,15 @@ void check_prints(const Model *model, const char *fragment, const char *file, in
     const char *got = model_to_text(scratch, model);
     cr_assert(strstr(got, fragment), "%s:%d: \"%s\" is not in\n%s", file, line, fragment, got);
     arena_free(scratch);
+}
+
+const char *noise_text(Arena *arena, int count) {
+    Text text = text_new(arena);
+    for (int i = 0; i < count; i++) {
+        double number;
+        stream_draw((Stream){1}, i, 1, &number);
+        text_add(&text, "%s%.3f", i ? ", " : "{", 2 * number - 1);
+    }
+    text_add(&text, "}");
+    return text.chars;
 }

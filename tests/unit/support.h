@@ -34,6 +34,8 @@ void check_last_failure(const char *words, const char *file, int line);
 Model *model_from_text(Arena *arena, const char *source);
 // A verified model from the text form.
 Model *parse(Arena *arena, const char *source);
+// Elements in the text form that look like a learned weight's: "{0.31, -0.72, ...}".
+const char *noise_text(Arena *arena, int count);
 // The value of that name in the main graph or a subgraph, and the node that produces it.
 Value *value_named(const Model *model, const char *name);
 Node *producer_of(const Model *model, const char *name);

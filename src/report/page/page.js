@@ -32,12 +32,16 @@ function graphSections(nodes, dtype, accuracy, fault) {
 const setAside = (n) =>
   n > 0 && `On ${counted(n, "sample")} an output has a slightly different length, and cannot be compared.`;
 
+const outOfReach = (accuracy) =>
+  accuracy?.chaotic && "The noise floor is over the tolerance, so even another fp32 runtime may miss it.";
+
 function checkSections({ check, nodes, original, model }) {
   const { fault, mend: fix } = check;
   const headline = check.passed ? "Passed: within the tolerance" : "Failed: over the tolerance";
   const paragraphs = [
     check.synthetic_inputs && "The inputs are synthetic. They say little about real ones, which may overflow.",
     setAside(check.set_aside),
+    outOfReach(check),
     check.failure && `The mixed model does not run to its end: ${check.failure}`,
     fault?.text,
     fix && `This flag of ampc convert fixes it, to an error of ${brief(fix.error)}:`,
@@ -46,6 +50,7 @@ function checkSections({ check, nodes, original, model }) {
   const figures = {
     Error: brief(check.error),
     Tolerance: brief(check.tolerance),
+    "Noise floor": brief(check.noise_floor),
     Samples: count(check.samples),
     "Half type": check.dtype,
     "Made at that node": fault && brief(fault.error_made),
@@ -58,12 +63,23 @@ function checkSections({ check, nodes, original, model }) {
   ];
 }
 
+function conversionVerdict({ accuracy, probe }) {
+  if (accuracy) return ["good", "within the tolerance"];
+  if (!probe) return ["warn", "accuracy is unmeasured"];
+  return probe.warnings.length ? ["bad", "over the tolerance on made-up inputs"] : ["warn", "within the tolerance on made-up inputs"];
+}
+
+const sentence = (text) => text[0].toUpperCase() + text.slice(1);
+
 function convertSections({ summary, nodes, model }) {
-  const { accuracy, dtype, weight_elements: weights } = summary;
-  const headline = `Converted to ${dtype}: ${accuracy ? "within the tolerance" : "accuracy is unmeasured"}`;
+  const { dtype, probe, weight_elements: weights } = summary;
+  const accuracy = summary.accuracy ?? probe;
+  const [tone, verdict] = conversionVerdict(summary);
   const paragraphs = [
-    !accuracy && "No data was given. With --calibrate DATA, ampc measures every tensor's range and error, and fixes what misses the tolerance.",
-    accuracy && setAside(accuracy.set_aside + (accuracy.held_out?.set_aside ?? 0)),
+    ...(probe?.warnings ?? []).map((warning) => sentence(warning.text)),
+    !summary.accuracy && "No data was given. With --calibrate DATA, ampc measures every tensor's range and error, and fixes what misses the tolerance.",
+    summary.accuracy && setAside(accuracy.set_aside + (accuracy.held_out?.set_aside ?? 0)),
+    outOfReach(summary.accuracy),
     ...summary.overridden.map((o) => `Half is forced against a protection, first at '${o.example}': ${o.text}.`),
     ...summary.protected.map((p) => html("p", {}, `${counted(p.count, "node")} protected in fp32: ${p.text}.`)),
   ];
@@ -72,14 +88,16 @@ function convertSections({ summary, nodes, model }) {
     [`Error on ${counted(accuracy?.samples ?? 0, "sample")}`]: accuracy && brief(accuracy.error),
     [`On ${accuracy?.held_out?.samples} held out`]: accuracy?.held_out && brief(accuracy.held_out.error),
     Tolerance: accuracy && brief(accuracy.tolerance),
+    "Noise floor": accuracy && brief(accuracy.noise_floor),
     "Before the search": hasSearched && brief(accuracy.error_before_search),
     [`Weights in ${dtype}`]: weights.half + weights.fp32 && percent(weights.half / (weights.half + weights.fp32)),
     [`Nodes in ${dtype}`]: count(summary.nodes.half),
     "Nodes in fp32": count(summary.nodes.fp32),
     "Casts added": count(summary.casts),
+    "Products rescaled": summary.rescaled && count(summary.rescaled),
   };
   return [
-    verdictSection(accuracy ? "good" : "warn", headline, model, paragraphs, figures),
+    verdictSection(tone, `Converted to ${dtype}: ${verdict}`, model, paragraphs, figures),
     ...graphSections(nodes, dtype, accuracy),
   ];
 }

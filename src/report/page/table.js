@@ -129,7 +129,7 @@ function outputSection(accuracy) {
   const held = new Map(accuracy.held_out?.outputs.map((output) => [output.name, output.error]));
   const trouble = (o) =>
     o.error === null && (o.non_finite_samples ? "NaN or infinity" : o.unequal_samples ? "integers differ" : "shapes differ");
-  const verdict = (o) => html("span", { class: `tag ${errorOf(o, "error") > accuracy.tolerance ? "bad" : "good"}` }, trouble(o) || brief(o.error));
+  const verdict = (o) => html("span", { class: `tag ${errorOf(o, "error") > o.tolerance ? "bad" : "good"}` }, trouble(o) || brief(o.error));
   const figure = (title, key, format) => ({ title, class: "number", cell: (o) => (o[key] === null ? "–" : format(o[key])) });
   const top1 = { title: "Top-1 agreement", class: "number", cell: (o) => (o.class_scores ? percent(o.top1) : "–") };
   const columns = [

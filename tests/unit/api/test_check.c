@@ -43,11 +43,11 @@ TEST(check, fails_without_calibration_and_passes_with_it) {
 }
 
 TEST(check, an_unreachable_tolerance_has_its_own_status) {
-    ampc_options *options = options_for(arena, "allow", "MatMul");
+    ampc_options *options = options_for(arena, "half-outputs", "y");
     add_sample(options, 1000);
     ampc_model *mixed = NULL;
     ampc_error error;
-    ASSERT_REFUSED(AMPC_INACCURATE, "under --allow MatMul",
+    ASSERT_REFUSED(AMPC_INACCURATE, "under --half-outputs",
                    ampc_model_convert(model_for(arena, PRODUCT), options, &mixed, &error));
     cr_assert_null(mixed);
 }

@@ -1,8 +1,13 @@
 #include "support.h"
 
+#include <math.h>
+#include <stdlib.h>
+
 #include "ir/verify.h"
+#include "ops/random/generator.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
+#include "passes/precision/tables.h"
 
 static Plan *decide(Arena *arena, const char *source, const Policy *policy) {
     Model *model = parse(arena, source);
@@ -41,7 +46,7 @@ TEST(precision, a_follower_goes_half_only_to_save_a_cast) {
     Plan *plan =
         decide(arena,
                "opset 17 graph (x: fp32[2,2]) { a = MatMul(x, x)  between = Relu(a)"
-               "  b = MatMul(between, between)  tie = Relu(b)  y = Softmax(tie) return y }",
+               "  b = MatMul(between, a)  tie = Relu(b)  y = Softmax(tie) return y }",
                NULL);
     ASSERT_CAUSE(plan, "between", "saves-cast");
     ASSERT_CAUSE(plan, "tie", "saves-no-cast");
@@ -126,14 +131,95 @@ TEST(precision, a_mask_spreads_up_to_a_saturating_node_and_a_tiny_value_does_not
 
 TEST(precision, the_walk_back_from_an_index_stops_at_a_learned_layer) {
     Plan *plan = decide(arena,
-                        "opset 17 graph (x: fp32[16,16], n: int32[16]) { w: fp32[16,16] = {0.1}"
+                        arena_format(arena, "opset 17 graph (x: fp32[16,16], n: int32[16]) { w: fp32[16,16] = %s"
                         "  learned = MatMul(x, w)  product = MatMul(learned, x)"
                         "  i = Cast<to=7>(product)  wide = Cast<to=1>(n)  y = MatMul(wide, w)"
-                        "  return i, y }",
+                        "  return i, y }", noise_text(arena, 256)),
                         NULL);
     ASSERT_CAUSE(plan, "product", "index");
     ASSERT_CAUSE(plan, "learned", "allow-list");
     ASSERT_CAUSE(plan, "wide", "wide-integer");
+}
+
+// The graph has a 4 x 4 input x and a learned weight w, and returns y.
+static Plan *decide_body(Arena *arena, const char *body) {
+    return decide(arena,
+                  arena_format(arena,
+                               "opset 17 graph (x: fp32[4,4], n: int64[]) { w: fp32[4,4] = %s"
+                               "  one: fp32[] = {1}  minus_two: fp32[] = {-2}  %s  return y }",
+                               noise_text(arena, 16), body),
+                  NULL);
+}
+
+TEST(precision, a_difference_is_protected_only_if_its_terms_are_related) {
+    Plan *plan = decide_body(arena, "a = MatMul(x, w)  b = MatMul(a, w)  p = Sigmoid(b)"
+                                    "  q = Sub(one, p)  c = MatMul(q, w)  d = MatMul(c, w)"
+                                    "  strangers = Sub(c, d)  e = MatMul(strangers, w)"
+                                    "  soft = Softsign(e)  kin = Sub(e, soft)  y = MatMul(kin, w)");
+    ASSERT_CAUSE(plan, "p", "cancellation");
+    ASSERT_CAUSE(plan, "b", "allow-list");
+    ASSERT_CAUSE(plan, "strangers", "saves-cast");
+    ASSERT_CAUSE(plan, "soft", "cancellation");
+    ASSERT_CAUSE(plan, "e", "allow-list");
+}
+
+TEST(precision, an_expanded_square_takes_its_learned_product_along) {
+    Plan *plan = decide_body(arena, "a = MatMul(x, w)  norms = ReduceSumSquare(a)  dots = MatMul(a, w)"
+                                    "  twice = Mul(dots, minus_two)  part = Add(twice, norms)"
+                                    "  whole = Add(part, a)  y = MatMul(whole, w)");
+    ASSERT_CAUSE(plan, "a", "allow-list");
+    ASSERT_CAUSE(plan, "dots", "cancellation");
+    ASSERT_CAUSE(plan, "whole", "cancellation");
+}
+
+TEST(precision, a_sum_of_one_sign_is_protected_until_it_shrinks) {
+    Plan *plan = decide_body(arena, "a = MatMul(x, w)  t = Transpose(a)  gram = MatMul(a, t)"
+                                    "  more = Add(gram, a)  less = Div(more, a)  next = Add(less, a)"
+                                    "  mixed = MatMul(next, a)  y = MatMul(mixed, mixed)");
+    ASSERT_CAUSE(plan, "gram", "long-sum");
+    ASSERT_CAUSE(plan, "less", "long-sum");
+    ASSERT_CAUSE(plan, "next", "saves-cast");
+    ASSERT_CAUSE(plan, "mixed", "allow-list");
+    ASSERT_CAUSE(plan, "y", "allow-list");
+}
+
+TEST(precision, only_a_state_that_accumulates_is_protected) {
+    Plan *plan = decide_body(
+        arena, "a = MatMul(x, w)  sum, hidden, cache = Loop<body=graph (i: int64[], go: bool[],"
+               "      s: fp32[4,4], h: fp32[4,4], c: fp32[N,4]) {"
+               "    step = MatMul(s, w)  s2 = Add(s, step)  mix = Add(h, step)  h2 = Tanh(mix)"
+               "    c2 = Concat<axis=0>(c, step)  return go, s2, h2, c2 }>(n, _, a, a, a)"
+               "  all = Concat<axis=0>(sum, hidden, cache)  y = MatMul(all, w)");
+    ASSERT_CAUSE(plan, "s2", "loop-state");
+    ASSERT_CAUSE(plan, "sum", "loop-state");
+    ASSERT_CAUSE(plan, "step", "allow-list");
+    cr_assert_not(cause_is_protection(slot_of(plan, "hidden")->cause));
+    cr_assert_not(cause_is_protection(slot_of(plan, "cache")->cause));
+}
+
+typedef enum { FOURIER, MEL, LAPLACIAN, UNIFORM, PRUNED, QUANTIZED, TABLES } Table;
+
+static bool looks_fixed(Arena *arena, Table table) {
+    enum { ROWS = 32, COLUMNS = 128 };
+    float elements[ROWS * COLUMNS];
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+        int row = i / COLUMNS, column = i % COLUMNS;
+        double noise;
+        stream_draw((Stream){2}, i, 1, &noise);
+        const double choices[TABLES] = {[FOURIER] = sin(2 * M_PI * row * column / COLUMNS),
+                                        [MEL] = abs(column - 4 * row) < 2 ? noise : 0,
+                                        [LAPLACIAN] = i % 9 == 4 ? -8 : 1,
+                                        [UNIFORM] = noise,
+                                        [PRUNED] = row == 0 || column % 4 ? 0 : noise - 0.5,
+                                        [QUANTIZED] = round(200 * noise - 100)};
+        elements[i] = (float)choices[table];
+    }
+    return table_is_fixed(literal_new(arena, DTYPE_F32, 2, (int64_t[]){ROWS, COLUMNS}, elements));
+}
+
+TEST(precision, a_formula_makes_a_fixed_table_and_noise_of_any_kind_does_not) {
+    for (Table table = FOURIER; table < TABLES; table++)
+        cr_expect_eq(looks_fixed(arena, table), table < UNIFORM, "table %d", table);
 }
 
 TEST(precision, a_normalization_is_fp32_through_its_shift_and_no_further) {
@@ -149,15 +235,15 @@ TEST(precision, a_normalization_is_fp32_through_its_shift_and_no_further) {
     ASSERT_CAUSE(plan, "after", "saves-cast");
 }
 
-TEST(precision, a_frozen_batch_norm_is_a_normalization_and_a_layer_scale_is_not) {
+TEST(precision, a_frozen_batch_norm_cancels_and_a_layer_scale_does_not) {
     Plan *plan = decide(arena,
                         "opset 17 graph (x: fp32[2,2]) { g: fp32[2] = {2}  a = MatMul(x, x)"
                         "  scaled = Mul(a, g)  shifted = Add(g, scaled)  b = MatMul(shifted, x)"
                         "  biased = Add(b, g)  damped = Mul(biased, g)  y = MatMul(damped, x)"
                         "  return y }",
                         NULL);
-    ASSERT_CAUSE(plan, "scaled", "normalization");
-    ASSERT_CAUSE(plan, "shifted", "normalization");
+    ASSERT_CAUSE(plan, "scaled", "cancellation");
+    ASSERT_CAUSE(plan, "shifted", "cancellation");
     ASSERT_CAUSE(plan, "damped", "saves-cast");
 }
 
