@@ -32,12 +32,16 @@ Arrays = list[NDArray[Any]]
 Converter = Callable[[Path, Path], str]
 
 
-def with_ampc(command: str, calibrated: bool) -> Converter:
+def with_ampc(command: str, calibrated: bool, probes: bool = True) -> Converter:
     def convert(folder: Path, result: Path) -> str:
         flags: list[str | Path] = ["--calibrate", folder / "calibration"] if calibrated else []
+        flags += [] if probes else ["--no-probe"]
         words: list[str | Path] = [command, "convert", folder / "model.onnx", "-o", result, *flags]
         done = subprocess.run([*words, "--json"], stdout=subprocess.PIPE, check=True)
-        weights = json.loads(done.stdout)["weight_elements"]
+        summary = json.loads(done.stdout)
+        if summary["probe"] and summary["probe"]["warnings"]:
+            return ", with a warning"
+        weights = summary["weight_elements"]
         share = 1000 * weights["half"] // (weights["half"] + weights["fp32"]) / 10
         return f" / {share:g}%" if calibrated else ""
 
@@ -117,6 +121,7 @@ def main() -> None:
     options = parser.parse_args()
     converters = {
         "ampc": with_ampc(options.ampc, calibrated=False),
+        "no-probe": with_ampc(options.ampc, calibrated=False, probes=False),
         "calibrated": with_ampc(options.ampc, calibrated=True),
         "onnxconverter-common": with_peer("onnxconverter_common.float16"),
         "onnxruntime": with_peer("onnxruntime.transformers.float16"),

@@ -4,12 +4,14 @@ import argparse
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from common import AMPC, Cost, cost_of, describe_machine, print_row, ratios, spread
@@ -27,10 +29,20 @@ PEERS = {
 }
 
 
+def load_seconds(model: Path) -> float:
+    """In this process, so without Python's start and the import."""
+    start = time.perf_counter()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    seconds = time.perf_counter() - start
+    del session
+    return seconds
+
+
 def compare_with_peers(scratch: Path, rounds: int) -> None:
     model, result = onnx_file("bert-base"), scratch / "result.onnx"
     commands: dict[str, list[str | Path]] = {
         "ampc": [AMPC, "convert", model, "-o", result, "--quiet"],
+        "ampc --no-probe": [AMPC, "convert", model, "-o", result, "--quiet", "--no-probe"],
         **{
             name: [sys.executable, "-c", PEER.format(module), model, result]
             for name, module in PEERS.items()
@@ -38,10 +50,12 @@ def compare_with_peers(scratch: Path, rounds: int) -> None:
         "cp": ["cp", model, result],
     }
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    loading = []
     for _ in range(rounds):  # in turns, so that all see the same machine
         for name, command in commands.items():
             costs[name].append(cost_of(*command))
             result.unlink()
+        loading.append(load_seconds(model))
     print_row("BERT-base", "Seconds", "Peak MB", "Times ampc's", is_heading=True)
     ours = [cost.seconds for cost in costs["ampc"]]
     for name, measured in costs.items():
@@ -52,6 +66,8 @@ def compare_with_peers(scratch: Path, rounds: int) -> None:
             f"{max(megabytes):.0f}",
             spread(ratios(seconds, ours)),
         )
+    median = f"{statistics.median(loading):.2f}"
+    print_row("onnxruntime, only loading it", median, "", spread(ratios(loading, ours)))
 
 
 def save_chain(path: Path, weights: list[TensorProto], layers: int) -> None:
@@ -111,11 +127,16 @@ HUGE_MODELS: dict[str, Callable[[Path], None]] = {
 
 def measure_scaling(scratch: Path) -> None:
     model, result = scratch / "model.onnx", scratch / "result.onnx"
-    print_row("ampc, best of 3", "Seconds", "Peak MB", is_heading=True)
+    print_row(
+        "ampc, best of 3", "Seconds", "Peak MB", "With --no-probe", "Peak MB", is_heading=True
+    )
     for name, save in HUGE_MODELS.items():
         save(model)
-        cost = min(cost_of(AMPC, "convert", model, "-o", result, "--quiet") for _ in range(3))
-        print_row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}")
+        cells = []
+        for flags in (["--quiet"], ["--quiet", "--no-probe"]):
+            cost = min(cost_of(AMPC, "convert", model, "-o", result, *flags) for _ in range(3))
+            cells += [f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}"]
+        print_row(name, *cells)
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ typedef struct {
     Kernels *kernels;
     Recycler *buffers;
     Cache *plans; // a shelf for each graph
+    Purpose purpose;
 } Shared;
 
 typedef struct {

@@ -42,6 +42,7 @@ Executor *executor_new(Arena *arena, const Model *model, Purpose purpose) {
     require_support(model);
     Executor *executor = NEW(arena, Executor);
     Shared *shared = &executor->shared;
+    shared->purpose = purpose;
     shared->program = program_new(arena, model);
     shared->constants = constants_new(arena, model);
     shared->kernels = kernels_new(arena, model, purpose);

@@ -10,7 +10,7 @@ typedef enum {
     // Weights are not packed: a frozen one is read in two directions and from several graphs, which
     // would each want a copy.
     FOR_TRAINING,
-    // oneDNN is left out, since the order of its sums depends on the number of threads.
+    // Results do not depend on the number of threads. So oneDNN, whose sums do, is left out.
     FOR_MEASURING,
 } Purpose;
 

@@ -67,6 +67,7 @@ static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedSte
     call->heap = pass->heap;
     call->run_graph = run_subgraph;
     call->executor = pass->context;
+    call->ignores_threads = pass->context->shared->purpose == FOR_MEASURING;
     if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
         call->seed = pass->context->options.seed += 0x9E3779B97F4A7C15u;
     if (step->kind == STEP_DYNAMIC)

@@ -148,7 +148,8 @@ static const bool *find_estimates(Arena *arena, const Model *model) {
         bool estimates = !node->def || node_subgraph_after(node, NULL);
         for (size_t i = 0; i < node->input_count && !op_has(node, OP_SHAPE_ONLY); i++) {
             const Value *input = node_input(node, i);
-            estimates |= input && (is_estimate[input->id] || (input->is_input && input->graph->owner));
+            estimates |=
+                input && (is_estimate[input->id] || (input->is_input && input->graph->owner));
         }
         estimates = estimates || learned_weight_of(node);
         for (size_t i = 0; i < node->output_count; i++)

@@ -1,6 +1,6 @@
 // Terms of mixed sign add up to the root of their number, and terms of one sign to the number
-// itself, which over the pixels of an image passes what fp16 holds. Such a sum stays in fp32, and so
-// does what follows it until it is made small again. Lengths are not known here, so all count as
+// itself, which over the pixels of an image passes what fp16 holds. Such a sum stays in fp32, and
+// so does what follows it until it is made small again. Lengths are not known here, so all count as
 // long.
 #include "ops/constant.h"
 #include "passes/precision/steps.h"

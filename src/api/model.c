@@ -111,7 +111,8 @@ ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *opti
     if (entry.options->has_auto_dtype)
         fail_as(STATUS_USAGE, "--dtype auto is for running and training: a converted model never "
                               "depends on the CPU, so choose fp16 or bf16");
-    *mixed = model_convert(model, entry.options, options_have_data(entry.options) ? calibrate : probe);
+    *mixed =
+        model_convert(model, entry.options, options_have_data(entry.options) ? calibrate : probe);
     return succeeded(&entry);
 }
 

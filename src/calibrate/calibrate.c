@@ -31,7 +31,8 @@ static StrictModel prepare_reference(Arena *arena, const Model *model) {
 static Accuracy *part_of(void *context, size_t sample) {
     Calibration *calibration = context;
     // After the first round, any sample that misses will do for the next.
-    if (calibration->search->has_shares && score_ratio(calibration->searched.worst) > calibration->aim)
+    if (calibration->search->has_shares &&
+        score_ratio(calibration->searched.worst) > calibration->aim)
         return NULL;
     bool is_held_out = calibration->holds_out && sample % HOLD_OUT_EVERY == HOLD_OUT_EVERY - 1;
     return is_held_out ? &calibration->held_out : &calibration->searched;
@@ -69,7 +70,7 @@ static const char *error_text(Arena *arena, double error) {
 }
 
 static Score score_of_demand(const Calibration *calibration, const Example *example,
-                              const char *demand) {
+                             const char *demand) {
     const Plan *base = calibration->search->base;
     bool *is_half = NEW_ARRAY(calibration->arena, bool, base->slots.count);
     for (size_t i = 0; i < base->slots.count; i++) {

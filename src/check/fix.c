@@ -71,7 +71,8 @@ static void put_promoted(json_t *report, const Plan *plan, double error) {
     put_real(fix, "error", error);
 }
 
-void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault, DType half) {
+void put_fix(json_t *report, const EvalSet *set, const Trace *trace, const Fault *fault,
+             DType half) {
     Arena *scratch = scratch_arena();
     const Model *original = set->reference.source;
     Plan *plan = mirror(scratch, original, half_nodes(scratch, original, trace), half);

@@ -123,14 +123,16 @@ Trace trace_new(Arena *arena, const EvalSet *set, const StrictModel *mixed, size
     Example example = eval_set_load(scratch, set, sample, false);
     Tracer tracer = {
         .trace = {mixed->source, match_models(arena, reference->source, mixed->source),
-                  NEW_ARRAY(arena, TensorTrace, mixed->source->value_count), tolerances_by_output(arena, set, mixed)},
+                  NEW_ARRAY(arena, TensorTrace, mixed->source->value_count),
+                  tolerances_by_output(arena, set, mixed)},
         .recording = recording_new(scratch, reference, example.inputs),
         .sources = nodes_by_id(scratch, mixed->source),
         .originals = nodes_by_id(scratch, reference->prepared),
     };
     progress_advance(&progress, 1);
     observe_inputs(scratch, &tracer, example.inputs);
-    Outcome outcome = example_try(scratch, set, &example, mixed, &(Watcher){watch, &tracer}).outcome;
+    Outcome outcome =
+        example_try(scratch, set, &example, mixed, &(Watcher){watch, &tracer}).outcome;
     if (outcome.failure)
         tracer.trace.failure = arena_format(arena, "%s", outcome.failure);
     progress_advance(&progress, 1);

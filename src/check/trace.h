@@ -9,7 +9,7 @@
 
 // Which node and value of the original each one of a mixed model stands for, whoever converted it.
 typedef struct {
-    const Node **nodes;   // by the mixed model's id; null for what the converter added
+    const Node **nodes; // by the mixed model's id; null for what the converter added
     // The same, but a cast's result stands for what its input does, and a rescaled one for nothing.
     const Value **values;
 } Matching;
@@ -37,7 +37,7 @@ typedef struct {
     const Model *mixed;
     Matching matching;
     TensorTrace *tensors; // by the mixed model's value id
-    double *tolerances; // by the mixed model's output; 0 for one that the original lacks
+    double *tolerances;   // by the mixed model's output; 0 for one that the original lacks
     const char *failure;  // that ended its run, if one did
 } Trace;
 

@@ -201,7 +201,9 @@ const Command CHECK = {
     .summary = "Compare a mixed model with its original, and name the node that breaks it",
     .groups =
         GROUPS(GROUP(NULL, INPUT_FLAG(IS_OPTION), SHAPE_FLAG(0), TOLERANCE_FLAG,
- {"quick", NULL, "give the verdict without searching for a flag that fixes it", IS_OPTION | IS_SPELLED_OUT}, REPORT_FLAG)),
+                     {"quick", NULL, "give the verdict without searching for a flag that fixes it",
+                      IS_OPTION | IS_SPELLED_OUT},
+                     REPORT_FLAG)),
     .run = check,
     .takes_two_models = true,
 };

@@ -41,8 +41,9 @@ extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALI
     { "input", "DATA", "the inputs: an .npz, an .npy, or a folder of .npy, .pb or samples", traits }
 #define TOLERANCE_FLAG                                                                             \
     {                                                                                              \
-        "tolerance", "T", "the largest relative error: 1e-2 (default; bf16: 8e-2), or OUTPUT=T,...",\
-            IS_OPTION | IS_LIST \
+        "tolerance", "T",                                                                          \
+            "the largest relative error: 1e-2 (default; bf16: 8e-2), or OUTPUT=T,...",             \
+            IS_OPTION | IS_LIST                                                                    \
     }
 #define SHAPE_FLAG(traits)                                                                         \
     {                                                                                              \

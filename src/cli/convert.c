@@ -116,8 +116,8 @@ static void print_summary(const char *path, const json_t *summary) {
     printf("  casts    %s added\n", count_label(integer_at(summary, "casts")).chars);
     int64_t rescaled = integer_at(summary, "rescaled");
     if (rescaled)
-        printf("  rescaled %s product%s by a power of two, to fit %s\n", count_label(rescaled).chars,
-               rescaled == 1 ? "" : "s", dtype);
+        printf("  rescaled %s product%s by a power of two, to fit %s\n",
+               count_label(rescaled).chars, rescaled == 1 ? "" : "s", dtype);
     if (integer_at(summary, "inlined_calls"))
         printf("  calls    %" PRId64 " of local functions inlined\n",
                integer_at(summary, "inlined_calls"));

@@ -164,8 +164,7 @@ void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_opti
                       model->graph);
 }
 
-ampc_model *model_convert(const ampc_model *model, const ampc_options *options,
-                          Measurer *measure) {
+ampc_model *model_convert(const ampc_model *model, const ampc_options *options, Measurer *measure) {
     check_conversion_options(options);
     Subject subject;
     subject_open_text(&subject, model->path);

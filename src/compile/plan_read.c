@@ -146,7 +146,8 @@ static bool explains(Cause cause, const Slot *slot, bool is_half) {
         return slot->kind == SLOT_WEIGHT && (is_half || cause == CAUSE_USERS);
     if (cause == CAUSE_ALLOW_LIST || cause == CAUSE_SAVES_CAST || cause == CAUSE_ASKED)
         return is_half;
-    return cause == CAUSE_RULE || (!is_half && cause > CAUSE_UNKNOWN_OPERATOR && cause != CAUSE_RESCALE) ||
+    return cause == CAUSE_RULE ||
+           (!is_half && cause > CAUSE_UNKNOWN_OPERATOR && cause != CAUSE_RESCALE) ||
            (!is_half && cause == CAUSE_SEQUENCE);
 }
 

@@ -110,7 +110,8 @@ json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining) {
     for (size_t i = 0; i < plan->slots.count; i++) {
         const Slot *slot = plan->slots.items[i];
         // Left out, a weight goes on following its users when someone edits their lines.
-        if (slot->kind == SLOT_NODE || slot->cause == CAUSE_RESCALE || (slot->cause == CAUSE_USERS && !for_explaining))
+        if (slot->kind == SLOT_NODE || slot->cause == CAUSE_RESCALE ||
+            (slot->cause == CAUSE_USERS && !for_explaining))
             continue;
         const char *scope = slot_scope(arena, plan, slot);
         put_decision(&writer, put_entry(&writer, slot->kind, slot->name, scope), slot);

@@ -115,7 +115,9 @@ static void declare_sizes(Solver *solver, const Shape *usual) {
         const Declaration *input = &solver->graph->inputs.items[i];
         solver->axes[i] = NEW_ARRAY(solver->arena, Size *, (size_t)MAX(input->rank, 0));
         for (int axis = 0; axis < input->rank; axis++) {
-            int64_t size = usual && axis < usual[i].rank ? usual[i].dims[axis] : axis ? USUAL_SIZE : 1;
+            int64_t size = usual && axis < usual[i].rank ? usual[i].dims[axis]
+                           : axis                        ? USUAL_SIZE
+                                                         : 1;
             solver->axes[i][axis] = size_declared(solver, input->dims[axis], (double)size);
         }
     }
@@ -365,7 +367,8 @@ static const Shape *shape_of(Solver *solver, size_t i) {
     return shape;
 }
 
-InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count, const Shape *usual) {
+InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *given, size_t count,
+                          const Shape *usual) {
     Solver solver = {arena, graph, .axes = NEW_ARRAY(arena, Size **, graph->inputs.count),
                      .shapes = NEW_ARRAY(arena, const Shape *, graph->inputs.count)};
     declare_sizes(&solver, usual);

@@ -37,8 +37,8 @@ const char *shapes_text(Arena *arena, NamedTensors inputs) {
 
 NamedTensors synthetic_inputs(Arena *arena, const Graph *graph, const ampc_options *options) {
     Arena *scratch = scratch_arena();
-    InputShapes chosen =
-        choose_shapes(scratch, graph, options->measure.shapes.items, options->measure.shapes.count, NULL);
+    InputShapes chosen = choose_shapes(scratch, graph, options->measure.shapes.items,
+                                       options->measure.shapes.count, NULL);
     NamedTensors inputs = {0};
     uint64_t state = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {

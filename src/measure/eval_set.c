@@ -10,9 +10,14 @@ enum { KEPT_SAMPLES = 8, LARGEST_KEPT = 8 << 20 };
 EvalSet *eval_set_of(Arena *arena, StrictModel reference, Example *examples, size_t count,
                      DType half, const ampc_options *options) {
     EvalSet *set = NEW(arena, EvalSet);
-    *set = (EvalSet){arena, options, reference, ranges_new(arena, reference.source),
+    *set = (EvalSet){arena,
+                     options,
+                     reference,
+                     ranges_new(arena, reference.source),
                      tolerances_for(arena, reference.source->graph, half, options),
-                     .count = count, .kept = examples, .most_kept = count};
+                     .count = count,
+                     .kept = examples,
+                     .most_kept = count};
     return set;
 }
 

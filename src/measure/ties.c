@@ -49,7 +49,8 @@ Decisions *decisions_new(Arena *arena, const StrictModel *reference) {
     const bool *is_inexact = find_inexact_values(scratch, reference->prepared);
     FOR_ALL_NODES(node, reference->prepared->graph) {
         const Node *source = is_discrete(node) ? source_of(decisions, node) : NULL;
-        for (size_t i = 0; source && !decisions->histories[source->id] && i < node->input_count; i++)
+        for (size_t i = 0; source && !decisions->histories[source->id] && i < node->input_count;
+             i++)
             if (node_input(node, i) && is_inexact[node_input(node, i)->id] &&
                 node_input(node, i)->type.container == CONTAINER_TENSOR)
                 decisions->histories[source->id] =
@@ -75,7 +76,8 @@ static void record(void *context, const Node *node, const Tensor *tensors) {
     decisions->bytes += tensor_size(operand) + sizeof(Tensor) * (1 + node->output_count);
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i])
-            decision.results[i] = *tensors_copy(decisions->arena, &tensors[node->outputs[i]->id], 1);
+            decision.results[i] =
+                *tensors_copy(decisions->arena, &tensors[node->outputs[i]->id], 1);
     PUSH(decisions->arena, history->runs, decision);
 }
 

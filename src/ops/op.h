@@ -91,6 +91,7 @@ struct OpCall {
     void (*run_graph)(const OpCall *call, const Graph *graph, const Tensor *inputs,
                       Tensor *outputs);
     uint64_t seed; // for random operators that have no seed attribute; differs from call to call
+    bool ignores_threads; // the results' bits must not depend on the number of threads
     void *executor;
     const struct Multiplier *multiplier; // see linear/matrix.h; null unless a backend has set it
 };

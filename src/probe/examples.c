@@ -71,7 +71,8 @@ static void add_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
     fit_units(model, maker->uses, inputs);
     Meter meter = {.most_work = most_work,
                    .most_nodes = MOST_LOOPED_NODES * MAX(most_work / MOST_WORK, 1) +
-                                 MOST_NODES_PER_NODE * (uint64_t)model->node_count, .is_too_large = &maker->is_too_large};
+                                 MOST_NODES_PER_NODE * (uint64_t)model->node_count,
+                   .is_too_large = &maker->is_too_large};
     Decisions *decisions = decisions_new(arena, &set->reference);
     Watcher recorder = decisions_recorder(decisions);
     Watcher both = watchers_in_turn(scratch, &(Watcher){meter_node, &meter}, &recorder);
@@ -151,8 +152,9 @@ static const double *usual_squares(Arena *arena, const EvalSet *set) {
 
 EvalSet *make_up_examples(Arena *arena, const Model *model, DType half,
                           const ampc_options *options) {
-    EvalSet *set = eval_set_of(arena, strict_model_new(arena, model),
-                               NEW_ARRAY(arena, Example, MOST_SAMPLES), MOST_SAMPLES, half, options);
+    EvalSet *set =
+        eval_set_of(arena, strict_model_new(arena, model), NEW_ARRAY(arena, Example, MOST_SAMPLES),
+                    MOST_SAMPLES, half, options);
     set->count = 0;
     Maker maker = {arena, set, find_input_uses(arena, model->graph), options->progress};
     progress_begin(&maker.progress, "making up inputs", STYLES);

@@ -7,7 +7,13 @@
 
 // The bound keeps the work linear in the size of the graph.
 enum { MOST_VISITS = 256 };
-enum { MOST_SETTINGS = 4, MOST_CHANNELS = 4, SHORTEST_EMBEDDING = 128, SHORTEST_AUDIO = 1024, SMALLEST_SIDE = 16 };
+enum {
+    MOST_SETTINGS = 4,
+    MOST_CHANNELS = 4,
+    SHORTEST_EMBEDDING = 128,
+    SHORTEST_AUDIO = 1024,
+    SMALLEST_SIDE = 16
+};
 
 // What the readers of an input, and of its copies, say about it.
 typedef struct {
@@ -124,12 +130,15 @@ static float row_peak(const float *row, int64_t length) {
 }
 
 static void offer_row(InputUse *ids, float peaks[LOUD_ROWS], int64_t id, float peak) {
-    int faintest = 0;
-    for (int i = 1; i < LOUD_ROWS; i++)
-        faintest = peaks[i] < peaks[faintest] ? i : faintest;
-    if (peak > peaks[faintest]) {
-        peaks[faintest] = peak;
-        ids->loud[faintest] = id;
+    int place = LOUD_ROWS;
+    for (; place > 0 && peak > peaks[place - 1]; place--)
+        if (place < LOUD_ROWS) {
+            peaks[place] = peaks[place - 1];
+            ids->loud[place] = ids->loud[place - 1];
+        }
+    if (place < LOUD_ROWS) {
+        peaks[place] = peak;
+        ids->loud[place] = id;
     }
 }
 

@@ -12,7 +12,7 @@ typedef enum {
     INPUT_IDS,       // of a table's rows
     INPUT_POSITIONS, // or times
     INPUT_MASK,
-    INPUT_LENGTHS,   // of the padded sequences in another input
+    INPUT_LENGTHS, // of the padded sequences in another input
 } InputKind;
 
 enum { LOUD_ROWS = 4 };
@@ -20,7 +20,7 @@ enum { LOUD_ROWS = 4 };
 typedef struct {
     InputKind kind;
     int64_t lowest, highest; // of ids
-    // The ids of the rows with the largest elements, which special tokens often are.
+    // The ids of the rows with the largest elements, as special tokens often have. Loudest first.
     int64_t loud[LOUD_ROWS];
     int channel_axis; // of an image
 } InputUse;

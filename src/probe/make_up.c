@@ -5,11 +5,12 @@
 #include "compile/sizes.h"
 #include "probe/signals.h"
 
-enum { SPECIAL_IDS = 32, PADDED_ONE_IN = 4, COLOURS = 3 };
+enum { SPECIAL_IDS = 32, PADDED_ONE_IN = 4, COLOURS = 3, CHECKED_EVERY = 1 << 16 };
 
 typedef struct {
     Stream stream;
     Style style;
+    int turn; // how many samples before it had this style
     const InputUse *use;
     DType dtype;
     Shape shape;
@@ -21,6 +22,7 @@ static double id_at(const Recipe *recipe, int64_t i) {
     const InputUse *use = recipe->use;
     int64_t rows = use->highest - use->lowest + 1, special = MIN(rows, SPECIAL_IDS);
     double chance = uniform_at(recipe->stream, i);
+    i += recipe->turn; // for an input of one id
     if (recipe->style == STYLE_LOW)
         return (double)(use->lowest + i % special);
     if (recipe->style == STYLE_HIGH && i % 2 == 0)
@@ -91,8 +93,11 @@ static void fill(const Recipe *recipe, double *elements) {
         if (!is_float || recipe->style == STYLE_HIGH)
             map_linearly(elements, count, 0, is_float ? 1 / AUDIO_DEVIATION : INT16_MAX);
     } else {
-        for (int64_t i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++) {
             elements[i] = element_at_index(recipe, i);
+            if (i % CHECKED_EVERY == 0)
+                budget_check();
+        }
     }
 }
 
@@ -109,7 +114,8 @@ static Tensor tensor_for(Arena *arena, const Recipe *recipe) {
     return tensor;
 }
 
-static int64_t usual_size(const Declaration *input, const InputUse *use, int axis, FreeSizes sizes) {
+static int64_t usual_size(const Declaration *input, const InputUse *use, int axis,
+                          FreeSizes sizes) {
     if (use->kind == INPUT_IMAGE && axis >= input->rank - 3)
         return axis == use->channel_axis ? COLOURS : sizes.side;
     if (use->kind == INPUT_AUDIO && axis == input->rank - 1)
@@ -156,8 +162,13 @@ NamedTensors make_up_inputs(Arena *arena, const Graph *graph, const InputUse *us
         }
         if (type_is_sequence(input->type) || !shape)
             fail("input '%s' %s", input->name, shape ? "is a sequence" : "declares no shape");
-        Recipe recipe = {{((uint64_t)number << 32) + i}, (Style)(number % STYLES), &uses[i],
-                         input->type.dtype, *shape, shape->rank ? shape->dims[shape->rank - 1] : 1,
+        Recipe recipe = {{((uint64_t)number << 32) + i},
+                         (Style)(number % STYLES),
+                         number / STYLES,
+                         &uses[i],
+                         input->type.dtype,
+                         *shape,
+                         shape->rank ? shape->dims[shape->rank - 1] : 1,
                          sequence};
         PUSH(arena, inputs, (NamedTensor){input->name, tensor_for(arena, &recipe)});
     }

@@ -1,5 +1,5 @@
-// Made-up inputs are weaker evidence than data. So arithmetic moves to fp32 freely, but weights only
-// if few are enough, and nothing moves for a gain that the weights' own rounding would drown.
+// Made-up inputs are weaker evidence than data. So arithmetic moves to fp32 freely, but weights
+// only if few are enough, and nothing moves for a gain that the weights' own rounding would drown.
 #include "probe/repair.h"
 
 #include "ops/constant.h"
@@ -22,8 +22,7 @@ bool is_chaotic(const Finding *finding) {
 }
 
 bool is_evidence(const Finding *finding) {
-    return !finding->trial.ties.is_lost &&
-           (!is_chaotic(finding) || finding->trial.is_non_finite);
+    return !finding->trial.ties.is_lost && (!is_chaotic(finding) || finding->trial.is_non_finite);
 }
 
 static void verify(Arena *arena, const Repair *repair) {
@@ -34,8 +33,9 @@ static void verify(Arena *arena, const Repair *repair) {
     StrictModel mixed = search_model(scratch, repair->search);
     for (size_t i = 0; i < set->count; i++) {
         Trial trial = example_try(scratch, set, &set->kept[i], &mixed, NULL);
-        trial.differences = arena_copy(arena, trial.differences,
-                                       mixed.source->graph->results->input_count, sizeof(Difference));
+        trial.differences =
+            arena_copy(arena, trial.differences, mixed.source->graph->results->input_count,
+                       sizeof(Difference));
         trial.outcome = (Outcome){0};
         repair->findings[i].trial = trial;
         progress_advance(&progress, 1);
@@ -129,8 +129,9 @@ static void promote_all_if_spread(Arena *arena, const Repair *repair) {
     bool is_spread = false;
     for (size_t i = 0; !is_spread && i < search->set->count; i++) {
         double ratio = score_ratio(repair->findings[i].trial.score);
-        is_spread = is_evidence(&repair->findings[i]) && ratio > LOW_AIM &&
-                    ratio > AIM_OVER_LEAST * score_ratio(search_floor(search, &search->set->kept[i]));
+        is_spread =
+            is_evidence(&repair->findings[i]) && ratio > LOW_AIM &&
+            ratio > AIM_OVER_LEAST * score_ratio(search_floor(search, &search->set->kept[i]));
     }
     for (size_t i = 0; is_spread && i < search->count; i++) {
         Candidate *candidate = &search->candidates[i];

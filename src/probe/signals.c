@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/budget.h"
+
 double uniform_at(Stream stream, int64_t i) {
     double number;
     stream_draw(stream, i, 1, &number);
@@ -45,6 +47,7 @@ static void add_octave(Stream stream, int64_t height, int64_t width, int64_t cel
 static void draw_plane(Stream stream, int64_t height, int64_t width, double falloff,
                        double *plane) {
     memset(plane, 0, (size_t)(height * width) * sizeof *plane);
+    budget_check();
     double weight = 1;
     for (int64_t cell = MAX(MAX(height, width) / 3, 1); cell > 0; cell /= 2, weight *= falloff)
         add_octave(part_of(stream, cell), height, width, cell, weight, plane);
@@ -83,6 +86,8 @@ void make_up_audio(Stream stream, const Shape *shape, double hiss, double *sampl
     int64_t length = shape->dims[shape->rank - 1], syllable = MIN(length, LONGEST_SYLLABLE);
     Stream pitches = part_of(stream, 0), noise = part_of(stream, 1);
     for (int64_t i = 0; i < shape_count(shape); i++) {
+        if (i % syllable == 0)
+            budget_check();
         double pitch = 0.04 + 0.06 * uniform_at(pitches, i / syllable); // radians for each sample
         double time = (double)(i % syllable), voice = 0;
         for (int k = 1; k <= HARMONICS; k++)

@@ -8,7 +8,8 @@
 double uniform_at(Stream stream, int64_t i);
 double normal_at(Stream stream, int64_t i);
 
-// Pixels from 0 to 1. `detail` is from 0, for broad shapes with sharp edges, to 1, for fine texture.
+// Pixels from 0 to 1. `detail` is from 0, for broad shapes with sharp edges, to 1, for fine
+// texture.
 void make_up_image(Stream stream, const Shape *shape, int channel_axis, double detail,
                    double *pixels);
 // Syllables of a voice, from -1 to 1, along the last axis, over a hiss of this level.

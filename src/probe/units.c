@@ -99,7 +99,8 @@ static const Tensor *run_on_ramp(const Survey *survey, float first, float step) 
     for (size_t i = 0, n = 0; i < survey->inputs.count; i++) {
         NamedTensor input = survey->inputs.items[i];
         if (survey->has_units[i]) {
-            float *ramp = input.tensor.data = arena_buffer(survey->arena, tensor_size(&input.tensor), 1);
+            float *ramp = input.tensor.data =
+                arena_buffer(survey->arena, tensor_size(&input.tensor), 1);
             for (int64_t j = 0; j < tensor_count(&input.tensor); j++)
                 ramp[j] = first + (float)n++ * step;
         }
@@ -115,7 +116,8 @@ typedef struct {
 
 static void read_maps(const Survey *survey, const Tensor *at_zero, const Tensor *far,
                       const Tensor *ramp, Unit *units) {
-    bool agree = shape_equal(&at_zero->shape, &far->shape) && shape_equal(&far->shape, &ramp->shape);
+    bool agree =
+        shape_equal(&at_zero->shape, &far->shape) && shape_equal(&far->shape, &ramp->shape);
     for (int64_t i = 0; agree && i < tensor_count(at_zero); i++) {
         double offset = ((const float *)at_zero->data)[i];
         double rise = ((const float *)far->data)[i] - offset, factor = rise / FAR;

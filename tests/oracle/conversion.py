@@ -46,6 +46,15 @@ def explain(case, *flags):
     return {node["output"]: (node["precision"], node["reason"]) for node in reversed(nodes)}
 
 
+def require_safe_layers_in_half(original, mixed, dtype="fp16"):
+    """Weights named safe* are stored in half, and used so."""
+    stored = stored_types(mixed)
+    cast = {node.input[0] for node in all_nodes(mixed) if node.op_type == "Cast"}
+    for name in stored_types(original):
+        if name.startswith("safe"):
+            assert stored[name] == HALF_TYPE[dtype] and name not in cast
+
+
 def check_conversion(case: Case, dtype="fp16", *flags):
     """Convert, and require a valid and accurate model whose weights named safe* are half."""
     mixed = case.converted("--dtype", dtype, *flags)
@@ -61,10 +70,6 @@ def check_conversion(case: Case, dtype="fp16", *flags):
         for got, want in zip(outputs, expected, strict=True):
             assert relative_error(got, want) <= (BOUND[dtype] if want.dtype.kind == "f" else 0)
 
-    stored = stored_types(mixed.model)
-    cast = {node.input[0] for node in all_nodes(mixed.model) if node.op_type == "Cast"}
-    for name in stored_types(case.model):
-        if name.startswith("safe"):
-            assert stored[name] == HALF_TYPE[dtype] and name not in cast
+    require_safe_layers_in_half(case.model, mixed.model, dtype)
     assert mixed.converted("--dtype", dtype, *flags).model == mixed.model
     return mixed

@@ -87,6 +87,22 @@ def a_weight_cancels():
     return g.finish(layers(g, g.MatMul(g.Concat(x, x, axis=1), weight, name="culprit"), 3))
 
 
+def every_weight_cancels():
+    """As above, but the delicate weight is nearly all of the model."""
+    g = Net()
+    x, half = g.dense(g.rows()), g.normal(WIDTH, 128, scale=40)
+    weight = g.const(np.vstack([half, -half + g.normal(WIDTH, 128, scale=0.2)]), "delicate")
+    return g.finish(g.MatMul(g.Concat(x, x, axis=1), weight, name="culprit"))
+
+
+def a_recurrence_is_chaotic():
+    g = Net()
+    inner = g.child()
+    state = inner.Tanh(inner.MatMul("state", g.weight(6), name="culprit"), name="squash")
+    steps = loop_body(inner, [typed("state")], [typed(state)])
+    return g.finish(g.Loop(150, np.array(True), g.rows(), body=steps))
+
+
 OVERFLOWS = [
     a_product_overflows,
     scores_overflow,

@@ -44,7 +44,9 @@ def test_ranges_mend_what_only_data_shows(build, tmp_path):
     assert files.error() == pytest.approx(accuracy["error"], rel=0.2)
     assert accuracy["error"] <= accuracy["tolerance"] == 1e-2
     assert accuracy["promoted_nodes"] == 0 and accuracy["held_out"] is None
-    is_product = next(n for n in all_nodes(files.case.model) if n.name == "culprit").op_type != "Mul"
+    is_product = (
+        next(n for n in all_nodes(files.case.model) if n.name == "culprit").op_type != "Mul"
+    )
     assert promoted(files)["culprit"].endswith("rescale" if is_product else "-values")
     require_safe_weights_in_half(files)
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from conversion import check_conversion, explain, stored_types
+from conversion import check_conversion, explain, require_safe_layers_in_half
 from support import Graph, f32, i64
 
 ROWS, WIDTH = 8, 32
@@ -284,6 +284,62 @@ def a_bound_is_an_attribute(g):
     return g.dense(g.Add(g.dense(g.rows()), g.Div(zeros, g.Clip(zeros, min=1e-12))))
 
 
+# Differences, sums and states, whose danger made-up inputs may not show.
+
+
+@trap()
+def a_variance_is_taken_by_a_blur(g):
+    bell = np.exp(-(np.arange(-5, 6) ** 2) / 4.5)
+    window = g.const(f32(np.tile(np.outer(bell, bell) / bell.sum() ** 2, (8, 1, 1, 1))))
+    x = g.input(0.8 + g.normal(1, 8, 16, 16, scale=0.01))
+    mean, squares = (g.Conv(v, window, group=8) for v in (x, g.Mul(x, x)))
+    return g.conv(g.Mul(g.Sub(squares, g.Mul(mean, mean)), 1e4))
+
+
+@trap()
+def distances_to_learned_centres_are_expanded(g):
+    centres = g.normal(WIDTH, WIDTH, scale=10)
+    x = g.input(centres[:ROWS] + g.normal(ROWS, WIDTH, scale=0.1))
+    norms = g.Add(g.ReduceSum(g.Mul(x, x), [1]), (centres**2).sum(1))
+    return g.dense(g.Exp(g.Sub(g.Mul(g.MatMul(x, centres.T), 2.0), norms)))
+
+
+@trap()
+def odds_come_from_a_probability_near_one(g):
+    p = g.Sigmoid(g.Add(g.dense(g.rows(), gain=0.1), 7.0))
+    return g.dense(g.Mul(g.Div(p, g.Sub(1.0, p)), 1e-3)), g.dense(p)
+
+
+@trap()
+def raw_features_lie_far_from_zero(g):
+    means = g.uniform(1000, 2000, WIDTH)
+    x = g.input(means + g.normal(ROWS, WIDTH))
+    return g.Add(g.dense(g.Add(x, -means)), g.dense(g.Sub(x, means)))
+
+
+@trap()
+def a_logarithm_follows_a_fourier_basis(g):
+    angles = 2 * np.pi * np.outer(np.arange(128), np.arange(WIDTH)) / 128
+    tone = np.sin(2 * np.pi * 5 * np.arange(128) / 128 + 1)
+    frames = g.input(f32(tone + g.normal(ROWS, 128, scale=1e-4)))
+    real, imaginary = (g.MatMul(frames, f32(wave(angles))) for wave in (np.cos, np.sin))
+    return g.dense(g.Log(g.Add(g.Mul(real, real), g.Mul(imaginary, imaginary))))
+
+
+@trap()
+def a_gram_matrix_is_divided_afterwards(g):
+    x = g.Relu(g.dense(g.input(g.normal(4096, WIDTH), dims=["N", WIDTH]), gain=8))
+    return g.dense(g.Div(g.MatMul(g.Transpose(x), x), 4096.0))
+
+
+@trap()
+def a_loop_adds_small_steps(g):
+    inner = g.child()
+    state = inner.Add("state", inner.Mul(inner.Tanh(inner.dense("state")), 5e-4))
+    steps = loop_body(inner, [typed("state")], [typed(state)])
+    return g.dense(g.Loop(400, np.array(True), g.dense(g.rows()), body=steps))
+
+
 # Ranges that the structure predicts.
 
 
@@ -353,9 +409,9 @@ def test_trap(build, opset, dtype):
     g = Net(opset)
     outputs = build(g)
     case = g.finish(*([outputs] if isinstance(outputs, str) else outputs))
-    mixed = check_conversion(case, dtype, "--no-probe")
+    check_conversion(case, dtype, "--no-probe")
     if build.__name__ not in SAFE_ON_THEIR_OWN_DATA_ALONE:
-        assert stored_types(case.converted("--dtype", dtype).model) == stored_types(mixed.model)
+        require_safe_layers_in_half(case.model, case.converted("--dtype", dtype).model, dtype)
 
 
 def test_an_index_is_protected_beyond_a_half_tensor_or_one_of_unknown_type():

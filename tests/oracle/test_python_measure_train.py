@@ -10,6 +10,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+import faults
 from installation import DIGITS, SAMPLE, call, interrupted
 from support import ROOT, Graph, ampc, assert_close, normal
 
@@ -43,7 +44,9 @@ def test_samples_in_any_form_calibrate_like_the_command(package, overflowing, tm
     with pytest.raises(package.UsageError, match="no samples"):
         package.convert(model, calibrate=[])
     with pytest.raises(package.InaccurateError):
-        package.convert(model, tmp_path / "never.onnx", calibrate=x, half_inputs="*", tolerance=1e-6)
+        package.convert(
+            model, tmp_path / "never.onnx", calibrate=x, half_inputs="*", tolerance=1e-6
+        )
     assert not (tmp_path / "never.onnx").exists()
 
 
@@ -150,3 +153,35 @@ def test_the_code_in_the_docs_runs(site, tmp_path):
     (tmp_path / "models").symlink_to(ROOT / "models")
     call(sys.executable, "-c", "\n".join(blocks), env={"PYTHONPATH": str(site)}, cwd=tmp_path)
     assert {path.name for path in tmp_path.glob("*.onnx")} == {"half.onnx", "tuned.onnx"}
+
+
+def test_the_probe_warns_in_python_and_in_the_drop_in(package):
+    model = faults.every_weight_cancels().model
+    with pytest.warns(package.AccuracyWarning, match="Node 'culprit'"):
+        assert package.convert(model).summary()["probe"]["warnings"]
+    with pytest.warns(package.AccuracyWarning, match="Node 'culprit'") as caught:
+        package.float16.convert_float_to_float16(model, keep_io_types=True)
+    assert caught[0].filename == __file__
+    assert package.convert(model, probe=False).summary()["probe"] is None
+    assert package.convert(model, no_probe=True).summary()["probe"] is None
+
+
+@pytest.mark.parametrize(
+    ("cap", "words"), [({"max_memory": "7M"}, "max-memory"), ({"timeout": 3}, "timeout")]
+)
+def test_a_cap_skips_the_probe_and_not_the_conversion(package, caplog, rng, cap, words):
+    g = Graph(17)
+    x, weight = g.input(normal(rng, 1024, 1024)), g.const(normal(rng, 1024, 1024) / 32)
+    for _ in range(1000):
+        x = g.MatMul(x, weight)
+    summary = package.convert(g.case(x).model, **cap).summary()
+    assert summary["probe"] is None and summary["nodes"]["half"] == 1000
+    assert "the probe was skipped" in caplog.text and words in caplog.text
+
+
+def test_tolerances_may_be_a_mapping_and_a_check_quick(package, overflowing):
+    model, sample = overflowing
+    (output,) = package.Model(model).outputs
+    half = package.convert(model, probe=False)
+    report = package.check(model, half, sample, tolerance={output.name: 0.5}, quick=True).report()
+    assert (report["tolerance"], report["fault"]["node"], report["mend"]) == (0.5, "large", None)

@@ -41,7 +41,7 @@ def test_a_calibrated_conversion_shows_ranges_errors_and_reasons(browser, tmp_pa
     assert sections(browser) == ["verdict", "outputs", "ranges", "errors", "nodes"]
     assert browser.texts("h1") == ["Converted to fp16: within the tolerance"]
     assert float(browser.texts("#verdict dd")[0]) == pytest.approx(error, rel=0.06)
-    assert "fp32the data comes too near the top" in row_of(browser, "culprit")
+    assert "fp32its values come too near the top" in row_of(browser, "culprit")
     # What passes fp16's limit is drawn above its line, and is in fp32.
     limit = browser.box("#ranges .limit.bad line")["top"]
     assert top_of(browser, "#ranges .area.full") < limit < top_of(browser, "#ranges .area.half")
@@ -53,9 +53,21 @@ def test_without_data_it_says_so_and_lists_the_plan(browser, tmp_path):
     page = tmp_path / "page.html"
     ampc("convert", DIGITS, "-o", tmp_path / "mixed.onnx", "--dtype", "bf16", "--report", page)
     browser.open(page)
-    assert sections(browser) == ["verdict", "nodes"]
-    assert browser.texts("h1") == ["Converted to bf16: accuracy is unmeasured"]
+    assert sections(browser) == ["verdict", "outputs", "nodes"]
+    assert browser.texts("h1") == ["Converted to bf16: within the tolerance on made-up inputs"]
     assert "bf16on the allow list" in row_of(browser, "/conv1/Conv")
+    ampc("convert", DIGITS, "-o", tmp_path / "mixed.onnx", "--no-probe", "--report", page)
+    browser.open(page)
+    assert sections(browser) == ["verdict", "nodes"]
+    assert browser.texts("h1") == ["Converted to fp16: accuracy is unmeasured"]
+
+
+def test_a_warning_of_the_probe_leads_the_page(browser, tmp_path):
+    files, page = Files(faults.every_weight_cancels(), tmp_path), tmp_path / "page.html"
+    (warning,) = files.convert("--report", page)["probe"]["warnings"]
+    browser.open(page)
+    assert browser.texts("h1") == ["Converted to fp16: over the tolerance on made-up inputs"]
+    assert browser.texts("#verdict .lead")[0].lower() == warning["text"].lower()
 
 
 def test_a_failed_check_leads_with_the_fault_and_names_stay_text(browser, tmp_path):

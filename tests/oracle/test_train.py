@@ -477,3 +477,16 @@ def test_a_profile_times_the_nodes_of_the_steps_after_the_first(tmp_path, rng):
     assert {node["calls"] for node in report["profile"]} == {3 * 2}
     assert 0 < sum(node["ms"] for node in report["profile"]) < 1e3 * report["seconds_per_step"]
     assert report["profile"][0]["op"] in problem.train(*flags, "--profile").stdout
+
+
+def test_a_graphs_own_loss_keeps_its_differences_in_fp32(tmp_path, rng):
+    """The loss is a variance, taken as E[y*y] - E[y]*E[y] by a fixed filter."""
+    g = Graph(17)
+    x = 0.8 + 0.01 * normal(rng, 4, 1, 32)
+    y = g.Mul(g.input(x, "x", ["N", 1, 32]), g.const(f32([1]), "gain"))
+    box = g.const(np.full((1, 1, 8), 1 / 8, "f4"), "box")
+    mean = g.Conv(y, box)
+    case = g.case(g.ReduceMean(g.Sub(g.Conv(g.Mul(y, y), box), g.Mul(mean, mean)), keepdims=0))
+    problem = Problem(tmp_path, case.model, {"x": x}, "model")
+    outcome = problem.train("--steps", 1, "--batch-size", 4, "--freeze", "box")
+    assert outcome.losses[0] == pytest.approx(case.onnxruntime()[0], rel=1e-2)

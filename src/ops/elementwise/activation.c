@@ -164,8 +164,8 @@ static void run_hard_sigmoid(const OpCall *call) {
 GRADIENT_IN_X(HardSigmoid, fabs(beta + alpha * x - 0.5f) < 0.5f ? alpha * dy : 0,
               .alpha = attr_float(node, "alpha", 0.2f), .beta = attr_float(node, "beta", 0.5f))
 
-const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .is_never_negative = true, .run = run_hard_sigmoid,
-                              .gradient = gradient_of_HardSigmoid};
+const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .is_never_negative = true,
+                              .run = run_hard_sigmoid, .gradient = gradient_of_HardSigmoid};
 
 #define SWISH GATED(SIGMOID((alpha * x)))
 FLOAT_UNARY(swish, SWISH)
@@ -206,8 +206,8 @@ static void run_softplus(const OpCall *call) {
 
 GRADIENT_IN_X(Softplus, vector_sigmoid(x) * dy, .cost = COST_POLYNOMIAL)
 
-const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_softplus,
-                           .gradient = gradient_of_Softplus};
+const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true,
+                           .run = run_softplus, .gradient = gradient_of_Softplus};
 
 FLOAT_UNARY(softsign, fabs(x) == INFINITY ? copysign((Number)1, x) : x / (1 + fabs(x)))
 

@@ -26,7 +26,8 @@ static void run_abs(const OpCall *call) {
 
 GRADIENT_IN_X(Abs, x == 0 ? 0 : (x < 0 ? -dy : dy))
 
-const OpDef op_Abs = {"Abs", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_abs, .gradient = gradient_of_Abs};
+const OpDef op_Abs = {"Abs", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_abs,
+                      .gradient = gradient_of_Abs};
 
 FLOAT_UNARY(sign, isnan(x) ? x : (Number)((x > 0) - (x < 0)))
 
@@ -34,7 +35,8 @@ static void run_sign(const OpCall *call) {
     apply(call, (Formula){sign_f32, sign_f64});
 }
 
-const OpDef op_Sign = {"Sign", SATURATING_OP, .is_step = true, .run = run_sign, .fixed_inputs = ALL_INPUTS};
+const OpDef op_Sign = {"Sign", SATURATING_OP, .is_step = true, .run = run_sign,
+                       .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(floor, floor(x))
 
@@ -51,7 +53,8 @@ static void run_ceil(const OpCall *call) {
     apply(call, (Formula){ceil_f32, ceil_f64});
 }
 
-const OpDef op_Ceil = {"Ceil", UNARY_OP(CLASS_FOLLOW), .is_step = true, .run = run_ceil, .fixed_inputs = ALL_INPUTS};
+const OpDef op_Ceil = {"Ceil", UNARY_OP(CLASS_FOLLOW), .is_step = true, .run = run_ceil,
+                       .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(round, rint(x))
 

@@ -13,7 +13,8 @@ static void run_exp(const OpCall *call) {
 
 GRADIENT_IN_Y(Exp, (dy * y))
 
-const OpDef op_Exp = {"Exp", UNARY_OP(CLASS_DENY), .is_never_negative = true, .run = run_exp, .gradient = gradient_of_Exp};
+const OpDef op_Exp = {"Exp", UNARY_OP(CLASS_DENY), .is_never_negative = true, .run = run_exp,
+                      .gradient = gradient_of_Exp};
 
 UNARY(expm1_f32, float, vector_expm1(x))
 UNARY(expm1_f64, double, expm1(x))

@@ -88,9 +88,13 @@ static void cum_sum_gradient(Backward *b) {
     give(b, 0, with_int(sums, "reverse", !attr_int(b->node, "reverse", 0)));
 }
 
-const OpDef op_CumSum = {
-    "CumSum",           .precision = CLASS_DENY, .is_sum = true,     .shape = shape_scan, .shape_inputs = INPUT(1),
-    .run = run_cum_sum, .gradient = cum_sum_gradient};
+const OpDef op_CumSum = {"CumSum",
+                         .precision = CLASS_DENY,
+                         .is_sum = true,
+                         .shape = shape_scan,
+                         .shape_inputs = INPUT(1),
+                         .run = run_cum_sum,
+                         .gradient = cum_sum_gradient};
 
 DEFINE_SCAN(products_f32, float, double, TIMES, 1)
 DEFINE_SCAN(products_f64, double, double, TIMES, 1)

@@ -115,6 +115,11 @@ static void run_hardmax(const OpCall *call) {
     }
 }
 
-const OpDef op_Hardmax = {
-    "Hardmax",          .precision = CLASS_DENY, .is_step = true, .exact_inputs = INPUT(0),  .shape = shape_hardmax,
-    .run = run_hardmax, .types = FLOATS,         .fixed_inputs = ALL_INPUTS};
+const OpDef op_Hardmax = {"Hardmax",
+                          .precision = CLASS_DENY,
+                          .is_step = true,
+                          .exact_inputs = INPUT(0),
+                          .shape = shape_hardmax,
+                          .run = run_hardmax,
+                          .types = FLOATS,
+                          .fixed_inputs = ALL_INPUTS};

@@ -56,14 +56,17 @@ static void run_l1(const OpCall *call) {
     reduce(call, FOLD_MAGNITUDES);
 }
 
-const OpDef op_ReduceL1 = {"ReduceL1", REDUCE_OP, .is_never_negative = true, .is_sum = true, .run = run_l1, .gradient = reduce_l1_gradient};
+const OpDef op_ReduceL1 = {"ReduceL1",     REDUCE_OP,     .is_never_negative = true,
+                           .is_sum = true, .run = run_l1, .gradient = reduce_l1_gradient};
 
 static void run_sum_square(const OpCall *call) {
     reduce(call, FOLD_SQUARES);
 }
 
-const OpDef op_ReduceSumSquare = {"ReduceSumSquare", REDUCE_OP, .is_never_negative = true, .is_sum = true, .run = run_sum_square,
-                                  .gradient = reduce_sum_square_gradient};
+const OpDef op_ReduceSumSquare = {
+    "ReduceSumSquare",         REDUCE_OP,
+    .is_never_negative = true, .is_sum = true,
+    .run = run_sum_square,     .gradient = reduce_sum_square_gradient};
 
 static void run_prod(const OpCall *call) {
     reduce(call, FOLD_PRODUCT);

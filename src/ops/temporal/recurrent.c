@@ -224,7 +224,9 @@ static void run_direction(const Layer *layer, int64_t number, float *gates) {
     Sweep sweep = {layer, number, layer->direction == REVERSE || number == 1, gates, step};
     // Samples are independent. If they are too few to share out, each step's product is threaded.
     enum { SAMPLES_PER_THREAD = 4 };
-    bool has_enough = layer->batch >= (int64_t)SAMPLES_PER_THREAD * parallel_threads();
+    // A product's sums go in an order that depends on its number of rows.
+    bool has_enough = !layer->call->ignores_threads &&
+                      layer->batch >= (int64_t)SAMPLES_PER_THREAD * parallel_threads();
     parallel_for(layer->batch, has_enough ? 1 : layer->batch, sweep_samples, &sweep);
 }
 

@@ -121,9 +121,10 @@ static bool has_sum(const Model *model) {
 }
 
 TEST(session, runs_and_trains_without_what_a_file_has_for_onnxruntime) {
-    static const char CENTRED[] = "opset 26 graph (x: fp32[N,2]) { w: fp32[2,2] = {1, 2, 3, 4}"
-                                  "  h = MatMul(x, w) @layer  mean = ReduceMean(h)  y = Sub(h, mean)"
-                                  "  return y: fp32[N,2] }";
+    static const char CENTRED[] =
+        "opset 26 graph (x: fp32[N,2]) { w: fp32[2,2] = {1, 2, 3, 4}"
+        "  h = MatMul(x, w) @layer  mean = ReduceMean(h)  y = Sub(h, mean)"
+        "  return y: fp32[N,2] }";
     ampc_options *options = options_for(arena, "deny", "ReduceMean,Sub");
     ampc_model *model = model_for(arena, CENTRED), *mixed = NULL;
     ampc_session *session = NULL;

@@ -331,9 +331,12 @@ static const char *kept_in_fp32(Arena *arena, const char *denied) {
     const TrainingGraph *step =
         &training_from(
              arena,
-             arena_format(arena, "opset 17 graph (x: fp32[N,4]) { w: fp32[4,4] = %s  s: fp32[4] = {2}"
-             "  a = MatMul(x, w)  b = Softmax(a)  c = MatMul(b, w)  d = LayerNormalization(c, s)"
-             "  e = MatMul(d, w)  f = Log(e)  y = MatMul(f, w)  return y }", noise_text(arena, 16)),
+             arena_format(arena,
+                          "opset 17 graph (x: fp32[N,4]) { w: fp32[4,4] = %s  s: fp32[4] = {2}"
+                          "  a = MatMul(x, w)  b = Softmax(a)  c = MatMul(b, w)  d = "
+                          "LayerNormalization(c, s)"
+                          "  e = MatMul(d, w)  f = Log(e)  y = MatMul(f, w)  return y }",
+                          noise_text(arena, 16)),
              request)
              ->step;
     Text text = text_new(arena);
