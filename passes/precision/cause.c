@@ -23,7 +23,7 @@ static const struct {
     [CAUSE_NEAR_ONE] = {"near-one", "a constant is too close to 1 for half"},
     [CAUSE_MASK] = {"mask",
                     "uses a constant that is too large for half, such as a mask's fill value"},
-    [CAUSE_INDEX] = {"index", "its result becomes an index, a size, or the input of sin or cos"},
+    [CAUSE_INDEX] = {"index", "leads to an index, a size, a whole number, an equality, or sin or cos"},
     [CAUSE_WIDE_INTEGER] = {"wide-integer", "converts integers that half cannot hold"},
     [CAUSE_NORMALIZATION] = {"normalization",
                              "part of a norm that was exported as separate operators"},

@@ -1,5 +1,5 @@
-// Keeps in fp32 the arithmetic that ends in an index, a size or an angle, where a rounding is not
-// a small error but another answer.
+// Keeps in fp32 the arithmetic that ends in an index, a size, an angle or the like, where a
+// rounding is not a small error but another answer.
 #include "passes/precision/sources.h"
 
 static InputSet exact_inputs(const Node *node) {

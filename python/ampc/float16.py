@@ -54,9 +54,9 @@ def convert_float_to_float16(
 
     fp32 inputs and outputs become fp16, unless `keep_io_types` is true or lists their names. The
     operator types in `op_block_list` and the nodes named in `node_block_list` stay in fp32, and so
-    does all that ampc's own rules and its probe keep there. Under `check_fp16_ready`, a model that holds fp16
-    already raises ValueError. The two bounds and `disable_shape_infer` are unused, as ampc neither
-    clamps nor needs shapes.
+    does all that ampc's own rules and its probe keep there. Under `check_fp16_ready`, a model that
+    holds fp16 already raises ValueError. The two bounds and `disable_shape_infer` are unused, as
+    ampc neither clamps nor needs shapes.
     """
     _warn_of_bounds(min_positive_val, max_finite_val)
     kept = keep_io_types if isinstance(keep_io_types, Iterable) else None

@@ -91,10 +91,10 @@ Score search_isolated_score(Search *search, const Example *example, const bool *
 
 // A trial's time goes with the weights that it packs, the elements that it computes and its nodes.
 // Counting those, and not seconds, gives the same result on every machine.
-size_t affordable_trials(const Search *search) {
+size_t affordable_trials(const Search *search, const Example *example) {
     enum { FEWEST = 24, MOST = 256, ELEMENTS_PER_NODE = 10000 };
     static const double ELEMENTS_TO_SPEND = 6e8;
-    const Outcome *run = &search->example->reference;
+    const Outcome *run = &example->reference;
     double elements = (double)run->elements + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
     for (size_t i = 0; i < search->base->slots.count; i++) {
         const Slot *slot = search->base->slots.items[i];
@@ -214,7 +214,7 @@ static void try_demoting(Search *search, Candidate **range, size_t count, double
 
 // Tries ever smaller ranges, the least worthy first, for as long as it can afford.
 static void demote(Search *search, Candidates taken, double aim) {
-    size_t last_trial = search->trials + affordable_trials(search) / 3;
+    size_t last_trial = search->trials + affordable_trials(search, search->example) / 3;
     for (size_t width = MAX(taken.count / 4, 1); width > 0 && taken.count > 1; width /= 2)
         for (size_t end = taken.count; end > 0 && search->trials < last_trial;) {
             size_t count = MIN(width, end);
@@ -242,7 +242,7 @@ void search_promote(Search *search, const Example *example, double aim) {
     search->has_shares = true;
     Arena *scratch = scratch_arena();
     Candidates ranked = rank(scratch, search), taken = ranked;
-    progress_begin(&search->progress, "promoting nodes", affordable_trials(search) / 2);
+    progress_begin(&search->progress, "promoting nodes", affordable_trials(search, search->example) / 2);
     taken.count = shortest_length(search, ranked, predicted_length(ranked, aim), aim);
     demote(search, taken, aim);
     finalize(search, ranked);

@@ -50,6 +50,9 @@ void search_promote(Search *search, const Example *example, double aim);
 // The error on the example with nothing in half but the marked slots.
 Score search_isolated_score(Search *search, const Example *example, const bool *is_half);
 
+// How many trials a step may spend on the example: many for a small model, and few for a large one.
+size_t affordable_trials(const Search *search, const Example *example);
+
 // Adds "error_before_search", "promoted_nodes", "promoted_weights" and "trials".
 void put_search(json_t *object, const Search *search, double first_error);
 
@@ -59,5 +62,3 @@ void put_search(json_t *object, const Search *search, double first_error);
 StrictModel strict_model_of_plan(Arena *arena, Search *search, const Plan *plan);
 // Sets the share of each candidate that is not taken.
 void measure_shares(Search *search, double aim);
-// How many trials a step may spend on the example: many for a small model, and few for a large one.
-size_t affordable_trials(const Search *search);

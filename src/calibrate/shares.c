@@ -80,7 +80,7 @@ static double undivided_share(const Group *groups, size_t count) {
 static void apportion(const Survey *survey, double total, double spare) {
     Search *search = survey->search;
     Group *groups = NEW_ARRAY(survey->arena, Group, survey->members.count + 1);
-    size_t count = 0, last_trial = search->trials + affordable_trials(search);
+    size_t count = 0, last_trial = search->trials + affordable_trials(search, search->example);
     groups[count++] = (Group){0, survey->members.count, total};
     while (search->trials < last_trial && undivided_share(groups, count) > spare) {
         Group *largest = largest_divisible(groups, count);
@@ -154,7 +154,7 @@ static bool has_open_member(const Survey *survey) {
 
 void measure_shares(Search *search, double aim) {
     Arena *scratch = scratch_arena();
-    progress_begin(&search->progress, "ranking nodes", 2 * affordable_trials(search));
+    progress_begin(&search->progress, "ranking nodes", 2 * affordable_trials(search, search->example));
     Survey weights = survey_new(scratch, search, aim, true);
     Survey arithmetic = survey_new(scratch, search, aim, false);
     double allowed = aim * aim;

@@ -91,6 +91,9 @@ static void print_measurements(const json_t *summary) {
         print_accuracy(accuracy, false);
     } else if (json_is_object(probe)) {
         print_accuracy(probe, true);
+        if (real_at(probe, "error") <= real_at(probe, "tolerance") &&
+            json_array_size(json_object_get(probe, "warnings")))
+            puts("That leaves out the near ties, which do change the outputs: see the warning.");
         puts("Real inputs may differ: --calibrate DATA measures on yours, and fixes what misses.");
     } else {
         puts("Accuracy is unmeasured: --calibrate DATA measures it, and fixes what misses.");

@@ -107,7 +107,7 @@ typedef struct OpDef {
 
     PrecisionClass precision;
     PrecisionClass (*classify)(const Node *node); // where the class depends on the node
-    InputSet exact_inputs;   // become indices, sizes or angles, where one rounding is too many
+    InputSet exact_inputs;   // become indices, sizes, angles or ties: one rounding is too many
     InputSet bias_inputs;    // are added to something larger, so small values do not matter
     InputSet divisor_inputs; // must not be flushed to zero
     bool is_never_negative;  // whatever its inputs are

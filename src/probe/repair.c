@@ -48,7 +48,7 @@ static int64_t spare_elements(const Search *search) {
     for (size_t i = 0; i < search->base->slots.count; i++)
         if (search->base->slots.items[i]->stays_half)
             all += value_literal(search->base->slots.items[i]->values.items[0])->count;
-    return MAX((int64_t)(SPARE_PART * (double)all), MIN(SMALL_TABLE, all / 2));
+    return MAX((int64_t)(SPARE_PART * (double)all), SMALL_TABLE);
 }
 
 static int64_t promoted_elements(const Search *search) {
@@ -122,26 +122,43 @@ static size_t next_sample(const Repair *repair, double allowed) {
     return worst;
 }
 
-// A local fault is gone from every sample once it is repaired on one. If the error is spread over
-// the model instead, which nodes may stay half on a made-up sample is luck, so none does.
-static void promote_all_if_spread(Arena *arena, const Repair *repair) {
-    Search *search = repair->search;
-    bool is_spread = false;
-    for (size_t i = 0; !is_spread && i < search->set->count; i++) {
+// Whether the outputs get no more error from this arithmetic than its own rounding.
+static bool is_unamplified(Search *search, const Example *example, const Promotion *promotion) {
+    enum { ROUNDINGS = 2 }; // of its operands and of its result
+    Arena *scratch = scratch_arena();
+    bool *is_half = NEW_ARRAY(scratch, bool, search->base->slots.count);
+    for (size_t i = 0; i < promotion->slots.count; i++)
+        is_half[promotion->slots.items[i]] = true;
+    double error = search_isolated_score(search, example, is_half).error;
+    arena_free(scratch);
+    return error <= ROUNDINGS * half_limits(search->base->policy.half).rounding_error;
+}
+
+// A local fault is gone from every sample once it is repaired on one. Returns a sample that is
+// still well over the least error that it could have; null if there is none.
+static const Example *sample_with_spread_error(const Repair *repair) {
+    const EvalSet *set = repair->search->set;
+    for (size_t i = 0; i < set->count; i++) {
         double ratio = score_ratio(repair->findings[i].trial.score);
-        is_spread =
-            is_evidence(&repair->findings[i]) && ratio > LOW_AIM &&
-            ratio > AIM_OVER_LEAST * score_ratio(search_floor(search, &search->set->kept[i]));
+        if (is_evidence(&repair->findings[i]) && ratio > LOW_AIM &&
+            ratio > AIM_OVER_LEAST * score_ratio(search_floor(repair->search, &set->kept[i])))
+            return &set->kept[i];
     }
-    for (size_t i = 0; is_spread && i < search->count; i++) {
+    return NULL;
+}
+
+// Where the error is spread over the model, which nodes pass in half on a made-up sample is luck.
+// So only those stay that are seen to be harmless alone, if there are few enough to try each.
+static void promote_all(Search *search, const Example *example) {
+    bool tries_each = search->count <= affordable_trials(search, example);
+    for (size_t i = 0; i < search->count; i++) {
         Candidate *candidate = &search->candidates[i];
-        if (candidate->is_taken || candidate->promotion->is_weights)
+        if (candidate->is_taken || candidate->promotion->is_weights ||
+            (tries_each && is_unamplified(search, example, candidate->promotion)))
             continue;
         candidate->is_taken = true;
         candidate->detail = "an error that is spread over the model";
     }
-    if (is_spread)
-        verify(arena, repair);
 }
 
 Repair repair(Arena *arena, const Plan *plan, const EvalSet *set) {
@@ -163,7 +180,11 @@ Repair repair(Arena *arena, const Plan *plan, const EvalSet *set) {
             verify(arena, &repair);
     }
     bar_weights_over(repair.search, 0);
-    if (goal.aim == LOW_AIM && goal.out_of_reach == 0)
-        promote_all_if_spread(arena, &repair);
+    bool is_sensitive = goal.aim == LOW_AIM && goal.out_of_reach == 0;
+    const Example *spread = is_sensitive ? sample_with_spread_error(&repair) : NULL;
+    if (spread) {
+        promote_all(repair.search, spread);
+        verify(arena, &repair);
+    }
     return repair;
 }

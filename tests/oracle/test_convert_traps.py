@@ -340,6 +340,13 @@ def a_loop_adds_small_steps(g):
     return g.dense(g.Loop(400, np.array(True), g.dense(g.rows()), body=steps))
 
 
+@trap()
+def peaks_are_found_by_equality(g):
+    heat = g.Sigmoid(g.Add(g.conv(g.image()), 6.0))
+    peaks = g.Equal(heat, g.MaxPool(heat, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
+    return g.ReduceMean(g.Cast(peaks, to=FLOAT)), g.conv(heat), g.conv(g.MaxPool(heat, kernel_shape=[1, 1]))
+
+
 # Ranges that the structure predicts.
 
 

@@ -168,6 +168,16 @@ def test_it_runs_and_changes_nothing_where_half_is_not_at_fault(build, tmp_path)
     assert files.mixed.read_bytes() == blind
 
 
+def test_an_error_that_is_spread_leaves_only_the_harmless_layers_in_half(tmp_path):
+    g = Net()
+    x = g.input(g.uniform(-1, 1, 64, WIDTH))
+    for _ in range(6):
+        x = g.Sin(g.MatMul(x, f32(g.normal(WIDTH, WIDTH, scale=0.6).astype("f2"))))
+    files = Files(g.finish(g.dense(g.Relu(g.dense(x)))), tmp_path)
+    assert files.convert()["probe"]["error_before_search"] > 2.5e-2 and files.error() <= 2.5e-3
+    require_safe_layers_in_half(files.case.model, onnx.load(files.mixed))
+
+
 def test_a_small_delicate_weight_stays_in_fp32(tmp_path):
     files = Files(faults.a_weight_cancels(), tmp_path)
     probe = files.convert()["probe"]

@@ -16,7 +16,7 @@ static void run_equal(const OpCall *call) {
     apply(call, (Formula){equal_f32, equal_f64, equal_i64, equal_u64, equal_booleans});
 }
 
-const OpDef op_Equal = {"Equal", SATURATING_OP, .run = run_equal};
+const OpDef op_Equal = {"Equal", SATURATING_OP, .exact_inputs = ALL_INPUTS, .run = run_equal};
 
 COMPARISON(less, a < b)
 COMPARISON(at_most, a <= b)
