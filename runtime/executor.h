@@ -24,6 +24,7 @@ Executor *executor_new(Arena *arena, const Model *model, Purpose purpose);
 typedef struct {
     void (*after_node)(void *context, const Node *node, const Tensor *tensors);
     void *context;
+    void (*before_subgraph)(void *context); // may be null. A loop's body may have no node
 } Watcher;
 
 typedef struct {

@@ -12,6 +12,9 @@ typedef struct {
 
 static void run_subgraph(const OpCall *call, const Graph *graph, const Tensor *inputs,
                          Tensor *outputs) {
+    const Watcher *watcher = ((const Context *)call->executor)->options.watcher;
+    if (watcher && watcher->before_subgraph)
+        watcher->before_subgraph(watcher->context);
     context_run(call->executor, call->heap, graph, inputs, outputs);
 }
 

@@ -45,16 +45,23 @@ static void compute_in_fp32(const Plan *plan) {
     }
 }
 
+static void protect(Plan *plan, Progress *progress) {
+    Arena *scratch = scratch_arena();
+    Layers *layers = find_layers(scratch, plan->model);
+    protect_normalizations(plan);
+    protect_from_constants(plan, progress);
+    protect_indices(plan, layers);
+    protect_differences(plan, layers);
+    protect_long_sums(plan);
+    protect_loop_states(plan, layers);
+    arena_free(scratch);
+}
+
 void plan_constrain(Plan *plan, Progress *progress) {
     apply_rules(plan);
     choose_interface(plan);
     apply_lists(plan);
-    protect_normalizations(plan);
-    protect_from_constants(plan, progress);
-    protect_indices(plan);
-    protect_differences(plan);
-    protect_long_sums(plan);
-    protect_loop_states(plan);
+    protect(plan, progress);
     if (!plan->policy.half_compute)
         compute_in_fp32(plan);
     if (!plan->policy.half_parameters)

@@ -2,6 +2,7 @@ sources += files(
   'cause.c',
   'decide.c',
   'hazard.c',
+  'layers.c',
   'min_cut.c',
   'naming.c',
   'onnxruntime_bugs.c',

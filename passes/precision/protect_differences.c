@@ -7,7 +7,6 @@
 // count as much as the large ones.
 #include "ops/constant.h"
 #include "passes/precision/sources.h"
-#include "passes/precision/tables.h"
 
 // Real formulas are far smaller. The bound keeps the search linear in the size of the graph.
 enum { MAX_ORIGINS = 32 };
@@ -43,13 +42,13 @@ static bool squares(const Node *node) {
            node_is(node, "Pow") || node_is(node, "ReduceSumSquare") || node_is(node, "ReduceL2");
 }
 
-static void trace_back(Origins *origins) {
+static void trace_back(Layers *layers, Origins *origins) {
     for (int next = 0; next < origins->count; next++) {
         Origin origin = origins->items[next];
         const Node *node = origin.value->producer;
         if (!node || origin.layer)
             continue;
-        origin.layer = learned_weight_of(node) ? node : NULL;
+        origin.layer = learned_weight_of(layers, node) ? node : NULL;
         origin.is_squared |= origin.is_summed && squares(node);
         origin.is_summed |= op_has(node, OP_REDUCES);
         origin.is_squared |= op_has(node, OP_REDUCES) && squares(node);
@@ -98,16 +97,42 @@ static void protect_rest_of_sum(Walk *walk, const Node *node, const char *goal) 
     }
 }
 
+// A softmax ignores a shift, so a mask or a bias that is taken from its scores cancels nothing.
+static bool ends_in_softmax(const Node *node) {
+    enum { MOST_STEPS = 6 };
+    for (int step = 0; step < MOST_STEPS && node_output(node, 0); step++) {
+        const Use *use = node->outputs[0]->uses;
+        while (use && op_has(use->node, OP_SHAPE_ONLY))
+            use = use->next;
+        node = use ? use->node : NULL;
+        if (!node || node_is(node, "Softmax"))
+            return node != NULL;
+        if (!op_has(node, OP_MOVES | OP_CONVERTS) && !node_is(node, "Add") &&
+            !node_is(node, "Sub") && !node_is(node, "Mul"))
+            break;
+    }
+    return false;
+}
+
+static bool has_square(const Origins *origins) {
+    for (int i = 0; i < origins->count; i++)
+        if (origins->items[i].is_squared)
+            return true;
+    return false;
+}
+
 static void protect_if_related(Walk *walk, const Node *node) {
     Origins first = {0}, second = {0};
     for (size_t i = 0; i + 1 < node->input_count; i++)
-        add_origin(&first, (Origin){node_input(node, i), learned_weight_of(node) ? node : NULL});
+        add_origin(&first, (Origin){node_input(node, i),
+                                    learned_weight_of(walk->layers, node) ? node : NULL});
     add_origin(&second, (Origin){node_input(node, node->input_count - 1)});
-    trace_back(&first);
-    trace_back(&second);
+    trace_back(walk->layers, &first);
+    trace_back(walk->layers, &second);
     const Origin *common = common_origin(&first, &second);
     common = common ? common : common_origin(&second, &first);
-    if (!common)
+    // Scores that are expanded distances do cancel.
+    if (!common || (ends_in_softmax(node) && !has_square(&first) && !has_square(&second)))
         return;
     const char *goal = node_detail(walk->plan, node);
     protect_with_sources(walk, node, CAUSE_CANCELLATION, goal);
@@ -127,51 +152,35 @@ static const Value *per_channel_operand(const Node *node, const char *op_type) {
 }
 
 // x*a + b is (x - mean)*a with its constants folded, as in a frozen batch norm.
-static bool removes_mean(const Node *node, const bool *is_estimate) {
+static bool removes_mean(const Layers *layers, const Node *node) {
     const Value *shifted = per_channel_operand(node, "Add");
     if (!shifted || (shifted->producer && op_class(shifted->producer) == CLASS_ALLOW)) // a bias
         return false;
-    return !is_estimate[shifted->id] || per_channel_operand(shifted->producer, "Mul");
+    return !is_estimate(layers, shifted) || per_channel_operand(shifted->producer, "Mul");
 }
 
-static bool has_matching_terms(const Node *node, const bool *is_estimate) {
+static bool has_matching_terms(const Layers *layers, const Node *node) {
     if (node->input_count != 2 || !subtracts(node))
-        return removes_mean(node, is_estimate);
-    return !is_estimate[node->outputs[0]->id] || value_literal_behind(node_input(node, 0)) ||
-           value_literal_behind(node_input(node, 1));
+        return removes_mean(layers, node);
+    bool has_constant =
+        value_literal_behind(node_input(node, 0)) || value_literal_behind(node_input(node, 1));
+    if (!is_estimate(layers, node->outputs[0]) && !has_constant)
+        return true;
+    return has_constant && !ends_in_softmax(node);
 }
 
-// By value id: whether a learned layer may lie behind it.
-static const bool *find_estimates(Arena *arena, const Model *model) {
-    bool *is_estimate = NEW_ARRAY(arena, bool, model->value_count);
-    FOR_ALL_NODES(node, model->graph) {
-        bool estimates = !node->def || node_subgraph_after(node, NULL);
-        for (size_t i = 0; i < node->input_count && !op_has(node, OP_SHAPE_ONLY); i++) {
-            const Value *input = node_input(node, i);
-            estimates |=
-                input && (is_estimate[input->id] || (input->is_input && input->graph->owner));
-        }
-        estimates = estimates || learned_weight_of(node);
-        for (size_t i = 0; i < node->output_count; i++)
-            if (node->outputs[i])
-                is_estimate[node->outputs[i]->id] = estimates;
-    }
-    return is_estimate;
-}
-
-void protect_differences(Plan *plan) {
+void protect_differences(Plan *plan, Layers *layers) {
     Arena *scratch = scratch_arena();
-    Walk walk = walk_new(scratch, plan);
-    const bool *is_estimate = find_estimates(scratch, plan->model);
+    Walk walk = walk_new(scratch, plan, layers);
     FOR_ALL_NODES(node, plan->model->graph) {
         const Slot *slot = node_output(node, 0) ? plan->definitions[node->outputs[0]->id] : NULL;
         // A spelled-out norm may take a layer's rounded result, as the operator for it does.
         if (!slot || (slot->cause == CAUSE_NORMALIZATION &&
-                      (is_estimate[node->outputs[0]->id] || !subtracts(node))))
+                      (is_estimate(layers, node->outputs[0]) || !subtracts(node))))
             continue;
         if (node_is(node, "Log"))
             protect_with_sources(&walk, node, CAUSE_LOGARITHM, node_detail(plan, node));
-        else if (has_matching_terms(node, is_estimate))
+        else if (has_matching_terms(layers, node))
             protect_with_sources(&walk, node, CAUSE_CANCELLATION, node_detail(plan, node));
         if (subtracts(node))
             protect_if_related(&walk, node);

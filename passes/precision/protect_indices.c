@@ -22,9 +22,9 @@ static void protect_wide_integers(const Plan *plan, const Node *node) {
         protect_node(plan, node, CAUSE_WIDE_INTEGER, NULL);
 }
 
-void protect_indices(Plan *plan) {
+void protect_indices(Plan *plan, Layers *layers) {
     Arena *scratch = scratch_arena();
-    Walk walk = walk_new(scratch, plan);
+    Walk walk = walk_new(scratch, plan, layers);
     walk.passes_small_layers = true;
     FOR_ALL_NODES(node, plan->model->graph) {
         protect_wide_integers(plan, node);

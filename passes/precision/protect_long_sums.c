@@ -18,7 +18,8 @@ static bool is_non_negative(const Sums *sums, const Value *value) {
 
 static bool multiplies(const Node *node) {
     return node_is(node, "Mul") || node_is(node, "MatMul") || node_is(node, "Gemm") ||
-           (node_is(node, "Einsum") && node->input_count == 2);
+           (node_is(node, "Einsum") && node->input_count == 2 && node_input(node, 0) &&
+            node_input(node, 1));
 }
 
 // For a product of matrices, that is one by its own transpose, which has them on the diagonal.

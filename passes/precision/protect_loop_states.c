@@ -2,7 +2,6 @@
 // the arithmetic between one turn's state and the next stays in fp32. A way through a learned layer
 // or a saturating function forgets old errors, and one that only moves elements makes none.
 #include "passes/precision/steps.h"
-#include "passes/precision/tables.h"
 
 typedef enum { UNRELATED, MOVED, UPDATED } Relation;
 
@@ -13,6 +12,7 @@ typedef struct {
 
 typedef struct {
     const Plan *plan;
+    Layers *layers;
     Arena *arena;
     const Node *loop;
     uint8_t *relations; // to the loop's state, by value id; all clear between loops
@@ -39,7 +39,7 @@ static void spread(Cycle *cycle, Visit visit) {
     FOR_USES(use, visit.value) {
         const Slot *slot = plan_use_slot(cycle->plan, use);
         if (!slot || slot->node == cycle->loop || op_has(slot->node, OP_SATURATES) ||
-            learned_weight_of(slot->node))
+            learned_weight_of(cycle->layers, slot->node))
             continue;
         bool moves = slot->is_channel || op_has(slot->node, OP_MOVES | OP_CONVERTS);
         for (size_t i = 0; i < slot->values.count; i++)
@@ -69,9 +69,10 @@ static void protect_way_back(Cycle *cycle, const PlannedNode *planned) {
     }
 }
 
-void protect_loop_states(Plan *plan) {
+void protect_loop_states(Plan *plan, Layers *layers) {
     Arena *scratch = scratch_arena();
-    Cycle cycle = {plan, scratch, NULL, NEW_ARRAY(scratch, uint8_t, plan->model->value_count)};
+    Cycle cycle = {plan, layers, scratch, NULL,
+                   NEW_ARRAY(scratch, uint8_t, plan->model->value_count)};
     for (size_t i = 0; i < plan->order.count; i++) {
         const PlannedNode *planned = plan->order.items[i];
         cycle.loop = planned->node;

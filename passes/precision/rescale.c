@@ -13,7 +13,7 @@ enum { BIAS = 2, FIRST_OPSET_THAT_BROADCASTS = 7 };
 
 bool can_rescale(const Node *node) {
     if (op_class(node) != CLASS_ALLOW || node->output_count != 1 || !node->outputs[0] ||
-        node->outputs[0]->type.dtype != DTYPE_F32 ||
+        !node_input(node, 0) || !node_input(node, 1) || node->outputs[0]->type.dtype != DTYPE_F32 ||
         opset_version(&node->graph->model->opsets, "") < FIRST_OPSET_THAT_BROADCASTS)
         return false;
     bool has_two_factors =

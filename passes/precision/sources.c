@@ -1,10 +1,9 @@
 #include "passes/precision/sources.h"
 
 #include "ops/constant.h"
-#include "passes/precision/tables.h"
 
-Walk walk_new(Arena *arena, Plan *plan) {
-    return (Walk){plan, arena, NEW_ARRAY(arena, bool, plan->model->value_count)};
+Walk walk_new(Arena *arena, Plan *plan, Layers *layers) {
+    return (Walk){plan, layers, arena, NEW_ARRAY(arena, bool, plan->model->value_count)};
 }
 
 // Booleans count, since a comparison of floats may be what picks the indices. So do halves: one
@@ -18,7 +17,7 @@ static void reach(Walk *walk, const Value *value) {
 }
 
 static bool stops_at(const Walk *walk, const Node *node) {
-    const Literal *weight = learned_weight_of(node);
+    const Literal *weight = learned_weight_of(walk->layers, node);
     return weight && (!walk->passes_small_layers || literal_looks_learned(weight));
 }
 

@@ -6,13 +6,14 @@
 
 typedef struct {
     Plan *plan;
+    Layers *layers;
     Arena *arena;
     bool *seen;               // by value id, over all the walks, so that they take linear time
     bool passes_small_layers; // of a few learned weights, which cost little in fp32
     VEC(const Value *) pending;
 } Walk;
 
-Walk walk_new(Arena *arena, Plan *plan);
+Walk walk_new(Arena *arena, Plan *plan, Layers *layers);
 // Protects the reader of the use, and what its value comes from.
 void protect_sources(Walk *walk, const Use *use, Cause cause, const char *goal);
 // The same for every input of a node.

@@ -1,6 +1,7 @@
 // The steps of plan_decide(), in the order in which it takes them.
 #pragma once
 
+#include "passes/precision/layers.h"
 #include "passes/precision/precision.h"
 
 void apply_rules(Plan *plan);
@@ -8,10 +9,10 @@ void choose_interface(Plan *plan);
 
 void protect_normalizations(Plan *plan);
 void protect_from_constants(Plan *plan, Progress *progress);
-void protect_indices(Plan *plan);
-void protect_differences(Plan *plan);
+void protect_indices(Plan *plan, Layers *layers);
+void protect_differences(Plan *plan, Layers *layers);
 void protect_long_sums(Plan *plan);
-void protect_loop_states(Plan *plan);
+void protect_loop_states(Plan *plan, Layers *layers);
 
 void keep_master_weights(Plan *plan);
 void settle_followers(Plan *plan);

@@ -4,8 +4,7 @@
 
 #include <math.h>
 
-#include "ops/constant.h"
-#include "ops/op.h"
+#include "ops/tensor.h"
 
 enum { FEWEST_LEARNED = 16, PIECE = 64 };
 
@@ -48,10 +47,11 @@ static bool is_sparse_and_of_one_sign(const Literal *literal) {
     return nonzero > 0 && 2 * nonzero < literal->count;
 }
 
-// As a symmetric filter has. So have weights of a few bits, but those are larger.
+// As a symmetric filter has. So have weights of a few bits, but those are large and mix channels.
 static bool has_few_magnitudes(const Literal *literal) {
-    enum { MOST_MAGNITUDES = 32, REPEATS = 4, LARGEST_FILTER = 1 << 14 };
-    if (literal->count > LARGEST_FILTER)
+    enum { MOST_MAGNITUDES = 32, REPEATS = 4, LARGEST_FILTER = 1024, MOST_COLOURS = 3 };
+    bool is_depthwise = literal->rank > 2 && literal->dims[1] <= MOST_COLOURS;
+    if (literal->count > LARGEST_FILTER && !is_depthwise)
         return false;
     float known[MOST_MAGNITUDES + 1], piece[PIECE];
     int64_t distinct = 0, most = MIN(literal->count / REPEATS, MOST_MAGNITUDES);
@@ -98,15 +98,4 @@ bool table_is_fixed(const Literal *literal) {
     return literal->count < FEWEST_LEARNED ||
            (is_readable(literal) && (has_few_magnitudes(literal) || has_smooth_line(literal) ||
                                      is_sparse_and_of_one_sign(literal)));
-}
-
-const Literal *learned_weight_of(const Node *node) {
-    for (size_t i = 0; op_class(node) == CLASS_ALLOW && i < node->input_count; i++) {
-        const Value *input = node_input(node, i);
-        const Literal *literal = input ? value_literal_behind(input) : NULL;
-        if (literal && dtype_in(input->type.dtype, FLOATS) &&
-            !input_in(i, node->def->bias_inputs) && !table_is_fixed(literal))
-            return literal;
-    }
-    return NULL;
 }

@@ -7,7 +7,3 @@
 // Whether the elements are too regular to have been learned, or too few to tell.
 bool table_is_fixed(const Literal *literal);
 bool table_has_one_sign(const Literal *literal);
-
-// The learned weight of a matrix product, a convolution or the like; null if the node has none.
-// What comes out of such a layer is an estimate, which one more rounding does not spoil.
-const Literal *learned_weight_of(const Node *node);

@@ -1,3 +1,4 @@
+import inspect
 import os
 import warnings
 from typing import Unpack
@@ -9,9 +10,12 @@ from ._options import ConvertOptions, Options, Path, Samples
 
 
 def warn_of_probe(mixed: Model) -> None:
-    """Tell the caller of the calling function what the probe could not repair."""
+    """Tell what the probe could not repair, at the line that called the package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
     for entry in (mixed.summary()["probe"] or {}).get("warnings", ()):
-        warnings.warn(entry["text"], AccuracyWarning, stacklevel=3)
+        warnings.warn(entry["text"], AccuracyWarning, stacklevel=level)
 
 
 def convert(

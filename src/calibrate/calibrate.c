@@ -65,10 +65,6 @@ static const char *demand_of(const Calibration *calibration, const Slot *slot) {
     return by_policy ? "the half outputs of --policy" : "--half-outputs";
 }
 
-static const char *error_text(Arena *arena, double error) {
-    return isfinite(error) ? arena_format(arena, "%.2g", error) : "unbounded";
-}
-
 static Score score_of_demand(const Calibration *calibration, const Example *example,
                              const char *demand) {
     const Plan *base = calibration->search->base;

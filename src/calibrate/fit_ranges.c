@@ -7,8 +7,8 @@
 #include "passes/precision/rescale.h"
 
 // A large tensor is brought under 2^11, which leaves 32 times that for unseen data. A faint one is
-// brought to about 1/4, since little is known of how much louder it may get.
-enum { LOWERED_TO = 11, LIFTED_TO = -2 };
+// brought to about 1/16, since little is known of how much louder it may get.
+enum { LOWERED_TO = 11, LIFTED_TO = -4 };
 // Made-up inputs may be far too large. Lowered by more than this, real values near 1 would be
 // subnormal.
 enum { MOST_LOWERED_BY_PROBE = 12 };
@@ -101,16 +101,51 @@ static bool has_misfit(const Node *node, const Ranges *ranges) {
     return false;
 }
 
+static bool is_faint(const Ranges *ranges, const Value *value) {
+    const Range *range = value ? range_of(ranges, value) : NULL;
+    return range && range_misfit(range, DTYPE_F16) == CAUSE_SMALL_VALUES;
+}
+
+// By value id: whether it is faint because of a gate that is shut, such as a sigmoid far below
+// zero, and not because small numbers were multiplied. Real inputs may open what made-up ones did
+// not.
+static const bool *find_dormant(Arena *arena, const Model *model, const Ranges *ranges) {
+    bool *is_dormant = NEW_ARRAY(arena, bool, model->value_count);
+    FOR_ALL_NODES(node, model->graph) {
+        bool inherits = false, has_faint_input = false;
+        for (size_t i = 0; i < node->input_count; i++) {
+            inherits |= node_input(node, i) && is_dormant[node_input(node, i)->id];
+            has_faint_input |= is_faint(ranges, node_input(node, i));
+        }
+        bool multiplies = can_rescale(node) || node_is(node, "Mul") || node_is(node, "Div");
+        for (size_t i = 0; i < node->output_count; i++)
+            if (is_faint(ranges, node->outputs[i]))
+                is_dormant[node->outputs[i]->id] = inherits || !(multiplies || has_faint_input);
+    }
+    return is_dormant;
+}
+
+static void choose_rescales(const Plan *plan, const Ranges *ranges, bool is_made_up) {
+    Arena *scratch = scratch_arena();
+    const bool *is_dormant = find_dormant(scratch, plan->model, ranges);
+    for (size_t i = 0; i < plan->order.count; i++) {
+        PlannedNode *planned = plan->order.items[i];
+        const Node *node = planned->node;
+        if (!can_rescale(node) || !planned->slots.items[0]->is_half || !has_misfit(node, ranges))
+            continue;
+        if (!is_made_up)
+            choose_exponents(planned, ranges, LARGEST_RESCALE);
+        else if (!is_dormant[node_input(node, 0)->id] && !is_dormant[node_input(node, 1)->id])
+            choose_exponents(planned, ranges, MOST_LOWERED_BY_PROBE);
+    }
+    arena_free(scratch);
+}
+
 Plan *fit_ranges(Plan *plan, const EvalSet *set) {
     const ampc_options *options = set->options;
     bool may_rescale = plan->policy.half == DTYPE_F16 && !options->plan_path;
-    int most_lowered = options_have_data(options) ? LARGEST_RESCALE : MOST_LOWERED_BY_PROBE;
-    for (size_t i = 0; may_rescale && i < plan->order.count; i++) {
-        PlannedNode *planned = plan->order.items[i];
-        if (can_rescale(planned->node) && planned->slots.items[0]->is_half &&
-            has_misfit(planned->node, set->ranges))
-            choose_exponents(planned, set->ranges, most_lowered);
-    }
+    if (may_rescale)
+        choose_rescales(plan, set->ranges, !options_have_data(options));
     if (may_rescale && count_rescaled(plan)) {
         Progress progress = options->progress;
         plan = plan_rescaled(plan);

@@ -95,7 +95,7 @@ size_t affordable_trials(const Search *search, const Example *example) {
     enum { FEWEST = 24, MOST = 256, ELEMENTS_PER_NODE = 10000 };
     static const double ELEMENTS_TO_SPEND = 6e8;
     const Outcome *run = &example->reference;
-    double elements = (double)run->elements + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
+    double elements = (double)run->work + ELEMENTS_PER_NODE * ((double)run->nodes_run + 1);
     for (size_t i = 0; i < search->base->slots.count; i++) {
         const Slot *slot = search->base->slots.items[i];
         if (slot->kind == SLOT_WEIGHT)
@@ -242,7 +242,8 @@ void search_promote(Search *search, const Example *example, double aim) {
     search->has_shares = true;
     Arena *scratch = scratch_arena();
     Candidates ranked = rank(scratch, search), taken = ranked;
-    progress_begin(&search->progress, "promoting nodes", affordable_trials(search, search->example) / 2);
+    progress_begin(&search->progress, "promoting nodes",
+                   affordable_trials(search, search->example) / 2);
     taken.count = shortest_length(search, ranked, predicted_length(ranked, aim), aim);
     demote(search, taken, aim);
     finalize(search, ranked);

@@ -154,7 +154,8 @@ static bool has_open_member(const Survey *survey) {
 
 void measure_shares(Search *search, double aim) {
     Arena *scratch = scratch_arena();
-    progress_begin(&search->progress, "ranking nodes", 2 * affordable_trials(search, search->example));
+    progress_begin(&search->progress, "ranking nodes",
+                   2 * affordable_trials(search, search->example));
     Survey weights = survey_new(scratch, search, aim, true);
     Survey arithmetic = survey_new(scratch, search, aim, false);
     double allowed = aim * aim;

@@ -10,7 +10,8 @@ typedef struct Conversion {
     Plan *plan;
     const Model *to_run;
     size_t casts, inlined_calls;
-    json_t *accuracy, *probe; // what measuring found on data, or on made-up inputs; may be null
+    json_t *accuracy, *probe;   // what measuring found on data, or on made-up inputs; may be null
+    const char *why_not_probed; // null unless the probe was skipped
 } Conversion;
 
 // Settles a copy of the conversion's constrained plan by running the model, as calibrate() and

@@ -80,6 +80,10 @@ double difference_error(const Difference *difference) {
     return sqrt(difference->error) / MAX(sqrt(difference->reference), 1e-30);
 }
 
+const char *error_text(Arena *arena, double error) {
+    return isfinite(error) ? arena_format(arena, "%.2g", error) : "unbounded";
+}
+
 static double cosine_of(const Difference *difference) {
     if (difference->shapes_differ || difference->non_finite)
         return NAN;

@@ -38,6 +38,8 @@ Difference tensor_difference(const Tensor *result, const Tensor *reference);
 // NaN.
 double difference_error(const Difference *difference);
 
+const char *error_text(Arena *arena, double error); // "0.012", or "unbounded"
+
 // Whether the output's largest element picks a class, so that top-1 agreement means something.
 bool holds_class_scores(const Declaration *output);
 

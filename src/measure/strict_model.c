@@ -1,5 +1,7 @@
 #include "measure/strict_model.h"
 
+#include <math.h>
+
 #include "compile/pipeline.h"
 #include "ops/evaluate.h"
 
@@ -39,14 +41,42 @@ typedef struct {
     Outcome *outcome;
     uint64_t most_nodes;
     const Watcher *watcher;
+    RunLimits *limits;
 } Counter;
+
+// In elements that take as long to write and to measure.
+static uint64_t work_of(const Node *node, const Tensor *tensors) {
+    enum { MULTIPLICATIONS_PER_ELEMENT = 256 };
+    if (!node_output(node, 0) || op_has(node, OP_VIEW))
+        return 0;
+    double elements = (double)tensor_count(&tensors[node->outputs[0]->id]), volume = elements;
+    bool multiplies = op_class(node) == CLASS_ALLOW && !op_has(node, OP_MOVES);
+    for (size_t i = 0; i < 2; i++)
+        volume *= multiplies && node_input(node, i)
+                      ? (double)tensor_count(&tensors[node_input(node, i)->id])
+                      : 0;
+    // The sizes of a product's three matrices multiply to the square of its multiplications.
+    return (uint64_t)(elements + sqrt(volume) / MULTIPLICATIONS_PER_ELEMENT);
+}
+
+static void count_step(void *context) {
+    enum { WORK_PER_STEP = 1 << 10 };
+    const Counter *counter = context;
+    Outcome *outcome = counter->outcome;
+    outcome->work += WORK_PER_STEP;
+    if (++outcome->nodes_run > counter->most_nodes)
+        fail("a loop runs far longer than in the original");
+    RunLimits *limits = counter->limits;
+    if (limits && (outcome->nodes_run > limits->nodes || outcome->work > limits->work)) {
+        limits->is_passed = true;
+        fail("a run takes too long");
+    }
+}
 
 static void count_node(void *context, const Node *node, const Tensor *tensors) {
     const Counter *counter = context;
-    if (++counter->outcome->nodes_run > counter->most_nodes)
-        fail("a loop runs far longer than in the original");
-    if (node_output(node, 0) && !op_has(node, OP_VIEW))
-        counter->outcome->elements += (uint64_t)tensor_count(&tensors[node->outputs[0]->id]);
+    counter->outcome->work += work_of(node, tensors);
+    count_step(context);
     if (counter->watcher)
         counter->watcher->after_node(counter->watcher->context, node, tensors);
 }
@@ -66,14 +96,14 @@ static Outcome *outcome_new(Arena *arena, const StrictModel *strict, NamedTensor
 static void run(Arena *arena, const StrictModel *strict, Counter counter) {
     Tensor *outputs = NEW_ARRAY(arena, Tensor, strict->prepared->graph->results->input_count);
     executor_run(strict->executor, heap_new(arena), counter.outcome->inputs, outputs,
-                 &(RunOptions){.watcher = &(Watcher){count_node, &counter}});
+                 &(RunOptions){.watcher = &(Watcher){count_node, &counter, count_step}});
     counter.outcome->outputs = outputs;
 }
 
 Outcome strict_model_run(Arena *arena, const StrictModel *strict, NamedTensors inputs,
                          const Watcher *watcher) {
     Outcome *outcome = outcome_new(arena, strict, inputs);
-    run(arena, strict, (Counter){outcome, UINT64_MAX, watcher});
+    run(arena, strict, (Counter){outcome, UINT64_MAX, watcher, strict->limits});
     return *outcome;
 }
 

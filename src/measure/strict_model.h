@@ -5,11 +5,18 @@
 #include "compile/tensors.h"
 #include "runtime/executor.h"
 
+// A run that passes one fails.
+typedef struct {
+    uint64_t nodes, work;
+    bool is_passed;
+} RunLimits;
+
 typedef struct {
     const Model *source;
     const Model *prepared; // has the source's ids where it kept a node or a value
     Executor *executor;
-    Map outputs; // the source's declarations
+    Map outputs;       // the source's declarations
+    RunLimits *limits; // may be null
 } StrictModel;
 
 // The source has no function calls. For the ids to agree it must be a clone without later edits,
@@ -21,7 +28,7 @@ typedef struct {
     Tensor *outputs;     // null if the run failed
     const char *failure; // why
     uint64_t nodes_run;
-    uint64_t elements; // that those nodes wrote
+    uint64_t work; // the elements that they wrote, with their other costs counted as elements
 } Outcome;
 
 // A watcher that calls both. Either may be null.

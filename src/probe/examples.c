@@ -17,10 +17,10 @@ enum { BATCH_IF_CHEAP = 16, SAMPLES_IF_CHEAP = 2 * STYLES, MOST_SAMPLES = SAMPLE
 // The large sample has floats of one sign, whose sums are the longest.
 enum { LARGE_NUMBER = 2 * SAMPLES_IF_CHEAP * STYLES + STYLE_LOW };
 
-// The elements that a run may write. A node counts as some, so that a long loop ends too.
+// As an Outcome counts it.
 static const uint64_t CHEAP_WORK = 1 << 20, LARGE_WORK = 1 << 25, USUAL_WORK = 1 << 27,
                       MOST_WORK = 1ULL << 32, FORCED_WORK = 1ULL << 37;
-enum { WORK_PER_NODE = 1 << 10, MOST_NODES_PER_NODE = 16, MOST_LOOPED_NODES = 1 << 17 };
+enum { MOST_NODES_PER_NODE = 16, MOST_LOOPED_NODES = 1 << 17 };
 // The bytes that a run may hold, for each element of work that it may do.
 static const double MEMORY_PER_WORK = 0.5;
 enum { LEAST_MEMORY = 1 << 26 };
@@ -33,24 +33,9 @@ typedef struct {
     const InputUse *uses;
     Progress progress;
     uint64_t work;       // of the latest run that ended well
-    bool is_too_large;   // the latest run was stopped for its work or its memory
+    RunLimits limits;    // of the latest run; passed also if it took too much memory
     const char *refusal; // why the first sample that failed did
 } Maker;
-
-typedef struct {
-    uint64_t work, most_work, nodes, most_nodes;
-    bool *is_too_large;
-} Meter;
-
-static void meter_node(void *context, const Node *node, const Tensor *tensors) {
-    Meter *meter = context;
-    meter->work += WORK_PER_NODE;
-    if (node_output(node, 0) && !op_has(node, OP_VIEW))
-        meter->work += (uint64_t)tensor_count(&tensors[node->outputs[0]->id]);
-    *meter->is_too_large = meter->work > meter->most_work || ++meter->nodes > meter->most_nodes;
-    if (*meter->is_too_large)
-        fail("a run takes too long");
-}
 
 // A mask's -inf is a proper result.
 static bool is_broken(const Tensor *tensor) {
@@ -63,33 +48,32 @@ static bool is_broken(const Tensor *tensor) {
     return false;
 }
 
-static void add_example(Maker *maker, FreeSizes sizes, int number, uint64_t most_work) {
+static void add_example(Maker *maker, FreeSizes sizes, int number) {
     EvalSet *set = maker->set;
     const Model *model = set->reference.source;
     Arena *arena = scratch_arena(), *scratch = scratch_arena();
     NamedTensors inputs = make_up_inputs(arena, model->graph, maker->uses, sizes, number);
     fit_units(model, maker->uses, inputs);
-    Meter meter = {.most_work = most_work,
-                   .most_nodes = MOST_LOOPED_NODES * MAX(most_work / MOST_WORK, 1) +
-                                 MOST_NODES_PER_NODE * (uint64_t)model->node_count,
-                   .is_too_large = &maker->is_too_large};
+    StrictModel limited = set->reference;
+    limited.limits = &maker->limits;
     Decisions *decisions = decisions_new(arena, &set->reference);
     Watcher recorder = decisions_recorder(decisions);
-    Watcher both = watchers_in_turn(scratch, &(Watcher){meter_node, &meter}, &recorder);
     Ranges *ranges = ranges_new(scratch, model);
-    Outcome outcome = ranges_run(arena, ranges, &set->reference, inputs, &both);
+    Outcome outcome = ranges_run(arena, ranges, &limited, inputs, &recorder);
     for (size_t i = 0; i < model->graph->results->input_count; i++)
         if (is_broken(&outcome.outputs[i]))
             fail("output '%s' is not finite in fp32", model->graph->outputs[i].value->name);
     ranges_merge(set->ranges, ranges);
-    maker->work = meter.work;
+    maker->work = outcome.work;
     set->kept[set->count++] = (Example){inputs, outcome, decisions};
     arena_move(arena, maker->arena);
 }
 
 static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most_work) {
     progress_advance(&maker->progress, maker->progress.done < maker->progress.total);
-    maker->is_too_large = false;
+    uint64_t nodes = MOST_LOOPED_NODES * MAX(most_work / MOST_WORK, 1) +
+                     MOST_NODES_PER_NODE * (uint64_t)maker->set->reference.source->node_count;
+    maker->limits = (RunLimits){nodes, most_work};
     Trap trap;
     Budget budget;
     if (setjmp(*trap_arm(&trap))) {
@@ -97,14 +81,14 @@ static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
             fail_as(trap.failure.status, "%s", trap.failure.message);
         if (trap.failure.status == STATUS_NO_MEMORY && !budget.has_refused)
             fail_no_memory(); // the caller's cap or the machine's, which must not pick the samples
-        maker->is_too_large |= budget.has_refused;
-        if (!maker->refusal && !maker->is_too_large)
+        maker->limits.is_passed |= budget.has_refused;
+        if (!maker->refusal && !maker->limits.is_passed)
             maker->refusal = arena_format(maker->arena, "%s", trap.failure.message);
         return false;
     }
     size_t memory = LEAST_MEMORY + (size_t)(MEMORY_PER_WORK * (double)most_work);
     budget_open(&budget, (Allowance){.memory = memory}, NULL, (Poll){0});
-    add_example(maker, sizes, number, most_work);
+    add_example(maker, sizes, number);
     trap_disarm(&trap);
     return true;
 }
@@ -114,7 +98,7 @@ static bool try_sizes(Maker *maker, FreeSizes sizes, uint64_t most_work, int *nu
     for (*number = 0; *number < STYLES;) {
         if (try_example(maker, sizes, (*number)++, most_work))
             return true;
-        if (maker->is_too_large)
+        if (maker->limits.is_passed)
             break;
     }
     return false;
@@ -125,13 +109,13 @@ static FreeSizes add_first_example(Maker *maker, uint64_t most_work, int *number
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         if (try_sizes(maker, SIZES[i], USUAL_WORK, number))
             return SIZES[i];
-        if (!maker->is_too_large)
+        if (!maker->limits.is_passed)
             continue;
         if (try_sizes(maker, SMALL_SIZES, most_work, number))
             return SMALL_SIZES;
-        if (!maker->is_too_large && try_sizes(maker, SIZES[i], most_work, number))
+        if (!maker->limits.is_passed && try_sizes(maker, SIZES[i], most_work, number))
             return SIZES[i];
-        if (maker->is_too_large)
+        if (maker->limits.is_passed)
             fail("a run would take too much time or memory%s",
                  most_work < FORCED_WORK ? "; --probe allows more" : "");
     }

@@ -100,9 +100,12 @@ static void run_or_skip(Conversion *conversion, const ampc_options *options) {
         Status status = trap.failure.status;
         if (status == STATUS_CANCELLED)
             fail_as(status, "the call was cancelled");
+        conversion->why_not_probed =
+            status == STATUS_TIMEOUT
+                ? "it would not end within the timeout"
+                : arena_format(conversion->plan->arena, "%s", trap.failure.message);
         send_note(options, "the probe was skipped, so accuracy is unmeasured: %s",
-                  status == STATUS_TIMEOUT ? "it would not end within the timeout"
-                                           : trap.failure.message);
+                  conversion->why_not_probed);
         return;
     }
     trap.subject = NULL;

@@ -3,17 +3,13 @@
 #include "check/fault.h"
 #include "probe/repair.h"
 
-static const char *error_words(Arena *arena, Score score) {
-    return isfinite(score.error) ? arena_format(arena, "%.2g", score.error) : "unbounded";
-}
-
 static const char *cause_of_miss(Arena *arena, const Repair *repair, const Finding *finding) {
     const Plan *base = repair->search->base;
     if (is_chaotic(finding))
         return arena_format(arena,
                             "The original is itself unstable there: a nudge in fp32's last bits "
                             "changes it by %s.",
-                            error_words(arena, finding->floor));
+                            error_text(arena, finding->floor.error));
     for (size_t i = 0; i < base->slots.count; i++)
         if (slot_is_demanded(base->slots.items[i]))
             return "What you asked for in half was left so.";
@@ -44,7 +40,7 @@ static void put_miss(json_t *entry, const Repair *repair, size_t sample) {
     put_text(entry, "text",
              arena_format(scratch,
                           "the error on made-up inputs is %s, over the tolerance of %g. %s%s%s",
-                          error_words(scratch, score), score.tolerance, culprit ? culprit : "",
+                          error_text(scratch, score.error), score.tolerance, culprit ? culprit : "",
                           culprit ? " " : "", cause_of_miss(scratch, repair, finding)));
     arena_free(scratch);
 }

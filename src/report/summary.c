@@ -97,5 +97,9 @@ json_t *summary_json(Arena *arena, const Conversion *conversion) {
     put_json(root, "accuracy",
              conversion->accuracy ? json_deep_copy(conversion->accuracy) : json_null());
     put_json(root, "probe", conversion->probe ? json_deep_copy(conversion->probe) : json_null());
+    if (conversion->why_not_probed)
+        put_text(root, "probe_skipped", conversion->why_not_probed);
+    else
+        put_json(root, "probe_skipped", json_null());
     return root;
 }

@@ -344,7 +344,11 @@ def a_loop_adds_small_steps(g):
 def peaks_are_found_by_equality(g):
     heat = g.Sigmoid(g.Add(g.conv(g.image()), 6.0))
     peaks = g.Equal(heat, g.MaxPool(heat, kernel_shape=[1, 2], pads=[0, 0, 0, 1]))
-    return g.ReduceMean(g.Cast(peaks, to=FLOAT)), g.conv(heat), g.conv(g.MaxPool(heat, kernel_shape=[1, 1]))
+    return (
+        g.ReduceMean(g.Cast(peaks, to=FLOAT)),
+        g.conv(heat),
+        g.conv(g.MaxPool(heat, kernel_shape=[1, 1])),
+    )
 
 
 # Ranges that the structure predicts.
@@ -428,3 +432,52 @@ def test_an_index_is_protected_beyond_a_half_tensor_or_one_of_unknown_type():
     untyped = g.Mystery(products[1], domain="custom")
     decisions = explain(g.case(g.ArgMax(half), g.ArgMax(untyped), infer=False))
     assert [decisions[product] for product in products] == [("fp32", "index")] * 2
+
+
+COMPUTED_WEIGHTS = {
+    "scaled": lambda g: g.Mul(g.weight(), 0.5),
+    "sliced": lambda g: g.Slice(g.normal(WIDTH, 2 * WIDTH), [0], [WIDTH], [1]),
+    "adapted": lambda g: g.Add(g.weight(), g.MatMul(g.normal(WIDTH, 2), g.normal(2, WIDTH))),
+    "dequantised": lambda g: g.DequantizeLinear(g.normal(WIDTH, WIDTH, scale=30).astype("i1"), 0.1),
+    "modulated": lambda g: g.Mul(g.weight(), g.input(g.normal(WIDTH))),
+    "picked": lambda g: g.Gather(g.normal(3, WIDTH, WIDTH), g.input(i64(1))),
+    "ternary": lambda g: f32(g.rng.integers(-1, 2, (WIDTH, 2 * WIDTH))),
+}
+
+
+@pytest.mark.parametrize("weight", COMPUTED_WEIGHTS)
+def test_a_walk_stops_at_a_weight_of_any_form(weight):
+    g = Net()
+    scores = g.MatMul(g.rows(), COMPUTED_WEIGHTS[weight](g))
+    assert explain(g.case(g.Log(g.Sigmoid(scores))), "--no-probe")[scores][0] == "fp16"
+
+
+def test_a_scan_over_stacked_weights_stays_in_half():
+    g = Net()
+    inner = g.child()
+    product = inner.MatMul("state", "weight")
+    inputs = [typed("state"), typed("weight", dims=(WIDTH, WIDTH))]
+    steps = body(inner, inputs, [typed(inner.Add("state", product))])
+    case = g.case(g.Scan(g.rows(), g.normal(3, WIDTH, WIDTH), body=steps, num_scan_inputs=1))
+    assert explain(case, "--no-probe")[product][0] == "fp16"
+
+
+@pytest.mark.parametrize(
+    "masked",
+    [
+        lambda g, s, m: g.Sub(g.Mul(s, m), g.Mul(g.Sub(1.0, m), 1e4)),
+        lambda g, s, m: g.Add(g.Mul(s, m), g.Mul(g.Sub(1.0, m), -1e4)),
+        lambda g, s, m: g.Sub(s, g.uniform(0, 1, ROWS, ROWS)),
+    ],
+)
+def test_a_mask_that_is_taken_from_attention_scores_leaves_their_product_in_half(masked):
+    g = Net()
+    scores = g.MatMul(g.dense(g.rows()), g.Transpose(g.dense(g.rows())))
+    case = g.case(g.Softmax(masked(g, scores, g.input(np.ones(ROWS, "f4")))))
+    assert explain(case, "--no-probe")[scores][0] == "fp16"
+
+
+def test_an_einsum_with_an_omitted_operand_converts():
+    g = Net()
+    case = g.case(g.Einsum(g.rows(), None, equation="ij,jk->ik"), infer=False)
+    assert "Einsum" in {node.op_type for node in case.converted().model.graph.node}

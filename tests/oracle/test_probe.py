@@ -11,7 +11,7 @@ import faults
 from conversion import require_safe_layers_in_half
 from faults import Files, layers, rms_norm
 from support import ROOT, Graph, ampc, ampc_fails, f32, i64
-from test_convert_traps import ROWS, WIDTH, Net, loop_body, typed
+from test_convert_traps import ROWS, WIDTH, Net, body, loop_body, typed
 
 DIGITS = ROOT / "models/digits.onnx"
 
@@ -246,6 +246,12 @@ def a_tensor_is_enormous(g):
     return g.Expand(g.dense(g.rows()), [1 << 24, ROWS, WIDTH])
 
 
+def an_empty_loop_never_ends(g):
+    header = [typed("step", TensorProto.INT64, []), typed("go", TensorProto.BOOL, [])]
+    steps = body(g.child(), [*header, typed("state")], [header[1], typed("state")])
+    return g.Loop(None, g.input(np.array(True)), g.dense(g.rows()), body=steps)
+
+
 def an_input_has_no_shape(g):
     kind = onnx.helper.make_tensor_type_proto(TensorProto.FLOAT, None)
     return g.dense(g.input(g.normal(ROWS, WIDTH), kind=kind))
@@ -257,6 +263,7 @@ def an_input_has_no_shape(g):
         (an_operator_is_unknown, "Mystery"),
         (the_original_is_never_finite, "is not finite in fp32"),
         (a_loop_never_ends, "too much time or memory"),
+        (an_empty_loop_never_ends, "too much time or memory"),
         (a_tensor_is_enormous, "too much time or memory"),
         (an_input_has_no_shape, "declares no shape"),
     ],
@@ -268,7 +275,9 @@ def test_it_is_skipped_with_a_note_where_it_cannot_run(build, words, tmp_path):
     blind = files.mixed.read_bytes()
     done = ampc("convert", files.model, "-o", files.mixed, "--json")
     assert "note: the probe was skipped" in done.stderr and words in done.stderr
-    assert json.loads(done.stdout)["probe"] is None and files.mixed.read_bytes() == blind
+    summary = json.loads(done.stdout)
+    assert words in summary["probe_skipped"]
+    assert summary["probe"] is None and files.mixed.read_bytes() == blind
 
 
 def test_over_2_gb_of_weights_it_must_be_forced(tmp_path):

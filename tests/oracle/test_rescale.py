@@ -181,6 +181,16 @@ def test_a_weight_whose_small_elements_would_be_lost_is_not_rescaled(tmp_path):
     assert files.convert()["rescaled"] == 0 and culprit_type(files) == TensorProto.FLOAT
 
 
+def test_what_a_shut_gate_makes_faint_is_not_lifted(tmp_path):
+    g = Net()
+    x = g.input(g.normal(ROWS, WIDTH) + 4)
+    gate = g.Sigmoid(g.Add(g.ReduceSum(g.Mul(x, 0.25), [1]), -30.0))
+    gated = g.MatMul(g.Mul(gate, g.dense(x, gain=100)), g.weight(), name="culprit")
+    files = Files(g.finish(g.Add(x, gated)), tmp_path)
+    files.convert()
+    assert files.error() <= 2e-3 and culprit_type(files) == TensorProto.FLOAT
+
+
 def test_training_keeps_a_rescaled_product_in_fp32_and_its_weight_as_it_is(tmp_path):
     files, plan = files_for(a_matmul, tmp_path), tmp_path / "plan.json"
     files.convert("--save-plan", plan)

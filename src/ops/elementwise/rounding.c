@@ -44,8 +44,9 @@ static void run_floor(const OpCall *call) {
     apply(call, (Formula){floor_f32, floor_f64});
 }
 
-const OpDef op_Floor = {"Floor", UNARY_OP(CLASS_FOLLOW), .is_step = true, .exact_inputs = INPUT(0), .run = run_floor,
-                        .fixed_inputs = ALL_INPUTS};
+const OpDef op_Floor = {"Floor",          UNARY_OP(CLASS_FOLLOW),
+                        .is_step = true,  .exact_inputs = INPUT(0),
+                        .run = run_floor, .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(ceil, ceil(x))
 
@@ -53,8 +54,9 @@ static void run_ceil(const OpCall *call) {
     apply(call, (Formula){ceil_f32, ceil_f64});
 }
 
-const OpDef op_Ceil = {"Ceil", UNARY_OP(CLASS_FOLLOW), .is_step = true, .exact_inputs = INPUT(0), .run = run_ceil,
-                       .fixed_inputs = ALL_INPUTS};
+const OpDef op_Ceil = {"Ceil",          UNARY_OP(CLASS_FOLLOW),
+                       .is_step = true, .exact_inputs = INPUT(0),
+                       .run = run_ceil, .fixed_inputs = ALL_INPUTS};
 
 FLOAT_UNARY(round, rint(x))
 
@@ -62,5 +64,6 @@ static void run_round(const OpCall *call) {
     apply(call, (Formula){round_f32, round_f64});
 }
 
-const OpDef op_Round = {"Round", UNARY_OP(CLASS_FOLLOW), .is_step = true, .exact_inputs = INPUT(0), .run = run_round,
-                        .fixed_inputs = ALL_INPUTS};
+const OpDef op_Round = {"Round",          UNARY_OP(CLASS_FOLLOW),
+                        .is_step = true,  .exact_inputs = INPUT(0),
+                        .run = run_round, .fixed_inputs = ALL_INPUTS};

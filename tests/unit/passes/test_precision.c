@@ -218,7 +218,8 @@ static bool looks_fixed(Arena *arena, Table table) {
                                         [QUANTIZED] = round(200 * noise - 100)};
         elements[i] = (float)choices[table];
     }
-    return table_is_fixed(literal_new(arena, DTYPE_F32, 2, (int64_t[]){ROWS, COLUMNS}, elements));
+    return table_is_fixed(
+        literal_new(arena, DTYPE_F32, 3, (int64_t[]){ROWS, 1, COLUMNS}, elements));
 }
 
 TEST(precision, a_formula_makes_a_fixed_table_and_noise_of_any_kind_does_not) {
