@@ -49,8 +49,6 @@ def convert_float_to_float16(
     op_block_list: Iterable[str] | None = None,
     node_block_list: Iterable[str] | None = None,
     check_fp16_ready: bool = True,
-    *,
-    probe: bool | None = None,
 ) -> "onnx.ModelProto":
     """Return an fp16 form of the model, which is left as it is.
 
@@ -58,7 +56,7 @@ def convert_float_to_float16(
     operator types in `op_block_list` and the nodes named in `node_block_list` stay in fp32, and so
     does all that ampc's own rules and its probe keep there. Under `check_fp16_ready`, a model that
     holds fp16 already raises ValueError. The two bounds and `disable_shape_infer` are unused, as
-    ampc neither clamps nor needs shapes. `probe` is as for `ampc.convert`.
+    ampc neither clamps nor needs shapes.
     """
     _warn_of_bounds(min_positive_val, max_finite_val)
     kept = keep_io_types if isinstance(keep_io_types, Iterable) else None
@@ -69,7 +67,6 @@ def convert_float_to_float16(
             "block-op": DEFAULT_OP_BLOCK_LIST if op_block_list is None else op_block_list,
             "block-node": node_block_list,
             "refuse-half": bool(check_fp16_ready),
-            "probe": probe,
         }
     )
     mixed = Model._of(_native.model_convert(Model(model)._handle, settings.handle))
@@ -82,9 +79,7 @@ def convert_float_to_float16_model_path(
     min_positive_val: float = _MIN,
     max_finite_val: float = _MAX,
     keep_io_types: bool | Iterable[str] = False,
-    *,
-    probe: bool | None = None,
 ) -> "onnx.ModelProto":
     """The same for a file, which may have external data."""
     _warn_of_bounds(min_positive_val, max_finite_val)
-    return convert_float_to_float16(model_path, keep_io_types=keep_io_types, probe=probe)
+    return convert_float_to_float16(model_path, keep_io_types=keep_io_types)
