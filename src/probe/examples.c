@@ -34,6 +34,7 @@ typedef struct {
     Progress progress;
     uint64_t work;       // of the latest run that ended well
     RunLimits limits;    // of the latest run; passed also if it took too much memory
+    Budget budget;       // of that run
     const char *refusal; // why the first sample that failed did
 } Maker;
 
@@ -75,19 +76,18 @@ static bool try_example(Maker *maker, FreeSizes sizes, int number, uint64_t most
                      MOST_NODES_PER_NODE * (uint64_t)maker->set->reference.source->node_count;
     maker->limits = (RunLimits){nodes, most_work};
     Trap trap;
-    Budget budget;
     if (setjmp(*trap_arm(&trap))) {
         if (trap.failure.status == STATUS_CANCELLED || trap.failure.status == STATUS_TIMEOUT)
             fail_as(trap.failure.status, "%s", trap.failure.message);
-        if (trap.failure.status == STATUS_NO_MEMORY && !budget.has_refused)
+        if (trap.failure.status == STATUS_NO_MEMORY && !maker->budget.has_refused)
             fail_no_memory(); // the caller's cap or the machine's, which must not pick the samples
-        maker->limits.is_passed |= budget.has_refused;
+        maker->limits.is_passed |= maker->budget.has_refused;
         if (!maker->refusal && !maker->limits.is_passed)
             maker->refusal = arena_format(maker->arena, "%s", trap.failure.message);
         return false;
     }
     size_t memory = LEAST_MEMORY + (size_t)(MEMORY_PER_WORK * (double)most_work);
-    budget_open(&budget, (Allowance){.memory = memory}, NULL, (Poll){0});
+    budget_open(&maker->budget, (Allowance){.memory = memory}, NULL, (Poll){0});
     add_example(maker, sizes, number);
     trap_disarm(&trap);
     return true;

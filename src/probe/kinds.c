@@ -164,8 +164,8 @@ static InputUse ids_for(const Clues *clues) {
     return ids;
 }
 
-static bool has_size(const Declaration *input, int axis, int64_t least, int64_t most) {
-    return input->dims[axis].size >= least && input->dims[axis].size <= most;
+static bool has_size(const Declaration *input, int axis, int64_t low, int64_t high) {
+    return input->dims[axis].size >= low && input->dims[axis].size <= high;
 }
 
 static bool may_reach(const Declaration *input, int axis, int64_t size) {

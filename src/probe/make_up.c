@@ -23,12 +23,13 @@ static double id_at(const Recipe *recipe, int64_t i) {
     int64_t rows = use->highest - use->lowest + 1, special = MIN(rows, SPECIAL_IDS);
     double chance = uniform_at(recipe->stream, i);
     i += recipe->turn; // for an input of one id
+    int64_t pair = i / 2;
     if (recipe->style == STYLE_LOW)
         return (double)(use->lowest + i % special);
     if (recipe->style == STYLE_HIGH && i % 2 == 0)
-        return (double)(use->highest - i / 2 % special);
-    if (recipe->style == STYLE_HIGH && i / 2 < LOUD_ROWS)
-        return (double)use->loud[i / 2];
+        return (double)(use->highest - pair % special);
+    if (recipe->style == STYLE_HIGH && pair < LOUD_ROWS)
+        return (double)use->loud[pair];
     return (double)use->lowest +
            floor(recipe->style == STYLE_HIGH ? chance * (double)rows : pow((double)rows, chance));
 }

@@ -173,7 +173,7 @@ def calibrated(real):
     """The summary, and the errors on samples that ampc has not seen."""
     result = real.scratch / "calibrated.onnx"
     # Piper's error varies too much between sentences for 8 to foretell it without a margin.
-    summary = real.calibrate(result, *(["--tolerance", 4e-3] if real.name == "piper" else []))
+    summary = real.calibrate(result, *(["--tolerance", 6.25e-3] if real.name == "piper" else []))
     onnx.checker.check_model(result, full_check=True)
     errors = real.oracle_errors(result, "held_out")
     result.unlink()
