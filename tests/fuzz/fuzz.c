@@ -55,6 +55,7 @@ ampc_options *options_with(const char *const *settings) {
     ampc_options *options = NULL;
     must(ampc_options_new(&options, &error), &error);
     must(ampc_options_set(options, "threads", "1", &error), &error);
+    must(ampc_options_set(options, "no-probe", "true", &error), &error); // it has its own limits
     for (; settings && *settings; settings += 2)
         must(ampc_options_set(options, settings[0], settings[1], &error), &error);
     return options;

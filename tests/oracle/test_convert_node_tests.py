@@ -8,8 +8,8 @@ from support import NODE_TESTS, ampc
 SHARDS = 4
 POLICIES = {
     "default": [],
-    "all-allowed": ["--allow", "node:*"],
-    "all-allowed-bf16": ["--allow", "node:*", "--dtype", "bf16"],
+    "all-allowed": ["--allow", "node:*", "--no-probe"],
+    "all-allowed-bf16": ["--allow", "node:*", "--dtype", "bf16", "--no-probe"],
 }
 
 

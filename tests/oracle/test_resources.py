@@ -140,8 +140,8 @@ def test_memory_stops_growing_with_the_shapes_of_the_samples(tmp_path, rng, monk
         for i in range(count):
             (folder := tmp_path / "samples" / str(i)).mkdir(parents=True, exist_ok=True)
             np.save(folder / "x.npy", normal(rng, 1, 16, 25 - i % 16, 25 - i // 16))
-        flags = "--calibrate", folder.parent, "-o", tmp_path / f"{count}.onnx", "--threads=1"
-        return peak_megabytes("convert", model, *flags, "--quiet")
+        flags = "--input", folder.parent, "-o", tmp_path / f"{count} outputs", "--threads=1"
+        return peak_megabytes("run", model, *flags, "--quiet")
 
     few = peak(80)
-    assert peak(256) < 1.2 * few and (tmp_path / "256.onnx").exists()
+    assert peak(256) < 1.2 * few and len(list((tmp_path / "256 outputs").iterdir())) == 256
