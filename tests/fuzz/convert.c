@@ -3,7 +3,7 @@
 #include "fuzz.h"
 
 static const char *const POLICIES[][7] = {
-    {"dtype", "fp16", "no-probe", "false", "timeout", "4"},
+    {"dtype", "fp16", "no-probe", "false"},
     {"dtype", "bf16"},
     {"policy", "p=f16,c=f32", "external-data", "mixed.data"},
     {"policy", "f16", "half-inputs", "*", "allow", "node:*"},

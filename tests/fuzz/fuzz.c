@@ -55,7 +55,8 @@ ampc_options *options_with(const char *const *settings) {
     ampc_options *options = NULL;
     must(ampc_options_new(&options, &error), &error);
     must(ampc_options_set(options, "threads", "1", &error), &error);
-    must(ampc_options_set(options, "no-probe", "true", &error), &error); // it has its own limits
+    must(ampc_options_set(options, "no-probe", "true", &error),
+         &error); // or most time would go there
     for (; settings && *settings; settings += 2)
         must(ampc_options_set(options, settings[0], settings[1], &error), &error);
     return options;
