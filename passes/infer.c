@@ -6,7 +6,8 @@
 // only where they leave a gap, since it is often stale. No shapes are involved.
 //
 // A node that breaks its schema is an error. But where the schema is only presumed, as in an opset
-// later than ampc's, the node may be right, and becomes an operator that ampc does not know.
+// later than ampc's or for one of onnxruntime's operators, the node may be right, and becomes an
+// operator that ampc does not know.
 #include "base/budget.h"
 #include "base/union_find.h"
 #include "ir/schema.h"
@@ -38,13 +39,6 @@ static void unite(const Inference *inference, const Value *a, const Value *b) {
         fail("'%s' is %s and '%s' is %s, but they must have one type", a->name, dtype_name(left),
              b->name, dtype_name(right));
     inference->dtypes[union_find_join(inference->sets, a->id, b->id)] = left ? left : right;
-}
-
-static DType sole_dtype(const TypeVariable *variable) {
-    DTypeSet all = 0;
-    for (size_t i = 0; i < COUNT_OF(variable->allowed); i++)
-        all |= variable->allowed[i];
-    return __builtin_popcount(all) == 1 ? (DType)__builtin_ctz(all) : DTYPE_UNKNOWN;
 }
 
 // For a result whose type variable no input binds.
@@ -85,7 +79,7 @@ static void infer_from_schema(const Inference *inference, const Node *node) {
         int index = schema_variable(schema->inputs, i);
         const TypeVariable *variable = &schema->variables[index];
         unite(inference, bound[index], input);
-        suggest(inference, input, sole_dtype(variable));
+        suggest(inference, input, variable_sole_dtype(variable));
         bound[index] = input;
         if (input->type.container == CONTAINER_UNKNOWN && variable->allowed[CONTAINER_TENSOR] &&
             !variable->allowed[CONTAINER_SEQUENCE] && !variable->allowed[CONTAINER_OTHER])
@@ -100,7 +94,7 @@ static void infer_from_schema(const Inference *inference, const Node *node) {
         output->type.container = result_container(node, variable);
         if (schema_is_mixed(schema->outputs, i))
             continue;
-        suggest(inference, output, sole_dtype(variable));
+        suggest(inference, output, variable_sole_dtype(variable));
         if (bound[index])
             unite(inference, bound[index], output);
         else if (node->def && !*dtype_of(inference, output))

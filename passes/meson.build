@@ -1,5 +1,6 @@
 sources += files(
   'dead_code.c',
+  'expand.c',
   'fold.c',
   'freeze_defaults.c',
   'infer.c',

@@ -24,6 +24,9 @@ bool pass_drop_stale_shapes(Model *model);
 // Makes constants of the inputs that are only weights listed as inputs.
 void pass_freeze_defaults(Model *model);
 
+// Replaces onnxruntime's operators with standard ones.
+void pass_expand(Model *model);
+
 // Computes what depends on constants alone, and removes dead code.
 void pass_fold(Model *model);
 // The same for what only rearranges or converts a constant, so that all arithmetic can be watched.

@@ -10,10 +10,9 @@ static const char INTRODUCTION[] =
     "\n"
     "`build/operator_table > docs/operators.md` writes this page from the registry.\n"
     "\n"
-    "These are the standard operators that ampc knows, as of opset %" PRId64
-    ". The runtime raises\n"
-    "older models to that opset. Any other operator is kept in fp32 by `convert`, and refused by\n"
-    "name when the model is loaded to run.\n"
+    "These are the operators that ampc knows, as of opset %" PRId64 ". The runtime raises older\n"
+    "models to that opset. Any other operator is kept in fp32 by `convert`, and refused by name\n"
+    "when the model is loaded to run. The last rows are [onnxruntime's own](onnxruntime.md).\n"
     "\n"
     "- **Class** is the default precision: *allow* runs in half, *deny* in fp32, and *follow* in\n"
     "  whichever needs fewer casts. A star means that the class depends on the node.\n"
@@ -102,7 +101,7 @@ static bool has_floats(const Schema *schema, const char *parameters, InputSet sk
 }
 
 static const char *gradient_text(const OpDef *def, const Schema *schema) {
-    if (def->gradient)
+    if (def->gradient || (def->expand && def->fixed_inputs != ALL_INPUTS))
         return "yes";
     if (schema->deprecated)
         return "once raised";
@@ -112,12 +111,16 @@ static const char *gradient_text(const OpDef *def, const Schema *schema) {
                : "-";
 }
 
-static void print_row(const OpDef *def, int64_t opset) {
-    printf("| %s | %s%s |", def->name, CLASS_NAMES[def->precision], def->classify ? "\\*" : "");
+static void print_row(const OpDef *def, int64_t opset, bool is_contrib) {
     const Schema *schema = schema_find(op_domain(def), def->name, opset);
+    if ((schema->since == UNVERSIONED) != is_contrib)
+        return;
+    printf("| %s%s%s | %s%s |", is_contrib ? op_domain(def) : "",
+           is_contrib && def->domain ? "." : "", def->name, CLASS_NAMES[def->precision],
+           def->classify ? "\\*" : "");
     if (schema->deprecated) {
         printf(" once raised past opset %d |", schema->since - 1);
-    } else if (def->run || (def->traits & OP_VIEW) || same(def->name, "Constant")) {
+    } else if (def->run || def->expand || (def->traits & OP_VIEW) || same(def->name, "Constant")) {
         printf(" %s |", def->lacks ? "partly" : "yes");
         print_types(data_types(schema) & kernel_types(def));
     } else {
@@ -129,7 +132,8 @@ static void print_row(const OpDef *def, int64_t opset) {
 int main(void) {
     int64_t opset = schema_newest_opset("");
     printf(INTRODUCTION, opset);
-    for (size_t i = 0; op_at(i); i++)
-        print_row(op_at(i), opset);
+    for (int is_contrib = 0; is_contrib < 2; is_contrib++)
+        for (size_t i = 0; op_at(i); i++)
+            print_row(op_at(i), opset, is_contrib);
     return fflush(stdout) != 0 || ferror(stdout);
 }

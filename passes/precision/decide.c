@@ -145,7 +145,7 @@ int64_t opset_needed_for(const Model *model, const Policy *policy) {
     int64_t needed = first_opset_with("Cast", policy->half, own);
     FOR_ALL_NODES(node, model->graph) {
         const Value *operand = node_input(node, 0);
-        if (policy->half_compute && op_class(node) == CLASS_ALLOW && operand &&
+        if (policy->half_compute && op_class(node) == CLASS_ALLOW && !*node->domain && operand &&
             operand->type.dtype == DTYPE_F32)
             needed = MAX(needed, first_opset_with(node->op_type, policy->half, own));
     }

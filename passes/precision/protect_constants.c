@@ -38,7 +38,8 @@ static bool is_bias(const Use *use, Hazards hazards) {
 static Cause danger_to(const Node *node, const Use *use, Hazards hazards) {
     if (hazards & HAZARD_OVERFLOW)
         return CAUSE_OVERFLOW;
-    if ((hazards & HAZARD_MASK) && op_class(node) == CLASS_FOLLOW)
+    bool takes_mask = node->def && input_in(use_index(use), node->def->mask_inputs);
+    if ((hazards & HAZARD_MASK) && (op_class(node) == CLASS_FOLLOW || takes_mask))
         return CAUSE_MASK;
     if (is_bias(use, hazards))
         return CAUSE_NONE;

@@ -123,6 +123,8 @@ static void add_type_variables(Plan *plan, Node *node) {
         latest = *slot;
         add_use(plan, *slot, &node->inputs[i]);
         require_legal(plan, *slot, variable, input);
+        if (input_in(i, node->def->fp32_inputs))
+            (*slot)->cause = CAUSE_ILLEGAL;
     }
     if (is_tied && latest && has_untyped_input)
         latest->cause = CAUSE_ILLEGAL;

@@ -12,6 +12,7 @@ const Model *model_to_compare(Arena *arena, const Model *source) {
         node->name = node_label(node);
     pass_freeze_defaults(model);
     pass_raise_to_newest(model);
+    pass_expand(model);
     return model_clone(arena, model);
 }
 

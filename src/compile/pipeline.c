@@ -41,6 +41,7 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
         fix_seeds(model);
     if (training)
         pass_add_loss(training);
+    pass_expand(model);
     bool is_half = !options.strict && multiplies_halves(model, options.arithmetic);
     if (!options.strict)
         pass_absorb_transposes(model);

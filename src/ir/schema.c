@@ -31,7 +31,8 @@ const Schema *schema_find(const char *domain, const char *op_type, int64_t opset
 }
 
 bool schema_is_presumed(const Schema *schema, int64_t opset) {
-    return opset < schema->since || opset > schema_newest_opset(schema->domain);
+    return schema->since == UNVERSIONED || opset < schema->since ||
+           opset > schema_newest_opset(schema->domain);
 }
 
 int64_t schema_newest_opset(const char *domain) {
@@ -63,4 +64,11 @@ bool schema_is_optional(const char *parameters, size_t i) {
 bool schema_is_mixed(const char *parameters, size_t i) {
     size_t count = parameter_count(parameters);
     return parameters[count] == '~' && i + 1 >= count;
+}
+
+DType variable_sole_dtype(const TypeVariable *variable) {
+    DTypeSet all = 0;
+    for (size_t i = 0; i < COUNT_OF(variable->allowed); i++)
+        all |= variable->allowed[i];
+    return __builtin_popcount(all) == 1 ? (DType)__builtin_ctz(all) : DTYPE_UNKNOWN;
 }

@@ -1,4 +1,5 @@
-// ONNX's operator schemas as data: which types each version of each operator takes.
+// ONNX's operator schemas, and some of onnxruntime's, as data:
+// which types each version of each operator takes.
 // tools/generate_schemas.py writes the table.
 #pragma once
 
@@ -11,6 +12,9 @@ typedef struct {
     const char *name;
     DTypeSet allowed[CONTAINER_OTHER + 1]; // by container; for CONTAINER_OTHER, any bit or none
 } TypeVariable;
+
+// onnxruntime changes its own operators without giving them a new version.
+enum { UNVERSIONED = 0 };
 
 typedef struct Schema {
     const char *domain, *op_type;
@@ -27,7 +31,8 @@ typedef struct Schema {
 
 // The schema in force at that opset, or the one that presumably is; null if there is none.
 const Schema *schema_find(const char *domain, const char *op_type, int64_t opset);
-// Whether the table cannot vouch for it: the opset is later than any there, or before its first.
+// Whether the table cannot vouch for it: it has no versions, or the opset is later than any there,
+// or before its first.
 bool schema_is_presumed(const Schema *schema, int64_t opset);
 // The newest opset of a domain that the table covers; 0 for a domain that it does not.
 int64_t schema_newest_opset(const char *domain);
@@ -39,6 +44,9 @@ int schema_variable(const char *parameters, size_t i);
 bool schema_is_optional(const char *parameters, size_t i);
 // Whether parameter `i` is one of a list whose members need not share a type, as Loop's are.
 bool schema_is_mixed(const char *parameters, size_t i);
+
+// The element type, if the variable leaves no choice.
+DType variable_sole_dtype(const TypeVariable *variable);
 
 static inline bool variable_allows(const TypeVariable *variable, Type type) {
     return type.container < CONTAINER_OTHER &&

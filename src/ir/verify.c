@@ -47,6 +47,14 @@ void node_check_form(const Node *node) {
             fail("attribute '%s' is missing", formal.name);
 }
 
+bool schema_has_attribute(const Schema *schema, const char *name) {
+    FormalAttribute formal;
+    for (const char *list = schema->attributes; next_attribute(&list, &formal);)
+        if (same(formal.name, name))
+            return true;
+    return false;
+}
+
 static void check_attribute(const Node *node, const char *name) {
     const Schema *schema = node->schema;
     FormalAttribute formal;
@@ -59,6 +67,8 @@ static void check_attribute(const Node *node, const char *name) {
     Text known = text_new(scratch_arena());
     for (const char *list = schema->attributes; next_attribute(&list, &formal);)
         text_add(&known, "%s%s", known.length ? ", " : "", formal.name);
+    if (schema->since == UNVERSIONED)
+        fail("ampc knows no attribute '%s' of the operator", name);
     fail("the operator, as opset %d defined it, has no attribute '%s'; it has %s", schema->since,
          name, known.length ? known.chars : "none");
 }
@@ -81,7 +91,7 @@ static void check_type(const Node *node, const char *parameters, size_t i, const
     if (!variable_allows(&schema->variables[variable],
                          is_any_float ? (Type){value->type.container, DTYPE_F32} : value->type))
         fail("'%s' is %s, which version %d of the operator does not take there", value->name,
-             type_name(scratch_arena(), value->type), schema->since);
+             type_name(scratch_arena(), value->type), MAX(schema->since, 1));
     if (is_any_float || schema_is_mixed(parameters, i))
         return;
     const Value *other = bound[variable];

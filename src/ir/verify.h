@@ -8,6 +8,7 @@ void model_verify(const Model *model, const char *after_pass);
 
 // Fails unless the node has the inputs, outputs and attributes that its schema demands.
 void node_check_form(const Node *node);
+bool schema_has_attribute(const struct Schema *schema, const char *name);
 // Fails if it has an attribute that its schema lacks. ampc's passes may add some of their own.
 void node_check_attributes(const Node *node);
 // Fails if a known type is illegal, or two differ that share a type variable.

@@ -34,3 +34,23 @@ Node *cast_new(Graph *graph, Node *previous, Value *value, DType dtype) {
     node_set_output(cast, 0, value_derived(graph, value, dtype_name(dtype), tensor_type(dtype)));
     return cast;
 }
+
+Value *with_int(Value *value, const char *name, int64_t setting) {
+    attr_set_int(value->producer, name, setting);
+    return value;
+}
+
+Value *with_ints(Value *value, const char *name, Ints setting) {
+    attr_set_ints(value->producer, name, setting.items, setting.count);
+    return value;
+}
+
+Value *with_float(Value *value, const char *name, float setting) {
+    attr_set_float(value->producer, name, setting);
+    return value;
+}
+
+Value *with_type(Value *value, DType dtype) {
+    value->type.dtype = dtype;
+    return value;
+}

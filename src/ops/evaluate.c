@@ -18,9 +18,10 @@ static const char *missing_type(Arena *arena, const Node *node, const Value *val
 }
 
 const char *op_missing(Arena *arena, const Node *node) {
-    if (*node->domain && !node->def)
+    bool runs = node->def && (node->def->run || node->def->expand || op_has(node, OP_VIEW));
+    if (*node->domain && !runs)
         return arena_format(arena, "operator %s of domain '%s'", node->op_type, node->domain);
-    if (!node->def || !(node->def->run || op_has(node, OP_VIEW)))
+    if (!runs)
         return arena_format(arena, "operator %s", node->op_type);
     for (size_t port = 0; port < node->input_count + node->output_count; port++) {
         const Value *value = port_value(node, port);

@@ -1,7 +1,6 @@
 #include "ops/gradient.h"
 
 #include "ir/edit.h"
-#include "ops/build.h"
 #include "ops/evaluate.h"
 
 static bool is_float(const Value *value) {
@@ -60,21 +59,6 @@ Node *emit_like(Backward *b, const OpDef *def, Value *const *inputs, size_t coun
 
 Value *with_attributes(const Backward *b, Value *value) {
     copy_attributes(value->producer, b->node);
-    return value;
-}
-
-Value *with_int(Value *value, const char *name, int64_t setting) {
-    attr_set_int(value->producer, name, setting);
-    return value;
-}
-
-Value *with_ints(Value *value, const char *name, Ints setting) {
-    attr_set_ints(value->producer, name, setting.items, setting.count);
-    return value;
-}
-
-Value *with_type(Value *value, DType dtype) {
-    value->type.dtype = dtype;
     return value;
 }
 

@@ -11,6 +11,7 @@
 // ranks are unknown until the graph runs.
 #pragma once
 
+#include "ops/build.h"
 #include "ops/op.h"
 
 typedef struct {
@@ -44,7 +45,6 @@ Value *take_gradient(Backward *b, size_t output);
 
 // ---- Nodes. Null omits an input.
 
-#define VALUES(...) (Value *[]){__VA_ARGS__}, sizeof((Value *[]){__VA_ARGS__}) / sizeof(Value *)
 #define EMIT(b, op_type, ...) emit(b, op_find("", op_type), VALUES(__VA_ARGS__))
 #define EMIT_OP(b, def, ...) emit(b, def, VALUES(__VA_ARGS__))
 
@@ -54,11 +54,8 @@ Value *emit(Backward *b, const OpDef *def, Value *const *inputs, size_t count);
 Node *emit_like(Backward *b, const OpDef *def, Value *const *inputs, size_t count);
 Value *add_output(Node *node, size_t k, DType dtype);
 
-// These set something of an emitted value's node, and return the value.
-Value *with_attributes(const Backward *b, Value *value); // of the node being differentiated
-Value *with_int(Value *value, const char *name, int64_t setting);
-Value *with_ints(Value *value, const char *name, Ints setting);
-Value *with_type(Value *value, DType dtype);
+// Gives an emitted value's node the attributes of the node being differentiated.
+Value *with_attributes(const Backward *b, Value *value);
 
 Value *emit_constant(Backward *b, DType dtype, Shape shape, const void *elements);
 Value *emit_scalar(Backward *b, float number);

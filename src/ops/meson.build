@@ -13,6 +13,7 @@ sources += files(
 )
 
 subdir('backward')
+subdir('contrib')
 subdir('control')
 subdir('elementwise')
 subdir('fused')

@@ -97,12 +97,13 @@ struct OpCall {
 };
 enum { OP_PORTS = 12 };
 
-struct Backward; // see gradient.h
+struct Backward;  // see gradient.h
+struct Expansion; // see contrib/expansion.h
 
 typedef struct OpDef {
     const char *name;
     const Schema *schema; // of ampc's own operators; see AMPC_OP
-    const char *domain;   // of one of ONNX's, unless it is the standard one
+    const char *domain;   // of any other, unless it is the standard one
     unsigned traits;
 
     PrecisionClass precision;
@@ -110,6 +111,8 @@ typedef struct OpDef {
     InputSet exact_inputs;   // become indices, sizes, angles or ties: one rounding is too many
     InputSet bias_inputs;    // are added to something larger, so small values do not matter
     InputSet divisor_inputs; // must not be flushed to zero
+    InputSet mask_inputs;    // are added to the scores of a softmax inside the operator
+    InputSet fp32_inputs;    // which its kernels take in fp32 alone, whatever the schema says
     bool is_never_negative;  // whatever its inputs are
     bool is_sum;             // of any number of input 0's elements, or of their sizes or squares
     bool is_step;            // its float result jumps, as that of Floor does
@@ -133,6 +136,8 @@ typedef struct OpDef {
     // The element types that the kernel has code for, at any input or output; 0 for all runnable.
     // Half types count as fp32 unless the kernel takes them.
     DTypeSet types;
+    // In place of a shape rule, a kernel and a gradient: adds other nodes that do its work.
+    void (*expand)(struct Expansion *expansion);
     // Says what the kernel lacks for this node, such as "mode 'cubic'", or returns null.
     const char *(*lacks)(const Node *node);
 
@@ -157,7 +162,7 @@ typedef struct OpDef {
 
 // Null for an operator that ampc does not know.
 const OpDef *op_find(const char *domain, const char *op_type);
-// The registry in order of name; null past its end.
+// The registry in order of name and then of domain; null past its end.
 const OpDef *op_at(size_t i);
 
 static inline const char *op_domain(const OpDef *def) {

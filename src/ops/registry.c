@@ -12,14 +12,16 @@ static const OpDef *const REGISTRY[] = {
 #undef OP
 };
 
-static int compare_name(const void *name, const void *entry) {
-    return strcmp(name, (*(const OpDef *const *)entry)->name);
+static int compare(const void *key, const void *entry) {
+    const OpDef *wanted = key, *def = *(const OpDef *const *)entry;
+    int order = strcmp(wanted->name, def->name);
+    return order ? order : strcmp(wanted->domain, op_domain(def));
 }
 
 const OpDef *op_find(const char *domain, const char *op_type) {
-    const OpDef *const *entry =
-        bsearch(op_type, REGISTRY, COUNT_OF(REGISTRY), sizeof(const OpDef *), compare_name);
-    return entry && same(op_domain(*entry), domain) ? *entry : NULL;
+    const OpDef *const *entry = bsearch(&(OpDef){op_type, .domain = domain}, REGISTRY,
+                                        COUNT_OF(REGISTRY), sizeof(const OpDef *), compare);
+    return entry ? *entry : NULL;
 }
 
 const OpDef *op_at(size_t i) {

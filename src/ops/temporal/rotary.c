@@ -16,10 +16,26 @@ typedef struct {
     int64_t sample_stride;    // in tokens; 0 if all samples share their positions
 } Rotation;
 
+// With `fits_table`, which expansions set, the table's width gives what the attributes leave open.
+static int64_t stated_size(const OpCall *call) {
+    const Shape *table = &call->in[IN_COS]->shape;
+    int64_t stated = attr_int(call->node, "rotary_embedding_dim", 0);
+    return !stated && attr_int(call->node, "fits_table", 0) && table->rank == 2 ? 2 * table->dims[1]
+                                                                                : stated;
+}
+
+static Heads heads_to_turn(const OpCall *call) {
+    const Tensor *x = call->in[IN_X];
+    const int64_t *dims = x->shape.dims, size = stated_size(call);
+    if (attr_int(call->node, "fits_table", 0) && !attr_int(call->node, "num_heads", 0) &&
+        x->shape.rank == 3 && size > 0 && dims[2] % size == 0)
+        return (Heads){x->data, dims[0], dims[2] / size, dims[1], size, size, dims[2]};
+    return heads_of("X", x, call->node, "num_heads");
+}
+
 static Rotation rotation_of(const OpCall *call) {
-    Heads x = heads_of("X", call->in[IN_X], call->node, "num_heads");
-    int64_t turned = attr_int(call->node, "rotary_embedding_dim", 0);
-    turned = turned ? turned : x.size;
+    Heads x = heads_to_turn(call);
+    int64_t turned = stated_size(call) ? stated_size(call) : x.size;
     if (turned < 0 || turned > x.size || turned % 2 != 0)
         fail("the rotated size must be even and at most the head size %" PRId64 ", not %" PRId64,
              x.size, turned);
