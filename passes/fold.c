@@ -3,11 +3,13 @@
 //
 // Weights are not copied without need. A view shares its input's bytes, and a Cast between fp32
 // and a half type only retypes the literal, so a later pass can still get at the half weight.
+// Quantised weights likewise stay codes: see fold_quantized.c.
 #include "base/budget.h"
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/evaluate.h"
+#include "passes/fold_quantized.h"
 #include "passes/passes.h"
 
 typedef struct {
@@ -83,9 +85,12 @@ static void define_outputs(const Folder *folder, const OpCall *call) {
         if (!result)
             continue;
         Value *value = call->node->outputs[i];
+        unsigned bits = dtype_bits(result->dtype);
+        if (dtype_is_sub_byte(result->dtype))
+            codes_pack(result->data, result->data, bits, tensor_count(result));
         Literal literal = {.dtype = value->type.dtype,
                            .held_as = result->dtype,
-                           .bytes = {result->data, tensor_size(result)}};
+                           .bytes = {result->data, packed_size(bits, tensor_count(result))}};
         graph_add_initializer(value->graph, value,
                               literal_with_shape(folder->model->arena, literal, &result->shape));
     }
@@ -106,6 +111,11 @@ static bool evaluate(Folder *folder, const Node *node) {
             return false;
         Literal *view = literal_with_shape(folder->model->arena, *source, &call.out[0]->shape);
         define_as_input_0(folder, node, view);
+        return true;
+    }
+    const Literal *codes = fold_to_codes(&call);
+    if (codes) {
+        define_as_input_0(folder, node, codes);
         return true;
     }
     if (grows_too_much(folder, &call))
@@ -158,6 +168,10 @@ static void make_plain_cast(Node *node) {
     attr_set_int(node, "to", node->outputs[0]->type.dtype);
 }
 
+static bool only_rearranges(const Node *node) {
+    return op_has(node, OP_REARRANGES | OP_CONVERTS) || node_is(node, "Unpack");
+}
+
 static void fold(Model *model, bool weights_only) {
     pass_remove_dead_code(model);
     Arena *scratch = scratch_arena();
@@ -171,8 +185,8 @@ static void fold(Model *model, bool weights_only) {
         if (node_is(node, "Constant")) {
             graph_add_initializer(node->graph, node->outputs[0], value_literal(node->outputs[0]));
             node_remove(node);
-        } else if ((!weights_only || op_has(node, OP_REARRANGES | OP_CONVERTS)) &&
-                   has_constant_inputs(node) && try_to_evaluate(&folder, node)) {
+        } else if ((!weights_only || only_rearranges(node)) && has_constant_inputs(node) &&
+                   try_to_evaluate(&folder, node)) {
             retire(&folder, node);
         }
     }

@@ -2,6 +2,7 @@ sources += files(
   'dead_code.c',
   'expand.c',
   'fold.c',
+  'fold_quantized.c',
   'freeze_defaults.c',
   'infer.c',
   'inline.c',

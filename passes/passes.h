@@ -32,6 +32,9 @@ void pass_fold(Model *model);
 // The same for what only rearranges or converts a constant, so that all arithmetic can be watched.
 void pass_fold_weights(Model *model);
 
+// Lets kernels multiply by quantised weights without first rounding each to a half type.
+void pass_skip_code_rounding(Model *model);
+
 // Makes a product by the transpose of a weight read that weight, before folding would copy it.
 void pass_absorb_transposes(Model *model);
 

@@ -32,6 +32,8 @@ typedef struct {
     bool (*prepare)(const KernelRequest *request);
     // Null leaves the call to the next backend.
     const Kernel *(*kernel)(const KernelRequest *request);
+    // Whether it can pack quantised weights as codes. If not, it is not to pack them at all.
+    bool packs_codes;
 } Backend;
 
 extern const Backend ONEDNN_BACKEND;

@@ -28,7 +28,7 @@ static bool serves_unaligned(const Value *value) {
     FOR_USES(use, value)
         if (!use->node->def || !input_in(use_index(use), use->node->def->unaligned_inputs))
             return false;
-    return literal->held_as == literal->dtype && literal->bytes.size > 0;
+    return literal_lies_as_tensor(literal);
 }
 
 static const void *load(Arena *parent, const Value *value) {

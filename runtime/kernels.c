@@ -9,6 +9,7 @@
 #include "ops/evaluate.h"
 #include "runtime/isa.h"
 #include "runtime/program.h"
+#include "runtime/quantized.h"
 
 enum { BACKENDS = 3, KERNELS_PER_NODE = 8 };
 
@@ -52,8 +53,10 @@ static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *
                                  const Node *node) {
     DType arithmetic =
         dtype_in(node->arithmetic, kernels->arithmetics) ? node->arithmetic : DTYPE_F32;
+    bool may_pack = kernels->backends[backend]->packs_codes ||
+                    !(quantized_inputs(node) & node->def->factor_inputs);
     return (KernelRequest){
-        kernels->states[backend], arena, node, arithmetic, kernels->weights, NULL,
+        kernels->states[backend], arena, node, arithmetic, may_pack ? kernels->weights : NULL, NULL,
         kernels->lengths_vary};
 }
 
@@ -131,6 +134,8 @@ static CacheEntry *ask_backends(Kernels *kernels, const OpCall *call, const Cach
             request.call = call;
             kernel = kernels->backends[i]->kernel(&request);
         }
+        if (quantized_inputs(call->node))
+            kernel = kernel_reading_codes(arena, call->node, kernel ? kernel : &REFERENCE);
         weights_fill(kernels->weights);
         answer = cache_add(kernels->answers, call->node->id, key, arena, kernel);
         budget_exempt(was_exempt);
@@ -182,4 +187,8 @@ void kernel_describe(const Kernel *kernel, const OpCall *call, char *name, size_
         if (call->in[i] && dtype_in(call->in[i]->dtype, HALVES) &&
             value_is_constant(node_input(call->node, i)))
             snprintf(name, size, "%s, %s weights", kernel->name, dtype_name(call->in[i]->dtype));
+    for (size_t i = 0; i < call->input_count; i++)
+        if (input_in(i, quantized_inputs(call->node) & kernel->packed_inputs))
+            snprintf(name, size, "%s, %s weights", kernel->name,
+                     dtype_name(node_constant(call->node, i)->held_as));
 }

@@ -10,6 +10,7 @@ sources += files(
   'memory_plan.c',
   'plan.c',
   'program.c',
+  'quantized.c',
   'run.c',
   'support.c',
   'weights.c',

@@ -4,6 +4,7 @@
 #include "base/parallel.h"
 #include "base/sanitizer.h"
 #include "ops/evaluate.h"
+#include "runtime/quantized.h"
 
 // Results up to this many elements are computed while planning, if their inputs are known.
 enum { LARGEST_KNOWN = 1024 };
@@ -51,6 +52,8 @@ static StepKind shape_step(Planner *planner, const OpCall *call) {
     if (inputs == STEP_DYNAMIC || least_known(planner, node, node->def->shape_inputs) != STEP_KNOWN)
         return STEP_DYNAMIC;
     bool is_known = (inputs == STEP_KNOWN || op_has(node, OP_SHAPE_ONLY)) && op_can_run_early(node);
+    // The reference kernel would have all of a quantised table as floats, and for good.
+    is_known &= op_has(node, OP_SHAPE_ONLY) || !quantized_inputs(node);
     if (!node->def->shape)
         return is_known && has_small_inputs(call) ? STEP_KNOWN : STEP_DYNAMIC;
     frame_load(planner->frame, call, node->def->shape_inputs);

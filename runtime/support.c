@@ -19,7 +19,7 @@ static void add(Missing *missing, const char *what) {
 static void check_value(Missing *missing, const Value *value) {
     if (value->type.container == CONTAINER_OTHER)
         add(missing, "maps, sparse tensors and nested sequences");
-    else if (value->type.dtype && !dtype_in(value->type.dtype, RUNNABLE))
+    else if (value->type.dtype && !dtype_in(value->type.dtype, HOLDABLE))
         add(missing, arena_format(missing->arena, "%s tensors", dtype_name(value->type.dtype)));
     else if (!value->type.dtype && !value->producer)
         add(missing, arena_format(missing->arena, "a type for '%s'", value->name));

@@ -35,7 +35,7 @@ size_t packed_weights_count(const PackedWeights *weights) {
 }
 
 // The copies lie together in large blocks, so that they can have huge pages.
-static void *allocate(PackedWeights *weights, size_t size) {
+void *weights_allocate(PackedWeights *weights, size_t size) {
     enum { LARGEST_BLOCK = 64 << 20 };
     size = (size / BUFFER_ALIGNMENT + 1) * BUFFER_ALIGNMENT;
     if (size > weights->left) {
@@ -123,13 +123,20 @@ static void add_pending(PackedWeights *weights, const Packed *packed, const Weig
     weights->slabs += (extent - 1) / copy.thickness + 1;
 }
 
+Packed *weights_keep(PackedWeights *weights, const WeightSource *source, Packed packed) {
+    Packed *kept = arena_copy(weights->arena, &packed, 1, sizeof packed);
+    map_put(weights->arena, &weights->copies, key_of(weights->arena, source), kept);
+    return kept;
+}
+
 Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType dtype,
                      const Layout *layout) {
     Packed *packed = weights_find(weights, source);
     if (packed)
         return packed;
     packed = NEW(weights->arena, Packed);
-    *packed = (Packed){dtype, *layout, allocate(weights, (size_t)layout->size * dtype_size(dtype))};
+    *packed = (Packed){dtype, *layout,
+                       weights_allocate(weights, (size_t)layout->size * dtype_size(dtype))};
     add_pending(weights, packed, source);
     map_put(weights->arena, &weights->copies, key_of(weights->arena, source), packed);
     return packed;

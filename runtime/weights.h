@@ -28,5 +28,8 @@ Packed *weights_find(const PackedWeights *weights, const WeightSource *source); 
 // Adds a copy unless there is one, which may have another layout. The type is its own or fp32.
 Packed *weights_pack(PackedWeights *weights, const WeightSource *source, DType dtype,
                      const Layout *layout);
+// For a backend that fills a copy itself. The memory lasts as long as the weights.
+void *weights_allocate(PackedWeights *weights, size_t size);
+Packed *weights_keep(PackedWeights *weights, const WeightSource *source, Packed packed);
 // Gives the new copies their elements. Accepts null.
 void weights_fill(PackedWeights *weights);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "ir/schema.h"
-#include "ops/op.h"
+#include "ops/evaluate.h"
 
 static const char INTRODUCTION[] =
     "# Operators\n"
@@ -23,8 +23,9 @@ static const char INTRODUCTION[] =
     "bf16,\n"
     "  fp32 and fp64; *signed* and *unsigned* are the integers of 8 to 64 bits, and *integers* "
     "are\n"
-    "  both; *all* adds bool. Strings, complex numbers, 8-bit floats and sub-byte types never "
-    "run.\n"
+    "  both; *all* adds bool. *Narrow* are those of the [8-bit floats and sub-byte "
+    "types](quantization.md)\n"
+    "  that the operator's schema allows. Strings and complex numbers never run.\n"
     "- **Gradient** says whether [training](gradients.md) can pass through the operator. A dash\n"
     "  means that there is nothing to pass, since it is not differentiable.\n"
     "\n"
@@ -53,7 +54,7 @@ static DTypeSet runnable_types(const TypeVariable *variable) {
     DTypeSet types = 0;
     for (Container container = CONTAINER_TENSOR; container < CONTAINER_OTHER; container++)
         types |= variable->allowed[container];
-    return types & RUNNABLE;
+    return types & HOLDABLE;
 }
 
 // The data is the first parameter that can be more than an index or a condition.
@@ -71,7 +72,7 @@ static DTypeSet data_types(const Schema *schema) {
 
 static DTypeSet kernel_types(const OpDef *def) {
     if (!def->types)
-        return RUNNABLE;
+        return op_types(def);
     if (def->traits & (OP_MOVES | OP_TAKES_HALF | OP_SHAPE_ONLY))
         return def->types;
     return (def->types & ~(DTypeSet)HALVES) | (dtype_in(DTYPE_F32, def->types) ? HALVES : 0);
@@ -90,6 +91,8 @@ static void print_types(DTypeSet types) {
             printf("%s%s", separator, dtype_name(TYPES_IN_ORDER[i]));
             separator = ", ";
         }
+    if (types & NARROW)
+        printf("%snarrow", separator);
 }
 
 static bool has_floats(const Schema *schema, const char *parameters, InputSet skipped) {

@@ -24,7 +24,9 @@ AMPC_API ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_
 
 AMPC_API void ampc_model_free(ampc_model *model);
 
-/* The types that ampc can run, numbered as in ONNX. A model's ports may have ONNX's others. */
+/* The types that ampc can run, numbered as in ONNX. A model's ports may have ONNX's others. Of
+ * those it runs the 8-bit floats and the sub-byte types too, with a byte for each element, which
+ * lies in the low bits. */
 typedef enum {
     AMPC_FP32 = 1,
     AMPC_UINT8 = 2,

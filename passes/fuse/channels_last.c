@@ -268,6 +268,14 @@ static void move_conv(Twins *twins, Node *layer) {
     give_twins(twins, layer, rank);
 }
 
+// With one scale for all, these are elementwise.
+static bool quantizes_per_tensor(const Node *node) {
+    if (!node_is(node, "QuantizeLinear") && !node_is(node, "DequantizeLinear"))
+        return false;
+    const Literal *scale = constant_of(node_input(node, 1));
+    return scale && scale->count == 1;
+}
+
 static void visit(Twins *twins, Node *node) {
     Twin x = known_twin(twins, node_input(node, 0));
     if (node->def == &op_FusedConv) {
@@ -276,6 +284,9 @@ static void visit(Twins *twins, Node *node) {
         int rank = move_operands(twins, node);
         if (rank)
             give_twins(twins, node, rank);
+    } else if (x.value && quantizes_per_tensor(node)) {
+        node_set_input(node, 0, x.value);
+        give_twins(twins, node, x.rank);
     } else if (has_mixed_floats(x.value) && node->def && node_output(node, 0)) {
         const char *op_type = node->op_type;
         for (size_t i = 0; i < COUNT_OF(RULES); i++) {

@@ -1,5 +1,6 @@
 // Making layers (ops/fused/fused.h) of products and convolutions. What is malformed stays as it
 // is, for its own operator to refuse.
+#include "ir/quantized.h"
 #include "passes/fuse/fuse.h"
 
 int64_t layer_channels(const Node *layer) {
@@ -70,9 +71,27 @@ static void make_gemm_layer(Node *gemm) {
     take_over(layer, gemm);
 }
 
+// Codes are dequantised fastest in the order in which they lie, so the product undoes a Transpose.
+static void make_matmul_layer(Node *matmul) {
+    Node *layer = layer_instead(matmul, &op_FusedMatMul, NULL);
+    Value *weights = node_input(matmul, 1);
+    const Literal *literal = constant_of(weights);
+    const Quantization *codes = literal && literal->rank == 2 ? literal->quantization : NULL;
+    const Literal *stored =
+        codes && codes->axes[0].code_stride < codes->axes[codes->rank - 1].code_stride
+            ? quantized_transposed(matmul->graph->model->arena, literal, (const int64_t[]){1, 0})
+            : NULL;
+    if (stored) {
+        node_set_input(layer, LAYER_WEIGHTS,
+                       initializer_derived(weights->graph, weights, "transposed", stored));
+        attr_set_int(layer, "transB", 1);
+    }
+    take_over(layer, matmul);
+}
+
 void make_layer(Node *node) {
     if (node_is(node, "MatMul"))
-        take_over(layer_instead(node, &op_FusedMatMul, NULL), node);
+        make_matmul_layer(node);
     else if (node_is(node, "Gemm"))
         make_gemm_layer(node);
     else if (node_is(node, "Conv") || node_is(node, "ConvTranspose"))

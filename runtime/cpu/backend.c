@@ -15,10 +15,13 @@ typedef struct {
 
 // ---- Packing
 
-// The axis of the columns is cut into panels. Within one, the other axes lie in the given order.
-static const Packed *pack_panels(const KernelRequest *request, const Literal *literal, View plain,
-                                 const int *order) {
+static const Packed *pack_panels(const KernelRequest *request, PanelMatrix matrix) {
+    const Literal *literal = matrix.literal;
+    const int *order = matrix.order;
+    View plain = matrix.plain;
     int64_t width = best_strip_kernel()->panel_width;
+    if (literal->quantization)
+        return pack_code_panels(request->weights, &matrix, width);
     Layout panels = {plain.shape, width, .block_count = 1, {order[0]}, {width}};
     for (int i = plain.shape.rank - 1; i >= 0; i--) {
         int64_t size = plain.shape.dims[order[i]];
@@ -27,13 +30,6 @@ static const Packed *pack_panels(const KernelRequest *request, const Literal *li
     }
     return weights_pack(request->weights, &(WeightSource){literal, plain, "panels"}, literal->dtype,
                         &panels);
-}
-
-static const Packed *pack_filters(const KernelRequest *request, const Literal *literal) {
-    int64_t outputs = literal->dims[0], inputs = literal->dims[1];
-    View plain =
-        view_dense(NULL, literal->dtype, SHAPE(outputs, inputs, literal->count / outputs / inputs));
-    return pack_panels(request, literal, plain, (const int[]){0, 2, 1});
 }
 
 // These are few, so they are widened.
@@ -68,8 +64,9 @@ static void run_product(const Kernel *base, const OpCall *call) {
     }
     if (kernel->weights)
         task.first.b = (Matrix){kernel->weights->data, .dtype = kernel->weights->dtype};
-    blocked_multiply(&(BlockedProduct){kernel->strips, task.first, .b_is_packed = kernel->weights,
-                                       .epilogue = &task.epilogue});
+    blocked_multiply(&(BlockedProduct){
+        kernel->strips, task.first, .b_is_packed = kernel->weights, .epilogue = &task.epilogue,
+        .codes = kernel->weights ? kernel->weights->description : NULL});
     product_close(&task);
 }
 
@@ -117,22 +114,19 @@ static const Kernel *make_kernel(const KernelRequest *request) {
     *kernel =
         (CpuKernel){{best_strip_kernel()->name, 0, run_reference}, {multiply}, best_strip_kernel()};
     Work work = work_of(request);
-    bool is_transposed = false;
     if (work == WORK_PRODUCT || work == WORK_PACKED_PRODUCT)
         kernel->base.run = run_product;
     else if (work != WORK_OTHER && work != WORK_CONV_BY_TAPS)
         kernel->base.run = work == WORK_EXPANDING_CONV ? run_expanding : run_conv;
-    if (work == WORK_PACKED_PRODUCT) {
-        const Literal *matrix = product_weights(node, &is_transposed);
-        kernel->weights = pack_panels(request, matrix, product_weights_view(matrix, is_transposed),
-                                      (const int[]){1, 0});
-    }
+    if (work == WORK_PACKED_PRODUCT)
+        kernel->weights = pack_panels(request, product_matrix(node));
     if (work == WORK_CONV)
-        kernel->weights = pack_filters(request, conv_weights(node));
+        kernel->weights = pack_panels(request, filter_matrix(conv_weights(node)));
     if (work == WORK_DEPTHWISE_CONV || work == WORK_EXPANDING_CONV)
         kernel->weights = pack_depthwise(request, conv_weights(node));
     if (work == WORK_EXPANDING_CONV)
-        kernel->expansion = pack_filters(request, constant_of(node_input(node, EXPANSION_WEIGHTS)));
+        kernel->expansion =
+            pack_panels(request, filter_matrix(constant_of(node_input(node, EXPANSION_WEIGHTS))));
     kernel->base.packed_inputs = (kernel->weights ? INPUT(LAYER_WEIGHTS) : 0) |
                                  (kernel->expansion ? INPUT(EXPANSION_WEIGHTS) : 0);
     return &kernel->base;
@@ -142,7 +136,7 @@ static bool prepare(const KernelRequest *request) {
     return make_kernel(request);
 }
 
-const Backend CPU_BACKEND = {NULL, prepare, make_kernel};
+const Backend CPU_BACKEND = {NULL, prepare, make_kernel, .packs_codes = true};
 
 static const Kernel *kernel_where_faster(const KernelRequest *request) {
     return beats_onednn(request) ? make_kernel(request) : NULL;
@@ -152,4 +146,5 @@ static bool prepare_where_faster(const KernelRequest *request) {
     return kernel_where_faster(request);
 }
 
-const Backend CPU_BACKEND_WHERE_FASTER = {NULL, prepare_where_faster, kernel_where_faster};
+const Backend CPU_BACKEND_WHERE_FASTER = {NULL, prepare_where_faster, kernel_where_faster,
+                                          .packs_codes = true};

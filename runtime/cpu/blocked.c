@@ -14,6 +14,7 @@
 enum { BLOCK_ROWS = 144, BLOCK_DEPTH = 384, COPIED_DEPTH = 256, ROUNDED_COLUMNS = 512 };
 // Copied rows lie an odd number of cache lines apart, so that they spread over the cache's sets.
 enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
+_Static_assert(LINE_FLOATS % MOST_CODES_PER_WORD == 0, "a step of the depth starts a word");
 
 typedef struct {
     _Alignas(BUFFER_ALIGNMENT) float a[BLOCK_ROWS * (COPIED_DEPTH + LINE_FLOATS)];
@@ -103,6 +104,25 @@ static void load_panel(const BlockedProduct *blocked, MatrixBlock block, Buffers
     strip->panel_type = DTYPE_F32;
 }
 
+static bool decodes_in_registers(const BlockedProduct *blocked) {
+    return blocked->product.rows <= MOST_DECODING_ROWS && !blocked->codes->rounded_to;
+}
+
+static void load_codes(const BlockedProduct *blocked, const CodePanel *panel, int64_t k,
+                       bool has_next, Buffers *buffers, Strip *strip) {
+    if (decodes_in_registers(blocked)) {
+        strip->codes = panel;
+        strip->first_step = k;
+        return;
+    }
+    blocked->kernel->dequantize(buffers->panel, panel, k, strip->depth);
+    strip->panel = buffers->panel;
+    strip->panel_type = DTYPE_F32;
+    if (has_next)
+        strip->upcoming[strip->upcoming_count++] =
+            lines_of_codes(blocked->kernel, code_panel_at(panel, 1), k, strip->depth);
+}
+
 // Names the panel after the one at `k` and `column`, in the order of multiply_block().
 static void announce_panel(const BlockedProduct *blocked, MatrixBlock block, int64_t k,
                            int64_t column, Strip *strip) {
@@ -173,6 +193,7 @@ static void add_terms(const Gemm *gemm, MatrixBlock block, Matrix sums, int64_t 
     const Product *product = &blocked->product;
     int64_t end = block.column + block.columns;
     Finish finish;
+    CodePanel codes;
     Strip strip = {.rows = block.rows,
                    .depth = depth,
                    .c_stride = sums.row_stride,
@@ -182,11 +203,16 @@ static void add_terms(const Gemm *gemm, MatrixBlock block, Matrix sums, int64_t 
     int64_t width = blocked->kernel->panel_width;
     for (int64_t column = block.column; column < end; column += width) {
         strip.c = (float *)sums.data + column - block.column;
-        load_panel(blocked, (MatrixBlock){k, depth, column, MIN(end - column, width)}, buffers,
-                   &strip);
         strip.upcoming_count = 0;
         announce_rows(gemm, block, column, &strip);
-        announce_panel(blocked, block, k, column, &strip);
+        if (blocked->codes) {
+            codes = code_panel_at(blocked->codes, column / width);
+            load_codes(blocked, &codes, k, column + width < end, buffers, &strip);
+        } else {
+            load_panel(blocked, (MatrixBlock){k, depth, column, MIN(end - column, width)}, buffers,
+                       &strip);
+            announce_panel(blocked, block, k, column, &strip);
+        }
         if (strip.finish)
             finish = finish_from(gemm->finish, block.row * product->columns, column);
         if (end - column >= width)
@@ -208,7 +234,9 @@ static void finish_block(const Gemm *gemm, MatrixBlock block, Matrix sums) {
 static int64_t depth_step(const BlockedProduct *blocked) {
     enum { LONGEST_SUM = 4096 }; // that fp32 adds accurately
     const Product *product = &blocked->product;
-    bool sweeps = blocked->b_is_packed && product->rows <= blocked->kernel->tile_rows;
+    bool sweeps = blocked->codes
+                      ? decodes_in_registers(blocked)
+                      : blocked->b_is_packed && product->rows <= blocked->kernel->tile_rows;
     int64_t limit = sweeps ? LONGEST_SUM : BLOCK_DEPTH;
     return even_step(product->depth, reads_a_in_place(blocked) ? limit : COPIED_DEPTH, LINE_FLOATS);
 }
@@ -243,7 +271,7 @@ static double loading_share(const Grid *grid) {
     enum { IN_PLACE = 1, WIDENED = 4, COPIED = 10 };
     const BlockedProduct *blocked = &grid->gemm->blocked;
     int a_cost = reads_a_in_place(blocked) ? IN_PLACE : COPIED;
-    int packed_cost = blocked->kernel->widens_for_free ? IN_PLACE : WIDENED;
+    int packed_cost = blocked->kernel->widens_for_free && !blocked->codes ? IN_PLACE : WIDENED;
     int b_cost = blocked->b_is_packed ? packed_cost : COPIED;
     return (double)(a_cost * grid->across) / (double)blocked->product.columns +
            (double)(b_cost * grid->down) / (double)blocked->product.rows;

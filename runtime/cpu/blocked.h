@@ -1,5 +1,5 @@
 // The fp32 matrix product, cut into blocks that fit the caches. Either factor may be held in a half
-// type, and is widened a block at a time.
+// type, and b as codes too. They become fp32 a block at a time.
 #pragma once
 
 #include "runtime/cpu/strip.h"
@@ -13,6 +13,7 @@ typedef struct {
     // If set, this gets the sums, and the product has no c.
     const Epilogue *epilogue;
     const void *context;
+    const CodePanel *codes; // if set, the first of the panels that b is packed in
 } BlockedProduct;
 
 // Threaded, except inside a parallel loop. The results do not depend on the number of threads.

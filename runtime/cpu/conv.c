@@ -79,6 +79,7 @@ BlockedProduct layer_product(const Layer *layer, int64_t rows) {
     return (BlockedProduct){layer->kernel,
                             {DTYPE_F32, rows, layer->outputs, depth,
                              .b = {layer->weights->data, .dtype = layer->weights->dtype}},
+                            .codes = layer->weights->description,
                             .b_is_packed = true,
                             .epilogue = &layer->epilogue,
                             .context = layer};

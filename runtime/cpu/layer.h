@@ -13,6 +13,7 @@ typedef struct {
     int64_t outputs; // channels
     const float *x;
     // Panels of [taps * inputs, outputs], or for a depthwise convolution fp32 [taps, channels].
+    // Panels of codes have their first CodePanel as the description.
     const Packed *weights;
     Epilogue epilogue;
 } Layer;

@@ -1,6 +1,7 @@
 sources += files(
   'backend.c',
   'blocked.c',
+  'code_panels.c',
   'conv.c',
   'depthwise.c',
   'expanding.c',

@@ -21,6 +21,31 @@ static inline CacheLines lines_of(const float *floats, int64_t count) {
                         CACHE_LINE};
 }
 
+// A panel of quantised weights. A word holds a column's codes for several steps of the depth, and
+// integer codes count from 0.
+typedef struct {
+    const uint32_t *words;      // [depth / codes per word][panel_width]
+    const void *scales, *zeros; // [blocks][panel_width], of fp32 or a half type
+    int64_t size;               // in bytes. The next panel lies so much further
+    int64_t block;              // the whole depth, or a multiple of MOST_CODES_PER_WORD
+    int64_t zeros_step;         // 0 if all blocks have the same
+    unsigned bits;              // 2, 4 or 8
+    unsigned exponent_bits;     // of a minifloat, whose codes are all taken as finite; else 0
+    float least_normal;
+    DType scale_type, zero_type, rounded_to;
+} CodePanel;
+
+// Over so few rows, codes are multiplied as they are decoded, and never stored as floats.
+enum { MOST_CODES_PER_WORD = 16, MOST_DECODING_ROWS = 4 };
+
+static inline CodePanel code_panel_at(const CodePanel *first, int64_t number) {
+    CodePanel panel = *first;
+    panel.words += number * first->size / (int64_t)sizeof *panel.words;
+    panel.scales = (const char *)panel.scales + number * first->size;
+    panel.zeros = (const char *)panel.zeros + number * first->size;
+    return panel;
+}
+
 // A panel's worth of the result's columns, for any number of rows.
 typedef struct {
     int64_t rows, depth;
@@ -36,6 +61,9 @@ typedef struct {
     CacheLines upcoming[MOST_UPCOMING];
     int upcoming_count;
     const void *next_panel; // the same for a single tile of rows: as large as `panel`, or null
+    // In place of `panel`: weights that are not rounded, from a step on that starts a word.
+    const CodePanel *codes;
+    int64_t first_step;
 } Strip;
 
 // Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.
@@ -63,9 +91,18 @@ typedef struct {
     void (*multiply)(const Strip *strip);
     void (*convolve)(const PixelRun *run);
     BlockCopy *copy;
+    // Makes an fp32 panel of some steps of the depth.
+    void (*dequantize)(float *to, const CodePanel *panel, int64_t first, int64_t depth);
 } StripKernel;
 
 enum { WIDEST_PANEL = 32 };
+
+static inline CacheLines lines_of_codes(const StripKernel *kernel, CodePanel panel, int64_t first,
+                                        int64_t depth) {
+    int64_t step = kernel->panel_width * panel.bits / 8;
+    return (CacheLines){(const char *)panel.words + first * step, depth * step / CACHE_LINE,
+                        CACHE_LINE};
+}
 
 // Each is null unless its instruction set is in use.
 const StripKernel *strip_kernel_avx512(void);

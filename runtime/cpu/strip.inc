@@ -1,4 +1,4 @@
-// multiply_strip() and convolve_run(), for a file that has defined:
+// multiply_strip(), dequantize_panel() and convolve_run(), for a file that has defined:
 //
 //     TARGET                           the attribute that enables its instructions
 //     Vector, LANES                    a vector of floats
@@ -7,6 +7,7 @@
 //     at_least, at_most                which keep a NaN in their first argument
 
 #include "base/sanitizer.h"
+#include "ir/quantized.h"
 
 // With a check at every load, the unrolled code would take minutes to compile.
 #ifdef __SANITIZE_ADDRESS__
@@ -45,10 +46,10 @@ PART Vector load_panel(const void *panel, DType type, int64_t at) {
 
 // Calls `function` for the tile from row `first` on, and gives its height, which the function gets
 // as a constant. Each height is code of its own, so there are only these few.
-#define RUN_TILE(function, work, first, end)                                                        \
-    ((end) - (first) >= TILE_ROWS ? (function(work, first, TILE_ROWS), TILE_ROWS)                   \
-     : (end) - (first) >= 4       ? (function(work, first, 4), 4)                                   \
-     : (end) - (first) >= 2       ? (function(work, first, 2), 2)                                   \
+#define RUN_TILE(function, work, first, end)                                                       \
+    ((end) - (first) >= TILE_ROWS ? (function(work, first, TILE_ROWS), TILE_ROWS)                  \
+     : (end) - (first) >= 4       ? (function(work, first, 4), 4)                                  \
+     : (end) - (first) >= 2       ? (function(work, first, 2), 2)                                  \
                                   : (function(work, first, 1), 1))
 
 // Asks for the next `share` of the lines, and takes them off.
@@ -87,8 +88,8 @@ PART void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, cons
         }
     for (int64_t k = parts * length; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
-    UNROLLED for (int64_t part = 1; part < parts; part++)
-        FOR_SUMS(rows) sums[i][j] += sums[part * rows + i][j];
+    UNROLLED for (int64_t part = 1; part < parts; part++) FOR_SUMS(rows) sums[i][j] +=
+        sums[part * rows + i][j];
 }
 
 PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
@@ -115,7 +116,7 @@ PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
         FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
     if (finish)
         FOR_SUMS(rows)
-        sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
+    sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
     FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
@@ -132,6 +133,34 @@ PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
     store_sums(sums, rows, strip, row);
 }
 
+#include "runtime/cpu/strip_codes.inc"
+
+PART void decode_tile(const Strip *strip, int64_t row, int rows) {
+    const float *a = strip->a + row * strip->a_stride;
+    Sums sums;
+    FOR_SUMS(rows) sums[i][j] = splat(0);
+    unsigned bits = strip->codes->bits;
+    if (strip->codes->exponent_bits && bits == 4)
+        add_codes(sums, rows, strip, 4, true, a);
+    else if (strip->codes->exponent_bits)
+        add_codes(sums, rows, strip, 8, true, a);
+    else if (bits == 2)
+        add_codes(sums, rows, strip, 2, false, a);
+    else if (bits == 4)
+        add_codes(sums, rows, strip, 4, false, a);
+    else
+        add_codes(sums, rows, strip, 8, false, a);
+    store_sums(sums, rows, strip, row);
+}
+
+TARGET __attribute__((noinline)) static void decode_strip(const Strip *strip) {
+    int64_t row = 0;
+    for (; row + 2 <= strip->rows; row += 2)
+        decode_tile(strip, row, 2);
+    if (row < strip->rows)
+        decode_tile(strip, row, 1);
+}
+
 PART void prefetch_results(const Strip *strip, int64_t row) {
     const float *residual = strip->finish ? strip->finish->residual : NULL;
     for (int64_t i = row; i < MIN(row + TILE_ROWS, strip->rows); i++)
@@ -143,6 +172,10 @@ PART void prefetch_results(const Strip *strip, int64_t row) {
 }
 
 TARGET static void multiply_strip(const Strip *given) {
+    if (given->codes) {
+        decode_strip(given);
+        return;
+    }
     const Strip strip = *given; // a copy, which no store can alias
     CacheLines upcoming[MOST_UPCOMING];
     int64_t shares[MOST_UPCOMING], tiles = MAX(strip.rows / TILE_ROWS, 1);
@@ -168,9 +201,9 @@ PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t 
         const float *weights = run->weights + row * run->weights_row_step + channel;
         for (int64_t tap = 0; tap < run->tap_columns; tap++)
             FOR_SUMS(pixels)
-            sums[i][j] =
-                multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
-                             load(weights + tap * run->channels + j * LANES), sums[i][j]);
+        sums[i][j] =
+            multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
+                         load(weights + tap * run->channels + j * LANES), sums[i][j]);
     }
     Finish finish = finish_from(run->finish, 0, channel);
     store_sums(sums, pixels,

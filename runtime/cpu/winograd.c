@@ -168,14 +168,36 @@ static Matrix weights_at(const Winograd *conv, int64_t panel, int64_t tap, int64
     return matrix_from(all, (panel * TAPS + tap) * conv->window.channels + input, 0);
 }
 
+static void load_tap(const Winograd *conv, float *to, int64_t panel, int64_t tap, int64_t input,
+                     int64_t depth) {
+    const CodePanel *first = conv->layer->weights->description;
+    if (first) {
+        CodePanel codes = code_panel_at(first, panel);
+        conv->kernel->dequantize(to, &codes, tap * conv->window.channels + input, depth);
+    } else {
+        conv->kernel->copy(to, 0, weights_at(conv, panel, tap, input), 1,
+                           depth * conv->kernel->panel_width);
+    }
+}
+
+static CacheLines lines_of_tap(const Winograd *conv, int64_t panel, int64_t tap, int64_t input) {
+    const CodePanel *first = conv->layer->weights->description;
+    int64_t inputs = conv->window.channels, depth = MIN(inputs - input, BLOCK_DEPTH);
+    if (first)
+        return lines_of_codes(conv->kernel, code_panel_at(first, panel), tap * inputs + input,
+                              depth);
+    Matrix weights = weights_at(conv, panel, tap, input);
+    int64_t size = depth * conv->kernel->panel_width * (int64_t)dtype_size(weights.dtype);
+    return (CacheLines){weights.data, size / CACHE_LINE, CACHE_LINE};
+}
+
 static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel) {
     int64_t next_panel = (panel + 1) % panels_in(conv->kernel, conv->outputs);
     int64_t width = conv->kernel->panel_width, inputs = conv->window.channels;
     for (int64_t k = 0; k < inputs; k += BLOCK_DEPTH) {
         int64_t depth = MIN(inputs - k, BLOCK_DEPTH);
         for (int64_t tap = 0; tap < TAPS; tap++)
-            conv->kernel->copy(work->taps + tap * work->weights.plane_size, 0,
-                               weights_at(conv, panel, tap, k), 1, depth * width);
+            load_tap(conv, work->taps + tap * work->weights.plane_size, panel, tap, k, depth);
         map_weights(work, depth * width);
         bool is_last = k + depth == inputs;
         for (int64_t point = 0; point < POINTS; point++) {
@@ -188,14 +210,9 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
                            .c = work->sums.data + point * work->sums.plane_size,
                            .c_stride = width,
                            .accumulate = k > 0};
-            if (point < TAPS) {
-                int64_t next_k = is_last ? 0 : k + depth;
-                Matrix next = weights_at(conv, is_last ? next_panel : panel, point, next_k);
-                int64_t size =
-                    MIN(inputs - next_k, BLOCK_DEPTH) * width * (int64_t)dtype_size(next.dtype);
-                strip.upcoming[strip.upcoming_count++] =
-                    (CacheLines){next.data, size / CACHE_LINE, CACHE_LINE};
-            }
+            if (point < TAPS)
+                strip.upcoming[strip.upcoming_count++] = lines_of_tap(
+                    conv, is_last ? next_panel : panel, point, is_last ? 0 : k + depth);
             conv->kernel->multiply(&strip);
         }
     }

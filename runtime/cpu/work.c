@@ -6,6 +6,23 @@
 #include "runtime/cache.h"
 #include "runtime/cpu/strip.h"
 
+PanelMatrix product_matrix(const Node *node) {
+    bool is_transposed = false;
+    const Literal *weights = product_weights(node, &is_transposed);
+    return (PanelMatrix){weights, product_weights_view(weights, is_transposed), {1, 0}};
+}
+
+PanelMatrix filter_matrix(const Literal *filters) {
+    int64_t outputs = filters->dims[0], inputs = filters->dims[1];
+    Shape shape = SHAPE(outputs, inputs, filters->count / outputs / inputs);
+    return (PanelMatrix){filters, view_dense(NULL, filters->dtype, shape), {0, 2, 1}};
+}
+
+// Quantised weights are packed as codes or not at all.
+static bool can_pack(PanelMatrix matrix) {
+    return !matrix.literal->quantization || fits_code_panels(&matrix);
+}
+
 static Work conv_work(const KernelRequest *request) {
     enum { FEWEST_COLUMNS = 4 }; // with fewer, most of a panel would be padding
     const Node *node = request->node;
@@ -15,14 +32,20 @@ static Work conv_work(const KernelRequest *request) {
     int64_t groups = attr_int(node, "group", 1);
     if (groups == weights->dims[0] && weights->dims[1] == 1 &&
         groups >= best_strip_kernel()->panel_width)
-        return node->def == &op_FusedExpandingConv ? WORK_EXPANDING_CONV : WORK_DEPTHWISE_CONV;
-    return groups == 1 && weights->dims[0] >= FEWEST_COLUMNS ? WORK_CONV : WORK_CONV_BY_TAPS;
+        return node->def != &op_FusedExpandingConv ? WORK_DEPTHWISE_CONV
+               : can_pack(filter_matrix(constant_of(node_input(node, EXPANSION_WEIGHTS))))
+                   ? WORK_EXPANDING_CONV
+                   : WORK_CONV_BY_TAPS;
+    return groups == 1 && weights->dims[0] >= FEWEST_COLUMNS && can_pack(filter_matrix(weights))
+               ? WORK_CONV
+               : WORK_CONV_BY_TAPS;
 }
 
 Work work_of(const KernelRequest *request) {
     bool is_transposed = false;
     if (is_product(request->node))
-        return request->weights && product_weights(request->node, &is_transposed)
+        return request->weights && product_weights(request->node, &is_transposed) &&
+                       can_pack(product_matrix(request->node))
                    ? WORK_PACKED_PRODUCT
                    : WORK_PRODUCT;
     return is_convolution(request->node) || request->node->def == &op_FusedExpandingConv
@@ -96,8 +119,13 @@ static Condition *const FASTER[][ISA_COUNT] = {
 };
 
 bool beats_onednn(const KernelRequest *request) {
-    if (!op_has(request->node, OP_MULTIPLIES) || request->arithmetic != DTYPE_F32)
+    if (!op_has(request->node, OP_MULTIPLIES))
         return false;
-    Condition *condition = FASTER[work_of(request)][isa_in_use()];
-    return condition && condition(request);
+    Work work = work_of(request);
+    // oneDNN would need quantised weights as floats in each run.
+    if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_CONV_BY_TAPS &&
+        node_constant(request->node, LAYER_WEIGHTS)->quantization)
+        return true;
+    Condition *condition = FASTER[work][isa_in_use()];
+    return request->arithmetic == DTYPE_F32 && condition && condition(request);
 }

@@ -56,6 +56,8 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
                                            : HALVES_WIDENED,
                      is_half);
     fold(model);
+    if (!options.strict)
+        pass_skip_code_rounding(model);
 }
 
 Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options) {

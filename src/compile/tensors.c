@@ -118,7 +118,7 @@ static Tensor recast(Arena *arena, const Tensor *tensor, const Recast *how) {
         result.dtype = how->dtype;
     if (tensor->kind == TENSOR_NONE)
         return result;
-    if (!dtype_in(tensor->dtype, RUNNABLE))
+    if (!dtype_in(tensor->dtype, HOLDABLE))
         fail_as(STATUS_USAGE, "ampc does not compute with %s", dtype_name(tensor->dtype));
     result.data = arena_buffer(arena, tensor_size(&result), 1);
     if (tensor->kind == TENSOR_SEQUENCE)

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 
 #include "base/limits.h"
+#include "ir/codes.h"
+#include "ir/quantized.h"
 
 // Large reads go piece by piece, so that little of a mapped file is resident at a time.
 enum { PIECE = 1 << 20, EVICT_FROM = 1 << 16 };
@@ -22,7 +24,7 @@ int64_t dims_count(const int64_t *dims, size_t rank) {
 }
 
 size_t literal_size(const Literal *literal) {
-    return ((size_t)literal->count * dtype_bits(literal->dtype) + 7) / 8;
+    return packed_size(dtype_bits(literal->dtype), literal->count);
 }
 
 Literal *literal_without_data(Arena *arena, DType dtype, size_t rank, const int64_t *dims) {
@@ -35,12 +37,21 @@ Literal *literal_without_data(Arena *arena, DType dtype, size_t rank, const int6
 Literal *literal_new(Arena *arena, DType dtype, size_t rank, const int64_t *dims,
                      const void *data) {
     Literal *literal = literal_without_data(arena, dtype, rank, dims);
-    literal->bytes.size = literal_size(literal);
-    literal->bytes.data = arena_copy(arena, data, literal->bytes.size, 1);
+    uint8_t *bytes = arena_copy(arena, data, (size_t)literal->count * dtype_size(dtype), 1);
+    if (dtype_is_sub_byte(dtype))
+        codes_pack(bytes, bytes, dtype_bits(dtype), literal->count);
+    literal->bytes = (Bytes){bytes, literal_size(literal)};
     return literal;
 }
 
 Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
+    const Quantization *codes = literal->quantization;
+    if (codes && (dtype == DTYPE_F32 || !codes->rounded_to || codes->rounded_to == dtype)) {
+        Literal *rounded =
+            quantized_rounded_to(arena, literal, dtype == DTYPE_F32 ? codes->rounded_to : dtype);
+        rounded->dtype = dtype;
+        return rounded;
+    }
     Literal *retyped = arena_copy(arena, literal, 1, sizeof *literal);
     retyped->dtype = dtype;
     if (literal->sparse_values) {
@@ -50,6 +61,7 @@ Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
                !(literal_is_widened(literal) && dtype == literal->held_as)) {
         // One conversion is pending already, and its rounding has to happen.
         retyped->held_as = literal->dtype;
+        retyped->quantization = NULL;
         retyped->bytes = (Bytes){literal_elements(arena, literal), literal_size(literal)};
         retyped->file = NULL;
     }
@@ -57,19 +69,26 @@ Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
 }
 
 void literal_read(const Literal *literal, int64_t first, int64_t count, void *elements) {
-    size_t held_size = dtype_size(literal->held_as), size = dtype_size(literal->dtype);
+    if (literal->quantization) {
+        quantized_read(literal->quantization, first, count, literal->dtype, elements);
+        return;
+    }
+    size_t size = dtype_size(literal->dtype);
+    unsigned bits = dtype_bits(literal->held_as);
     for (int64_t done = 0; done < count; done += PIECE) {
         size_t piece = (size_t)MIN(count - done, PIECE);
-        const uint8_t *from = literal->bytes.data + (size_t)(first + done) * held_size;
+        const uint8_t *from = literal->bytes.data + (size_t)(first + done) * bits / 8;
         uint8_t *to = (uint8_t *)elements + (size_t)done * size;
-        if (literal->held_as == literal->dtype)
+        if (dtype_is_sub_byte(literal->held_as))
+            codes_unpack(to, literal->bytes.data, bits, first + done, (int64_t)piece);
+        else if (literal->held_as == literal->dtype)
             memcpy(to, from, piece * size);
         else if (literal->held_as == DTYPE_F32)
             half_narrow(half_format(literal->dtype), to, from, piece);
         else
             half_widen(half_format(literal->held_as), to, from, piece);
         if (literal->bytes.size >= EVICT_FROM)
-            input_file_evict(literal->file, from, piece * held_size);
+            input_file_evict(literal->file, from, piece * bits / 8);
     }
 }
 
@@ -109,7 +128,7 @@ static const void *dense_elements(Arena *arena, const Literal *literal) {
     if (indices->dtype != DTYPE_I64 || indices->count != values->count * per_value)
         fail("a sparse tensor's indices do not match its values");
     size_t size = dtype_size(literal->dtype);
-    if ((int64_t)literal_size(literal) > GIB(MAX_DENSIFIED_GIB))
+    if (literal->count * (int64_t)size > GIB(MAX_DENSIFIED_GIB))
         fail_as(STATUS_UNSUPPORTED, "a sparse tensor would take more than %d GiB as a dense one",
                 MAX_DENSIFIED_GIB);
     uint8_t *dense = arena_array(arena, (size_t)literal->count, size);
@@ -127,8 +146,7 @@ const void *literal_elements(Arena *arena, const Literal *literal) {
         fail_as(STATUS_UNSUPPORTED, "%s tensors are not supported", dtype_name(literal->dtype));
     if (literal->sparse_values)
         return dense_elements(arena, literal);
-    if (literal->held_as == literal->dtype && literal->count > 0 &&
-        (uintptr_t)literal->bytes.data % size == 0)
+    if (literal_lies_as_tensor(literal) && (uintptr_t)literal->bytes.data % size == 0)
         return literal->bytes.data;
     void *elements = arena_buffer(arena, (size_t)literal->count, size);
     literal_read(literal, 0, literal->count, elements);

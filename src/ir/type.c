@@ -52,7 +52,7 @@ unsigned dtype_bits(DType dtype) {
 }
 
 size_t dtype_size(DType dtype) {
-    return DTYPES[dtype].bits / 8;
+    return (DTYPES[dtype].bits + 7) / 8;
 }
 
 const char *type_name(Arena *arena, Type type) {

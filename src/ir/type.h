@@ -50,7 +50,14 @@ enum {
     SIGNED_INTEGERS = ONLY(DTYPE_I8) | ONLY(DTYPE_I16) | ONLY(DTYPE_I32) | ONLY(DTYPE_I64),
     UNSIGNED_INTEGERS = ONLY(DTYPE_U8) | ONLY(DTYPE_U16) | ONLY(DTYPE_U32) | ONLY(DTYPE_U64),
     INTEGERS = SIGNED_INTEGERS | UNSIGNED_INTEGERS,
-    RUNNABLE = FLOATS | INTEGERS | ONLY(DTYPE_BOOL), // what the runtime can hold
+    RUNNABLE = FLOATS | INTEGERS | ONLY(DTYPE_BOOL), // what kernels compute with
+    MINIFLOATS = ONLY(DTYPE_F8E4M3FN) | ONLY(DTYPE_F8E4M3FNUZ) | ONLY(DTYPE_F8E5M2) |
+                 ONLY(DTYPE_F8E5M2FNUZ) | ONLY(DTYPE_F8E8M0) | ONLY(DTYPE_F6E2M3) |
+                 ONLY(DTYPE_F6E3M2) | ONLY(DTYPE_F4E2M1),
+    SUB_BYTE_INTEGERS = ONLY(DTYPE_U4) | ONLY(DTYPE_I4) | ONLY(DTYPE_U2) | ONLY(DTYPE_I2),
+    NARROW = MINIFLOATS | SUB_BYTE_INTEGERS, // the runtime only moves and converts these
+    HOLDABLE = RUNNABLE | NARROW,
+    CODE_TYPES = NARROW | ONLY(DTYPE_U8) | ONLY(DTYPE_I8), // see codes.h
 };
 
 static inline bool dtype_in(DType dtype, DTypeSet set) {
@@ -64,7 +71,11 @@ static inline HalfFormat half_format(DType half) {
 DType dtype_from_onnx(int64_t number); // fails on a number that ONNX does not define
 const char *dtype_name(DType dtype);   // "fp32", "int64"
 unsigned dtype_bits(DType dtype);      // 0 for strings
-size_t dtype_size(DType dtype);        // in bytes; 0 for strings and sub-byte types
+size_t dtype_size(DType dtype);        // in bytes at run time, so 1 for fewer bits; 0 for strings
+
+static inline bool dtype_is_sub_byte(DType dtype) {
+    return dtype_bits(dtype) % 8 != 0;
+}
 
 typedef enum {
     CONTAINER_TENSOR,

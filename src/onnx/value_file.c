@@ -87,6 +87,11 @@ static TensorProto *tensor_message(Arena *arena, const char *name, const Tensor 
     proto->n_dims = (size_t)tensor->shape.rank;
     proto->dims = (int64_t *)tensor->shape.dims;
     proto->raw_data = (ProtobufCBinaryData){tensor_size(tensor), tensor->data};
+    if (dtype_is_sub_byte(tensor->dtype)) {
+        Bytes packed =
+            literal_new(arena, tensor->dtype, proto->n_dims, proto->dims, tensor->data)->bytes;
+        proto->raw_data = (ProtobufCBinaryData){packed.size, (uint8_t *)packed.data};
+    }
     return proto;
 }
 

@@ -20,6 +20,13 @@ typedef union {
     return
 
 VECTORIZED static void load(Block *block, DType dtype, const void *from, int64_t count) {
+    if (dtype_in(dtype, NARROW)) {
+        const float *values = code_values(dtype);
+        if (dtype_in(dtype, MINIFLOATS)) {
+            EACH(block->reals, values[((const uint8_t *)from)[i]]);
+        }
+        EACH(block->integers, (int64_t)values[((const uint8_t *)from)[i]]);
+    }
     switch (dtype) {
     case DTYPE_F32:
         EACH(block->reals, ((const float *)from)[i]);
@@ -47,9 +54,10 @@ VECTORIZED static void load(Block *block, DType dtype, const void *from, int64_t
 
 // Keeps the low bits, which is the same for signed and unsigned types.
 VECTORIZED static void store_wrapping(void *to, DType dtype, const Block *block, int64_t count) {
+    uint8_t mask = (uint8_t)((1U << MIN(dtype_bits(dtype), 8)) - 1);
     switch (dtype_size(dtype)) {
     case 1:
-        EACH((uint8_t *)to, (uint8_t)block->naturals[i]);
+        EACH((uint8_t *)to, (uint8_t)block->naturals[i] & mask);
     case 2:
         EACH((uint16_t *)to, (uint16_t)block->naturals[i]);
     case 4:
@@ -70,6 +78,11 @@ VECTORIZED static void store_reals(void *to, DType dtype, const Block *block, in
     default:
         EACH((uint16_t *)to, half_from_double(half_format(dtype), block->reals[i]));
     }
+}
+
+static void store_minifloats(uint8_t *to, DType dtype, const Block *block, int64_t count,
+                             MinifloatRounding rounding) {
+    EACH(to, minifloat_from_double(dtype, block->reals[i], rounding));
 }
 
 static uint64_t saturate(double real, DType dtype) {
@@ -96,29 +109,39 @@ typedef struct {
     DType to_type, from_type;
     char *to;
     const char *from;
+    MinifloatRounding rounding;
 } Conversion;
 
 static void convert_range(void *context, int64_t begin, int64_t end) {
     const Conversion *job = context;
-    bool from_real = dtype_in(job->from_type, FLOATS);
+    bool from_real = dtype_in(job->from_type, FLOATS | MINIFLOATS);
+    DType limits = dtype_in(job->to_type, SUB_BYTE_INTEGERS) ? DTYPE_I64 : job->to_type;
     for (; begin < end; begin += BLOCK) {
         int64_t count = MIN(end - begin, BLOCK);
         void *to = job->to + (size_t)begin * dtype_size(job->to_type);
         Block block;
         load(&block, job->from_type, job->from + (size_t)begin * dtype_size(job->from_type), count);
-        if (dtype_in(job->to_type, INTEGERS)) {
+        if (dtype_in(limits, INTEGERS)) {
             for (int64_t i = 0; from_real && i < count; i++)
-                block.naturals[i] = saturate(block.reals[i], job->to_type);
+                block.naturals[i] = saturate(block.reals[i], limits);
             store_wrapping(to, job->to_type, &block, count);
         } else {
             if (!from_real)
                 integers_to_reals(&block, job->from_type, job->to_type, count);
-            store_reals(to, job->to_type, &block, count);
+            if (dtype_in(job->to_type, MINIFLOATS))
+                store_minifloats(to, job->to_type, &block, count, job->rounding);
+            else
+                store_reals(to, job->to_type, &block, count);
         }
     }
 }
 
 void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count) {
+    convert_rounding(to_type, to, from_type, from, count, (MinifloatRounding){0});
+}
+
+void convert_rounding(DType to_type, void *to, DType from_type, const void *from, int64_t count,
+                      MinifloatRounding rounding) {
     if (count == 0)
         return;
     if (to_type == from_type) {
@@ -128,7 +151,7 @@ void convert_elements(DType to_type, void *to, DType from_type, const void *from
     } else if (to_type == DTYPE_F32 && dtype_in(from_type, HALVES)) {
         half_widen(half_format(from_type), to, from, (size_t)count);
     } else {
-        Conversion job = {to_type, from_type, to, from};
+        Conversion job = {to_type, from_type, to, from, rounding};
         parallel_for(count, grain_for(1), convert_range, &job);
     }
 }

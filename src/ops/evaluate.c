@@ -11,8 +11,7 @@ static const char *missing_type(Arena *arena, const Node *node, const Value *val
         return arena_format(arena, "%s on values of unknown type", node->op_type);
     bool is_widened =
         dtype_in(type.dtype, HALVES) && (!op_takes_half(node) || op_has(node, OP_ANY_FLOATS));
-    DTypeSet types = node->def->types ? node->def->types & RUNNABLE : RUNNABLE;
-    if (dtype_in(is_widened ? DTYPE_F32 : type.dtype, types))
+    if (dtype_in(is_widened ? DTYPE_F32 : type.dtype, op_types(node->def)))
         return NULL;
     return arena_format(arena, "%s on %s", node->op_type, dtype_name(type.dtype));
 }

@@ -9,6 +9,13 @@ static inline bool op_takes_half(const Node *node) {
            (node->mixes_floats && op_has(node, OP_ANY_FLOATS));
 }
 
+// The element types that the kernel has code for.
+static inline DTypeSet op_types(const OpDef *def) {
+    if (def->types)
+        return def->types & HOLDABLE;
+    return def->traits & (OP_MOVES | OP_SHAPE_ONLY | OP_CONVERTS) ? HOLDABLE : RUNNABLE;
+}
+
 // What is missing to run the node, such as "Resize with mode 'cubic'"; null if nothing is. A half
 // type counts as fp32 where the kernel does not take it.
 const char *op_missing(Arena *arena, const Node *node);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/limits.h"
-#include "ir/type.h"
+#include "ir/codes.h"
 
 typedef struct {
     int rank;
@@ -82,6 +82,10 @@ double tensor_real(const Tensor *tensor, int64_t i);
 // The elements as dims, unchecked but for their number.
 Shape tensor_as_shape(const Tensor *tensor);
 
-// Cast's conversion between any two runnable types: floats round to nearest even; to an integer
-// they truncate and saturate, and NaN gives 0; integers wrap. Not threaded for small counts.
+// Cast's conversion between any two holdable types: floats round to nearest even; to an integer
+// they truncate and saturate, and NaN gives 0; integers wrap. A sub-byte integer is the low bits of
+// an int64. Not threaded for small counts.
 void convert_elements(DType to_type, void *to, DType from_type, const void *from, int64_t count);
+// The same, with a say in how minifloats are made.
+void convert_rounding(DType to_type, void *to, DType from_type, const void *from, int64_t count,
+                      MinifloatRounding rounding);

@@ -6,6 +6,7 @@ A list groups the names of tests, one to an indented line, under a heading of on
     random: reason              runs and gives the right types and shapes, but other numbers
     onnxruntime: reason         runs and gives what onnxruntime gives, not the stored result
     superseded: reason          runs and gives what the newest onnx's reference evaluator gives
+    undefined: reason           runs and gives the oldest onnx's result; the specification has none
     mistyped: reason            runs, but the stored result has another type than the model declares
 """
 
@@ -20,11 +21,12 @@ import onnx
 
 import strict
 from launcher import launch
-from support import AMPC, Case, assert_close, fed_inputs, read_value
+from support import AMPC, OLDEST_PACKAGES, Case, assert_close, fed_inputs, read_value
 
 HEADING = re.compile(
-    r"(?P<kind>refused|random|onnxruntime|superseded|mistyped)(?: /(?P<pattern>.+)/)?: \S.*"
+    r"(?P<kind>refused|random|onnxruntime|superseded|undefined|mistyped)(?: /(?P<pattern>.+)/)?: \S.*"
 )
+OLDEST_NODE_TESTS = OLDEST_PACKAGES / "onnx/backend/test/data/node"
 RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial|Dropout")
 
 
@@ -99,6 +101,9 @@ class BackendTest:
             declared = [output.type.tensor_type.elem_type for output in self.model.graph.output]
             types = [onnx.helper.tensor_dtype_to_np_dtype(number) for number in declared]
             assert [x.dtype for x in got] == types != [x.dtype for x in want]
+        elif excuse.kind == "undefined":
+            oldest = BackendTest(OLDEST_NODE_TESTS / self.path.parent.name)
+            assert_conforms(got, oldest.read_outputs(oldest.data))
         elif excuse.kind == "superseded":
             assert_conforms(got, self.case().reference())
         else:

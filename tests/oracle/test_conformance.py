@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from backend_tests import BackendTest, read_excuses
-from support import IS_SANITIZED, NODE_TESTS, OLDEST_PACKAGES
+from backend_tests import OLDEST_NODE_TESTS, BackendTest, read_excuses
+from support import IS_SANITIZED, NODE_TESTS
 
-ROOTS = {"newest": NODE_TESTS, "oldest": OLDEST_PACKAGES / "onnx/backend/test/data/node"}
+ROOTS = {"newest": NODE_TESTS, "oldest": OLDEST_NODE_TESTS}
 FOLDERS = {
     f"{version}/{model.parent.name}": model.parent
     for version, root in ROOTS.items()

@@ -141,10 +141,10 @@ def test_all_that_is_missing_is_named_at_once():
     g = Graph()
     x = g.input(X)
     custom = [g.Warp(x, domain="com.example") for _ in range(2)]
-    narrow = g.Cast(x, to=TensorProto.FLOAT8E5M2)
+    narrow = g.IsNaN(g.Cast(x, to=TensorProto.FLOAT8E5M2))
     words = g.StringConcat(*[g.Cast(x, to=TensorProto.STRING)] * 2)
     message = g.case(*custom, narrow, words, infer=False).fails("does not support")
-    for missing in ("Warp of domain 'com.example'", "Cast on float8e5m2", "operator StringConcat"):
+    for missing in ("Warp of domain 'com.example'", "IsNaN on float8e5m2", "operator StringConcat"):
         assert message.count(missing) == 1
 
 

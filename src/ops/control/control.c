@@ -28,8 +28,12 @@ static void if_run(const OpCall *call) {
         give_output(call, i, results[i]);
 }
 
-const OpDef op_If = {"If", .traits = OP_TAKES_HALF, .precision = CLASS_FOLLOW,
-                     .channels = if_channels, .run = if_run};
+const OpDef op_If = {"If",
+                     .traits = OP_TAKES_HALF,
+                     .precision = CLASS_FOLLOW,
+                     .channels = if_channels,
+                     .types = HOLDABLE,
+                     .run = if_run};
 
 typedef VEC(Tensor) Tensors;
 
@@ -148,8 +152,12 @@ static void loop_run(const OpCall *call) {
     finish(&iteration);
 }
 
-const OpDef op_Loop = {"Loop", .traits = OP_TAKES_HALF, .precision = CLASS_FOLLOW,
-                       .channels = loop_channels, .run = loop_run};
+const OpDef op_Loop = {"Loop",
+                       .traits = OP_TAKES_HALF,
+                       .precision = CLASS_FOLLOW,
+                       .channels = loop_channels,
+                       .types = HOLDABLE,
+                       .run = loop_run};
 
 typedef struct {
     const Tensor *tensor;
@@ -190,8 +198,12 @@ static void scan_run(const OpCall *call) {
     finish(&iteration);
 }
 
-const OpDef op_Scan = {"Scan", .traits = OP_TAKES_HALF, .precision = CLASS_FOLLOW,
-                       .channels = scan_channels, .run = scan_run};
+const OpDef op_Scan = {"Scan",
+                       .traits = OP_TAKES_HALF,
+                       .precision = CLASS_FOLLOW,
+                       .channels = scan_channels,
+                       .types = HOLDABLE,
+                       .run = scan_run};
 
 static void sequence_map_run(const OpCall *call) {
     int64_t length = tensor_count(call->in[0]);

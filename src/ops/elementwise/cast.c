@@ -1,9 +1,21 @@
 // Changes of element type.
 #include "ops/gradient.h"
 
+static MinifloatRounding rounding_of(const Node *node) {
+    static const char *const MODES[] = {
+        [EXPONENT_UP] = "up", [EXPONENT_DOWN] = "down", [EXPONENT_NEAREST] = "nearest"};
+    const char *name = attr_string(node, "round_mode", MODES[EXPONENT_UP]);
+    for (ExponentRounding mode = EXPONENT_UP; mode <= EXPONENT_NEAREST; mode++)
+        if (same(name, MODES[mode]))
+            return (MinifloatRounding){!attr_int(node, "saturate", 1), mode};
+    fail("attribute 'round_mode' must be up, down or nearest, but is '%s'", name);
+}
+
 static void run_cast(const OpCall *call) {
     const Tensor *in = call->in[0], *out = call->out[0];
-    convert_elements(out->dtype, out->data, in->dtype, in->data, tensor_count(in));
+    convert_rounding(out->dtype, out->data, in->dtype, in->data, tensor_count(in),
+                     dtype_in(out->dtype, MINIFLOATS) ? rounding_of(call->node)
+                                                      : (MinifloatRounding){0});
 }
 
 const OpDef op_Cast = {"Cast",
@@ -24,7 +36,7 @@ const OpDef op_CastLike = {"CastLike",
 
 static void shape_bit_cast(const OpCall *call) {
     DType from = call->in[0]->dtype, to = call->out[0]->dtype;
-    if (dtype_size(from) != dtype_size(to))
+    if (dtype_bits(from) != dtype_bits(to))
         fail("%s cannot be read as %s, which has another width", dtype_name(from), dtype_name(to));
     shape_like_input(call);
 }
@@ -40,4 +52,5 @@ const OpDef op_BitCast = {"BitCast",
                           .result = {.attribute = "to", .is_fixed = true},
                           .shape = shape_bit_cast,
                           .run = run_bit_cast,
+                          .types = HOLDABLE,
                           .fixed_inputs = ALL_INPUTS};

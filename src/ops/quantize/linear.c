@@ -45,6 +45,24 @@ static Granularity granularity_of(const OpCall *call) {
     return (Granularity){view_along(x, axis), 1, SHAPE(x->dims[axis], 1, 1)};
 }
 
+Quantization linear_layout(const OpCall *call) {
+    Granularity grain = granularity_of(call);
+    const Shape *x = &call->in[0]->shape, *scale = &call->in[1]->shape;
+    int64_t strides[MAX_RANK], parameter_strides[MAX_RANK] = {0};
+    shape_strides(x, strides);
+    int along = shape_count(scale) == 1 ? -1 : axis_of(attr_int(call->node, "axis", 1), x->rank);
+    if (along >= 0 && scale->rank == x->rank)
+        shape_strides(scale, parameter_strides);
+    else if (along >= 0)
+        parameter_strides[along] = 1;
+    Quantization layout = {.rank = x->rank};
+    for (int axis = 0; axis < x->rank; axis++) {
+        int64_t size = x->dims[axis], block = axis == along ? MIN(grain.block, size) : 1;
+        layout.axes[axis] = (QuantizedAxis){size, strides[axis], block, parameter_strides[axis]};
+    }
+    return layout;
+}
+
 static void shape_linear(const OpCall *call) {
     granularity_of(call);
     shape_like_input(call);
@@ -67,7 +85,7 @@ static Tensor unblocked(Arena *arena, const Tensor *parameter, const Granularity
 }
 
 // Runs a function of the input, its scale and its zero point.
-static void map_with_parameters(const OpCall *call, Mapping mapping) {
+static void map_with_parameters(const OpCall *call, const Tensor *result, Mapping mapping) {
     Granularity grain = granularity_of(call);
     AxisView view = grain.view;
     bool is_ragged = view.length % grain.block != 0;
@@ -80,7 +98,7 @@ static void map_with_parameters(const OpCall *call, Mapping mapping) {
                               : reshaped(call->in[k], grain.shape);
         mapping.in[k] = &in[k];
     }
-    Tensor out = reshaped(call->out[0], shape);
+    Tensor out = reshaped(result, shape);
     map_elements(&out, &mapping);
 }
 
@@ -100,6 +118,27 @@ QUANTIZER(quantize_f64, double, int64_t, a / b)
 QUANTIZER(quantize_f16, float, int64_t, half_quotient(HALF_FP16, a, b))
 QUANTIZER(quantize_bf16, float, int64_t, half_quotient(HALF_BF16, a, b))
 
+// A minifloat is rounded by the conversion that follows. Adding a zero would lose the sign of -0.
+#define SCALER(name, type, steps) TERNARY(name, type, c == 0 ? (steps) : (steps) + c)
+
+SCALER(scale_f32, float, a / b)
+SCALER(scale_f64, double, a / b)
+SCALER(scale_f16, float, half_quotient(HALF_FP16, a, b))
+SCALER(scale_bf16, float, half_quotient(HALF_BF16, a, b))
+
+static void quantize_to_minifloats(const OpCall *call, DType precision) {
+    static RowFunction *const SCALERS[] = {[DTYPE_F32] = scale_f32,
+                                           [DTYPE_F64] = scale_f64,
+                                           [DTYPE_F16] = scale_f16,
+                                           [DTYPE_BF16] = scale_bf16};
+    DType real = precision == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    const Tensor *out = call->out[0], steps = scratch_tensor(call->scratch, real, out->shape);
+    map_with_parameters(call, &steps,
+                        (Mapping){SCALERS[precision], .takes = {real, real, real}, .gives = real});
+    convert_rounding(out->dtype, out->data, real, steps.data, tensor_count(out),
+                     (MinifloatRounding){.overflows = !attr_int(call->node, "saturate", 1)});
+}
+
 static Mapping quantizer(DType precision, DType levels) {
     DType real = precision == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
     Mapping mapping = {quantize_f32, .takes = {real, real, real}, .gives = DTYPE_I64,
@@ -108,7 +147,7 @@ static Mapping quantizer(DType precision, DType levels) {
         mapping.function = quantize_f64;
     } else if (dtype_in(precision, HALVES)) {
         mapping.function = precision == DTYPE_F16 ? quantize_f16 : quantize_bf16;
-    } else if (dtype_size(levels) == 1) {
+    } else if (dtype_bits(levels) == 8) {
         mapping.function = quantize_to_bytes;
         mapping.gives = levels;
     }
@@ -128,13 +167,18 @@ static DType division_type(const OpCall *call) {
 
 static void run_quantize(const OpCall *call) {
     DType levels = call->out[0]->dtype;
-    if (!dtype_in(levels, INTEGERS) || dtype_size(levels) > 2)
-        fail("the result must be an 8-bit or 16-bit integer, but is %s", dtype_name(levels));
+    if (!dtype_in(levels, (INTEGERS | NARROW) & ~ONLY(DTYPE_F8E8M0)) || dtype_size(levels) > 2)
+        fail("the result must be an integer of at most 16 bits or a signed float of at most 8, "
+             "but is %s",
+             dtype_name(levels));
     int64_t declared = attr_int(call->node, "output_dtype", 0);
     if (declared != 0 && declared != levels)
         fail("attribute 'output_dtype' is %s, but the zero point is %s",
              dtype_name(dtype_from_onnx(declared)), dtype_name(levels));
-    map_with_parameters(call, quantizer(division_type(call), levels));
+    if (dtype_in(levels, MINIFLOATS))
+        quantize_to_minifloats(call, division_type(call));
+    else
+        map_with_parameters(call, call->out[0], quantizer(division_type(call), levels));
 }
 
 const OpDef op_QuantizeLinear = {"QuantizeLinear",
@@ -143,7 +187,8 @@ const OpDef op_QuantizeLinear = {"QuantizeLinear",
                                  .exact_inputs = INPUT(1),
                                  .result = {.attribute = "output_dtype", .fallback = DTYPE_U8},
                                  .shape = shape_linear,
-                                 .run = run_quantize};
+                                 .run = run_quantize,
+                                 .types = HOLDABLE};
 
 // ---- DequantizeLinear
 
@@ -154,19 +199,25 @@ const OpDef op_QuantizeLinear = {"QuantizeLinear",
 DEQUANTIZER(dequantize_u8, uint8_t)
 DEQUANTIZER(dequantize_i8, int8_t)
 DEQUANTIZER(dequantize_i64, int64_t)
+DEQUANTIZER(dequantize_f32, float)
 
 static void run_dequantize(const OpCall *call) {
-    DType levels = dtype_size(call->in[0]->dtype) == 1 ? call->in[0]->dtype : DTYPE_I64;
-    RowFunction *bytes = levels == DTYPE_U8 ? dequantize_u8 : dequantize_i8;
-    map_with_parameters(call, (Mapping){levels == DTYPE_I64 ? dequantize_i64 : bytes,
-                                        .takes = {levels, DTYPE_F32, levels}, .gives = DTYPE_F32});
+    static RowFunction *const DEQUANTIZERS[] = {[DTYPE_F32] = dequantize_f32,
+                                                [DTYPE_U8] = dequantize_u8,
+                                                [DTYPE_I8] = dequantize_i8,
+                                                [DTYPE_I64] = dequantize_i64};
+    DType given = call->in[0]->dtype;
+    DType levels = dtype_in(given, NARROW) ? DTYPE_F32 : dtype_size(given) == 1 ? given : DTYPE_I64;
+    map_with_parameters(
+        call, call->out[0],
+        (Mapping){DEQUANTIZERS[levels], .takes = {levels, DTYPE_F32, levels}, .gives = DTYPE_F32});
 }
 
 const OpDef op_DequantizeLinear = {
-    "DequantizeLinear",        .traits = OP_TAKES_HALF,
-    .precision = CLASS_DENY,   .result = {.attribute = "output_dtype", .like = INPUT(1)},
-    .shape = shape_linear,     .run = run_dequantize,
-    .fixed_inputs = ALL_INPUTS};
+    "DequantizeLinear",      .traits = OP_TAKES_HALF,
+    .precision = CLASS_DENY, .result = {.attribute = "output_dtype", .like = INPUT(1)},
+    .shape = shape_linear,   .run = run_dequantize,
+    .types = HOLDABLE,       .fixed_inputs = ALL_INPUTS};
 
 // ---- DynamicQuantizeLinear
 

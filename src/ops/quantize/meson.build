@@ -1,4 +1,5 @@
 sources += files(
+  'blocks.c',
   'gguf.c',
   'linear.c',
   'pack.c',

@@ -3,6 +3,7 @@
 
 #include <tgmath.h>
 
+#include "ir/quantized.h"
 #include "ops/elementwise/map.h"
 #include "ops/op.h"
 
@@ -16,9 +17,19 @@ static inline Tensor zero_of(Arena *arena, DType dtype) {
     return (Tensor){.dtype = dtype, .data = NEW(arena, uint64_t)};
 }
 
-// The limits of an 8-bit or 16-bit integer type.
+// DequantizeLinear in blocks, as onnxruntime's operators need it. The zero points may be floats, or
+// else all the attribute `zero_point`. The scales broadcast along the axes other than `axis`, and a
+// `block_size` of 0 is that whole axis.
+extern const OpDef op_DequantizeBlocks;
+
+// How the operands of a DequantizeLinear, or of that operator, lie. The literals are left unset.
+Quantization linear_layout(const OpCall *call);
+Quantization blocks_layout(const OpCall *call);
+
+// The limits of an integer type of at most 16 bits.
 static inline double lowest_level(DType dtype) {
-    return dtype_in(dtype, SIGNED_INTEGERS) ? -(1 << (dtype_bits(dtype) - 1)) : 0;
+    return dtype_in(dtype, SIGNED_INTEGERS) || code_sign(dtype) ? -(1 << (dtype_bits(dtype) - 1))
+                                                                : 0;
 }
 
 static inline double highest_level(DType dtype) {

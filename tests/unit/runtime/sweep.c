@@ -5,10 +5,12 @@
 
 #include "base/parallel.h"
 #include "ir/edit.h"
+#include "ir/quantized.h"
 #include "ops/build.h"
 #include "ops/evaluate.h"
 #include "ops/floats.h"
 #include "ops/gradient.h"
+#include "runtime/quantized.h"
 
 int64_t roll(Dice *dice, int64_t sides) {
     dice->state = dice->state * 6364136223846793005U + 1442695040888963407U;
@@ -55,6 +57,63 @@ Tensor *trial_input(Trial *trial, size_t i, DType dtype, Shape shape, bool is_co
             trial->node->graph, node_input(trial->node, i),
             literal_new(trial->dice->arena, dtype, (size_t)shape.rank, shape.dims, tensor->data));
     return tensor;
+}
+
+static const Literal *literal_from(Arena *arena, DType dtype, const float *values, int64_t count) {
+    void *elements = arena_buffer(arena, (size_t)count, dtype_size(dtype));
+    convert_elements(dtype, elements, DTYPE_F32, values, count);
+    return literal_new(arena, dtype, 1, &count, elements);
+}
+
+// Returns the number of scales: one, one for each index of an axis, or one for each block.
+static int64_t choose_granularity(Dice *dice, const Shape *shape, Quantization *layout) {
+    int64_t strides[MAX_RANK], scales = 1, kind = PICK(dice, 0, 1, 1, 2, 2, 2);
+    int64_t along = roll(dice, 2), block = kind == 2 ? PICK(dice, 16, 16, 32, 128, 5) : 1;
+    shape_strides(shape, strides);
+    for (int axis = layout->rank - 1; axis >= 0; axis--) {
+        bool varies = kind == 2 || (kind == 1 && axis == along);
+        QuantizedAxis *set = &layout->axes[axis];
+        *set = (QuantizedAxis){shape->dims[axis], strides[axis], axis == along ? block : 1,
+                               varies ? scales : 0};
+        scales *= varies ? (set->size + set->block - 1) / set->block : 1;
+    }
+    return scales;
+}
+
+// The codes lie near their zero points, which lie anywhere, so the weights are small and exact.
+void trial_quantize(Trial *trial, size_t i) {
+    Dice *dice = trial->dice;
+    Value *value = node_input(trial->node, i);
+    Tensor *tensor = &trial->tensors[value->id];
+    DType held = (DType)PICK(dice, DTYPE_U8, DTYPE_I8, DTYPE_U4, DTYPE_I4, DTYPE_U4, DTYPE_U2,
+                             DTYPE_I2, DTYPE_F8E4M3FN, DTYPE_F6E2M3, DTYPE_F4E2M1);
+    bool is_integer = !dtype_in(held, MINIFLOATS), has_zeros = is_integer && roll(dice, 3);
+    int64_t lowest = is_integer ? -(int64_t)code_sign(held) : -3;
+    int64_t levels = is_integer ? 1 << dtype_bits(held) : 7, count = tensor_count(tensor);
+    Quantization layout = {.common_zero = is_integer ? (int)(lowest + roll(dice, levels)) : 0,
+                           .rounded_to = (DType)PICK(dice, 0, 0, 0, DTYPE_F16, DTYPE_BF16),
+                           .rank = tensor->shape.rank};
+    int64_t blocks = choose_granularity(dice, &tensor->shape, &layout);
+    float *scales = floats_new(dice->arena, blocks), *zeros = floats_new(dice->arena, blocks);
+    for (int64_t b = 0; b < blocks; b++) {
+        scales[b] = (float)PICK(dice, -1, 1, 2);
+        zeros[b] = (float)(has_zeros ? lowest + roll(dice, levels) : layout.common_zero);
+    }
+    float *codes = random_floats(dice, count), *weights = floats_new(dice->arena, count);
+    for (int64_t k = 0; k < count; k++) {
+        int64_t b = quantized_place(&layout, k).parameter;
+        codes[k] = MIN(MAX(codes[k] + zeros[b], (float)lowest), (float)(lowest + levels - 1));
+        weights[k] = (codes[k] - zeros[b]) * scales[b];
+    }
+    convert_elements(tensor->dtype, tensor->data, DTYPE_F32, weights, count);
+    for (int64_t b = 0; layout.rounded_to && b < blocks; b++)
+        scales[b] *= 1 + 0x1p-14F; // which only the rounding takes off again
+    DType scale_type = (DType)PICK(dice, DTYPE_F32, DTYPE_F32, DTYPE_F16, DTYPE_BF16);
+    DType zero_type = (DType)PICK(dice, held, held, DTYPE_F32);
+    layout.codes = literal_from(dice->arena, held, codes, count);
+    layout.scale = literal_from(dice->arena, scale_type, scales, blocks);
+    layout.zero = has_zeros ? literal_from(dice->arena, zero_type, zeros, blocks) : NULL;
+    value->initializer = quantized_new(dice->arena, tensor->dtype, &layout);
 }
 
 static OpCall shaped_call(const Trial *trial) {
@@ -151,11 +210,13 @@ static void compare(const Trial *trial, const OpCall *got, const OpCall *wanted,
 
 const char *trial_run(const Trial *trial, const Contender *contender, DType arithmetic) {
     OpCall call = shaped_call(trial), reference = shaped_call(trial);
-    const Kernel *kernel = contender->backend->kernel(
-        &(KernelRequest){contender->state, call.scratch, trial->node, arithmetic,
-                         contender->weights, &call, .lengths_vary = roll(trial->dice, 3)});
+    bool may_pack = contender->backend->packs_codes || !quantized_inputs(trial->node);
+    const Kernel *kernel = contender->backend->kernel(&(KernelRequest){
+        contender->state, call.scratch, trial->node, arithmetic,
+        may_pack ? contender->weights : NULL, &call, .lengths_vary = roll(trial->dice, 3)});
     if (!kernel)
         return NULL;
+    kernel = kernel_reading_codes(call.scratch, trial->node, kernel);
     weights_fill(contender->weights);
     call_allocate(&call);
     Tensor *result = call.out[call.output_count - 1];

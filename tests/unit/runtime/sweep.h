@@ -25,6 +25,8 @@ typedef struct {
 Trial *trial_new(Dice *dice, const OpDef *def, DType result);
 // Gives it random elements.
 Tensor *trial_input(Trial *trial, size_t i, DType dtype, Shape shape, bool is_constant);
+// Makes an input a constant that is held as codes, of a random type and granularity.
+void trial_quantize(Trial *trial, size_t i);
 // The trial of one of the nodes that the node's gradient rule adds, or null: that for the input.
 Trial *trial_of_gradient(const Trial *trial, size_t input);
 

@@ -190,6 +190,17 @@ static Trial *random_attention(Dice *dice, Types types, bool is_plain) {
     return trial;
 }
 
+static Trial *random_quantized(Dice *dice, Types types, bool is_plain) {
+    int64_t kind = roll(dice, 10);
+    Trial *trial = (kind < 6   ? random_product
+                    : kind < 9 ? random_conv
+                               : random_expansion)(dice, types, is_plain);
+    trial_quantize(trial, LAYER_WEIGHTS);
+    if (kind == 9)
+        trial_quantize(trial, EXPANSION_WEIGHTS);
+    return trial;
+}
+
 typedef struct {
     Trial *(*make)(Dice *dice, Types types, bool is_plain);
     int rounds;
@@ -234,6 +245,9 @@ static void sweep(Arena *arena, const char *isa, Family family) {
     }                                                                                              \
     TEST(backends, expansions_##name) {                                                            \
         sweep(arena, isa, (Family){random_expansion, 10, 0});                                      \
+    }                                                                                              \
+    TEST(backends, quantized_weights_##name) {                                                     \
+        sweep(arena, isa, (Family){random_quantized, 60, 0});                                      \
     }                                                                                              \
     TEST(backends, attention_##name) {                                                             \
         sweep(arena, isa, (Family){random_attention, 25, 3});                                      \
