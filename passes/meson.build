@@ -8,6 +8,7 @@ sources += files(
   'lower_types.c',
   'stale_shapes.c',
   'store_halves.c',
+  'tie_weights.c',
 )
 subdir('autodiff')
 subdir('fuse')

@@ -19,6 +19,17 @@ void pass_raise_ir_version(Model *model, int64_t version);
 // Drops the declared shapes that contradict the graph, and returns whether there were any.
 bool pass_drop_stale_shapes(Model *model);
 
+// Makes one operator of each spelled-out LayerNorm and tanh GELU, for onnxruntime. The norms need:
+enum { FIRST_OPSET_WITH_LAYER_NORM = 17 };
+void pass_join(Model *model);
+typedef struct {
+    size_t norms, gelus;
+} Joints;
+Joints count_joints(const Model *model);
+
+// Stores an embedding once that the model has twice, and returns the elements that this saves.
+int64_t pass_tie_weights(Model *model, bool for_onnxruntime);
+
 // ---- For the runtime. compile/pipeline.c has their order.
 
 // Makes constants of the inputs that are only weights listed as inputs.

@@ -64,13 +64,18 @@ static bool is_exact(const PlannedNode *planned) {
 
 static void settle_precision(TrainingDraft *draft) {
     Arena *scratch = scratch_arena();
-    Plan *plan = plan_new(scratch, draft->model, &draft->request->policy);
+    Policy policy = draft->request->policy;
+    pass_widen(draft->model, &policy);
+    Plan *plan = plan_new(scratch, draft->model, &policy);
     keep_in_fp32(plan, draft->parameters, draft->training->parameters.count);
     keep_in_fp32(plan, draft->statistics, draft->training->statistics.count);
     plan_inherit(plan, draft->request->plan);
     plan_decide(plan, &(Progress){0});
     for (size_t i = 0; i < plan->order.count; i++)
         ((Node *)plan->order.items[i]->node)->provenance.is_exact = is_exact(plan->order.items[i]);
+    Sentences idle = draft->is_step ? idle_rules(plan) : (Sentences){0};
+    for (size_t i = 0; i < idle.count; i++)
+        ADD_NOTE(draft->arena, draft->training, "%s", idle.items[i]);
     plan_apply(plan);
     arena_free(scratch);
 }

@@ -28,6 +28,22 @@ void absorb_bias(Node *node);
 // Joins a depthwise layer with the layer that widens its input.
 void fuse_expansion(Node *node);
 
+// ---- idioms.c. Each `x` is null unless the node is the last of such a formula.
+
+typedef struct {
+    Value *x;
+    bool is_exact; // or else it is the form with tanh
+} Gelu;
+Gelu gelu_ending_at(const Node *last);
+
+// Along the last axis, and without its scale and shift.
+typedef struct {
+    Value *x;
+    bool centers;
+    float epsilon;
+} Norm;
+Norm norm_ending_at(const Node *last);
+
 // ---- layers.c
 
 // Both are 0 if they are unknown.

@@ -60,14 +60,22 @@ static Node *activation_instead(Node *old, const char *op_type, Value *x) {
     return node;
 }
 
-static bool fuse_gelu(Node *last, Value *x, const Value *gate) {
-    const Value *curve = above_one(gate, last);
-    const Node *erf = made_only_by(curve, "Erf", last), *tanh = made_only_by(curve, "Tanh", last);
-    bool is_exact = erf && is_monomial(factors_of(operand_of(erf, 0), last), M_SQRT1_2, x, 1);
-    if (!is_exact && !(tanh && is_gelu_cubic(operand_of(tanh, 0), x, last)))
-        return false;
-    attr_set_string(activation_instead(last, "Gelu", x), "approximate", is_exact ? "none" : "tanh");
-    return true;
+static bool is_product(const Node *node) {
+    return node_is(node, "Mul") || node_is(node, "Div");
+}
+
+Gelu gelu_ending_at(const Node *last) {
+    Factors factors = is_product(last) ? factors_of(last->outputs[0], last) : (Factors){0};
+    for (size_t i = 0; i < 2 && factors.count == 2 && factors.coefficient == 0.5; i++) {
+        Value *x = factors.items[i];
+        const Value *curve = above_one(factors.items[1 - i], last);
+        const Node *erf = made_only_by(curve, "Erf", last),
+                   *tanh = made_only_by(curve, "Tanh", last);
+        bool is_exact = erf && is_monomial(factors_of(operand_of(erf, 0), last), M_SQRT1_2, x, 1);
+        if (is_exact || (tanh && is_gelu_cubic(operand_of(tanh, 0), x, last)))
+            return (Gelu){x, is_exact};
+    }
+    return (Gelu){0};
 }
 
 static bool fuse_swish(Node *last, Value *x, const Value *gate) {
@@ -86,13 +94,16 @@ static bool fuse_swish(Node *last, Value *x, const Value *gate) {
 }
 
 static bool fuse_gated(Node *last) {
-    Factors factors = factors_of(last->outputs[0], last);
-    for (size_t i = 0; i < 2 && factors.count == 2; i++) {
-        Value *x = factors.items[i], *gate = factors.items[1 - i];
-        if ((factors.coefficient == 0.5 && fuse_gelu(last, x, gate)) ||
-            (factors.coefficient == 1 && fuse_swish(last, x, gate)))
-            return true;
+    Gelu gelu = gelu_ending_at(last);
+    if (gelu.x) {
+        attr_set_string(activation_instead(last, "Gelu", gelu.x), "approximate",
+                        gelu.is_exact ? "none" : "tanh");
+        return true;
     }
+    Factors factors = factors_of(last->outputs[0], last);
+    for (size_t i = 0; i < 2 && factors.count == 2 && factors.coefficient == 1; i++)
+        if (fuse_swish(last, factors.items[i], factors.items[1 - i]))
+            return true;
     return false;
 }
 
@@ -124,7 +135,7 @@ static bool is_mean_square(const Value *value, const Value *x, const Node *user)
            (uncentered(x, user) && uncentered(x, user) == uncentered(factors.items[0], user));
 }
 
-static bool fuse_quotient(Node *last, Value *x, const Value *divisor) {
+static Norm norm_in_quotient(const Node *last, Value *x, const Value *divisor) {
     const Node *root = made_only_by(divisor, "Sqrt", last);
     const Node *add = root ? made_only_by(operand_of(root, 0), "Add", last) : NULL;
     float epsilon;
@@ -132,14 +143,9 @@ static bool fuse_quotient(Node *last, Value *x, const Value *divisor) {
         if (scalar_of(operand_of(add, i), &epsilon) &&
             is_mean_square(operand_of(add, 1 - i), x, last)) {
             Value *source = uncentered(x, last);
-            Node *norm = node_instead(last, &op_FusedNorm, 1);
-            node_set_input(norm, 0, source ? source : x);
-            attr_set_int(norm, "centers", source != NULL);
-            attr_set_float(norm, "epsilon", epsilon);
-            take_over(norm, last);
-            return true;
+            return (Norm){source ? source : x, source != NULL, epsilon};
         }
-    return false;
+    return (Norm){0};
 }
 
 // y, if the value is 1 / y; else null.
@@ -149,6 +155,27 @@ static Value *inverted(const Value *value, const Node *user) {
     if (div && is_scalar(operand_of(div, 0), 1))
         return operand_of(div, 1);
     return reciprocal ? operand_of(reciprocal, 0) : NULL;
+}
+
+Norm norm_ending_at(const Node *last) {
+    if (node_is(last, "Div"))
+        return norm_in_quotient(last, operand_of(last, 0), operand_of(last, 1));
+    Norm norm = {0};
+    for (size_t i = 0; i < 2 && !norm.x && node_is(last, "Mul"); i++)
+        norm = norm_in_quotient(last, operand_of(last, i), inverted(operand_of(last, 1 - i), last));
+    return norm;
+}
+
+static bool fuse_norm(Node *last) {
+    Norm found = norm_ending_at(last);
+    if (!found.x)
+        return false;
+    Node *norm = node_instead(last, &op_FusedNorm, 1);
+    node_set_input(norm, 0, found.x);
+    attr_set_int(norm, "centers", found.centers);
+    attr_set_float(norm, "epsilon", found.epsilon);
+    take_over(norm, last);
+    return true;
 }
 
 static bool is_row(const Value *value) {
@@ -165,13 +192,6 @@ static bool fuse_parameter(Node *last, const Value *operand, Value *parameter, s
     node_set_input(fused, role, parameter);
     take_over(fused, last);
     return true;
-}
-
-static bool fuse_operands(Node *last, Value *first, Value *second) {
-    if (node_is(last, "Add"))
-        return fuse_parameter(last, first, second, 2);
-    return fuse_quotient(last, first, inverted(second, last)) ||
-           fuse_parameter(last, first, second, 1);
 }
 
 void fuse_norm_operator(Node *node) {
@@ -192,12 +212,10 @@ void fuse_norm_operator(Node *node) {
 }
 
 void fuse_idiom(Node *node) {
-    Value *a = operand_of(node, 0), *b = operand_of(node, 1);
-    bool is_product = node_is(node, "Mul") || node_is(node, "Div");
-    if (is_product && fuse_gated(node))
+    if (is_product(node) && (fuse_gated(node) || fuse_norm(node)))
         return;
-    if (node_is(node, "Div"))
-        fuse_quotient(node, a, b);
-    else if ((is_product || node_is(node, "Add")) && !fuse_operands(node, a, b))
-        fuse_operands(node, b, a);
+    size_t role = node_is(node, "Mul") ? 1 : node_is(node, "Add") ? 2 : 0;
+    Value *a = operand_of(node, 0), *b = operand_of(node, 1);
+    if (role && !fuse_parameter(node, a, b, role))
+        fuse_parameter(node, b, a, role);
 }

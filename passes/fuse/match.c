@@ -3,8 +3,14 @@
 
 #include "passes/fuse/fuse.h"
 
+// Before folding, a constant may be a Constant node.
+static const Literal *setting_of(const Value *value) {
+    const Literal *literal = value && !value->is_input ? value_literal(value) : NULL;
+    return literal && !literal->sparse_values ? literal : NULL;
+}
+
 bool scalar_of(const Value *value, float *scalar) {
-    const Literal *literal = constant_of(value);
+    const Literal *literal = setting_of(value);
     if (!literal || !dtype_in(literal->dtype, MIXED_FLOATS) || literal->count != 1 ||
         literal->rank > 1)
         return false;
@@ -69,10 +75,11 @@ Ints permutation_of(const Node *node) {
 }
 
 Ints mean_axes(const Node *node) {
-    const Literal *axes =
-        node && node_is(node, "ReduceMean") ? constant_of(node_input(node, 1)) : NULL;
-    if (!axes || axes->dtype != DTYPE_I64 || axes->rank != 1)
+    if (!node || !node_is(node, "ReduceMean"))
         return (Ints){0};
+    const Literal *axes = setting_of(node_input(node, 1));
+    if (!axes || axes->dtype != DTYPE_I64 || axes->rank != 1)
+        return attr_ints(node, "axes"); // as before opset 18
     return (Ints){literal_elements(node->graph->model->arena, axes), (size_t)axes->count};
 }
 
@@ -84,7 +91,7 @@ static void add_factor(Factors *factors, Value *value) {
 
 // The exponent of a Pow, if it is 2 or 3; else 0.
 static int small_exponent(const Node *pow) {
-    const Literal *literal = constant_of(node_input(pow, 1));
+    const Literal *literal = setting_of(node_input(pow, 1));
     if (!literal || literal->count != 1 || literal->rank > 1 || !dtype_in(literal->dtype, RUNNABLE))
         return 0;
     Tensor tensor = {.dtype = literal->dtype};
@@ -96,7 +103,7 @@ static int small_exponent(const Node *pow) {
 static void collect_factors(Factors *factors, Value *value, const Node *user, int depth) {
     enum { DEEPEST = 5 };
     float scalar;
-    if (scalar_of(value, &scalar) && constant_of(value)->rank == 0) {
+    if (scalar_of(value, &scalar) && setting_of(value)->rank == 0) {
         factors->coefficient *= scalar;
         return;
     }

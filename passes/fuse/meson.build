@@ -5,6 +5,7 @@ sources += files(
   'expansion.c',
   'fuse.c',
   'idioms.c',
+  'join.c',
   'layers.c',
   'match.c',
   'replace.c',

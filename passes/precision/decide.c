@@ -1,9 +1,11 @@
-// The order of the decisions is their precedence: legality, the user's rules, the lists, the
-// protections, and last the number of casts.
+// The order of the decisions is their precedence: legality, the user's rules, the target and the
+// lists, the protections, and last the number of casts.
 #include "ir/clone.h"
 #include "ir/schema.h"
+#include "ops/quantize/groups.h"
 #include "passes/precision/rescale.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/target.h"
 
 const char *node_detail(const Plan *plan, const Node *node) {
     return arena_format(plan->arena, "%s '%s'", node->op_type, node_label(node));
@@ -45,23 +47,27 @@ static void compute_in_fp32(const Plan *plan) {
     }
 }
 
-static void protect(Plan *plan, Progress *progress) {
-    Arena *scratch = scratch_arena();
-    Layers *layers = find_layers(scratch, plan->model);
+static void protect(Plan *plan, Layers *layers, Progress *progress) {
+    protect_quantized(plan, layers);
     protect_normalizations(plan);
     protect_from_constants(plan, progress);
     protect_indices(plan, layers);
     protect_differences(plan, layers);
     protect_long_sums(plan);
     protect_loop_states(plan, layers);
-    arena_free(scratch);
 }
 
 void plan_constrain(Plan *plan, Progress *progress) {
+    Arena *scratch = scratch_arena();
+    Layers *layers = find_layers(scratch, plan->model);
     apply_rules(plan);
     choose_interface(plan);
+    apply_target(plan, layers);
+    choose_masks(plan);
     apply_lists(plan);
-    protect(plan, progress);
+    protect(plan, layers, progress);
+    choose_mask_sources(plan);
+    arena_free(scratch);
     if (!plan->policy.half_compute)
         compute_in_fp32(plan);
     if (!plan->policy.half_parameters)
@@ -69,6 +75,7 @@ void plan_constrain(Plan *plan, Progress *progress) {
 }
 
 void plan_settle(Plan *plan) {
+    reconcile_masks(plan);
     settle_followers(plan);
     choose_storage(plan);
 }
@@ -131,10 +138,11 @@ bool plan_is_empty(const Plan *plan) {
 // It gave bf16 to nearly all operators. Older runtimes would refuse a model of a later one.
 enum { LAST_OPSET_RAISED_TO = 22 };
 
-static int64_t first_opset_with(const char *op_type, DType half, int64_t from) {
+static int64_t first_opset_with(const char *op_type, size_t input, DType half, int64_t from) {
     for (int64_t opset = from; opset <= LAST_OPSET_RAISED_TO; opset++) {
         const Schema *schema = schema_find("", op_type, opset);
-        if (schema && variable_allows(&schema->variables[0], tensor_type(half)))
+        if (schema && variable_allows(&schema->variables[schema_variable(schema->inputs, input)],
+                                      tensor_type(half)))
             return opset;
     }
     return from;
@@ -142,12 +150,14 @@ static int64_t first_opset_with(const char *op_type, DType half, int64_t from) {
 
 int64_t opset_needed_for(const Model *model, const Policy *policy) {
     int64_t own = opset_version(&model->opsets, "");
-    int64_t needed = first_opset_with("Cast", policy->half, own);
+    int64_t needed = first_opset_with("Cast", 0, policy->half, own);
     FOR_ALL_NODES(node, model->graph) {
-        const Value *operand = node_input(node, 0);
-        if (policy->half_compute && op_class(node) == CLASS_ALLOW && !*node->domain && operand &&
-            operand->type.dtype == DTYPE_F32)
-            needed = MAX(needed, first_opset_with(node->op_type, policy->half, own));
+        bool unpacks_weight = is_dequantizer(node) && op_class(node) == CLASS_FOLLOW;
+        size_t input = unpacks_weight; // its scales give its result their type
+        const Value *operand = node_input(node, input);
+        if (policy->half_compute && (op_class(node) == CLASS_ALLOW || unpacks_weight) &&
+            !*node->domain && operand && operand->type.dtype == DTYPE_F32)
+            needed = MAX(needed, first_opset_with(node->op_type, input, policy->half, own));
     }
     return needed;
 }

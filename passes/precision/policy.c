@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+const char *const TARGET_NAMES[] = {
+    [TARGET_PORTABLE] = "portable", [TARGET_ONNXRUNTIME] = "onnxruntime", NULL};
+
 static const char *trimmed(Arena *arena, const char *text, size_t length) {
     for (; length && isspace((unsigned char)*text); length--)
         text++;
@@ -68,8 +71,33 @@ static bool read_type(Policy *policy, const char *word) {
 }
 
 void policy_set_dtype(Policy *policy, const char *text) {
-    if (!read_type(policy, text))
-        fail_as(STATUS_USAGE, "the dtype is fp16 or bf16; the policy f32 keeps everything in fp32");
+    if (read_type(policy, text))
+        return;
+    policy->widens = true;
+    policy->half_parameters = policy->half_compute = false;
+}
+
+bool policy_wants_half(const Policy *policy) {
+    return policy->half_parameters || policy->half_compute || policy->half_results ||
+           policy->half_inputs.count || policy->half_outputs.count || policy->half_interface;
+}
+
+// Unless a half type is named, a half model runs and trains in its own.
+DTypeSet policy_halves_to_widen(const Policy *policy) {
+    if (policy->widens)
+        return HALVES;
+    bool is_asked =
+        policy_wants_half(policy) && (policy->half_is_stated || !policy->is_for_running);
+    return is_asked ? HALVES & ~ONLY(policy->half) : 0;
+}
+
+void policy_check(const Policy *policy) {
+    bool asks_half = policy->half_is_stated || policy_wants_half(policy);
+    for (size_t i = 0; i < policy->rules.count; i++)
+        asks_half |= policy->rules.items[i].precision != CLASS_DENY;
+    if (policy->widens && asks_half)
+        fail_as(STATUS_USAGE, "--dtype fp32 makes the whole model fp32, so nothing can be asked "
+                              "for in half beside it");
 }
 
 static bool *setting_for(Policy *policy, const char *key) {

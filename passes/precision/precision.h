@@ -23,6 +23,7 @@ typedef enum {
     CAUSE_USERS, // a constant takes the precision of the nodes that use it
     CAUSE_SIZE,
     CAUSE_RESCALE, // the node was added to scale a product's operand or result
+    CAUSE_TARGET,
     // The protections.
     CAUSE_OVERFLOW,
     CAUSE_UNDERFLOW,
@@ -35,6 +36,7 @@ typedef enum {
     CAUSE_LOGARITHM,
     CAUSE_LONG_SUM,
     CAUSE_LOOP_STATE,
+    CAUSE_QUANTIZED,
     // Those that were measured on data.
     CAUSE_LARGE_VALUES,
     CAUSE_SMALL_VALUES,
@@ -83,14 +85,19 @@ typedef struct {
     Arena *arena;
     Model *model;
     Policy policy;
+    DType from; // the type of its slots' tensors, which is fp32 but for widening
     VEC(Slot *) slots;
     VEC(PlannedNode *) order; // a subgraph's nodes follow their owner
     PlannedNode *nodes;       // by node id
     Slot **definitions;       // by value id; null where it is not fp32
+    const bool *masks;        // by value id; see target.h. Null unless the target wants them whole
+    size_t mask_count;
 } Plan;
 
 // A plan with every slot of the model, in which only legality is decided.
 Plan *plan_new(Arena *arena, Model *model, const Policy *policy);
+// The same for tensors of another type than fp32, which are to get the policy's `half`.
+Plan *plan_between(Arena *arena, Model *model, DType from, const Policy *policy);
 // Decides whatever is open, and lets the policy's rules override the rest.
 void plan_decide(Plan *plan, Progress *progress);
 // Its two halves, between which measurements come in. The first takes in the rules, the lists and
@@ -103,6 +110,10 @@ Plan *plan_copy(Arena *arena, const Plan *plan);
 // stay open, since their neighbours may differ, and a product that it would rescale stays in fp32.
 // Does nothing if `saved` is null.
 void plan_inherit(Plan *plan, const Plan *saved);
+
+typedef VEC(const char *) Sentences;
+// For a settled plan: a sentence on each of its policy's rules that could not take effect.
+Sentences idle_rules(const Plan *plan);
 
 // Whether applying the plan would leave the model as it is.
 bool plan_is_empty(const Plan *plan);
@@ -119,6 +130,10 @@ Casts plan_apply(const Plan *plan);
 const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts);
 // The same for weights that are listed as inputs. Returns whether it took them off the list.
 bool unlist_half_weights(Model *model);
+
+// Makes fp32 of the model's tensors of the policy's `widened` types, and leaves in that set the
+// types that there were. Inputs and outputs change only if the policy gives them another type.
+void pass_widen(Model *model, Policy *policy);
 
 // The oldest opset, from the model's on, in which all that the policy wants in half can be.
 int64_t opset_needed_for(const Model *model, const Policy *policy);

@@ -4,6 +4,7 @@
 #include "ops/constant.h"
 #include "passes/precision/hazard.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/target.h"
 
 enum { HAZARD_MASK = 1 << 7 };
 
@@ -35,10 +36,11 @@ static bool is_bias(const Use *use, Hazards hazards) {
            !(hazards & (HAZARD_LOSSY_SCALAR | HAZARD_NEAR_ONE));
 }
 
-static Cause danger_to(const Node *node, const Use *use, Hazards hazards) {
+static Cause danger_to(const Plan *plan, const Node *node, const Use *use, Hazards hazards) {
     if (hazards & HAZARD_OVERFLOW)
         return CAUSE_OVERFLOW;
-    bool takes_mask = node->def && input_in(use_index(use), node->def->mask_inputs);
+    bool takes_mask = target_allows(plan, node) ||
+                      (node->def && input_in(use_index(use), node->def->mask_inputs));
     if ((hazards & HAZARD_MASK) && (op_class(node) == CLASS_FOLLOW || takes_mask))
         return CAUSE_MASK;
     if (is_bias(use, hazards))
@@ -85,7 +87,7 @@ static void visit_use(Flow *flow, const Use *use) {
     bool reads_type_only = op_has(node, OP_CONVERTS) && use_index(use) > 0;
     if (op_has(node, OP_SHAPE_ONLY) || reads_type_only || (slot && slot->kind != SLOT_NODE))
         return;
-    Cause cause = danger_to(slot ? slot->node : node, use, hazards);
+    Cause cause = danger_to(flow->plan, slot ? slot->node : node, use, hazards);
     if (slot && cause)
         protect_slot(slot, cause, source);
     if (slot && slot->is_channel) {
@@ -166,7 +168,8 @@ static void measure_constants(Flow *flow, Progress *progress) {
     for (size_t i = 0; i < constants.count; i++) {
         const Value *value = constants.items[i];
         const Literal *literal = stored_elements(value);
-        Hazards hazards = literal_hazards(literal, flow->plan->policy.half);
+        Hazards hazards =
+            is_mask(flow->plan, value) ? 0 : literal_hazards(literal, flow->plan->policy.half);
         if (hazards)
             reach(flow, value, hazards, arena_format(flow->plan->arena, "'%s'", value->name));
         Slot *slot = flow->plan->definitions[value->id];
@@ -184,7 +187,9 @@ void protect_from_constants(Plan *plan, Progress *progress) {
     measure_constants(&flow, progress);
     for (size_t i = 0; i < plan->order.count; i++) {
         const PlannedNode *planned = plan->order.items[i];
-        if (planned->slots.count && op_class(planned->node) == CLASS_FOLLOW)
+        if (planned->slots.count && op_class(planned->node) == CLASS_FOLLOW &&
+            !(node_is(planned->node, "ConstantOfShape") &&
+              is_mask(plan, planned->node->outputs[0])))
             visit_attributes(&flow, planned->node);
     }
     for (size_t next = 0; next < flow.pending.count; next++)

@@ -4,6 +4,7 @@
 // long.
 #include "ops/constant.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/target.h"
 
 typedef struct {
     const Plan *plan;
@@ -58,13 +59,14 @@ static void visit(const Sums *sums, const Node *node) {
     bool adds_up = node->def->is_sum || (multiplies(node) && op_class(node) == CLASS_ALLOW);
     if (adds_up && sums->is_non_negative[result])
         sum = node_detail(sums->plan, node);
-    bool follows = op_class(node) == CLASS_FOLLOW && !op_has(node, OP_SHAPE_ONLY);
+    bool normalizes = target_allows(sums->plan, node);
+    bool follows = normalizes || (op_class(node) == CLASS_FOLLOW && !op_has(node, OP_SHAPE_ONLY));
     for (size_t i = 0; follows && !sum && i < node->input_count; i++)
         sum = node_input(node, i) ? sums->sums[node_input(node, i)->id] : NULL;
     if (!sum)
         return;
     protect_node(sums->plan, node, CAUSE_LONG_SUM, sum);
-    if (!shrinks(node) && node->outputs[0]->type.dtype == DTYPE_F32)
+    if (!shrinks(node) && (adds_up || !normalizes) && node->outputs[0]->type.dtype == DTYPE_F32)
         sums->sums[result] = sum;
 }
 

@@ -1,6 +1,7 @@
 // Keeps in fp32 the tensors that the data would overflow or underflow.
 #include "passes/precision/measured.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/target.h"
 
 // A cast from fp32 to fp32 never runs, so it has the range of its input.
 const Range *range_of(const Ranges *ranges, const Value *value) {
@@ -54,7 +55,7 @@ void protect_ranges(Plan *plan, const Ranges *ranges) {
         const Slot *slot = plan->slots.items[i];
         for (size_t j = 0; j < slot->values.count; j++) {
             const Range *range = range_of(ranges, slot->values.items[j]);
-            if (range)
+            if (range && !is_mask(plan, slot->values.items[j]))
                 judge(plan, slot->values.items[j], range);
         }
     }

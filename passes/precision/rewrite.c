@@ -4,7 +4,7 @@
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/constant.h"
-#include "passes/precision/precision.h"
+#include "passes/precision/target.h"
 
 typedef struct {
     const Plan *plan;
@@ -13,7 +13,14 @@ typedef struct {
 } Rewrite;
 
 static DType dtype_for(const Plan *plan, bool is_half) {
-    return is_half ? plan->policy.half : DTYPE_F32;
+    return is_half ? plan->policy.half : plan->from;
+}
+
+static const Literal *narrowed(const Plan *plan, const Value *value, const Literal *literal) {
+    Arena *arena = plan->model->arena;
+    DType half = plan->policy.half;
+    return literal_retyped(
+        arena, is_mask(plan, value) ? with_narrow_fill(arena, literal, half) : literal, half);
 }
 
 static Value *make_twin(Rewrite *rewrite, const Slot *slot, Value *value, const Literal *literal) {
@@ -25,7 +32,7 @@ static Value *make_twin(Rewrite *rewrite, const Slot *slot, Value *value, const 
     if (slot->cause == CAUSE_USERS && literal && literal->count < LARGE_CONSTANT) {
         const char *name = arena_format(arena, "%s_%s", value->name, dtype_name(dtype));
         twin = constant_new(graph, previous, name,
-                            slot->is_half ? literal : literal_retyped(arena, literal, dtype));
+                            slot->is_half ? literal : narrowed(rewrite->plan, value, literal));
     } else {
         twin = cast_new(graph, previous, value, dtype)->outputs[0];
         rewrite->casts.count++;
@@ -47,13 +54,16 @@ static void hand_over_name(Value *value, Value *twin) {
     twin->name = value->name;
     value->name = fresh_name(
         model, arena_format(model->arena, "%s_%s", value->name, dtype_name(value->type.dtype)));
+    // onnxruntime cannot infer every result of its own operators, and this one was declared.
+    if (value->producer && value->producer->schema && value->producer->schema->since == UNVERSIONED)
+        PUSH(model->arena, value->graph->value_info, declaration_for(value));
 }
 
 static void rewrite_value(Rewrite *rewrite, const Slot *slot, Value *value) {
     const Plan *plan = rewrite->plan;
     const Literal *literal = value_literal(value);
     if (slot->is_half && literal)
-        value_set_literal(value, literal_retyped(plan->model->arena, literal, plan->policy.half));
+        value_set_literal(value, narrowed(plan, value, literal));
     value->type.dtype = dtype_for(plan, slot->is_half);
 
     Value *twin = NULL;
@@ -70,6 +80,15 @@ static void rewrite_value(Rewrite *rewrite, const Slot *slot, Value *value) {
     }
     if (is_output)
         hand_over_name(value, twin);
+}
+
+static void state_type(const Plan *plan, Node *node) {
+    const Value *result = node_output(node, 0);
+    if (is_mask(plan, result) && stored_literal(result))
+        attr_set_tensor(node, node->def->result.attribute,
+                        narrowed(plan, result, stored_literal(result)));
+    else
+        op_state_dtype(node, plan->policy.half);
 }
 
 // What the node asks for stays if it is wider.
@@ -94,7 +113,7 @@ Casts plan_apply(const Plan *plan) {
     for (size_t i = 0; i < plan->slots.count; i++) {
         const Slot *slot = plan->slots.items[i];
         if (slot->is_half && slot->sets_attribute)
-            op_state_dtype(slot->node, plan->policy.half);
+            state_type(plan, slot->node);
         if (slot->is_half)
             keep_inner_precision(plan, slot);
         if (slot->is_half && slot->node && op_has(slot->node, OP_CONVERTS) && !slot->values.count)

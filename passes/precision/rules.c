@@ -122,6 +122,67 @@ void apply_rules(Plan *plan) {
             fail_unmatched(plan, &policy->rules.items[i]);
 }
 
+typedef struct {
+    const PlannedNode *first; // of the nodes that it could not move
+    size_t unmoved;
+    bool decides, has_floats;
+} Effect;
+
+static bool computes_in_half_already(const PlannedNode *planned) {
+    return dtype_in(node_precision(planned->node), HALVES) && !op_has(planned->node, OP_CONVERTS);
+}
+
+// Its slot for the data, if the rule asks for what that cannot be.
+static const Slot *stuck_slot(const PlannedNode *planned, const Rule *rule) {
+    const Slot *slot = planned->slots.count ? planned->slots.items[0] : NULL;
+    return slot && rule->precision != CLASS_DENY &&
+                   (!slot_can_be_half(slot) || slot->cause == CAUSE_SEQUENCE)
+               ? slot
+               : NULL;
+}
+
+static const char *why_idle(const Plan *plan, const Rule *rule, const Effect *effect) {
+    const char *text = rule_text(plan->arena, rule);
+    if (!effect->first)
+        return arena_format(plan->arena,
+                            "%s has no effect: the nodes that it matches have no floats", text);
+    const Slot *slot = stuck_slot(effect->first, rule);
+    const char *detail =
+        slot && slot->detail ? arena_format(plan->arena, " (%s)", slot->detail) : "";
+    const char *others =
+        effect->unmoved > 1 ? arena_format(plan->arena, " and %zu more", effect->unmoved - 1) : "";
+    return arena_format(plan->arena, "%s has no effect on %s%s: %s%s", text,
+                        node_detail(plan, effect->first->node), others,
+                        slot ? cause_text(slot->cause)
+                             : "it is half already, and --dtype fp32 widens a model",
+                        detail);
+}
+
+Sentences idle_rules(const Plan *plan) {
+    const Policy *policy = &plan->policy;
+    Arena *scratch = scratch_arena();
+    bool *matched = NEW_ARRAY(scratch, bool, policy->rules.count);
+    Effect *effects = NEW_ARRAY(scratch, Effect, policy->rules.count);
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        const Rule *rule = is_scaling(planned) ? NULL : rule_for(policy, planned, matched);
+        if (!rule || rule->is_literal)
+            continue;
+        Effect *effect = &effects[rule - policy->rules.items];
+        effect->decides = true;
+        effect->has_floats |= node_precision(planned->node) != DTYPE_UNKNOWN;
+        if (stuck_slot(planned, rule) ||
+            (rule->precision == CLASS_DENY && computes_in_half_already(planned)))
+            effect->first = effect->unmoved++ ? effect->first : planned;
+    }
+    Sentences sentences = {0};
+    for (size_t i = 0; i < policy->rules.count; i++)
+        if (effects[i].first || (effects[i].decides && !effects[i].has_floats))
+            PUSH(plan->arena, sentences, why_idle(plan, &policy->rules.items[i], &effects[i]));
+    arena_free(scratch);
+    return sentences;
+}
+
 static void ask_for_half(Plan *plan, SlotKind kind, const char *pattern) {
     const Graph *graph = plan->model->graph;
     bool is_input = kind == SLOT_INPUT, matched = false;

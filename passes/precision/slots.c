@@ -1,10 +1,10 @@
 // Finds a model's slots, and which of them can be half at all.
 #include "ir/schema.h"
 #include "ops/constant.h"
-#include "passes/precision/precision.h"
+#include "passes/precision/target.h"
 
-static bool is_fp32(const Value *value) {
-    return value && value->type.dtype == DTYPE_F32;
+static bool is_open(const Plan *plan, const Value *value) {
+    return value && value->type.dtype == plan->from;
 }
 
 static Slot *slot_new(Plan *plan, SlotKind kind, const char *name) {
@@ -24,14 +24,14 @@ static Slot *node_slot_new(Plan *plan, Node *node, const char *name) {
 }
 
 static void add_use(Plan *plan, Slot *slot, Use *use) {
-    if (use && is_fp32(use->value)) {
+    if (use && is_open(plan, use->value)) {
         plan->nodes[use->node->id].uses[use_index(use)] = slot;
         PUSH(plan->arena, slot->uses, use);
     }
 }
 
 static void add_value(Plan *plan, Slot *slot, Value *value) {
-    if (is_fp32(value)) {
+    if (is_open(plan, value)) {
         plan->definitions[value->id] = slot;
         PUSH(plan->arena, slot->values, value);
     }
@@ -68,8 +68,8 @@ static void add_channels(Plan *plan, Node *node) {
     int variable = schema_variable(node->schema->outputs, 0);
     for (size_t i = 0; i < channels.count; i++) {
         const Channel *channel = &channels.items[i];
-        if (!is_fp32(channel->inner_input ? channel->inner_input
-                                          : channel->inner_outputs[0]->value))
+        if (!is_open(plan, channel->inner_input ? channel->inner_input
+                                                : channel->inner_outputs[0]->value))
             continue;
         const char *name =
             arena_format(plan->arena, "%s%zu", node->schema->variables[variable].name, i);
@@ -113,7 +113,7 @@ static void add_type_variables(Plan *plan, Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *input = node_input(node, i);
         has_untyped_input |= input && !input->type.dtype;
-        if (!is_fp32(input))
+        if (!is_open(plan, input))
             continue;
         int variable = schema_variable(schema->inputs, i);
         Slot **slot = &by_variable[variable];
@@ -123,13 +123,13 @@ static void add_type_variables(Plan *plan, Node *node) {
         latest = *slot;
         add_use(plan, *slot, &node->inputs[i]);
         require_legal(plan, *slot, variable, input);
-        if (input_in(i, node->def->fp32_inputs))
+        if (input_in(i, node->def->fp32_inputs) && plan->from == DTYPE_F32)
             (*slot)->cause = CAUSE_ILLEGAL;
     }
     if (is_tied && latest && has_untyped_input)
         latest->cause = CAUSE_ILLEGAL;
     for (size_t i = 0; i < node->output_count; i++) {
-        if (!is_fp32(node->outputs[i]))
+        if (!is_open(plan, node->outputs[i]))
             continue;
         int variable = schema_variable(schema->outputs, i);
         Slot **slot = &by_variable[variable];
@@ -148,7 +148,7 @@ static void add_node(Plan *plan, Node *node) {
         add_unknown_operator(plan, node);
     else if (node->def->channels)
         add_channels(plan, node);
-    else if (is_fp32(node_output(node, 0)) && value_literal(node->outputs[0]))
+    else if (is_open(plan, node_output(node, 0)) && value_literal(node->outputs[0]))
         add_weight(plan, node->outputs[0]);
     else
         add_type_variables(plan, node);
@@ -158,13 +158,13 @@ static void add_interface(Plan *plan, const Graph *graph) {
     bool lists_weights = lists_weights_as_inputs(graph->model);
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->inputs.items[i].value;
-        if (is_fp32(input) && !default_is_weight(input, lists_weights))
+        if (is_open(plan, input) && !default_is_weight(input, lists_weights))
             add_value(plan, slot_new(plan, SLOT_INPUT, input->name), input);
     }
     Map outputs = {0}; // a value may be listed twice
     for (size_t i = 0; i < graph->results->input_count; i++) {
         Use *output = &graph->results->inputs[i];
-        if (!is_fp32(output->value))
+        if (!is_open(plan, output->value))
             continue;
         const char *name = output->value->name;
         if (!map_get(&outputs, name))
@@ -186,14 +186,14 @@ static void fix_boundary(Plan *plan, const Graph *graph) {
     Slot *fixed = NULL;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Value *input = graph->inputs.items[i].value;
-        if (!is_fp32(input) || plan->definitions[input->id] || input->initializer)
+        if (!is_open(plan, input) || plan->definitions[input->id] || input->initializer)
             continue;
         fixed = fixed ? fixed : boundary_slot_new(plan, graph);
         add_value(plan, fixed, input);
     }
     for (size_t i = 0; i < graph->results->input_count; i++) {
         Use *output = &graph->results->inputs[i];
-        if (!is_fp32(output->value) || plan_use_slot(plan, output))
+        if (!is_open(plan, output->value) || plan_use_slot(plan, output))
             continue;
         fixed = fixed ? fixed : boundary_slot_new(plan, graph);
         add_use(plan, fixed, output);
@@ -205,9 +205,13 @@ static void prepare_node(Plan *plan, Node *node) {
     plan->nodes[node->id].uses = NEW_ARRAY(plan->arena, Slot *, node->input_count);
 }
 
-Plan *plan_new(Arena *arena, Model *model, const Policy *policy) {
+Plan *plan_between(Arena *arena, Model *model, DType from, const Policy *policy) {
     Plan *plan = NEW(arena, Plan);
-    *plan = (Plan){arena, model, *policy, .nodes = NEW_ARRAY(arena, PlannedNode, model->node_count),
+    *plan = (Plan){arena,
+                   model,
+                   *policy,
+                   from,
+                   .nodes = NEW_ARRAY(arena, PlannedNode, model->node_count),
                    .definitions = NEW_ARRAY(arena, Slot *, model->value_count)};
     FOR_GRAPHS(graph, model->graph) {
         prepare_node(plan, graph->results);
@@ -222,9 +226,18 @@ Plan *plan_new(Arena *arena, Model *model, const Policy *policy) {
             fix_boundary(plan, graph);
         for (size_t i = 0; i < graph->initializers.count; i++) {
             Value *weight = graph->initializers.items[i];
-            if (is_fp32(weight) && !plan->definitions[weight->id])
+            if (is_open(plan, weight) && !plan->definitions[weight->id])
                 add_weight(plan, weight);
         }
+    }
+    return plan;
+}
+
+Plan *plan_new(Arena *arena, Model *model, const Policy *policy) {
+    Plan *plan = plan_between(arena, model, DTYPE_F32, policy);
+    if (policy->target == TARGET_ONNXRUNTIME && policy->half_compute) {
+        plan->masks = find_masks(arena, model);
+        plan->mask_count = model->value_count;
     }
     return plan;
 }

@@ -11,6 +11,7 @@ void protect_normalizations(Plan *plan);
 void protect_from_constants(Plan *plan, Progress *progress);
 void protect_indices(Plan *plan, Layers *layers);
 void protect_differences(Plan *plan, Layers *layers);
+void protect_quantized(Plan *plan, Layers *layers);
 void protect_long_sums(Plan *plan);
 void protect_loop_states(Plan *plan, Layers *layers);
 

@@ -29,9 +29,12 @@ static bool is_indifferent(const Use *use, const Slot *user) {
 // An embedding of positions that is added on the way to a difference is no more delicate than the
 // layers beside it. A grid of positions is.
 static bool wants_exact(const Slot *user, const Value *constant) {
-    if (user->cause == CAUSE_CANCELLATION || user->cause == CAUSE_LOGARITHM)
+    if (user->cause == CAUSE_CANCELLATION || user->cause == CAUSE_LOGARITHM ||
+        user->cause == CAUSE_QUANTIZED)
         return !op_has(user->node, OP_ELEMENTWISE | OP_MOVES) ||
                table_has_one_sign(value_literal(constant));
+    if (user->cause == CAUSE_MASK) // which is no reason for a fused attention's weights
+        return op_class(user->node) != CLASS_ALLOW;
     return user->cause != CAUSE_SAVES_NO_CAST && user->cause != CAUSE_SAVES_CAST &&
            user->cause != CAUSE_POLICY;
 }

@@ -50,19 +50,10 @@ Value *scalar_before(const Raise *raise, Node *user, const char *role, float num
 }
 
 static void remove_constant(Value *value) {
-    Graph *graph = value->graph;
     if (value->producer)
         node_remove(value->producer);
-    size_t kept = 0;
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        if (graph->initializers.items[i] != value)
-            graph->initializers.items[kept++] = graph->initializers.items[i];
-    graph->initializers.count = kept;
-    kept = 0;
-    for (size_t i = 0; i < graph->value_info.count; i++)
-        if (graph->value_info.items[i].value != value)
-            graph->value_info.items[kept++] = graph->value_info.items[i];
-    graph->value_info.count = kept;
+    value->initializer = NULL;
+    graph_prune_values(value->graph);
 }
 
 void replace_input(Node *node, size_t i, Value *value) {

@@ -4,7 +4,7 @@ import warnings
 from typing import Unpack
 
 from . import _native
-from ._errors import AccuracyWarning
+from ._errors import AccuracyWarning, UsageError
 from ._model import Model, Source
 from ._options import ConvertOptions, Options, Path, Samples
 
@@ -14,7 +14,10 @@ def warn_of_probe(mixed: Model) -> None:
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back
-    for entry in (mixed.summary()["probe"] or {}).get("warnings", ()):
+    summary = mixed.summary()
+    for text in summary["idle_rules"]:
+        warnings.warn(text, stacklevel=level)
+    for entry in (summary["probe"] or {}).get("warnings", ()):
         warnings.warn(entry["text"], AccuracyWarning, stacklevel=level)
 
 
@@ -30,6 +33,8 @@ def convert(
     With `calibrate`, it measures ranges on those samples and meets the `tolerance`. Without, it
     measures on made-up inputs unless `probe` is false, and warns of what it cannot repair.
     """
+    if options.get("target") not in (None, "portable", "onnxruntime"):
+        raise UsageError(f"target: {options['target']!r} is not portable or onnxruntime")
     settings, original = Options(options), Model(model)
     settings.add_samples("calibrate", calibrate, original.inputs)
     original._check_paths(settings, output)

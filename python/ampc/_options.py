@@ -49,7 +49,8 @@ class RunningPolicyOptions(PolicyOptions, total=False):
 
 
 class ConvertOptions(PolicyOptions, total=False):
-    dtype: Literal["fp16", "bf16"] | None
+    dtype: Literal["fp16", "bf16", "fp32"] | None
+    target: Literal["portable", "onnxruntime"] | None
     half_inputs: Rules | None
     half_outputs: Rules | None
     opset: int | None

@@ -186,6 +186,8 @@ static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, 
 }
 
 static void set_option(ampc_options *options, const char *key, const char *value) {
+    if (same(key, "target"))
+        options->target = value;
     if (set_limit(options, key, value) ||
         set_measure(options->arena, &options->measure, key, value) ||
         training_option_add(options, key, value))

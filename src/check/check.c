@@ -22,6 +22,7 @@ json_t *check_report(Arena *arena, const Comparison *comparison) {
     put_json(report, "synthetic_inputs", json_boolean(set->is_synthetic));
     put_accuracy(report, &comparison->accuracy, set->reference.source->graph);
     put_noise_floor(report, noise_floor(set, comparison->accuracy.worst_sample));
+    put_real(report, "error_with_quantizer_steps", comparison->error_with_steps);
     put_text(report, "worst_sample",
              eval_set_sample_name(arena, set, comparison->accuracy.worst_sample));
     static const char *const DIAGNOSIS[] = {"failure", "fault", "mend"};

@@ -1,7 +1,10 @@
 #include "check/comparison.h"
 
+#include <math.h>
+
 #include "compile/pipeline.h"
 #include "ir/clone.h"
+#include "ops/quantize/groups.h"
 #include "passes/passes.h"
 
 // Every node of the file gets the name by which a rule would know it, before raising the opset
@@ -46,6 +49,32 @@ static Accuracy *whole(void *accuracy, size_t sample) {
     return accuracy;
 }
 
+static Accuracy measured(Arena *arena, const EvalSet *set, const StrictModel *mixed,
+                         bool with_ranges) {
+    Accuracy accuracy = accuracy_new(arena, set);
+    eval_set_measure(set, mixed, with_ranges, whole, &accuracy);
+    accuracy_conclude(&accuracy, set->reference.source->graph);
+    return accuracy;
+}
+
+static bool has_quantizer(const Model *model) {
+    FOR_ALL_NODES(node, model->graph)
+        if (is_quantizer(node))
+            return true;
+    return false;
+}
+
+// The least rounding tips some elements over a quantiser's step, which is far coarser than half is.
+// So the mixed model gets the original's levels wherever it agrees on what they are made from.
+static void leave_out_steps(Arena *arena, Comparison *comparison, const StrictModel *mixed) {
+    EvalSet *guided = arena_copy(arena, comparison->set, 1, sizeof *guided);
+    guided->follows_quantizers = true;
+    Accuracy accuracy = measured(arena, guided, mixed, false);
+    if (score_ratio(accuracy.worst) < score_ratio(comparison->accuracy.worst))
+        *comparison = (Comparison){guided, comparison->half, accuracy,
+                                   .error_with_steps = comparison->accuracy.worst.error};
+}
+
 Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_model *mixed,
                           const char *path, const ampc_options *options) {
     note_later_opset(original->ir, options);
@@ -63,9 +92,10 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
     require_one_interface(set, &strict);
     subject_close(&subject);
 
-    Comparison comparison = {set, half, accuracy_new(arena, set)};
-    eval_set_measure(set, &strict, true, whole, &comparison.accuracy);
-    accuracy_conclude(&comparison.accuracy, set->reference.source->graph);
-    comparison.trace = trace_new(arena, set, &strict, comparison.accuracy.worst_sample);
+    Comparison comparison = {set, half, measured(arena, set, &strict, true),
+                             .error_with_steps = NAN};
+    if (score_ratio(comparison.accuracy.worst) > 1 && has_quantizer(reference.prepared))
+        leave_out_steps(arena, &comparison, &strict);
+    comparison.trace = trace_new(arena, comparison.set, &strict, comparison.accuracy.worst_sample);
     return comparison;
 }

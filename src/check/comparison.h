@@ -8,7 +8,8 @@ typedef struct {
     const EvalSet *set; // with the original's ranges
     DType half;         // that the mixed model uses; fp16 if none
     Accuracy accuracy;
-    Trace trace; // of the worst sample
+    Trace trace;             // of the worst sample
+    double error_with_steps; // where the accuracy leaves out the steps of quantisers; else NaN
 } Comparison;
 
 // A copy as a trace needs it: at the newest opset, and with a name for each of its own nodes.

@@ -17,7 +17,8 @@ static const char *tensor_name(const Trace *trace, const Value *value) {
 // A converter may have rewritten so much that the original has no node to name.
 static const Node *named_node(const Trace *trace, const Value *value) {
     const Node *node = node_to_name(trace, value);
-    return node ? node : value->producer;
+    node = node ? node : value->producer;
+    return node && expanded_from(node) ? expanded_from(node) : node;
 }
 
 // What a converter's cast rounds was made by the node before it.

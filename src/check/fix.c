@@ -51,11 +51,16 @@ static bool was_promoted(const PlannedNode *planned) {
 
 static void put_promoted(json_t *report, const Plan *plan, double error) {
     NodeList promoted = {0}, others = {0};
+    bool is_promoted = false;
     for (size_t i = 0; i < plan->order.count; i++) {
-        const PlannedNode *planned = plan->order.items[i];
-        NodeList *list = was_promoted(planned) ? &promoted : &others;
-        if (*planned->node->name) // or else it is ampc's own, which no rule will meet
-            PUSH(plan->arena, *list, planned->node);
+        const Node *node = plan->order.items[i]->node, *whole = expanded_from(node);
+        is_promoted |= was_promoted(plan->order.items[i]);
+        if (whole && node->next && expanded_from(node->next) == whole)
+            continue; // a rule can name only the fused node, which moves with any of its parts
+        NodeList *list = is_promoted ? &promoted : &others;
+        if (*node->name) // or else it is ampc's own, which no rule will meet
+            PUSH(plan->arena, *list, whole ? whole : node);
+        is_promoted = false;
     }
     if (!promoted.count)
         return;

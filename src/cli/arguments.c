@@ -16,8 +16,9 @@
     {"plan", "FILE", "take the precisions from a plan that --save-plan wrote", IS_OPTION})}
 // clang-format on
 
-const FlagGroup POLICY_FLAGS =
-    POLICY_GROUP({"dtype", "TYPE", "the half type: fp16 (the default) or bf16", IS_OPTION});
+const FlagGroup POLICY_FLAGS = POLICY_GROUP(
+    {"dtype", "TYPE", "the half type: fp16 (the default) or bf16; fp32 widens a half model",
+     IS_OPTION});
 
 // Only what runs here may depend on this CPU.
 const FlagGroup RUNNING_POLICY_FLAGS = POLICY_GROUP(
@@ -30,6 +31,8 @@ const FlagGroup INTERFACE_FLAGS = {
     "The model's interface",
     FLAGS({"half-inputs", "GLOB", "make these inputs half", IS_OPTION},
           {"half-outputs", "GLOB", "make these outputs half", IS_OPTION},
+          {"target", "portable|onnxruntime", "for onnxruntime, softmaxes and norms may be half too",
+           IS_OPTION | IS_SPELLED_OUT},
           {"opset", "N", "upgrade the model to this ONNX opset", IS_OPTION}),
 };
 
@@ -113,11 +116,20 @@ static json_t *value_after(const char *earlier, const char *value) {
     return joined;
 }
 
+// A flag whose value is shown as "a|b" takes only those.
+static bool is_offered(const Flag *given, const char *value) {
+    bool is_list = given->value && strchr(given->value, '|');
+    return !is_list || (!strchr(value, '|') &&
+                        strstr(label("|%s|", given->value).chars, label("|%s|", value).chars));
+}
+
 static int take_flag(Arguments *arguments, const Flag *given, bool is_synonym, const char *text) {
     const char *name = is_synonym ? synonym_of(given) : given->name;
     const char *value = given->value ? text : "true", *earlier = flag(arguments, given->name);
     if (!*value)
         return report_usage("--%s needs a value", name);
+    if (!is_offered(given, value))
+        return report_usage("--%s takes %s, not '%s'", name, given->value, value);
     // Someone who gives both takes them for two things, and would lose one.
     if (earlier && synonym_of(given) && strcmp(earlier, value) != 0 &&
         is_synonym != (flag(arguments, synonym_of(given)) != NULL))

@@ -149,6 +149,11 @@ static void print_check(const Arguments *arguments, const json_t *report, bool p
     if (integer_at(report, "set_aside"))
         printf("On %s of them an output has a slightly different length, and cannot be compared.\n",
                count_label(integer_at(report, "set_aside")).chars);
+    if (json_is_number(json_object_get(report, "error_with_quantizer_steps")))
+        printf(
+            "That leaves out the elements that rounding tips over a quantiser's step. With them\n"
+            "the outputs differ by %s, which is the quantiser's own coarseness.\n",
+            error_label(json_object_get(report, "error_with_quantizer_steps")).chars);
     print_noise_floor(report);
     if (is_synthetic)
         puts("Synthetic inputs say little about real ones, which may overflow: give --input DATA.");

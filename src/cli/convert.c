@@ -1,6 +1,7 @@
 // ampc convert: write a model's mixed-precision form, and say what became of it.
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -100,7 +101,50 @@ static void print_measurements(const json_t *summary) {
     }
 }
 
-static void print_summary(const char *path, const json_t *summary) {
+static void print_out_of_range(const json_t *list, const char *dtype) {
+    enum { SHOWN = 5 };
+    if (json_array_size(list))
+        printf("Out of %s's range\n", dtype);
+    for (size_t i = 0; i < json_array_size(list) && i < SHOWN; i++) {
+        const json_t *entry = json_array_get(list, i);
+        double value = real_at(entry, "value"), became = real_at(entry, "became");
+        int64_t others = integer_at(entry, "count") - 1;
+        print_text(stdout, "  '", text_at(entry, "name"));
+        printf("': %.3g%s ", value,
+               others ? label(" and %s more", count_label(others).chars).chars : "");
+        puts(became == value ? "stayed, in fp32"
+             : isnan(became) ? "became infinite"
+                             : label("became %g", became).chars);
+    }
+    if (json_array_size(list) > SHOWN)
+        printf("  --json lists %zu more\n", json_array_size(list) - SHOWN);
+}
+
+// Of a model that was half already.
+static void print_half_interface(const ampc_model *mixed, const char *dtype) {
+    for (int is_output = 0; is_output < 2; is_output++) {
+        const ampc_port *port = NULL;
+        for (size_t i = 0; (port = (is_output ? ampc_model_output : ampc_model_input)(mixed, i));
+             i++) {
+            const char *own = ampc_dtype_name(port->dtype), *noun = is_output ? "output" : "input";
+            if ((port->dtype == AMPC_FP16 || port->dtype == AMPC_BF16) && strcmp(own, dtype) != 0) {
+                printf("The %s %ss keep their type: --half-%ss GLOB makes them %s.\n", own, noun,
+                       noun, dtype);
+                break;
+            }
+        }
+    }
+}
+
+static void print_advice(const json_t *summary) {
+    enum { MANY_CASTS = 10, SHARE = 4 };
+    int64_t saved = integer_at(summary, "casts_for_portability");
+    if (saved >= MANY_CASTS && saved * SHARE >= integer_at(summary, "casts"))
+        puts("Many of the casts guard softmaxes and norms. --target onnxruntime does without "
+             "those.");
+}
+
+static void print_summary(const char *path, const ampc_model *mixed, const json_t *summary) {
     const json_t *nodes = json_object_get(summary, "nodes");
     const json_t *weights = json_object_get(summary, "weight_elements");
     const char *dtype = text_at(summary, "dtype");
@@ -109,6 +153,14 @@ static void print_summary(const char *path, const json_t *summary) {
     print_text(stdout, "Wrote ", path);
     printf("\n  size     %s -> %s (%.3f of the original)\n", size_label((uint64_t)before).chars,
            size_label((uint64_t)after).chars, (double)after / (double)before);
+    if (strcmp(dtype, "fp32") == 0) {
+        puts(json_array_size(json_object_get(summary, "widened"))
+                 ? "  widened  to fp32"
+                 : "  widened  nothing, as the model has no half tensors");
+        if (integer_at(nodes, "half"))
+            printf("  nodes    %s must stay half\n", count_label(integer_at(nodes, "half")).chars);
+        return;
+    }
     if (floats) // rounded down, so that 100% means all
         printf("  weights  %.1f%% in %s\n", floor(1000.0 * (double)half / (double)floats) / 10,
                dtype);
@@ -121,12 +173,18 @@ static void print_summary(const char *path, const json_t *summary) {
     if (rescaled)
         printf("  rescaled %s product%s by a power of two, to fit %s\n",
                count_label(rescaled).chars, rescaled == 1 ? "" : "s", dtype);
+    if (integer_at(summary, "tied_elements"))
+        printf("  tied     %s weights of an embedding that was stored twice\n",
+               count_label(integer_at(summary, "tied_elements")).chars);
     if (integer_at(summary, "inlined_calls"))
         printf("  calls    %" PRId64 " of local functions inlined\n",
                integer_at(summary, "inlined_calls"));
     print_reasons("Kept in fp32", json_object_get(summary, "kept_in_fp32"), false);
     print_reasons("Protected in fp32", json_object_get(summary, "protected"), true);
+    print_out_of_range(json_object_get(summary, "out_of_range"), dtype);
     print_measurements(summary);
+    print_half_interface(mixed, dtype);
+    print_advice(summary);
     puts("'ampc explain' gives each node's reason.");
 }
 
@@ -141,6 +199,9 @@ static void warn_of_overrides(const json_t *overridden) {
 }
 
 void warn_of_probe(const json_t *summary) {
+    const json_t *idle = json_object_get(summary, "idle_rules");
+    for (size_t i = 0; i < json_array_size(idle); i++)
+        report_warning("%s", json_string_value(json_array_get(idle, i)));
     const json_t *warnings = json_object_get(json_object_get(summary, "probe"), "warnings");
     for (size_t i = 0; i < json_array_size(warnings); i++)
         report_warning("%s", text_at(json_array_get(warnings, i), "text"));
@@ -166,7 +227,7 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     if (flag(arguments, "json"))
         print_json(summary);
     else if (!flag(arguments, "quiet"))
-        print_summary(path, summary);
+        print_summary(path, mixed, summary);
     json_decref(summary);
     return EXIT_DONE;
 }

@@ -8,32 +8,39 @@
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "passes/precision/rescale.h"
+#include "passes/precision/target.h"
 
 // The first opset whose Cast takes both half types.
 enum { OPSET_FOR_CASTS = 13, FIRST_IR_WITH_BF16 = 4 };
+
+static bool joins_for_target(const Policy *policy) {
+    return policy->target == TARGET_ONNXRUNTIME && policy->half_compute;
+}
 
 static void choose_opset(Model *model, const Policy *policy, const ampc_options *options,
                          int64_t planned) {
     if (planned && options->opset && planned != options->opset)
         fail("the plan is for opset %" PRId64 ", not %" PRId64, planned, options->opset);
-    bool wants_half = policy->half_parameters || policy->half_compute || policy->half_results ||
-                      policy->half_inputs.count || policy->half_outputs.count ||
-                      policy->half_interface;
     int64_t own = opset_version(&model->opsets, ""), asked = planned ? planned : options->opset;
     if (!own) { // it has no standard operators so far, but may be about to get casts
         PUSH(model->arena, model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
         return;
     }
-    int64_t needed = wants_half ? opset_needed_for(model, policy) : own;
-    int64_t chosen = asked ? asked : needed;
+    int64_t needed = policy_wants_half(policy) ? opset_needed_for(model, policy) : own;
+    bool has_norms = joins_for_target(policy) && needed < FIRST_OPSET_WITH_LAYER_NORM &&
+                     count_joints(model).norms;
+    int64_t chosen = asked ? asked : has_norms ? FIRST_OPSET_WITH_LAYER_NORM : needed;
     if (chosen != own) {
         pass_raise_opset(model, chosen);
         model_verify(model, "raising the opset");
     }
     const char *half = dtype_name(policy->half);
-    if (!asked && needed > own)
+    if (!asked && chosen > own)
         send_note(options, "raised the opset from %" PRId64 " to %" PRId64 ", which %s needs", own,
-                  needed, half);
+                  chosen, has_norms ? "LayerNormalization" : half);
+    if (has_norms && chosen < FIRST_OPSET_WITH_LAYER_NORM)
+        send_note(options, "the norms stay in fp32: LayerNormalization needs opset %d",
+                  FIRST_OPSET_WITH_LAYER_NORM);
     if (asked && asked < needed && asked < OPSET_FOR_CASTS)
         fail("%s needs opset %d or newer", half, OPSET_FOR_CASTS);
     if (asked && asked < needed)
@@ -69,22 +76,56 @@ static size_t count_calls(const Model *model) {
     return calls;
 }
 
-static Plan *constrained_plan(Arena *arena, const ampc_model *source, const ampc_options *options,
-                              bool rescales) {
-    drop_in_check(source->ir, options);
+// The fp32 model that the plan is for.
+static Model *prepared_model(Arena *arena, Conversion *conversion, Policy *policy,
+                             const PlanFile *file, const ampc_options *options) {
+    const Model *original = conversion->source->ir;
+    Model *model = model_working_copy(arena, original);
+    note_later_opset(model, options);
+    note_unknown_operators(model, options);
+    if (!file->path)
+        policy->widened = policy_halves_to_widen(policy);
+    pass_widen(model, policy);
+    choose_opset(model, policy, options, file->opset);
+    uint32_t nodes = model->node_count;
+    if (joins_for_target(policy))
+        pass_join(model);
+    int64_t own = opset_version(&original->opsets, "");
+    conversion->is_reshaped = policy->widened || model->node_count > nodes ||
+                              (own && own != opset_version(&model->opsets, ""));
+    return model;
+}
+
+// Training has an option of the same name, for its labels, and a caller may use one set for both.
+static Target target_of(const ampc_options *options) {
+    for (Target target = 0; options->target && TARGET_NAMES[target]; target++)
+        if (same(options->target, TARGET_NAMES[target]))
+            return target;
+    if (options->target)
+        send_note(
+            options,
+            "the target '%s' is neither portable nor onnxruntime, so it is taken for training's",
+            options->target);
+    return TARGET_PORTABLE;
+}
+
+static Plan *constrained_plan(Arena *arena, Conversion *conversion, const ampc_options *options,
+                              bool is_for_training) {
+    const Model *original = conversion->source->ir;
+    drop_in_check(original, options);
     Policy policy = options->policy;
+    policy.is_for_running |= is_for_training;
+    policy.target = policy.is_for_running ? TARGET_PORTABLE : target_of(options);
     PlanFile file = {0};
     Arena *scratch = scratch_arena();
     if (options->plan_path)
-        file = plan_file_read(scratch, options->plan_path, source->ir, &policy);
-    Model *model = model_working_copy(arena, source->ir);
-    note_later_opset(model, options);
-    note_unknown_operators(model, options);
-    choose_opset(model, &policy, options, file.opset);
-    Plan *plan = plan_new(arena, model, &policy);
+        file = plan_file_read(scratch, options->plan_path, original, &policy);
+    policy_check(&policy);
+    Plan *plan =
+        plan_new(arena, prepared_model(arena, conversion, &policy, &file, options), &policy);
     if (options->plan_path) {
         plan_file_mark_rescales(&file, plan);
-        plan = rescales && count_rescaled(plan) ? plan_rescaled(plan) : plan;
+        plan = !is_for_training && count_rescaled(plan) ? plan_rescaled(plan) : plan;
         plan_file_replay(&file, plan);
     }
     Progress progress = options->progress;
@@ -107,7 +148,7 @@ static void check_conversion_options(const ampc_options *options) {
 
 const Plan *plan_for_training(Arena *arena, const ampc_model *source, const ampc_options *options) {
     check_conversion_options(options);
-    Plan *plan = constrained_plan(arena, source, options, false);
+    Plan *plan = constrained_plan(arena, &(Conversion){source}, options, true);
     plan_settle(plan);
     plan->policy = policy_types_alone(&plan->policy);
     return plan;
@@ -115,14 +156,30 @@ const Plan *plan_for_training(Arena *arena, const ampc_model *source, const ampc
 
 static void decide(Arena *arena, Conversion *conversion, const ampc_options *options,
                    Measurer *measure) {
-    Plan *unmeasured = constrained_plan(arena, conversion->source, options, true);
+    Plan *unmeasured = constrained_plan(arena, conversion, options, false);
     conversion->plan = unmeasured;
     if (measure)
         measure(conversion, options);
     if (conversion->plan == unmeasured)
         plan_settle(unmeasured);
+    conversion->idle_rules = idle_rules(conversion->plan);
+    conversion->out_of_range = find_out_of_range(conversion->plan);
     // The rules point into the options, which the result outlives.
     conversion->plan->policy = policy_types_alone(&unmeasured->policy);
+}
+
+// Each softmax or norm that stands between two half layers costs a cast on either side.
+static size_t casts_that_target_saves(const Plan *plan) {
+    if (plan->policy.target != TARGET_PORTABLE || !plan->policy.half_compute)
+        return 0;
+    Joints joints = count_joints(plan->model);
+    size_t islands = joints.norms + joints.gelus;
+    for (size_t i = 0; i < plan->order.count; i++) {
+        const PlannedNode *planned = plan->order.items[i];
+        islands += planned->slots.count && planned->slots.items[0]->cause == CAUSE_DENY_LIST &&
+                   onnxruntime_sums_in_fp32(planned->node, plan->policy.half);
+    }
+    return 2 * islands;
 }
 
 static void convert(ampc_model *mixed, const ampc_model *source, const ampc_options *options,
@@ -133,25 +190,29 @@ static void convert(ampc_model *mixed, const ampc_model *source, const ampc_opti
     mixed->conversion = conversion;
     const Model *original = source->ir;
     Model *model = conversion->plan->model;
-    int64_t own = opset_version(&original->opsets, "");
-    bool is_raised = own && own != opset_version(&model->opsets, "");
-    if (plan_is_empty(conversion->plan) && !is_raised && !count_rescaled(conversion->plan)) {
+    bool is_reshaped = conversion->is_reshaped;
+    if (plan_is_empty(conversion->plan) && !is_reshaped && !count_rescaled(conversion->plan)) {
         mixed->ir = original; // with its functions still functions
         conversion->to_run = model_to_run(source);
         return;
     }
     if (original->has_training_info)
         fail_as(STATUS_UNSUPPORTED, "the model has training_info, which converting would break");
-    if ((is_raised || has_value_info(model)) && pass_drop_stale_shapes(model))
+    if ((is_reshaped || has_value_info(model)) && pass_drop_stale_shapes(model))
         send_note(options, "dropped declared shapes that contradict the graph; no result changes");
+    size_t saved = casts_that_target_saves(conversion->plan);
     Casts casts = plan_apply(conversion->plan);
     conversion->casts = casts.count;
+    conversion->target_saves = MIN(saved, casts.count);
     if (dtype_in(DTYPE_BF16, model_dtypes(model)))
         pass_raise_ir_version(model, FIRST_IR_WITH_BF16);
     if (unlist_half_weights(model))
         send_note(options,
                   "the weights are no longer listed as inputs (keep_initializers_as_inputs), "
                   "since onnxruntime 1.24 crashes on that in fp16");
+    if (!plan_is_empty(conversion->plan))
+        conversion->tied =
+            pass_tie_weights(model, conversion->plan->policy.target == TARGET_ONNXRUNTIME);
     conversion->to_run = avoid_onnxruntime_bugs(model, &casts);
     conversion->inlined_calls = count_calls(original);
     model_verify(model, "the precision pass");

@@ -3,13 +3,18 @@
 
 #include "base/json.h"
 #include "compile/model.h"
-#include "passes/precision/precision.h"
+#include "passes/precision/out_of_range.h"
 
 typedef struct Conversion {
     const ampc_model *source;
     Plan *plan;
     const Model *to_run;
     size_t casts, inlined_calls;
+    bool is_reshaped;    // by a step before the plan, such as raising the opset
+    int64_t tied;        // elements of embeddings that are no longer stored twice
+    size_t target_saves; // about how many casts the target onnxruntime would do without
+    Sentences idle_rules;
+    OutOfRangeList out_of_range;
     json_t *accuracy, *probe;   // what measuring found on data, or on made-up inputs; may be null
     const char *why_not_probed; // null unless the probe was skipped
 } Conversion;

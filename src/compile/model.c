@@ -67,22 +67,6 @@ ampc_model *model_for_caller(ampc_model *model) {
     return model;
 }
 
-static DTypeSet node_dtypes(const Node *node) {
-    DTypeSet dtypes = 0;
-    for (size_t i = 0; i < node->input_count; i++)
-        dtypes |= node_input(node, i) ? ONLY(node_input(node, i)->type.dtype) : 0;
-    for (size_t i = 0; i < node->output_count; i++)
-        dtypes |= node->outputs[i] ? ONLY(node->outputs[i]->type.dtype) : 0;
-    return dtypes;
-}
-
-DTypeSet model_dtypes(const Model *model) {
-    DTypeSet dtypes = node_dtypes(model->graph->results);
-    FOR_ALL_NODES(node, model->graph)
-        dtypes |= node_dtypes(node);
-    return dtypes;
-}
-
 void note_later_opset(const Model *model, const ampc_options *options) {
     int64_t own = opset_version(&model->opsets, ""), newest = schema_newest_opset("");
     if (own > newest)

@@ -27,9 +27,6 @@ void model_adopt(Arena *arena, ampc_model *model);
 // Takes a reference that ends with the arena.
 void model_hold(Arena *arena, const ampc_model *model);
 
-// The element types of all that its nodes read and write, and of its outputs.
-DTypeSet model_dtypes(const Model *model);
-
 // Says so if the model's opset is later than any that ampc knows.
 void note_later_opset(const Model *model, const ampc_options *options);
 

@@ -50,7 +50,7 @@ struct ampc_options {
     bool has_policy; // some precision setting was given
     bool has_types;  // "policy" was one of them
     bool has_auto_dtype;
-    const char *plan_path, *external_data;
+    const char *plan_path, *external_data, *target;
     int64_t opset; // 0 keeps the model's
     int threads;   // 0 keeps OpenMP's
     bool strict;

@@ -4,12 +4,15 @@
 #include "base/json.h"
 #include "passes/precision/precision.h"
 
-// Version 2 adds "rescale". A plan without one is written as version 1, which older readers know.
+// Version 2 adds "rescale", "target" and "widened". A plan that needs none of them is written as
+// version 1, which older readers know.
 enum { FIRST_PLAN_VERSION = 1, PLAN_VERSION = 2 };
 
 // A saved plan has the decisions alone. For explaining, it also has what follows from them, and
 // the nodes with nothing to decide.
 json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining);
+
+void put_dtypes(json_t *list, DTypeSet dtypes); // by their names
 
 typedef struct {
     const char *path;
@@ -17,7 +20,7 @@ typedef struct {
     int64_t opset;
 } PlanFile;
 
-// Also sets the policy's types to those of the plan.
+// Also sets the policy's types and target to those of the plan.
 PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Policy *policy);
 // Marks the products that the file rescales, in a new plan.
 void plan_file_mark_rescales(const PlanFile *file, Plan *plan);

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "compile/options.h"
 #include "ir/schema.h"
 #include "passes/precision/rescale.h"
 
@@ -56,7 +57,26 @@ static void read_types(Arena *arena, const json_t *json, Policy *policy) {
         fail("%s", trap.failure.message);
     policy_set_dtype(policy, text_or(json, "dtype", NULL));
     policy_set_types(arena, policy, text_or(json, "policy", NULL));
+    Target target = (Target)parse_choice(text_or(json, "target", "portable"), TARGET_NAMES);
+    if (policy->target && policy->target != target)
+        fail("the plan is for the target %s", TARGET_NAMES[target]);
+    policy->target = target;
     trap_disarm(&trap);
+}
+
+static DTypeSet read_widened(const json_t *list) {
+    DTypeSet widened = 0;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i));
+        widened |= !name                ? 0
+                   : same(name, "fp16") ? ONLY(DTYPE_F16)
+                   : same(name, "bf16") ? ONLY(DTYPE_BF16)
+                                        : 0;
+    }
+    if (list &&
+        (!json_is_array(list) || (size_t)__builtin_popcount(widened) != json_array_size(list)))
+        fail("\"widened\" is not a list of half types");
+    return widened;
 }
 
 PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Policy *policy) {
@@ -65,6 +85,7 @@ PlanFile plan_file_read(Arena *arena, const char *path, const Model *model, Poli
     PlanFile file = {path, parse(arena, path)};
     read_types(arena, file.json, policy);
     file.opset = count_at(file.json, "opset");
+    policy->widened = read_widened(json_object_get(file.json, "widened"));
     if (file.opset > schema_newest_opset("") && file.opset != opset_version(&model->opsets, ""))
         fail("the plan has opset %" PRId64 ", to which ampc cannot raise the model", file.opset);
     subject_close(&subject);
@@ -144,7 +165,8 @@ void plan_file_mark_rescales(const PlanFile *file, Plan *plan) {
 static bool explains(Cause cause, const Slot *slot, bool is_half) {
     if (cause == CAUSE_USERS || cause == CAUSE_SIZE)
         return slot->kind == SLOT_WEIGHT && (is_half || cause == CAUSE_USERS);
-    if (cause == CAUSE_ALLOW_LIST || cause == CAUSE_SAVES_CAST || cause == CAUSE_ASKED)
+    if (cause == CAUSE_ALLOW_LIST || cause == CAUSE_SAVES_CAST || cause == CAUSE_ASKED ||
+        cause == CAUSE_TARGET)
         return is_half;
     return cause == CAUSE_RULE ||
            (!is_half && cause > CAUSE_UNKNOWN_OPERATOR && cause != CAUSE_RESCALE) ||

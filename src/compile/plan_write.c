@@ -93,12 +93,24 @@ static void put_node_decisions(const Writer *writer, const PlannedNode *planned)
     put_text(entry, "text", precision ? "half already" : "it works on integers or unknown types");
 }
 
+void put_dtypes(json_t *list, DTypeSet dtypes) {
+    for (DType dtype = DTYPE_UNKNOWN; dtype < DTYPE_COUNT; dtype++)
+        if (dtype_in(dtype, dtypes))
+            put_text(list, NULL, dtype_name(dtype));
+}
+
 json_t *plan_json(Arena *arena, const Plan *plan, bool for_explaining) {
     Writer writer = {arena, plan, for_explaining, json_own(arena, json_object())};
     put_text(writer.root, "format", "ampc-plan");
-    put_integer(writer.root, "version", count_rescaled(plan) ? PLAN_VERSION : FIRST_PLAN_VERSION);
-    put_text(writer.root, "dtype", dtype_name(plan->policy.half));
-    put_text(writer.root, "policy", policy_types_text(arena, &plan->policy));
+    const Policy *policy = &plan->policy;
+    bool is_newer = count_rescaled(plan) || policy->target || policy->widens || policy->widened;
+    put_integer(writer.root, "version", is_newer ? PLAN_VERSION : FIRST_PLAN_VERSION);
+    put_text(writer.root, "dtype", policy_dtype_name(policy));
+    put_text(writer.root, "policy", policy_types_text(arena, policy));
+    if (policy->target)
+        put_text(writer.root, "target", TARGET_NAMES[policy->target]);
+    if (policy->widened)
+        put_dtypes(put_array(writer.root, "widened"), policy->widened);
     put_integer(writer.root, "opset", opset_version(&plan->model->opsets, ""));
     static const SlotKind ORDER[] = {SLOT_INPUT, SLOT_OUTPUT, SLOT_NODE, SLOT_WEIGHT};
     for (size_t i = 0; i < COUNT_OF(ORDER); i++)

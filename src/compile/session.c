@@ -12,8 +12,12 @@ static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
         model_hold(arena, model);
         return model;
     }
-    ampc_model *mixed = model_convert(model, options, measure);
+    ampc_options own = *options;
+    own.policy.is_for_running = true;
+    ampc_model *mixed = model_convert(model, &own, measure);
     model_adopt(arena, mixed);
+    for (size_t i = 0; i < mixed->conversion->idle_rules.count; i++)
+        send_note(options, "%s", mixed->conversion->idle_rules.items[i]);
     return mixed;
 }
 
@@ -56,8 +60,8 @@ ampc_session *session_new(const ampc_model *original, const ampc_options *option
     session->profile_lock = lock_new(arena);
     if (options->wants_advice && isa_has_fast_bf16() &&
         dtype_in(DTYPE_F16, model_dtypes(model->ir)))
-        send_note(options, "this CPU has bf16 units, so bf16 would be faster than fp16: give the "
-                           "fp32 model --dtype bf16");
+        send_note(options, "this CPU has bf16 units, so bf16 would be faster than fp16: give "
+                           "--dtype bf16");
     subject_close(&subject);
     arena_move(arena, NULL);
     return session;

@@ -86,6 +86,21 @@ void graph_prune_inputs(Graph *graph) {
     graph->inputs.count = kept;
 }
 
+void graph_prune_values(Graph *graph) {
+    size_t kept = 0;
+    for (size_t i = 0; i < graph->initializers.count; i++)
+        if (graph->initializers.items[i]->initializer)
+            graph->initializers.items[kept++] = graph->initializers.items[i];
+    graph->initializers.count = kept;
+    kept = 0;
+    for (size_t i = 0; i < graph->value_info.count; i++) {
+        const Value *value = graph->value_info.items[i].value;
+        if (!value || value->producer || value->initializer || value->is_input)
+            graph->value_info.items[kept++] = graph->value_info.items[i];
+    }
+    graph->value_info.count = kept;
+}
+
 static void link_use(Use *use, Value *value) {
     if (use->value) {
         *use->link = use->next;

@@ -25,6 +25,9 @@ Declaration declaration_for(Value *value);
 void graph_set_outputs(Graph *graph, const Declaration *outputs, size_t count);
 // Unlists the inputs whose `is_input` has been cleared, so that their defaults become constants.
 void graph_prune_inputs(Graph *graph);
+// Unlists the initializers whose literal has been cleared, and what value_info says of values that
+// nothing defines any more.
+void graph_prune_values(Graph *graph);
 
 // A standard node with omitted inputs and outputs, put after `previous`, or first for null.
 Node *node_new(Graph *graph, Node *previous, const char *op_type, size_t inputs, size_t outputs);

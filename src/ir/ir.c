@@ -192,3 +192,19 @@ const Function *model_function_for(const Model *model, const Node *node) {
                                      sizeof wanted, compare_functions);
     return found ? *found : NULL;
 }
+
+static DTypeSet node_dtypes(const Node *node) {
+    DTypeSet dtypes = 0;
+    for (size_t i = 0; i < node->input_count; i++)
+        dtypes |= node_input(node, i) ? ONLY(node_input(node, i)->type.dtype) : 0;
+    for (size_t i = 0; i < node->output_count; i++)
+        dtypes |= node->outputs[i] ? ONLY(node->outputs[i]->type.dtype) : 0;
+    return dtypes;
+}
+
+DTypeSet model_dtypes(const Model *model) {
+    DTypeSet dtypes = node_dtypes(model->graph->results);
+    FOR_ALL_NODES(node, model->graph)
+        dtypes |= node_dtypes(node);
+    return dtypes;
+}

@@ -108,7 +108,8 @@ struct Node {
     // These two are for the runtime's copy of a model alone.
     bool mixes_floats; // its float tensors may differ in type, whatever the schema says
     DType arithmetic;  // the half type in which it may multiply; unset for fp32
-    const Node *call;  // the function call, no longer in any graph, that this node was inlined from
+    // The node, no longer in any graph, that it was inlined, expanded or joined from.
+    const Node *call;
     Provenance provenance;
     const void *origin;
 };
@@ -225,6 +226,8 @@ Opset *opset_find(const Opsets *opsets, const char *domain);     // null if it i
 int64_t opset_version(const Opsets *opsets, const char *domain); // 0 if it is not imported
 void opsets_add(Arena *arena, Opsets *opsets, Opset opset);
 
+// The element types of all that its nodes read and write, and of its outputs.
+DTypeSet model_dtypes(const Model *model);
 uint64_t model_file_size(const Model *model); // with its data files
 // Call it whenever the list of functions has changed. Fails if one is defined twice.
 void model_index_functions(Model *model);

@@ -46,14 +46,24 @@ Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
     if (literal->sparse_values) {
         retyped->held_as = dtype;
         retyped->sparse_values = literal_retyped(arena, literal->sparse_values, dtype);
-    } else if (literal->held_as != literal->dtype &&
-               !(literal_is_widened(literal) && dtype == literal->held_as)) {
+    } else if (literal->held_as != literal->dtype && !literal_is_widened(literal)) {
         // One conversion is pending already, and its rounding has to happen.
         retyped->held_as = literal->dtype;
         retyped->bytes = (Bytes){literal_elements(arena, literal), literal_size(literal)};
         retyped->file = NULL;
     }
     return retyped;
+}
+
+static void convert_halves(DType to_type, uint8_t *to, DType from_type, const uint8_t *from,
+                           size_t count) {
+    enum { BLOCK = 1024 };
+    float wide[BLOCK];
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t block = MIN(count - done, BLOCK), offset = done * sizeof(uint16_t);
+        half_widen(half_format(from_type), wide, from + offset, block);
+        half_narrow(half_format(to_type), to + offset, wide, block);
+    }
 }
 
 void literal_read(const Literal *literal, int64_t first, int64_t count, void *elements) {
@@ -66,8 +76,10 @@ void literal_read(const Literal *literal, int64_t first, int64_t count, void *el
             memcpy(to, from, piece * size);
         else if (literal->held_as == DTYPE_F32)
             half_narrow(half_format(literal->dtype), to, from, piece);
-        else
+        else if (literal->dtype == DTYPE_F32)
             half_widen(half_format(literal->held_as), to, from, piece);
+        else
+            convert_halves(literal->dtype, to, literal->held_as, from, piece);
         if (literal->bytes.size >= EVICT_FROM)
             input_file_evict(literal->file, from, piece * held_size);
     }

@@ -118,7 +118,7 @@ static void keep(const EvalSet *set, Example *kept, const Example *example) {
 }
 
 Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_ranges) {
-    Example *kept = i < set->most_kept ? &set->kept[i] : NULL;
+    Example *kept = i < set->most_kept && !set->follows_quantizers ? &set->kept[i] : NULL;
     if (kept && kept->reference.outputs && !with_ranges)
         return *kept;
     NamedTensors given = set->is_synthetic
@@ -127,9 +127,14 @@ Example eval_set_load(Arena *arena, const EvalSet *set, size_t i, bool with_rang
     Subject subject;
     subject_open_text(&subject, eval_set_sample_name(arena, set, i));
     Example example = {checked_inputs(arena, set, given)};
-    example.reference = with_ranges
-                            ? ranges_run(arena, set->ranges, &set->reference, example.inputs, NULL)
-                            : strict_model_run(arena, &set->reference, example.inputs, NULL);
+    Decisions *decisions =
+        set->follows_quantizers ? decisions_new(arena, &set->reference, QUANTIZERS_ALONE) : NULL;
+    Watcher recorder = decisions ? decisions_recorder(decisions) : (Watcher){0};
+    const Watcher *watcher = decisions ? &recorder : NULL;
+    example.decisions = decisions;
+    example.reference =
+        with_ranges ? ranges_run(arena, set->ranges, &set->reference, example.inputs, watcher)
+                    : strict_model_run(arena, &set->reference, example.inputs, watcher);
     const Graph *graph = set->reference.source->graph;
     for (size_t output = 0; output < graph->results->input_count; output++)
         if (tensor_finiteness(&example.reference.outputs[output]) == HAS_NAN)

@@ -29,6 +29,7 @@ typedef struct {
     Signature signature;
     Example *kept; // the first few samples, once they have been run and if they are small
     size_t most_kept;
+    bool follows_quantizers; // its examples come with their decisions
 } EvalSet;
 
 // The samples at the path, which may be null, and then the options' own.

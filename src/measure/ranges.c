@@ -1,6 +1,7 @@
 #include "measure/ranges.h"
 
 #include "base/vectorize.h"
+#include "ops/op.h"
 
 // Neighbours mostly share an exponent, so one counter for all would wait on its own stores.
 enum { PIECE = 4096, LANES = 4, MANTISSA_BITS = 23 };
@@ -83,7 +84,20 @@ static bool is_subgraph_input(const Node *reader, const Value *value) {
     return value && value->is_input && value->graph->owner && !op_has(reader, OP_SHAPE_ONLY);
 }
 
+// A product inside a fused node, such as an attention's projection, must fit half as its result
+// must.
+static void take_inner_peak(Ranges *ranges, const Node *part, const Tensor *tensors) {
+    const Value *result = expanded_from(part)->outputs[0];
+    if (result->id >= ranges->count || part->outputs[0] == result || op_class(part) != CLASS_ALLOW)
+        return;
+    Range inner = {0}, *range = range_at(ranges, result->id);
+    range_add(&inner, &tensors[part->outputs[0]->id]);
+    range->largest = MAX(range->largest, inner.largest);
+}
+
 static void watch(void *context, const Node *node, const Tensor *tensors) {
+    if (expanded_from(node))
+        take_inner_peak(context, node, tensors);
     for (size_t i = 0; i < node->input_count; i++)
         if (is_subgraph_input(node, node_input(node, i)))
             take(context, node_input(node, i), &tensors[node_input(node, i)->id]);

@@ -2,9 +2,11 @@
 
 #include "measure/difference.h"
 #include "measure/noise.h"
+#include "ops/quantize/groups.h"
 
-// Later decisions go unrecorded, and so are each run's own.
-enum { MOST_BYTES = 64 << 20 };
+// Later decisions go unrecorded, and so are each run's own. Quantisers decide on every layer's
+// input.
+enum { MOST_BYTES = 64 << 20, MOST_FOR_QUANTIZERS = 1 << 30 };
 
 // One run of one node.
 typedef struct {
@@ -21,7 +23,7 @@ struct Decisions {
     Arena *arena;
     const Model *source;
     History **histories; // by the source's node id; null for a node that decides nothing
-    size_t bytes;
+    size_t bytes, most_bytes;
 };
 
 // Null for a node that some pass added.
@@ -41,14 +43,16 @@ static bool is_discrete(const Node *node) {
     return node->def->is_step;
 }
 
-Decisions *decisions_new(Arena *arena, const StrictModel *reference) {
+Decisions *decisions_new(Arena *arena, const StrictModel *reference, DecisionKinds kinds) {
     Decisions *decisions = NEW(arena, Decisions);
-    *decisions = (Decisions){arena, reference->source,
-                             NEW_ARRAY(arena, History *, reference->source->node_count)};
+    *decisions = (Decisions){
+        arena, reference->source, NEW_ARRAY(arena, History *, reference->source->node_count),
+        .most_bytes = kinds == ALL_DECISIONS ? MOST_BYTES : MOST_FOR_QUANTIZERS};
     Arena *scratch = scratch_arena();
     const bool *is_inexact = find_inexact_values(scratch, reference->prepared);
     FOR_ALL_NODES(node, reference->prepared->graph) {
-        const Node *source = is_discrete(node) ? source_of(decisions, node) : NULL;
+        bool counts = kinds == ALL_DECISIONS ? is_discrete(node) : is_quantizer(node);
+        const Node *source = counts ? source_of(decisions, node) : NULL;
         for (size_t i = 0; source && !decisions->histories[source->id] && i < node->input_count;
              i++)
             if (node_input(node, i) && is_inexact[node_input(node, i)->id] &&
@@ -67,7 +71,7 @@ static const History *history_of(const Decisions *decisions, const Node *source)
 static void record(void *context, const Node *node, const Tensor *tensors) {
     Decisions *decisions = context;
     const Node *source = is_discrete(node) ? source_of(decisions, node) : NULL;
-    if (!history_of(decisions, source) || decisions->bytes > MOST_BYTES)
+    if (!history_of(decisions, source) || decisions->bytes > decisions->most_bytes)
         return;
     History *history = decisions->histories[source->id];
     const Tensor *operand = &tensors[node_input(node, history->operand)->id];

@@ -9,7 +9,8 @@
 typedef struct Decisions Decisions;
 
 // The watcher fills the decisions in during one run of the reference.
-Decisions *decisions_new(Arena *arena, const StrictModel *reference);
+typedef enum { ALL_DECISIONS, QUANTIZERS_ALONE } DecisionKinds;
+Decisions *decisions_new(Arena *arena, const StrictModel *reference, DecisionKinds kinds);
 Watcher decisions_recorder(Decisions *decisions);
 
 typedef struct {

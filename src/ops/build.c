@@ -21,7 +21,7 @@ Node *def_node_new(Graph *graph, Node *previous, const OpDef *def, size_t inputs
 void redefine_node(Node *node, const OpDef *def) {
     int64_t opset = opset_version(&node->graph->model->opsets, "");
     node->def = def;
-    node->schema = def->schema ? def->schema : schema_find("", def->name, opset);
+    node->schema = def->schema ? def->schema : schema_find(op_domain(def), def->name, opset);
     node->domain = node->schema->domain;
     node->op_type = def->name;
     node->mixes_floats = def->traits & OP_ANY_FLOATS;

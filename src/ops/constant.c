@@ -51,6 +51,12 @@ const Literal *value_literal(const Value *value) {
     return literal;
 }
 
+const Literal *stored_literal(const Value *value) {
+    const Node *node = value->producer;
+    return node && node_is(node, "ConstantOfShape") ? attr_tensor(node, "value")
+                                                    : value_literal(value);
+}
+
 const Value *before_rearranging(const Value *value) {
     // Real chains are far shorter. The bound keeps a pass that asks at every node linear.
     enum { LONGEST_CHAIN = 32 };

@@ -6,6 +6,8 @@
 // What an initializer or a Constant node holds; null for any other value. An input's default
 // counts, so ask `is_input` where that matters.
 const Literal *value_literal(const Value *value);
+// The same, or the one element that a ConstantOfShape repeats.
+const Literal *stored_literal(const Value *value);
 // The value before the operators that only rearrange or convert its elements.
 const Value *before_rearranging(const Value *value);
 // The literal of that, with its own dims and type.

@@ -169,6 +169,11 @@ static inline const char *op_domain(const OpDef *def) {
     return def->domain ? def->domain : "";
 }
 
+// The node of onnxruntime's that this one is a part of; else null.
+static inline const Node *expanded_from(const Node *node) {
+    return node->call && node->call->def && node->call->def->expand ? node->call : NULL;
+}
+
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->def && (node->def->traits & traits);
 }

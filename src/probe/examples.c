@@ -57,7 +57,7 @@ static void add_example(Maker *maker, FreeSizes sizes, int number) {
     fit_units(model, maker->uses, inputs);
     StrictModel limited = set->reference;
     limited.limits = &maker->limits;
-    Decisions *decisions = decisions_new(arena, &set->reference);
+    Decisions *decisions = decisions_new(arena, &set->reference, ALL_DECISIONS);
     Watcher recorder = decisions_recorder(decisions);
     Ranges *ranges = ranges_new(scratch, model);
     Outcome outcome = ranges_run(arena, ranges, &limited, inputs, &recorder);

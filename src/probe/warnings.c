@@ -1,6 +1,7 @@
 // What the probe saw go wrong and did not repair, each with the node to look at.
 #include "check/comparison.h"
 #include "check/fault.h"
+#include "ops/quantize/groups.h"
 #include "probe/repair.h"
 
 static const char *cause_of_miss(Arena *arena, const Repair *repair, const Finding *finding) {
@@ -72,12 +73,18 @@ static void put_ties(json_t *entry, const Repair *repair) {
     put_text(entry, "kind", "tie");
     put_text(entry, "node", node_label(node));
     put_text(entry, "op", node->op_type);
-    put_text(entry, "text",
-             arena_format(repair->search->arena,
-                          "on most made-up inputs, node '%s' (%s) meets a near tie that half "
-                          "decides the other way, which changes an output by over the tolerance. "
-                          "'ampc check' shows whether that happens on your data.",
-                          node_label(node), node->op_type));
+    put_text(
+        entry, "text",
+        arena_format(
+            repair->search->arena,
+            is_quantizer(node)
+                ? "rounding tips some elements over the steps of node '%s' (%s), which changes "
+                  "an output by over the tolerance. --calibrate DATA keeps in fp32 what it takes "
+                  "to avoid that."
+                : "on most made-up inputs, node '%s' (%s) meets a near tie that half "
+                  "decides the other way, which changes an output by over the tolerance. "
+                  "'ampc check' shows whether that happens on your data.",
+            node_label(node), node->op_type));
 }
 
 void put_warnings(json_t *warnings, const Repair *repair, const Accuracy *accuracy) {

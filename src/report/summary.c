@@ -1,4 +1,5 @@
 // What `convert` says about its result.
+#include "compile/plan_file.h"
 #include "ops/constant.h"
 #include "passes/precision/rescale.h"
 #include "report/report.h"
@@ -71,7 +72,7 @@ static void put_reasons(Arena *arena, json_t *root, const Plan *plan) {
     for (size_t i = 0; i < plan->order.count; i++) {
         const PlannedNode *planned = plan->order.items[i];
         const Slot *slot = planned->slots.count ? planned->slots.items[0] : NULL;
-        if (slot && node_precision(planned->node) == DTYPE_F32)
+        if (slot && node_precision(planned->node) == DTYPE_F32 && !plan->policy.widens)
             count_slot(arena, cause_is_protection(slot->cause) ? protected : kept, slot->cause,
                        slot);
     }
@@ -82,10 +83,21 @@ static void put_reasons(Arena *arena, json_t *root, const Plan *plan) {
     }
 }
 
+static void put_out_of_range(json_t *list, const OutOfRangeList *found) {
+    for (size_t i = 0; i < found->count; i++) {
+        json_t *entry = put_object(list, NULL);
+        put_text(entry, "name", found->items[i].name);
+        put_integer(entry, "count", found->items[i].count);
+        put_real(entry, "value", found->items[i].value);
+        put_real(entry, "became", found->items[i].became);
+    }
+}
+
 json_t *summary_json(Arena *arena, const Conversion *conversion) {
     const Plan *plan = conversion->plan;
     json_t *root = json_own(arena, json_object());
-    put_text(root, "dtype", dtype_name(plan->policy.half));
+    put_text(root, "dtype", policy_dtype_name(&plan->policy));
+    put_text(root, "target", TARGET_NAMES[plan->policy.target]);
     put_text(root, "policy", policy_types_text(arena, &plan->policy));
     put_integer(root, "opset", opset_version(&plan->model->opsets, ""));
     put_integer(root, "size_before", (int64_t)model_file_size(conversion->source->ir));
@@ -93,6 +105,13 @@ json_t *summary_json(Arena *arena, const Conversion *conversion) {
     put_integer(root, "casts", (int64_t)conversion->casts);
     put_integer(root, "rescaled", (int64_t)count_rescaled(plan));
     put_integer(root, "inlined_calls", (int64_t)conversion->inlined_calls);
+    put_integer(root, "casts_for_portability", (int64_t)conversion->target_saves);
+    put_integer(root, "tied_elements", conversion->tied);
+    put_dtypes(put_array(root, "widened"), plan->policy.widened);
+    put_out_of_range(put_array(root, "out_of_range"), &conversion->out_of_range);
+    json_t *idle = put_array(root, "idle_rules");
+    for (size_t i = 0; i < conversion->idle_rules.count; i++)
+        put_text(idle, NULL, conversion->idle_rules.items[i]);
     put_reasons(arena, root, plan);
     put_json(root, "accuracy",
              conversion->accuracy ? json_deep_copy(conversion->accuracy) : json_null());

@@ -43,7 +43,11 @@ static void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
                           .loss = (LossKind)settings->loss,
                           .target = settings->target,
                           .weight_rules = settings->weight_rules};
-    trainer->request.policy.half_parameters = false;
+    Policy *policy = &trainer->request.policy;
+    policy_check(policy);
+    policy->is_for_running = true;
+    policy->widened = plan ? policy->widened : policy_halves_to_widen(policy);
+    policy->half_parameters = false;
     if (settings->asks_half_parameters)
         trainer_note(trainer, "the master weights stay in fp32, whatever the policy's p");
 

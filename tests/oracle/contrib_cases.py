@@ -46,7 +46,9 @@ class Form:
         domain = "" if self.op_type == "SimplifiedLayerNormalization" else "com.microsoft"
         g.op(self.op_type, *names, outputs=results, name="fused", domain=domain, **self.attributes)
         case = g.case(*filter(None, results), infer=False)
-        for output, kind in zip(case.model.graph.output, self.outputs.replace("-", ""), strict=True):
+        for output, kind in zip(
+            case.model.graph.output, self.outputs.replace("-", ""), strict=True
+        ):
             element = TensorProto.FLOAT if kind == "f" else TensorProto.INT32
             output.type.CopyFrom(helper.make_tensor_type_proto(element, None))
         return case

@@ -65,7 +65,12 @@ static Step step_new(Expansion *e) {
 
 static Value *rotated(const Step *step, Value *x) {
     Expansion *e = step->e;
-    Value *positions = e->x[POSITIONS] ? e->x[POSITIONS] : step->places;
+    Value *positions = step->places;
+    if (e->x[POSITIONS]) { // of which a prompt takes only the first
+        Value *first = part_pick(e, part_pick(e, e->x[POSITIONS], 0, 0), 0, 0);
+        positions =
+            PART(e, "Where", step->is_prompt, PART(e, "Add", first, positions), e->x[POSITIONS]);
+    }
     Value *y =
         with_int(PART(e, "RotaryEmbedding", x, e->x[COS], e->x[SIN], positions), "fits_table", 1);
     return with_int(y, "interleaved", attr_int(e->node, "rotary_interleaved", 0));

@@ -1,5 +1,6 @@
 // onnxruntime's operators on quantised weights.
 #include "ops/contrib/expansion.h"
+#include "ops/quantize/groups.h"
 
 const OpDef op_contrib_MatMulNBits = {CONTRIB_OP("MatMulNBits"), .traits = OP_ONE_PRECISION,
                                       .precision = CLASS_ALLOW, .bias_inputs = INPUT(5),
@@ -13,4 +14,5 @@ const OpDef op_contrib_QuantizeLinear = {CONTRIB_OP("QuantizeLinear"), .precisio
                                          .result = {.fallback = DTYPE_U8}};
 
 const OpDef op_contrib_DequantizeLinear = {CONTRIB_OP("DequantizeLinear"), .precision = CLASS_DENY,
+                                           .classify = classify_dequantizer,
                                            .fixed_inputs = ALL_INPUTS};

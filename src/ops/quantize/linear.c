@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <tgmath.h>
 
+#include "ops/quantize/groups.h"
 #include "ops/quantize/quantize.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/panel.h"
@@ -162,11 +163,14 @@ static void run_dequantize(const OpCall *call) {
                                         .takes = {levels, DTYPE_F32, levels}, .gives = DTYPE_F32});
 }
 
-const OpDef op_DequantizeLinear = {
-    "DequantizeLinear",        .traits = OP_TAKES_HALF,
-    .precision = CLASS_DENY,   .result = {.attribute = "output_dtype", .like = INPUT(1)},
-    .shape = shape_linear,     .run = run_dequantize,
-    .fixed_inputs = ALL_INPUTS};
+const OpDef op_DequantizeLinear = {"DequantizeLinear",
+                                   .traits = OP_TAKES_HALF,
+                                   .precision = CLASS_DENY,
+                                   .classify = classify_dequantizer,
+                                   .result = {.attribute = "output_dtype", .like = INPUT(1)},
+                                   .shape = shape_linear,
+                                   .run = run_dequantize,
+                                   .fixed_inputs = ALL_INPUTS};
 
 // ---- DynamicQuantizeLinear
 

@@ -1,5 +1,6 @@
 sources += files(
   'gguf.c',
+  'groups.c',
   'linear.c',
   'pack.c',
   'products.c',

@@ -1,0 +1,35 @@
+// What the target onnxruntime changes: the operators that its CUDA provider computes well in half,
+// and the attention masks that its optimisers must find whole. docs/onnxruntime.md has the sources.
+#pragma once
+
+#include "passes/precision/layers.h"
+#include "passes/precision/precision.h"
+
+// ---- target.c
+
+// Whether onnxruntime's kernel takes this half type, and sums in fp32.
+bool onnxruntime_sums_in_fp32(const Node *node, DType half);
+// Whether the plan's target lets this node of the deny list be half.
+bool target_allows(const Plan *plan, const Node *node);
+// Comes before the lists. Such a node is half behind a learned layer; raw data may be anything.
+void apply_target(Plan *plan, const Layers *layers);
+
+// ---- masks.c
+
+// By value id: whether it holds a huge negative fill that only ever hides scores from a softmax.
+const bool *find_masks(Arena *arena, const Model *model);
+// A fill that half cannot hold becomes this, which hides a score as well.
+float fill_for(DType half);
+// The elements of a mask's constant, with that fill.
+const Literal *with_narrow_fill(Arena *arena, const Literal *literal, DType half);
+
+static inline bool is_mask(const Plan *plan, const Value *value) {
+    return plan->masks && value && value->id < plan->mask_count && plan->masks[value->id];
+}
+
+// Before the protections: the arithmetic on masks is half.
+void choose_masks(Plan *plan);
+// After them: so is that on the zeros and ones that masks are made from.
+void choose_mask_sources(Plan *plan);
+// Before settling: where a mask is made in fp32 after all, it has its own fill, and stays in fp32.
+void reconcile_masks(Plan *plan);
