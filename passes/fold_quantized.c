@@ -10,8 +10,9 @@
 // A scale or a zero point with no conversion pending, whose bytes outlast the folding.
 static const Literal *lasting_parameter(const OpCall *call, size_t i) {
     const Literal *literal = node_constant(call->node, i);
-    bool is_exact = !literal || (!literal->sparse_values && !literal->quantization &&
-                                 !(literal->held_as == DTYPE_F32 && literal->dtype != DTYPE_F32));
+    bool is_exact =
+        !literal || (!literal->sparse_values && !literal->quantization &&
+                     (literal->held_as == literal->dtype || !dtype_in(literal->dtype, HALVES)));
     if (!literal || (is_exact && !call->in[i]->buffer))
         return literal;
     return literal_new(call->node->graph->model->arena, literal->dtype, literal->rank,

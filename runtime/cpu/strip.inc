@@ -88,8 +88,8 @@ PART void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, cons
         }
     for (int64_t k = parts * length; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
-    UNROLLED for (int64_t part = 1; part < parts; part++) FOR_SUMS(rows) sums[i][j] +=
-        sums[part * rows + i][j];
+    UNROLLED for (int64_t part = 1; part < parts; part++)
+        FOR_SUMS(rows) sums[i][j] += sums[part * rows + i][j];
 }
 
 PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
@@ -116,7 +116,7 @@ PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
         FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
     if (finish)
         FOR_SUMS(rows)
-    sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
+        sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
     FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
@@ -201,9 +201,9 @@ PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t 
         const float *weights = run->weights + row * run->weights_row_step + channel;
         for (int64_t tap = 0; tap < run->tap_columns; tap++)
             FOR_SUMS(pixels)
-        sums[i][j] =
-            multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
-                         load(weights + tap * run->channels + j * LANES), sums[i][j]);
+            sums[i][j] =
+                multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
+                             load(weights + tap * run->channels + j * LANES), sums[i][j]);
     }
     Finish finish = finish_from(run->finish, 0, channel);
     store_sums(sums, pixels,

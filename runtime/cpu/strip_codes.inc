@@ -86,18 +86,21 @@ PART void add_block(Sums sums, int rows, const Strip *strip, unsigned bits, bool
     const uint32_t *words = panel->words + (size_t)k / per_word * PANEL_WIDTH;
     for (; k + per_word <= end; k += per_word, a += per_word, words += PANEL_WIDTH) {
         __builtin_prefetch(words + WORDS_AHEAD);
-        _Pragma("GCC unroll 16") for (unsigned step = 0; step < per_word; step++) FOR_VECTORS {
-            Vector level = level_of(panel, load_words(words + j * LANES), bits, is_float, step,
-                                    negated_zeros[j]);
-            UNROLLED for (int64_t i = 0; i < rows; i++) parts[i + step % turns][j] = multiply_add(
-                splat(a[i * strip->a_stride + step]), level, parts[i + step % turns][j]);
-        }
+        _Pragma("GCC unroll 16") for (unsigned step = 0; step < per_word; step++)
+            FOR_VECTORS {
+                Vector level = level_of(panel, load_words(words + j * LANES), bits, is_float, step,
+                                        negated_zeros[j]);
+                UNROLLED for (int64_t i = 0; i < rows; i++) {
+                    Vector *part = &parts[i + step % turns][j];
+                    *part = multiply_add(splat(a[i * strip->a_stride + step]), level, *part);
+                }
+            }
     }
     for (; k < end; k++, a++)
-        FOR_SUMS(rows)
-    parts[i][j] =
-        multiply_add(splat(a[i * strip->a_stride]),
-                     load_values(panel, bits, is_float, k, j) + negated_zeros[j], parts[i][j]);
+        FOR_SUMS(rows) {
+            Vector level = load_values(panel, bits, is_float, k, j) + negated_zeros[j];
+            parts[i][j] = multiply_add(splat(a[i * strip->a_stride]), level, parts[i][j]);
+        }
     if (turns == 2)
         FOR_VECTORS parts[0][j] += parts[1][j];
     FOR_SUMS(rows) sums[i][j] = multiply_add(parts[i][j], load_scales(panel, block, j), sums[i][j]);

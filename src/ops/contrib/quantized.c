@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "ops/contrib/expansion.h"
+#include "ops/quantize/groups.h"
 #include "ops/quantize/quantize.h"
 
 static int64_t size_attribute(const Node *node, const char *name, int64_t fallback, int64_t least) {
@@ -120,6 +121,7 @@ const OpDef op_contrib_QuantizeLinear = {
     CONTRIB_OP("QuantizeLinear"),     .precision = CLASS_DENY, .exact_inputs = INPUT(1),
     .result = {.fallback = DTYPE_U8}, .types = HOLDABLE,       .expand = expand_linear};
 
-const OpDef op_contrib_DequantizeLinear = {CONTRIB_OP("DequantizeLinear"), .precision = CLASS_DENY,
-                                           .types = HOLDABLE, .expand = expand_linear,
-                                           .fixed_inputs = ALL_INPUTS};
+const OpDef op_contrib_DequantizeLinear = {
+    CONTRIB_OP("DequantizeLinear"),   .precision = CLASS_DENY,
+    .classify = classify_dequantizer, .types = HOLDABLE,
+    .expand = expand_linear,          .fixed_inputs = ALL_INPUTS};

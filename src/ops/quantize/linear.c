@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <tgmath.h>
 
+#include "ops/quantize/groups.h"
 #include "ops/quantize/quantize.h"
 #include "ops/reduce/fold.h"
 #include "ops/reduce/panel.h"
@@ -213,11 +214,15 @@ static void run_dequantize(const OpCall *call) {
         (Mapping){DEQUANTIZERS[levels], .takes = {levels, DTYPE_F32, levels}, .gives = DTYPE_F32});
 }
 
-const OpDef op_DequantizeLinear = {
-    "DequantizeLinear",      .traits = OP_TAKES_HALF,
-    .precision = CLASS_DENY, .result = {.attribute = "output_dtype", .like = INPUT(1)},
-    .shape = shape_linear,   .run = run_dequantize,
-    .types = HOLDABLE,       .fixed_inputs = ALL_INPUTS};
+const OpDef op_DequantizeLinear = {"DequantizeLinear",
+                                   .traits = OP_TAKES_HALF,
+                                   .precision = CLASS_DENY,
+                                   .classify = classify_dequantizer,
+                                   .result = {.attribute = "output_dtype", .like = INPUT(1)},
+                                   .shape = shape_linear,
+                                   .run = run_dequantize,
+                                   .types = HOLDABLE,
+                                   .fixed_inputs = ALL_INPUTS};
 
 // ---- DynamicQuantizeLinear
 
