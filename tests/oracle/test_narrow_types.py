@@ -74,7 +74,7 @@ def test_exponents_round_and_saturate_as_specified():
     outputs = g.case(*(g.Cast(fed, to=to, round_mode=m, saturate=s) for m, s in expected)).run()
     for got, want in zip(outputs, expected.values(), strict=True):
         assert_same(f32(got), f32(want))
-    node("Cast", x, to=to, round_mode="even").fails("must be up, down or nearest, but is 'even'")
+    node("Cast", x, to=to, round_mode="even").fails("'round_mode'")
 
 
 @pytest.mark.parametrize("name", [*INTEGERS, "FLOAT8E4M3FN", "FLOAT4E2M1"])

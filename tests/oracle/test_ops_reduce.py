@@ -185,3 +185,34 @@ def test_log_cum_sum_exp_keeps_small_terms():
 
 def test_logarithms_no_longer_take_integers():
     node("ReduceLogSumExp", i64([1, 2]), opset=NEWEST_OPSET).fails("int64")
+
+
+NGRAMS = {
+    "pool_int64s": [0, 2, 1, 1, 0, 2, 2, 0, 1, 2, 1, 1, 1],
+    "ngram_counts": [0, 3, 7],
+    "ngram_indexes": [3, 0, 6, 1, 5, 2, 4],
+    "weights": [0.5, 1.5, 2.0, 3.0, 0.25, 7.0, 9.0],
+    "min_gram_length": 1,
+    "max_gram_length": 3,
+    "max_skip_count": 2,
+    "mode": "TFIDF",
+}
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"mode": "IDF", "min_gram_length": 2}, {"mode": "TF", "max_gram_length": 2}]
+)
+def test_ngrams(rng, change):
+    node("TfIdfVectorizer", rng.integers(0, 4, (3, 20)), **NGRAMS | change).check()
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"ngram_counts": [0, 3, 99]}, "does not divide 'pool_int64s' into 2-grams"),
+        ({"ngram_indexes": [0, 1]}, "the pool has 7 n-grams"),
+        ({"weights": [1.0]}, "there are 1 weights for 7 n-grams"),
+    ],
+)
+def test_a_malformed_pool_of_ngrams(change, words):
+    node("TfIdfVectorizer", np.arange(4), **NGRAMS | change).fails(words)

@@ -3,12 +3,9 @@
 
 static MinifloatRounding rounding_of(const Node *node) {
     static const char *const MODES[] = {
-        [EXPONENT_UP] = "up", [EXPONENT_DOWN] = "down", [EXPONENT_NEAREST] = "nearest"};
-    const char *name = attr_string(node, "round_mode", MODES[EXPONENT_UP]);
-    for (ExponentRounding mode = EXPONENT_UP; mode <= EXPONENT_NEAREST; mode++)
-        if (same(name, MODES[mode]))
-            return (MinifloatRounding){!attr_int(node, "saturate", 1), mode};
-    fail("attribute 'round_mode' must be up, down or nearest, but is '%s'", name);
+        [EXPONENT_UP] = "up", [EXPONENT_DOWN] = "down", [EXPONENT_NEAREST] = "nearest", NULL};
+    return (MinifloatRounding){!attr_int(node, "saturate", 1),
+                               (ExponentRounding)attr_choice(node, "round_mode", MODES)};
 }
 
 static void run_cast(const OpCall *call) {
