@@ -140,9 +140,9 @@ void choose_masks(Plan *plan) {
 static bool only_shapes_masks(const Plan *plan, const bool *is_source, const Value *value) {
     FOR_USES(use, value) {
         const Value *result = node_output(use->node, 0);
-        bool selects = node_is(use->node, "Mul") || node_is(use->node, "Where");
-        if (!op_has(use->node, OP_SHAPE_ONLY) &&
-            !(result && (is_source[result->id] || (selects && is_mask(plan, result)))))
+        bool selects = (node_is(use->node, "Mul") || node_is(use->node, "Where")) &&
+                       is_mask(plan, result) && plan->definitions[result->id]->is_half;
+        if (!op_has(use->node, OP_SHAPE_ONLY) && !selects && !(result && is_source[result->id]))
             return false;
     }
     return value->uses;

@@ -2,7 +2,9 @@
 // each constant for as long as its elements are only moved. One that overflows goes on, as a
 // mask, through the follow nodes that compute with it.
 #include "ops/constant.h"
+#include "ops/quantize/groups.h"
 #include "passes/precision/hazard.h"
+#include "passes/precision/measured.h"
 #include "passes/precision/steps.h"
 #include "passes/precision/target.h"
 
@@ -69,6 +71,8 @@ static Hazards passed_on(const Use *use, const Slot *slot, Hazards hazards) {
     const Node *node = use->node;
     if (op_has(node, OP_REARRANGES | OP_CONVERTS) && use_index(use) == 0)
         return hazards;
+    if (is_dequantizer(node)) // its result is of the size of its scales
+        return op_class(node) == CLASS_FOLLOW && use_index(use) == 1 ? hazards : 0;
     if (!slot || slot->values.count == 0)
         return 0;
     // The largest float that nan_to_num puts in place of an infinity is in no healthy result.
@@ -125,6 +129,12 @@ static void visit_attributes(Flow *flow, const Node *node) {
         protect_node(flow->plan, node, cause, source);
         reach(flow, output, attribute->kind == ATTR_TENSOR ? hazards : as_mask(hazards), source);
     }
+}
+
+static void visit_dequantizer(Flow *flow, const Node *node) {
+    const Value *scales = node_input(node, 1);
+    if (dequantized_bound(node) > half_limits(flow->plan->policy.half).largest)
+        reach(flow, scales, HAZARD_OVERFLOW, arena_format(flow->plan->arena, "'%s'", scales->name));
 }
 
 // The elements that a constant stores, which for a sparse one are those that are not zero.
@@ -186,11 +196,13 @@ void protect_from_constants(Plan *plan, Progress *progress) {
                  NEW_ARRAY(scratch, const char *, values)};
     measure_constants(&flow, progress);
     for (size_t i = 0; i < plan->order.count; i++) {
-        const PlannedNode *planned = plan->order.items[i];
-        if (planned->slots.count && op_class(planned->node) == CLASS_FOLLOW &&
-            !(node_is(planned->node, "ConstantOfShape") &&
-              is_mask(plan, planned->node->outputs[0])))
-            visit_attributes(&flow, planned->node);
+        const Node *node = plan->order.items[i]->node;
+        if (!plan->order.items[i]->slots.count || op_class(node) != CLASS_FOLLOW)
+            continue;
+        if (is_dequantizer(node))
+            visit_dequantizer(&flow, node);
+        else if (!node_is(node, "ConstantOfShape") || !is_mask(plan, node->outputs[0]))
+            visit_attributes(&flow, node);
     }
     for (size_t next = 0; next < flow.pending.count; next++)
         FOR_USES(use, flow.pending.items[next])

@@ -69,6 +69,9 @@ static bool has_quantizer(const Model *model) {
 static void leave_out_steps(Arena *arena, Comparison *comparison, const StrictModel *mixed) {
     EvalSet *guided = arena_copy(arena, comparison->set, 1, sizeof *guided);
     guided->follows_quantizers = true;
+    Matching matching = match_models(arena, guided->reference.source, mixed->source);
+    FOR_ALL_NODES(node, mixed->source->graph) // whose decisions are found as a clone's are
+        node->provenance.source = matching.nodes[node->id];
     Accuracy accuracy = measured(arena, guided, mixed, false);
     if (score_ratio(accuracy.worst) < score_ratio(comparison->accuracy.worst))
         *comparison = (Comparison){guided, comparison->half, accuracy,

@@ -130,7 +130,7 @@ FORMS = {
     "embedding": embedding(mask=PADDING),
     "embedding, bare": embedding(segments=False),
     "embedding, positions": embedding(positions=i32(PLACES), outputs="fif"),
-    "embedding, shared positions": embedding(positions=i32(PLACES[:1]), outputs="f"),
+    "embedding, shared positions": embedding(positions=i32(PLACES[:1])),
     "matmul": Form("FusedMatMul", [rows(), weight(WIDTH, 24)], {"alpha": 0.3}),
     "matmul, weight": Form("FusedMatMul", [rows(), weight(24, WIDTH)], {"transB": 1}),
     "matmul, both": Form("FusedMatMul", [fed(B, 6, 3), fed(B, 4, 6)], {"transA": 1, "transB": 1}),
@@ -165,7 +165,6 @@ FORMS = {
     "attention, past": attention(
         i32(np.ones((B, PAST + S))), np.stack(cache()), unidirectional=1, outputs="ff"
     ),
-    "attention, rotary": attention(do_rotary=1, unidirectional=1),
     "multi head": multi_head(weight(3 * WIDTH), i32([7, 2]), scale=0.4),
     "multi head, masks": multi_head(None, i32(np.tri(B, 7, 3)), fed(B, 1, S, 7)),
     "multi head, causal": multi_head(keys=S, unidirectional=1, outputs="fff"),

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 import contrib_cases as forms
 from contrib_cases import FORMS, HEADS, SIZE, B, Form, S
 from conversion import all_nodes, explain, stored_types
-from support import Case, Const, ampc, assert_close, node, normal, relative_error
+from support import Case, Const, ampc, assert_close, f32, i64, node, normal, relative_error
 from training_runs import F32, SGD, Problem
 
 
@@ -38,6 +38,17 @@ def test_packed_heads(packed):
     assert_close(form.case().run(), plain.case().onnxruntime())
 
 
+def test_attention_turns_its_own_queries_and_keys():
+    form = forms.attention(do_rotary=1, unidirectional=1)
+    x, weights, bias = form.operands[0], form.operands[1].value, form.operands[2].value
+    q, k, v = np.split(x @ weights + bias, 3, -1)
+    angles = np.outer(np.arange(S), 1e4 ** -np.linspace(0, 1, SIZE // 2, endpoint=False))
+    tables = [i64([0]), f32(np.cos(angles)), f32(np.sin(angles))]
+    q, k = (Form("RotaryEmbedding", [part, *tables]).case().onnxruntime()[0] for part in (q, k))
+    plain = Form("MultiHeadAttention", [q, k, v], {"num_heads": HEADS, "unidirectional": 1})
+    assert_close(form.case().run(), plain.case().onnxruntime(), atol=2e-5)
+
+
 @pytest.mark.parametrize("is_last", [0, 1])
 def test_group_norm(rng, is_last):
     x, gain, shift = normal(rng, 2, 6, 3, 5), Const(normal(rng, 6)), Const(normal(rng, 6))
@@ -55,8 +66,8 @@ def test_group_norm(rng, is_last):
 
 def test_a_padded_prompt_is_right_up_to_each_rows_length():
     case = forms.group_query([S, 2]).case()
-    for got, want in zip(case.run()[:1], case.onnxruntime(), strict=False):
-        assert_close([got[0], got[1, :2]], [want[0], want[1, :2]])
+    got, want = case.run()[0], case.onnxruntime()[0]
+    assert_close([got[0], got[1, :2]], [want[0], want[1, :2]])
 
 
 REFUSED = {
@@ -125,7 +136,7 @@ def test_calibration_sees_inside_and_check_names_the_fused_node(tmp_path):
 TRAINED = [
     *("bias gelu", "fast gelu, bias", "skip norm, all", "skip rms, all", "rms", "embedding"),
     *("matmul", "matmul, weight", "gemm", "conv, tanh", "attention, padding", "attention, past"),
-    *("attention, rotary", "multi head", "multi head, cached cross", "group query, sinks"),
+    *("multi head", "multi head, cached cross", "group query, sinks"),
     *("quick gelu", "rotary", "group query, rotary"),
 ]
 
@@ -144,7 +155,9 @@ def test_gradients_are_the_slope_of_onnxruntimes_loss(name, rng, tmp_path):
     del graph.output[:]
     graph.output.append(helper.make_tensor_value_info("loss", TensorProto.FLOAT, []))
     problem = Problem(tmp_path, model, {"x": x}, "model")
-    trained = problem.train(*F32, *SGD, "--lr", 1, "--steps", 1, "--batch", len(x)).weights
+    trained = problem.train(
+        *F32, *SGD, "--lr", 1, "--steps", 1, "--batch-size", len(x), "--no-shuffle"
+    ).weights
 
     def loss_after(tensor, step):
         start = problem.start[tensor.name]

@@ -1,5 +1,7 @@
 #include "ops/quantize/groups.h"
 
+#include <math.h>
+
 #include "ops/constant.h"
 
 // Real chains are far shorter.
@@ -57,4 +59,26 @@ PrecisionClass classify_dequantizer(const Node *node) {
     const Value *levels = node_input(node, 0);
     bool is_weight = dtype_bits(levels->type.dtype) <= 8 && value_literal_behind(levels);
     return is_weight && !feeds_group(node_output(node, 0), MOST_STEPS) ? CLASS_FOLLOW : CLASS_DENY;
+}
+
+// Between any two levels, since the zero point may be one of them.
+static float widest_span(DType levels) {
+    if (dtype_in(levels, ONLY(DTYPE_F8E5M2) | ONLY(DTYPE_F8E5M2FNUZ)))
+        return 57344;
+    return dtype_in(levels, ONLY(DTYPE_F8E4M3FN) | ONLY(DTYPE_F8E4M3FNUZ))
+               ? 448
+               : ldexpf(1, (int)dtype_bits(levels));
+}
+
+float dequantized_bound(const Node *node) {
+    const Literal *scales = value_literal_behind(node_input(node, 1));
+    if (!scales || scales->dtype != DTYPE_F32)
+        return 0;
+    Arena *scratch = scratch_arena();
+    const float *elements = literal_elements(scratch, scales);
+    float largest = 0;
+    for (int64_t i = 0; i < scales->count; i++)
+        largest = MAX(largest, fabsf(elements[i]));
+    arena_free(scratch);
+    return largest * widest_span(node_input(node, 0)->type.dtype);
 }

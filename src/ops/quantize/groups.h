@@ -17,3 +17,5 @@ static inline bool is_dequantizer(const Node *node) {
 bool is_quantized_group(const Node *node);
 // One that unpacks a weight for float arithmetic follows that arithmetic.
 PrecisionClass classify_dequantizer(const Node *node);
+// No result of a dequantiser is larger. It is 0 unless the scales are fp32 constants.
+float dequantized_bound(const Node *node);

@@ -1,0 +1,60 @@
+"""An embedding that the exporter stored again for the last layer."""
+
+import numpy as np
+import pytest
+
+from conversion import all_nodes, check_conversion
+from support import Graph, ampc, assert_close, i64, normal
+
+WORDS, WIDTH = 96, 32
+
+
+def language_model(rng, copy=lambda table: table.T, words=WORDS, width=WIDTH, in_branch=False):
+    g = Graph(17)
+    table = normal(rng, words, width) / 4
+    head = g.const(np.ascontiguousarray(copy(table.copy())), "head")
+    x = g.Tanh(g.Gather(g.const(table, "table"), g.input(i64([3, 1, 4]), "ids")))
+    if copy(table.copy()).shape == table.shape:
+        return g.case(g.Gemm(x, head, transB=1))
+    if not in_branch:
+        return g.case(g.MatMul(x, head))
+    then, otherwise = g.child(), g.child()
+    branches = then.body(then.MatMul(x, head)), otherwise.body(otherwise.MatMul(g.Neg(x), head))
+    return g.case(g.If(g.input(np.array(True)), then_branch=branches[0], else_branch=branches[1]))
+
+
+def stored(model):
+    return [tensor.name for tensor in model.graph.initializer]
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+@pytest.mark.parametrize(
+    ("target", "op"), [("portable", "Transpose"), ("onnxruntime", "FusedMatMul")]
+)
+def test_a_transposed_copy_is_stored_once(rng, tmp_path, target, op, in_branch):
+    case = language_model(rng, in_branch=in_branch)
+    mixed = check_conversion(case, "fp16", "--target", target)
+    assert stored(mixed.model) == ["table"] and op in [n.op_type for n in all_nodes(mixed.model)]
+    assert_close(mixed.run("--strict"), mixed.strict(), 2e-3, 1e-3)
+    model, data = case.save(tmp_path)
+    done = ampc("convert", model, "-o", tmp_path / "mixed.onnx", "--target", target)
+    assert f"tied     {WORDS * WIDTH:,} weights" in done.stdout
+    ampc("check", model, tmp_path / "mixed.onnx", "--input", data)
+
+
+def test_a_plain_copy_is_stored_once(rng):
+    assert stored(check_conversion(language_model(rng, lambda table: table)).model) == ["table"]
+
+
+@pytest.mark.parametrize("words", [WORDS, 40_000])
+def test_one_other_element_keeps_both(rng, words):
+    def almost(table):
+        table[-2, 5] += 1
+        return table.T
+
+    mixed = language_model(rng, almost, words).converted("--no-probe")
+    assert stored(mixed.model) == ["head", "table"]
+
+
+def test_copies_in_different_precisions_both_stay(rng):
+    assert stored(language_model(rng).converted("--deny", "MatMul").model) == ["head", "table"]
