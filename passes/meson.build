@@ -3,6 +3,7 @@ sources += files(
   'expand.c',
   'fold.c',
   'freeze_defaults.c',
+  'gather_words.c',
   'infer.c',
   'inline.c',
   'lower_types.c',

@@ -27,6 +27,9 @@ typedef struct {
 } Joints;
 Joints count_joints(const Model *model);
 
+// Takes the table of words out of each fused embedding that cannot have this half type.
+void pass_gather_words(Model *model, DType half);
+
 // Stores an embedding once that the model has twice, and returns the elements that this saves.
 int64_t pass_tie_weights(Model *model, bool for_onnxruntime);
 

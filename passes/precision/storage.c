@@ -26,6 +26,12 @@ static bool is_indifferent(const Use *use, const Slot *user) {
            op_has(use->node, OP_SHAPE_ONLY | OP_CONVERTS);
 }
 
+// One of onnxruntime's, by its mask or for lack of bf16. Neither is a reason for its weights.
+static bool is_fused_layer_held_back(const Slot *user) {
+    return (user->cause == CAUSE_MASK || user->cause == CAUSE_ILLEGAL) && user->node->def &&
+           user->node->def->expand && op_class(user->node) == CLASS_ALLOW;
+}
+
 // An embedding of positions that is added on the way to a difference is no more delicate than the
 // layers beside it. A grid of positions is.
 static bool wants_exact(const Slot *user, const Value *constant) {
@@ -33,10 +39,8 @@ static bool wants_exact(const Slot *user, const Value *constant) {
         user->cause == CAUSE_QUANTIZED)
         return !op_has(user->node, OP_ELEMENTWISE | OP_MOVES) ||
                table_has_one_sign(value_literal(constant));
-    if (user->cause == CAUSE_MASK) // which is no reason for a fused attention's weights
-        return op_class(user->node) != CLASS_ALLOW;
-    return user->cause != CAUSE_SAVES_NO_CAST && user->cause != CAUSE_SAVES_CAST &&
-           user->cause != CAUSE_POLICY;
+    return !is_fused_layer_held_back(user) && user->cause != CAUSE_SAVES_NO_CAST &&
+           user->cause != CAUSE_SAVES_CAST && user->cause != CAUSE_POLICY;
 }
 
 typedef struct {
@@ -62,7 +66,7 @@ static Needs needs_of(const Plan *plan, const Value *constant) {
         needs.fp32 |= !is_half;
         needs.exact |= !is_half && wants_exact(user, constant);
         needs.allowed |= op_class(use->node) == CLASS_ALLOW;
-        needs.fp32_policy |= user->cause == CAUSE_POLICY;
+        needs.fp32_policy |= user->cause == CAUSE_POLICY || is_fused_layer_held_back(user);
     }
     return needs;
 }

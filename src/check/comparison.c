@@ -72,10 +72,11 @@ static void leave_out_steps(Arena *arena, Comparison *comparison, const StrictMo
     Matching matching = match_models(arena, guided->reference.source, mixed->source);
     FOR_ALL_NODES(node, mixed->source->graph) // whose decisions are found as a clone's are
         node->provenance.source = matching.nodes[node->id];
-    Accuracy accuracy = measured(arena, guided, mixed, false);
-    if (score_ratio(accuracy.worst) < score_ratio(comparison->accuracy.worst))
-        *comparison = (Comparison){guided, comparison->half, accuracy,
-                                   .error_with_steps = comparison->accuracy.worst.error};
+    double with_steps = comparison->accuracy.worst.error;
+    comparison->set = guided;
+    comparison->accuracy = measured(arena, guided, mixed, false);
+    if (comparison->accuracy.worst.error < with_steps)
+        comparison->error_with_steps = with_steps;
 }
 
 Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_model *mixed,

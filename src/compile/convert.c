@@ -90,6 +90,8 @@ static Model *prepared_model(Arena *arena, Conversion *conversion, Policy *polic
     uint32_t nodes = model->node_count;
     if (joins_for_target(policy))
         pass_join(model);
+    if (policy->half_parameters)
+        pass_gather_words(model, policy->half);
     int64_t own = opset_version(&original->opsets, "");
     conversion->is_reshaped = policy->widened || model->node_count > nodes ||
                               (own && own != opset_version(&model->opsets, ""));

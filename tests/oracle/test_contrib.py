@@ -117,6 +117,18 @@ def test_a_mask_that_half_cannot_hold_protects_its_attention_but_not_the_weights
     assert relative_error(mixed.run("--strict")[0], case.onnxruntime()[0]) < 1e-3
 
 
+@pytest.mark.parametrize("name", ["embedding", "conv, relu"])
+def test_a_node_without_bf16_stays_whole_and_valid_and_its_weights_are_half(name, tmp_path):
+    case = FORMS[name].case()
+    mixed = case.converted("--dtype", "bf16")
+    largest = max(mixed.model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    assert largest.data_type == TensorProto.BFLOAT16
+    assert FORMS[name].op_type in [n.op_type for n in all_nodes(mixed.model)]
+    assert 1e-4 < relative_error(mixed.onnxruntime()[0], case.onnxruntime()[0]) < 1e-2
+    model, data = case.save(tmp_path)
+    ampc("check", model, mixed.save(tmp_path / "mixed")[0], "--input", data)
+
+
 def test_calibration_sees_inside_and_check_names_the_fused_node(tmp_path):
     form = forms.attention(scale=1e-10)
     form.operands[0] = form.operands[0] * 3e3
