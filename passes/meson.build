@@ -4,6 +4,7 @@ sources += files(
   'fold.c',
   'fold_quantized.c',
   'freeze_defaults.c',
+  'gather_words.c',
   'infer.c',
   'inline.c',
   'lower_types.c',
