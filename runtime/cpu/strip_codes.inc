@@ -81,7 +81,7 @@ PART void add_block(Sums sums, int rows, const Strip *strip, unsigned bits, bool
     Vector negated_zeros[TILE_VECTORS];
     FOR_VECTORS negated_zeros[j] = -load_zeros(panel, block, j);
     Sums parts;
-    FOR_SUMS(rows * turns) parts[i][j] = splat(0);
+    FOR_SUMS((int64_t)rows * turns) parts[i][j] = splat(0);
     a += k - strip->first_step;
     const uint32_t *words = panel->words + (size_t)k / per_word * PANEL_WIDTH;
     for (; k + per_word <= end; k += per_word, a += per_word, words += PANEL_WIDTH) {

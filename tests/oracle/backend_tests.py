@@ -24,7 +24,8 @@ from launcher import launch
 from support import AMPC, OLDEST_PACKAGES, Case, assert_close, fed_inputs, read_value
 
 HEADING = re.compile(
-    r"(?P<kind>refused|random|onnxruntime|superseded|undefined|mistyped)(?: /(?P<pattern>.+)/)?: \S.*"
+    r"(?P<kind>refused|random|onnxruntime|superseded|undefined|mistyped)"
+    r"(?: /(?P<pattern>.+)/)?: \S.*"
 )
 OLDEST_NODE_TESTS = OLDEST_PACKAGES / "onnx/backend/test/data/node"
 RANDOM_OPERATORS = re.compile("Random.*|Bernoulli|Multinomial|Dropout")

@@ -40,8 +40,8 @@ static Value *dequantized(Expansion *e, Value *codes, Value *scales, Value *zero
 
 enum { NBITS_A, NBITS_CODES, NBITS_SCALES, NBITS_ZEROS, NBITS_GROUPS, NBITS_BIAS };
 
-static Value *reshaped_part(Expansion *e, Value *value, int64_t rows, int64_t columns) {
-    return PART(e, "Reshape", value, PART_INTS(e, rows, columns));
+static Value *reshaped_part(Expansion *e, Value *value, int64_t lines, int64_t length) {
+    return PART(e, "Reshape", value, PART_INTS(e, lines, length));
 }
 
 static Value *first_along_last_axis(Expansion *e, Value *value, int64_t count) {
