@@ -76,6 +76,7 @@ subdir('src/check')
 subdir('src/probe')
 subdir('src/train')
 subdir('src/report')
+subdir('src/folder')
 subdir('src/api')
 
 contracted = static_library(

@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parents[1]
 BELOW: dict[str, tuple[str, ...]] = {
     "include": (),
     "src/cli": ("include",),
-    "src/api": ("src/report", "src/probe"),
+    "src/api": ("src/folder",),
+    "src/folder": ("src/report", "src/probe"),
     "src/probe": ("src/check",),
     "src/report": ("src/check", "src/train"),
     "src/check": ("src/calibrate",),

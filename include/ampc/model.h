@@ -67,6 +67,16 @@ AMPC_API const ampc_port *ampc_model_output(const ampc_model *model, size_t i);
 AMPC_API ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                         ampc_model **mixed, ampc_error *error);
 
+/* Converts every .onnx file in a folder and below it into the folder `output`, and copies the other
+ * files. What one model gives another keeps fitting it. A rule or a glob need only match in one
+ * model, and the option "calibrate" names a folder with data named after the models. The output
+ * appears whole or not at all, and replaces only an empty folder or an earlier result. `report`,
+ * which may be null, receives JSON with each model's summary; free it with ampc_text_free.
+ * Thread-safe. */
+AMPC_API ampc_status ampc_folder_convert(const char *folder, const char *output,
+                                         const ampc_options *options, char **report,
+                                         ampc_error *error);
+
 /* What a job does with a path. */
 typedef enum {
     AMPC_PATH_SAMPLES = 0, /* reads it, as ampc_samples_open and ampc_dataset_open do */

@@ -8,7 +8,7 @@ Options are the command's flags, with underscores for dashes.
 """
 
 from ._check import Check, check
-from ._convert import convert
+from ._convert import convert, convert_folder
 from ._errors import (
     AccuracyWarning,
     Error,
@@ -26,6 +26,8 @@ from ._model import Model, Port
 from ._native import VERSION as __version__
 from ._session import Session, run
 from ._train import Evaluation, Step, Trainer, train
+from .auto_mixed_precision import auto_convert_mixed_precision
+from .auto_mixed_precision_model_path import auto_convert_mixed_precision_model_path
 from .float16 import convert_float_to_float16, convert_float_to_float16_model_path
 
 __all__ = [
@@ -48,10 +50,13 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "__version__",
+    "auto_convert_mixed_precision",
+    "auto_convert_mixed_precision_model_path",
     "check",
     "convert",
     "convert_float_to_float16",
     "convert_float_to_float16_model_path",
+    "convert_folder",
     "run",
     "train",
 ]

@@ -1,7 +1,8 @@
 import inspect
+import json
 import os
 import warnings
-from typing import Unpack
+from typing import Any, Unpack
 
 from . import _native
 from ._errors import AccuracyWarning
@@ -9,13 +10,21 @@ from ._model import Model, Source
 from ._options import ConvertOptions, Options, Path, Samples
 
 
-def warn_of_probe(mixed: Model) -> None:
-    """Tell what the probe could not repair, at the line that called the package."""
+def warn_of_accuracy(text: str) -> None:
+    """At the line that called the package."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back
-    for entry in (mixed.summary()["probe"] or {}).get("warnings", ()):
-        warnings.warn(entry["text"], AccuracyWarning, stacklevel=level)
+    warnings.warn(text, AccuracyWarning, stacklevel=level)
+
+
+def unrepaired(summary: dict[str, Any]) -> list[str]:
+    return [entry["text"] for entry in (summary["probe"] or {}).get("warnings", ())]
+
+
+def warn_of_probe(mixed: Model) -> None:
+    for text in unrepaired(mixed.summary()):
+        warn_of_accuracy(text)
 
 
 def convert(
@@ -38,3 +47,22 @@ def convert(
         _native.model_save(mixed._handle, os.fsencode(output), settings.handle)
     warn_of_probe(mixed)
     return mixed
+
+
+def convert_folder(
+    folder: Path, output: Path, *, calibrate: Path | None = None, **options: Unpack[ConvertOptions]
+) -> dict[str, Any]:
+    """Convert each model of a pipeline into the folder `output`, and copy its other files.
+
+    Returns what `ampc convert FOLDER --json` prints. `calibrate` is a folder with data named after
+    the models.
+    """
+    if calibrate is not None and not isinstance(calibrate, str | os.PathLike):
+        raise TypeError("calibrate is the path of a folder with data named after the models")
+    settings = Options({"calibrate": calibrate, **options})
+    text = _native.folder_convert(os.fsencode(folder), os.fsencode(output), settings.handle)
+    report = dict(json.loads(text))
+    for summary in report["models"]:
+        for warning in unrepaired(summary):
+            warn_of_accuracy(f"{summary['path']}: {warning}")
+    return report

@@ -1,12 +1,15 @@
+import contextlib
 import itertools
 import json
 import os
+import tempfile
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, Unpack
 
 from . import _native
 from ._arrays import decode
+from ._errors import UnsupportedError
 from ._options import CallOptions, Options, Path, Samples
 
 if TYPE_CHECKING:
@@ -133,6 +136,13 @@ class Model:
         return _native.model_save_bytes(self._handle, settings.handle)
 
     def to_onnx(self) -> "onnx.ModelProto":
+        """The model with all its weights in memory, at any size."""
         import onnx
 
-        return onnx.load_model_from_string(self.to_bytes())
+        with contextlib.suppress(UnsupportedError):
+            return onnx.load_model_from_string(self.to_bytes())
+        # Protobuf parses no message over 2 GB, but can fill one in from a data file.
+        with tempfile.TemporaryDirectory(prefix="ampc-") as folder:
+            path = os.path.join(folder, "model.onnx")
+            self.save(path, external_data="model.onnx.data")
+            return onnx.load(path)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._convert import warn_of_probe
 from ._model import Model, Source
-from ._options import Options, Path
+from ._options import Options, Path, spellings
 
 if TYPE_CHECKING:
     import onnx
@@ -40,6 +40,15 @@ def _warn_of_bounds(*bounds: float) -> None:
         )
 
 
+def drop_in_settings(
+    keep_io_types: bool | Iterable[str], op_block_list: Iterable[str]
+) -> dict[str, object]:
+    """The library's options for the arguments that all of the stand-ins share."""
+    kept = spellings(keep_io_types) if isinstance(keep_io_types, Iterable) else None
+    is_half = kept is not None or not keep_io_types
+    return {"half-io": is_half, "keep-io": kept, "block-op": op_block_list}
+
+
 def convert_float_to_float16(
     model: Source,
     min_positive_val: float = _MIN,
@@ -59,12 +68,10 @@ def convert_float_to_float16(
     ampc neither clamps nor needs shapes.
     """
     _warn_of_bounds(min_positive_val, max_finite_val)
-    kept = keep_io_types if isinstance(keep_io_types, Iterable) else None
+    blocked = DEFAULT_OP_BLOCK_LIST if op_block_list is None else op_block_list
     settings = Options(
         {
-            "half-io": kept is not None or not keep_io_types,
-            "keep-io": kept,
-            "block-op": DEFAULT_OP_BLOCK_LIST if op_block_list is None else op_block_list,
+            **drop_in_settings(keep_io_types, blocked),
             "block-node": node_block_list,
             "refuse-half": bool(check_fp16_ready),
         }
@@ -80,6 +87,9 @@ def convert_float_to_float16_model_path(
     max_finite_val: float = _MAX,
     keep_io_types: bool | Iterable[str] = False,
 ) -> "onnx.ModelProto":
-    """The same for a file, which may have external data."""
+    """The same for a file of any size, which may have external data.
+
+    A result over 2 GB must be saved with `onnx.save(..., save_as_external_data=True)`.
+    """
     _warn_of_bounds(min_positive_val, max_finite_val)
     return convert_float_to_float16(model_path, keep_io_types=keep_io_types)

@@ -46,6 +46,18 @@ FUNCTION(model_convert) {
     return wrap_model(mixed);
 }
 
+FUNCTION(folder_convert) {
+    const char *folder = NULL, *output = NULL;
+    ampc_options *options = NULL;
+    if (!PyArg_ParseTuple(arguments, "yyO&", &folder, &output, as_options, &options))
+        return NULL;
+    char *text = NULL;
+    Call call;
+    call_begin(&call);
+    call_end(&call, ampc_folder_convert(folder, output, options, &text, &call.error));
+    return wrap_text(text);
+}
+
 // A converter for "O&", from bytes or None.
 static int as_path(PyObject *object, void *path) {
     return object == Py_None || PyArg_Parse(object, "y", path);
@@ -198,9 +210,12 @@ FUNCTION(check_save_page) {
 }
 
 PyMethodDef MODEL_METHODS[] = {
-    METHOD(model_load),      METHOD(model_load_bytes), METHOD(model_check_paths),
-    METHOD(model_convert),   METHOD(model_save),       METHOD(model_save_bytes),
-    METHOD(model_save_plan), METHOD(model_save_page),  METHOD(model_report),
-    METHOD(model_port),      METHOD(check_new),        METHOD(check_passed),
-    METHOD(check_report),    METHOD(check_save_page),  {0},
+    METHOD(model_load),        METHOD(model_load_bytes),
+    METHOD(model_check_paths), METHOD(model_convert),
+    METHOD(model_save),        METHOD(model_save_bytes),
+    METHOD(model_save_plan),   METHOD(model_save_page),
+    METHOD(model_report),      METHOD(model_port),
+    METHOD(check_new),         METHOD(check_passed),
+    METHOD(check_report),      METHOD(check_save_page),
+    METHOD(folder_convert),    {0},
 };

@@ -3,29 +3,17 @@
 #include "api/api.h"
 #include "calibrate/calibrate.h"
 #include "compile/convert.h"
+#include "folder/folder.h"
 #include "onnx/onnx.h"
-#include "passes/passes.h"
 #include "probe/probe.h"
 #include "report/page.h"
 #include "report/report.h"
-
-static ampc_model *with_graph(ampc_model *model, Model *ir) {
-    Subject subject;
-    subject_open_text(&subject, model->path);
-    pass_infer(ir);
-    subject_close(&subject);
-    model->ir = ir;
-    return model_for_caller(model);
-}
 
 ampc_status ampc_model_load(const char *path, ampc_model **model, ampc_error *error) {
     ENTER(NULL);
     REQUIRE(path);
     REQUIRE(model);
-    ampc_model *loaded = model_handle_new(path);
-    Model *ir = onnx_read(loaded->arena, path);
-    onnx_claim_inputs(&loaded->files, ir);
-    *model = with_graph(loaded, ir);
+    *model = model_load(path);
     return succeeded(&entry);
 }
 
@@ -49,7 +37,7 @@ ampc_status ampc_model_load_bytes(const void *bytes, size_t size, ampc_release_f
     Loan *loan = NEW(loaded->arena, Loan);
     arena_defer(loaded->arena, end_loan, loan);
     Bytes held = {release ? bytes : arena_copy(loaded->arena, bytes, size, 1), size};
-    *model = with_graph(loaded, onnx_read_bytes(loaded->arena, loaded->path, held));
+    *model = model_with_graph(loaded, onnx_read_bytes(loaded->arena, loaded->path, held));
     *loan = (Loan){release, user};
     return succeeded(&entry);
 }
@@ -103,16 +91,34 @@ const ampc_port *ampc_model_output(const ampc_model *model, size_t i) {
     return model && i < model->ir->graph->results->input_count ? &model->outputs[i] : NULL;
 }
 
+static void refuse_auto_dtype(const ampc_options *options) {
+    if (options->has_auto_dtype)
+        fail_as(STATUS_USAGE, "--dtype auto is for running and training: a converted model never "
+                              "depends on the CPU, so choose fp16 or bf16");
+}
+
 ampc_status ampc_model_convert(const ampc_model *model, const ampc_options *options,
                                ampc_model **mixed, ampc_error *error) {
     ENTER(options);
     REQUIRE(model);
     REQUIRE(mixed);
-    if (entry.options->has_auto_dtype)
-        fail_as(STATUS_USAGE, "--dtype auto is for running and training: a converted model never "
-                              "depends on the CPU, so choose fp16 or bf16");
+    refuse_auto_dtype(entry.options);
     *mixed =
         model_convert(model, entry.options, options_have_data(entry.options) ? calibrate : probe);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_folder_convert(const char *folder, const char *output, const ampc_options *options,
+                                char **report, ampc_error *error) {
+    ENTER(options);
+    REQUIRE(folder);
+    REQUIRE(output);
+    refuse_auto_dtype(entry.options);
+    char *text = convert_folder(folder, output, entry.options);
+    if (report)
+        *report = text;
+    else
+        free(text);
     return succeeded(&entry);
 }
 

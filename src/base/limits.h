@@ -25,6 +25,9 @@ enum {
     MAX_INLINED_MIB = 512,          // of memory
     MAX_INLINED_CONSTANTS_GIB = 16, // beyond the functions' own: each call's copy is written out
 
+    // Of a folder of models, in which links to folders can multiply them.
+    MAX_FOLDER_ENTRIES = 1 << 18,
+
     // Tensors.
     MAX_RANK = 12, // of one that is run; converting takes any
     MAX_ELEMENTS_LOG2 = 40,

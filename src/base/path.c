@@ -17,6 +17,13 @@ char *path_folder(Arena *arena, const char *path) {
     return arena_string(arena, path, (size_t)(path_basename(path) - path));
 }
 
+char *path_without_slash(Arena *arena, const char *path) {
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return arena_string(arena, path, length);
+}
+
 bool path_has_suffix(const char *path, const char *suffix) {
     size_t length = strlen(path), tail = strlen(suffix);
     return length >= tail && strcasecmp(path + length - tail, suffix) == 0;
@@ -46,6 +53,11 @@ const char *path_follow(Arena *arena, const char *path) {
         return NULL;
     return arena_format(arena, "%s%.*s", *target == '/' ? "" : path_folder(arena, path),
                         (int)length, target);
+}
+
+bool path_lies_within(const char *path, const char *folder) {
+    size_t length = strlen(folder);
+    return same(folder, "/") || (strncmp(path, folder, length) == 0 && path[length] == '/');
 }
 
 bool paths_are_one_file(const char *a, const char *b) {

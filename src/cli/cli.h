@@ -91,6 +91,9 @@ int report_failure(ampc_status status, const char *format, ...)
 
 void report_warning(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Until it is set to null, each warning begins with this text.
+void set_warning_subject(const char *subject);
+
 // Sends the library's notes to stderr, with a progress bar for long work on a terminal.
 void show_progress(ampc_options *options);
 void clear_progress(void);
@@ -115,6 +118,10 @@ json_t *describe_tensors(const ampc_tensors *tensors);
 
 // The mixed-precision form of the model. Null after an error.
 ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
+// `convert` of a folder. Returns the exit status.
+int run_on_folder(const Arguments *arguments);
+// Of all in a conversion's summary that even --quiet must hear of.
+void warn_of_conversion(const json_t *summary);
 // Of what the probe could not repair. Even --quiet hears of that. Accepts null.
 void warn_of_probe(const json_t *summary);
 // From the report of a check, or the accuracy in a summary.

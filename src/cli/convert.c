@@ -1,6 +1,7 @@
 // ampc convert: write a model's mixed-precision form, and say what became of it.
 #include <inttypes.h>
 #include <math.h>
+#include <sys/stat.h>
 
 #include "cli.h"
 
@@ -146,6 +147,11 @@ void warn_of_probe(const json_t *summary) {
         report_warning("%s", text_at(json_array_get(warnings, i), "text"));
 }
 
+void warn_of_conversion(const json_t *summary) {
+    warn_of_overrides(json_object_get(summary, "overridden"));
+    warn_of_probe(summary);
+}
+
 static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     const char *path = flag(arguments, "output"), *plan = flag(arguments, "save-plan");
     const char *page = flag(arguments, "report");
@@ -160,8 +166,7 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
         return report_error(&error);
     }
     clear_progress();
-    warn_of_overrides(json_object_get(summary, "overridden"));
-    warn_of_probe(summary);
+    warn_of_conversion(summary);
     json_object_set_new(summary, "size_after", json_integer((json_int_t)size));
     if (flag(arguments, "json"))
         print_json(summary);
@@ -172,6 +177,9 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
 }
 
 static int convert(const Arguments *arguments) {
+    struct stat input;
+    if (stat(arguments->model_path, &input) == 0 && S_ISDIR(input.st_mode))
+        return run_on_folder(arguments);
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);
     int status = mixed ? write_result(arguments, mixed) : report_error(&error);
@@ -181,8 +189,8 @@ static int convert(const Arguments *arguments) {
 
 const Command CONVERT = {
     .name = "convert",
-    .synopsis = "MODEL -o OUT [FLAGS]",
-    .summary = "Write a model's mixed-precision form",
+    .synopsis = "MODEL|FOLDER -o OUT [FLAGS]",
+    .summary = "Write the mixed-precision form of a model, or of a folder of them",
     .groups = GROUPS(GROUP(NULL, OUTPUT_FLAG("where to write the result"), EXTERNAL_DATA_FLAG,
                            {"save-plan", "FILE", "write every decision and its reason as JSON"},
                            REPORT_FLAG),

@@ -3,6 +3,7 @@ cli_sources = files(
   'bench.c',
   'check.c',
   'convert.c',
+  'convert_folder.c',
   'explain.c',
   'inspect.c',
   'main.c',

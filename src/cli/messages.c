@@ -87,11 +87,18 @@ int report_failure(ampc_status status, const char *format, ...) {
     return report_error(&error);
 }
 
+static const char *warning_subject;
+
+void set_warning_subject(const char *subject) {
+    warning_subject = subject;
+}
+
 void report_warning(const char *format, ...) {
-    char text[sizeof(ampc_error)];
+    char text[2 * sizeof(ampc_error)];
+    int start = warning_subject ? snprintf(text, sizeof text, "%.1024s: ", warning_subject) : 0;
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(text + start, sizeof text - (size_t)start, format, arguments);
     va_end(arguments);
     print_line("ampc: warning: ", text);
 }

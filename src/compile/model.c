@@ -3,7 +3,9 @@
 #include <inttypes.h>
 
 #include "ir/schema.h"
+#include "onnx/onnx.h"
 #include "ops/constant.h"
+#include "passes/passes.h"
 
 ampc_model *model_handle_new(const char *path) {
     Arena *arena = scratch_arena();
@@ -65,6 +67,22 @@ ampc_model *model_for_caller(ampc_model *model) {
     model->outputs = describe_ports(model->arena, graph->outputs, graph->results->input_count);
     arena_move(model->arena, NULL);
     return model;
+}
+
+ampc_model *model_with_graph(ampc_model *model, Model *ir) {
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    pass_infer(ir);
+    subject_close(&subject);
+    model->ir = ir;
+    return model_for_caller(model);
+}
+
+ampc_model *model_load(const char *path) {
+    ampc_model *model = model_handle_new(path);
+    Model *ir = onnx_read(model->arena, path);
+    onnx_claim_inputs(&model->files, ir);
+    return model_with_graph(model, ir);
 }
 
 static DTypeSet node_dtypes(const Node *node) {

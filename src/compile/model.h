@@ -19,6 +19,9 @@ struct ampc_model {
 ampc_model *model_handle_new(const char *path);
 // Detaches the handle once its `ir` is whole.
 ampc_model *model_for_caller(ampc_model *model);
+// The same for a graph that has just been read, and has no types yet.
+ampc_model *model_with_graph(ampc_model *model, Model *ir);
+ampc_model *model_load(const char *path); // the result is the caller's to release
 ampc_port *describe_ports(Arena *arena, const Declaration *declarations, size_t count);
 // Ends a reference. Accepts null.
 void model_release(ampc_model *model);

@@ -33,11 +33,6 @@ static const char *real_path(Arena *arena, const char *path) {
     return real;
 }
 
-static bool lies_within(const char *path, const char *folder) {
-    size_t length = strlen(folder);
-    return same(folder, "/") || (strncmp(path, folder, length) == 0 && path[length] == '/');
-}
-
 // A model that is a link really lies in another folder. Its data may lie there too, if that is what
 // the location would mean there.
 static bool lies_with_real_model(Arena *arena, const char *data, const char *model,
@@ -69,7 +64,7 @@ static const char *resolve_location(const Source *source, const char *location) 
     const char *model = path_with_data(scratch, source->file->path, location);
     const char *folder = path_folder(scratch, model);
     const char *real = real_path(source->arena, arena_format(scratch, "%s%s", folder, location));
-    if (!lies_within(real, real_path(scratch, *folder ? folder : ".")) &&
+    if (!path_lies_within(real, real_path(scratch, *folder ? folder : ".")) &&
         !lies_with_real_model(scratch, real, model, location) &&
         !hub_cache_serves(scratch, model, real))
         fail("it is a link that leads out of the model's folder; copy the file there instead");
