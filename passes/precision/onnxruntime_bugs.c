@@ -94,6 +94,55 @@ static void avoid_cast_merging_bug(const Node *second, const Model **before) {
         hide(first, before);
 }
 
+// The subgraph of a node of `graph` that holds the use, at any depth; null if `graph` itself does.
+static Graph *capturing_graph(const Use *use, const Graph *graph) {
+    Graph *inner = use->node->graph;
+    while (inner != graph && inner->owner->graph != graph)
+        inner = inner->owner->graph;
+    return inner == graph ? NULL : inner;
+}
+
+// The first subgraph that reads the cast's result, of a node whose subgraphs read its operand too.
+static Graph *graph_seeing_both_sides(const Node *cast) {
+    const Node *searched = NULL;
+    FOR_USES(result, cast->outputs[0]) {
+        Graph *reader = capturing_graph(result, cast->graph);
+        if (!reader || reader->owner == searched)
+            continue;
+        searched = reader->owner;
+        FOR_USES(use, node_input(cast, 0))
+            if (use->node != searched && node_ancestor_in(use->node, cast->graph) == searched)
+                return reader;
+    }
+    return NULL;
+}
+
+static void repeat_in_branch(const Node *cast, Graph *branch) {
+    Value *result = cast->outputs[0];
+    Value *own = cast_new(branch, NULL, node_input(cast, 0), result->type.dtype)->outputs[0];
+    for (Use *use = result->uses, *next; use; use = next) {
+        next = use->next;
+        if (capturing_graph(use, cast->graph) == branch)
+            use_set(use, own);
+    }
+}
+
+// onnxruntime asks of every Cast whether it could be removed, and logs a warning if a subgraph sees
+// both its sides, as a merged decoder's does with its cache. In a branch the Cast costs nothing
+// more, but in a loop it would run again and again, and a weight would be held once for each branch.
+static void avoid_captured_cast_warning(Node *cast, const Model **before) {
+    for (Graph *reader; (reader = graph_seeing_both_sides(cast));) {
+        if (!node_is(reader->owner, "If") || value_literal(node_input(cast, 0))) {
+            hide(cast, before);
+            return;
+        }
+        keep_original(cast->graph->model, before);
+        repeat_in_branch(cast, reader);
+        if (!cast->outputs[0]->uses)
+            node_remove(cast);
+    }
+}
+
 const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
     const Model *before = model;
     for (size_t i = 0; i < casts->widenings.count; i++)
@@ -110,6 +159,9 @@ const Model *avoid_onnxruntime_bugs(Model *model, const Casts *casts) {
             avoid_layer_norm_fusion_bug(node, &before);
     FOR_ALL_NODES(node, model->graph)
         avoid_exponent_fusion_bug(node, &before);
+    FOR_ALL_NODES(node, model->graph)
+        if (casts->count > 0 && node_is(node, "Cast") && node_output(node, 0))
+            avoid_captured_cast_warning(node, &before);
     return before;
 }
 

@@ -20,7 +20,7 @@ from ._errors import InaccurateError, UnsupportedError, UsageError
 from ._model import Model
 from ._options import Options, Path
 from ._session import Session
-from .float16 import DEFAULT_OP_BLOCK_LIST, drop_in_settings
+from .float16 import DEFAULT_OP_BLOCK_LIST, _shared_settings
 
 Feed: TypeAlias = Mapping[str, Any]
 # Takes the outputs of the original and of the conversion, each in the model's order.
@@ -95,7 +95,7 @@ class Search:
         say: Callable[[str], object] = lambda _: None,
     ) -> None:
         self.original, self.feed, self.test, self.say = original, feed, test, say
-        self.settings = drop_in_settings(keep_io_types, DEFAULT_OP_BLOCK_LIST)
+        self.settings = _shared_settings(keep_io_types, DEFAULT_OP_BLOCK_LIST)
         self.judges: dict[str, tuple[Runner, list[Any]]] = {}
         self.unsupported: UnsupportedError | None = None
         has_onnxruntime = importlib.util.find_spec("onnxruntime") is not None

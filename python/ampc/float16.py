@@ -40,7 +40,7 @@ def _warn_of_bounds(*bounds: float) -> None:
         )
 
 
-def drop_in_settings(
+def _shared_settings(
     keep_io_types: bool | Iterable[str], op_block_list: Iterable[str]
 ) -> dict[str, object]:
     """The library's options for the arguments that all of the stand-ins share."""
@@ -71,7 +71,7 @@ def convert_float_to_float16(
     blocked = DEFAULT_OP_BLOCK_LIST if op_block_list is None else op_block_list
     settings = Options(
         {
-            **drop_in_settings(keep_io_types, blocked),
+            **_shared_settings(keep_io_types, blocked),
             "block-node": node_block_list,
             "refuse-half": bool(check_fp16_ready),
         }

@@ -130,7 +130,7 @@ static _Noreturn void fail_unmatched(const Contents *contents, const char *flag,
     Nearest nearest = {pattern};
     for (size_t i = 0; i < contents->models.count; i++)
         offer_names(&nearest, contents->models.items[i]->model, names);
-    bool is_near = nearest.best && nearest.distance && nearest.distance <= strlen(pattern) / 2;
+    bool is_near = nearest.best && !same(nearest.best, pattern) && nearest.distance <= strlen(pattern) / 2;
     fail("%s matches no %s of any model in %s%s", flag, noun, contents->path,
          is_near ? arena_format(contents->arena, "; did you mean %s%s?",
                                 names == NODES ? "node:" : "", nearest.best)
