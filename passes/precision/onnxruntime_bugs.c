@@ -129,7 +129,8 @@ static void repeat_in_branch(const Node *cast, Graph *branch) {
 
 // onnxruntime asks of every Cast whether it could be removed, and logs a warning if a subgraph sees
 // both its sides, as a merged decoder's does with its cache. In a branch the Cast costs nothing
-// more, but in a loop it would run again and again, and a weight would be held once for each branch.
+// more, but in a loop it would run again and again, and a weight would be held once for each
+// branch.
 static void avoid_captured_cast_warning(Node *cast, const Model **before) {
     for (Graph *reader; (reader = graph_seeing_both_sides(cast));) {
         if (!node_is(reader->owner, "If") || value_literal(node_input(cast, 0))) {

@@ -5,26 +5,34 @@ import warnings
 from typing import Any, Unpack
 
 from . import _native
-from ._errors import AccuracyWarning
+from ._errors import AccuracyWarning, UsageError
 from ._model import Model, Source
 from ._options import ConvertOptions, Options, Path, Samples
 
 
-def warn_of_accuracy(text: str) -> None:
+def warn(text: str, category: type[Warning]) -> None:
     """At the line that called the package."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back
-    warnings.warn(text, AccuracyWarning, stacklevel=level)
+    warnings.warn(text, category, stacklevel=level)
 
 
-def unrepaired(summary: dict[str, Any]) -> list[str]:
-    return [entry["text"] for entry in (summary["probe"] or {}).get("warnings", ())]
+def warn_of_summary(summary: dict[str, Any], prefix: str = "") -> None:
+    """Tell of rules without effect, and of what the probe could not repair."""
+    for text in summary["idle_rules"]:
+        warn(prefix + text, UserWarning)
+    for entry in (summary["probe"] or {}).get("warnings", ()):
+        warn(prefix + entry["text"], AccuracyWarning)
 
 
 def warn_of_probe(mixed: Model) -> None:
-    for text in unrepaired(mixed.summary()):
-        warn_of_accuracy(text)
+    warn_of_summary(mixed.summary())
+
+
+def check_target(options: ConvertOptions) -> None:
+    if options.get("target") not in (None, "portable", "onnxruntime"):
+        raise UsageError(f"target: {options['target']!r} is not portable or onnxruntime")
 
 
 def convert(
@@ -39,6 +47,7 @@ def convert(
     With `calibrate`, it measures ranges on those samples and meets the `tolerance`. Without, it
     measures on made-up inputs unless `probe` is false, and warns of what it cannot repair.
     """
+    check_target(options)
     settings, original = Options(options), Model(model)
     settings.add_samples("calibrate", calibrate, original.inputs)
     original._check_paths(settings, output)
@@ -59,10 +68,10 @@ def convert_folder(
     """
     if calibrate is not None and not isinstance(calibrate, str | os.PathLike):
         raise TypeError("calibrate is the path of a folder with data named after the models")
+    check_target(options)
     settings = Options({"calibrate": calibrate, **options})
     text = _native.folder_convert(os.fsencode(folder), os.fsencode(output), settings.handle)
     report = dict(json.loads(text))
     for summary in report["models"]:
-        for warning in unrepaired(summary):
-            warn_of_accuracy(f"{summary['path']}: {warning}")
+        warn_of_summary(summary, f"{summary['path']}: ")
     return report

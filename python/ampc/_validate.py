@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _native
-from ._convert import warn_of_accuracy
-from ._errors import InaccurateError, UnsupportedError, UsageError
+from ._convert import warn
+from ._errors import AccuracyWarning, InaccurateError, UnsupportedError, UsageError
 from ._model import Model
 from ._options import Options, Path
 from ._session import Session
@@ -196,5 +196,5 @@ class Search:
         best = self.calibrated() or widest
         summary = best.summary()
         if not summary["nodes"]["half"] and not summary["weight_elements"]["half"]:
-            warn_of_accuracy("every node and weight stays in fp32, since no more passes validation")
+            warn("all stays in fp32, since nothing in fp16 passes the validation", AccuracyWarning)
         return best

@@ -124,6 +124,9 @@ int run_on_folder(const Arguments *arguments);
 void warn_of_conversion(const json_t *summary);
 // Of what the probe could not repair. Even --quiet hears of that. Accepts null.
 void warn_of_probe(const json_t *summary);
+// Parts of a conversion's summary. The second returns whether it had any advice.
+void print_out_of_range(const json_t *list, const char *dtype);
+bool print_advice(const json_t *summary);
 // From the report of a check, or the accuracy in a summary.
 void print_noise_floor(const json_t *accuracy);
 

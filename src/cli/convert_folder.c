@@ -77,6 +77,15 @@ static void print_table(const char *output, const json_t *report) {
     if (json_array_size(models) > 1)
         add_row(&table, "all", report, NULL, NULL, NULL, NULL);
     table_print(&table);
+    for (size_t i = 0; i < json_array_size(models); i++) {
+        const json_t *summary = json_array_get(models, i);
+        const json_t *out_of_range = json_object_get(summary, "out_of_range");
+        if (json_array_size(out_of_range)) {
+            print_text(stdout, "", text_at(summary, "path"));
+            fputs(": ", stdout);
+            print_out_of_range(out_of_range, text_at(summary, "dtype"));
+        }
+    }
     size_t copied = json_array_size(json_object_get(report, "copied"));
     if (copied)
         printf("Copied %s other file%s.\n", count_label((int64_t)copied).chars,
@@ -84,6 +93,9 @@ static void print_table(const char *output, const json_t *report) {
     if (!all_have_data)
         puts("--calibrate FOLDER measures on your data, named after each model, and fixes what "
              "misses.");
+    for (size_t i = 0; i < json_array_size(models); i++)
+        if (print_advice(json_array_get(models, i)))
+            break;
     puts("'ampc explain MODEL' gives each node's reason.");
 }
 

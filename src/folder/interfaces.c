@@ -164,7 +164,7 @@ Connections fit_interfaces(const Contents *contents, const ampc_options *options
     for (uint32_t i = 0; i < wiring.ports.count; i++) {
         PortId id = wiring.ports.items[i];
         const PortId *leader = leaders[union_find_root(wiring.groups, i)];
-        if (!leader || is_asked[i] || port_at(contents, id)->dtype != AMPC_FP32)
+        if (!leader || is_asked[i] || (DType)port_at(contents, id)->dtype == options->policy.half)
             continue;
         Patterns *globs = globs_for(contents, id);
         PUSH(arena, *globs, glob_for(arena, port_at(contents, id)->name));

@@ -3,7 +3,9 @@
 
 #include "compile/pipeline.h"
 #include "folder/folder.h"
+#include "passes/passes.h"
 #include "passes/precision/steps.h"
+#include "passes/precision/target.h"
 
 // Asks the precision pass itself, which fails on a rule or a glob that matches nothing.
 static bool matches(Plan *plan, Policy trial) {
@@ -32,6 +34,19 @@ typedef struct {
     bool *rules, *half_inputs, *half_outputs, *tolerances;
 } Taken;
 
+// Of the graph as the rules will meet it, since widening and joining change its ports and nodes.
+static Plan *open_plan(Arena *arena, const Model *original, const ampc_options *options) {
+    Model *model = model_working_copy(arena, original);
+    Policy policy = options->policy;
+    policy.widened = policy_halves_to_widen(&policy);
+    if (options->target && same(options->target, TARGET_NAMES[TARGET_ONNXRUNTIME]))
+        policy.target = TARGET_ONNXRUNTIME;
+    pass_widen(model, &policy);
+    if (joins_for_target(&policy))
+        pass_join(model);
+    return plan_new(arena, model, &policy);
+}
+
 static void share_policy(Arena *arena, Member *member, const Policy *all, const Taken *taken) {
     if (!all->rules.count && !all->half_inputs.count && !all->half_outputs.count)
         return;
@@ -39,7 +54,7 @@ static void share_policy(Arena *arena, Member *member, const Policy *all, const 
     Subject subject;
     subject_open_text(&subject, member->path);
     Policy bare = policy_types_alone(all), *own = &member->options.policy;
-    Plan *plan = plan_new(scratch, model_working_copy(scratch, member->model->ir), &bare);
+    Plan *plan = open_plan(scratch, member->model->ir, &member->options);
 #define SHARE(list)                                                                                \
     own->list = bare.list;                                                                         \
     for (size_t i = 0; i < all->list.count; i++) {                                                 \
@@ -130,7 +145,8 @@ static _Noreturn void fail_unmatched(const Contents *contents, const char *flag,
     Nearest nearest = {pattern};
     for (size_t i = 0; i < contents->models.count; i++)
         offer_names(&nearest, contents->models.items[i]->model, names);
-    bool is_near = nearest.best && !same(nearest.best, pattern) && nearest.distance <= strlen(pattern) / 2;
+    bool is_near =
+        nearest.best && !same(nearest.best, pattern) && nearest.distance <= strlen(pattern) / 2;
     fail("%s matches no %s of any model in %s%s", flag, noun, contents->path,
          is_near ? arena_format(contents->arena, "; did you mean %s%s?",
                                 names == NODES ? "node:" : "", nearest.best)

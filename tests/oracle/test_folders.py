@@ -147,6 +147,14 @@ def test_what_one_model_gives_still_fits_the_next(source, out, flags, half):
     assert half_ports(out) == half and ("is half too" in notes) == (len(half) > 1)
 
 
+def test_half_models_change_type_together(source, out, tmp_path):
+    convert(source, tmp_path / "fp16", "--policy", "o=f16")
+    convert(tmp_path / "fp16", out, "--dtype", "bf16", "--half-outputs", "present.*")
+    assert half_ports(out) == STATES | LOGITS
+    convert(tmp_path / "fp16", out, "--dtype", "fp32")
+    assert not half_ports(out)
+
+
 def test_latents_fit_but_an_image_of_the_same_name_is_another_thing(tmp_path, out, rng):
     save(layer(rng, "sample", "out_sample"), tmp_path / "sd/unet/model.onnx")
     save(layer(rng, "latent_sample", "sample", rows=3), tmp_path / "sd/vae_decoder/model.onnx")
@@ -252,7 +260,8 @@ def test_odd_files(source, out, tmp_path, rng):
 
 
 @pytest.mark.parametrize(
-    ("target", "words"), [("..", "link leads back"), ("absent", "link is a link that leads nowhere")]
+    ("target", "words"),
+    [("..", "link leads back"), ("absent", "link is a link that leads nowhere")],
 )
 def test_a_bad_link_is_named(source, out, target, words):
     (source / "onnx/link").symlink_to(target)
