@@ -1,76 +1,78 @@
 // One set of options serves all the models, though a rule or a glob may concern only one of them.
 #include <unistd.h>
 
-#include "compile/pipeline.h"
+#include "compile/convert.h"
 #include "folder/folder.h"
-#include "passes/passes.h"
-#include "passes/precision/steps.h"
-#include "passes/precision/target.h"
-
-// Asks the precision pass itself, which fails on a rule or a glob that matches nothing.
-static bool matches(Plan *plan, Policy trial) {
-    Trap trap;
-    if (setjmp(*trap_arm(&trap))) {
-        if (trap.failure.status != STATUS_INVALID)
-            fail_as(trap.failure.status, "%s", trap.failure.message);
-        return false;
-    }
-    plan->policy = trial;
-    apply_rules(plan);
-    choose_interface(plan);
-    trap_disarm(&trap);
-    return true;
-}
-
-static bool names_output(const ampc_model *model, const char *pattern) {
-    for (size_t i = 0; i < model->ir->graph->results->input_count; i++)
-        if (glob_matches(pattern, model->outputs[i].name))
-            return true;
-    return false;
-}
 
 // For each of the options' items: whether some model has taken it.
 typedef struct {
     bool *rules, *half_inputs, *half_outputs, *tolerances;
 } Taken;
 
-// Of the graph as the rules will meet it, since widening and joining change its ports and nodes.
-static Plan *open_plan(Arena *arena, const Model *original, const ampc_options *options) {
-    Model *model = model_working_copy(arena, original);
-    Policy policy = options->policy;
-    policy.widened = policy_halves_to_widen(&policy);
-    if (options->target && same(options->target, TARGET_NAMES[TARGET_ONNXRUNTIME]))
-        policy.target = TARGET_ONNXRUNTIME;
-    pass_widen(model, &policy);
-    if (joins_for_target(&policy))
-        pass_join(model);
-    return plan_new(arena, model, &policy);
+static bool names_port(const char *glob, const ampc_port *ports, size_t count, bool floats_only) {
+    for (size_t i = 0; i < count; i++)
+        if ((!floats_only || dtype_in((DType)ports[i].dtype, MIXED_FLOATS)) &&
+            glob_matches(glob, ports[i].name))
+            return true;
+    return false;
+}
+
+static size_t output_count(const ampc_model *model) {
+    return model->ir->graph->results->input_count;
+}
+
+static Patterns share_globs(Arena *arena, const Patterns *all, const ampc_port *ports, size_t count,
+                            bool *taken) {
+    Patterns own = {0};
+    for (size_t i = 0; i < all->count; i++)
+        if (names_port(all->items[i], ports, count, true)) {
+            PUSH(arena, own, all->items[i]);
+            taken[i] = true;
+        }
+    return own;
+}
+
+// Converts from the graph alone, with this rule or with none.
+static void try_rule(const Member *member, const Rule *rule) {
+    ampc_options trial = member->options;
+    trial.policy = policy_types_alone(&trial.policy);
+    trial.policy.rules.items = (Rule *)rule;
+    trial.policy.rules.count = rule != NULL;
+    trial.measure = (MeasureOptions){0};
+    trial.progress = (Progress){0};
+    trial.note = NULL;
+    model_release(model_convert(member->model, &trial, NULL));
+}
+
+// A rule meets the graph after its opset was raised and its patterns were joined, so only the
+// converter can tell. It fails on one that matches nothing.
+static bool rule_matches(const Member *member, const Rule *rule) {
+    Trap trap;
+    if (setjmp(*trap_arm(&trap))) {
+        if (trap.failure.status != STATUS_INVALID)
+            fail_as(trap.failure.status, "%s", trap.failure.message);
+        return false;
+    }
+    try_rule(member, rule);
+    trap_disarm(&trap);
+    return true;
 }
 
 static void share_policy(Arena *arena, Member *member, const Policy *all, const Taken *taken) {
-    if (!all->rules.count && !all->half_inputs.count && !all->half_outputs.count)
-        return;
-    Arena *scratch = scratch_arena();
-    Subject subject;
-    subject_open_text(&subject, member->path);
-    Policy bare = policy_types_alone(all), *own = &member->options.policy;
-    Plan *plan = open_plan(scratch, member->model->ir, &member->options);
-#define SHARE(list)                                                                                \
-    own->list = bare.list;                                                                         \
-    for (size_t i = 0; i < all->list.count; i++) {                                                 \
-        Policy trial = bare;                                                                       \
-        PUSH(scratch, trial.list, all->list.items[i]);                                             \
-        if (matches(plan, trial)) {                                                                \
-            PUSH(arena, own->list, all->list.items[i]);                                            \
-            taken->list[i] = true;                                                                 \
-        }                                                                                          \
-    }
-    SHARE(rules)
-    SHARE(half_inputs)
-    SHARE(half_outputs)
-#undef SHARE
-    subject_close(&subject);
-    arena_free(scratch);
+    const ampc_model *model = member->model;
+    Policy *own = &member->options.policy;
+    own->half_inputs = share_globs(arena, &all->half_inputs, model->inputs.items,
+                                   model->inputs.count, taken->half_inputs);
+    own->half_outputs = share_globs(arena, &all->half_outputs, model->outputs, output_count(model),
+                                    taken->half_outputs);
+    own->rules = (Policy){0}.rules;
+    if (all->rules.count)
+        try_rule(member, NULL); // so that a fault of the model's is not taken for a rule's
+    for (size_t i = 0; i < all->rules.count; i++)
+        if (all->rules.items[i].is_literal || rule_matches(member, &all->rules.items[i])) {
+            PUSH(arena, own->rules, all->rules.items[i]);
+            taken->rules[i] = true;
+        }
 }
 
 // The data of sub/model.onnx is sub/model, sub/model.npz or sub/model.npy. Null if there is none.
@@ -97,7 +99,8 @@ static void share_measuring(Arena *arena, Member *member, const MeasureOptions *
     bool lacks_data = all->calibrate && !own->calibrate;
     for (size_t i = 0; i < all->tolerances.count; i++) {
         const Tolerance *tolerance = &all->tolerances.items[i];
-        if (tolerance->outputs && !names_output(member->model, tolerance->outputs))
+        if (tolerance->outputs && !names_port(tolerance->outputs, member->model->outputs,
+                                              output_count(member->model), false))
             continue;
         taken[i] = true;
         if (!lacks_data || own->probe != PROBE_NEVER)
@@ -133,7 +136,7 @@ static void offer_names(Nearest *nearest, const ampc_model *model, NameKind name
     for (size_t i = 0; names == INPUTS && i < model->inputs.count; i++)
         if (dtype_in((DType)model->inputs.items[i].dtype, MIXED_FLOATS))
             nearest_offer(nearest, model->inputs.items[i].name);
-    for (size_t i = 0; names == OUTPUTS && i < graph->results->input_count; i++)
+    for (size_t i = 0; names == OUTPUTS && i < output_count(model); i++)
         nearest_offer(nearest, model->outputs[i].name);
     if (names == OPERATORS || names == NODES)
         FOR_ALL_NODES(node, graph)
