@@ -5,10 +5,11 @@ import importlib
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import CalledProcessError
 from typing import NamedTuple
 
 DESTINATION = Path(__file__).parent / "real"
-CALIBRATION_SAMPLES = 8  # the others are held out
+MINILM, SMOLLM2 = "Xenova/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Model(NamedTuple):
@@ -18,7 +19,7 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "minilm": Model("Xenova/all-MiniLM-L6-v2", "text.minilm", "sentences"),
+    "minilm": Model(MINILM, "text.minilm", "sentences"),
     "resnet18": Model("timm/resnet18.a1_in1k", "vision.resnet_with_batch_norm", "timm_images"),
     "resnet50": Model("timm/resnet50.a1_in1k", "vision.resnet_folded", "timm_images"),
     "bert-base": Model("google-bert/bert-base-uncased", "text.bert", "sentences"),
@@ -30,6 +31,18 @@ MODELS = {
     "detr": Model("facebook/detr-resnet-50", "vision.detr", "scenes"),
     "piper": Model("rhasspy/piper-voices", "speech.piper", "utterances"),
     "kokoro": Model("onnx-community/Kokoro-82M-v1.0-ONNX", "speech.kokoro", "styled_utterances"),
+    "minilm-fused": Model(MINILM, "derived.minilm_fused", "sentences"),
+    "bert-base-eager": Model("google-bert/bert-base-uncased", "exported.bert", "sentences"),
+    "whisper-tiny-pipeline": Model("openai/whisper-tiny", "exported.whisper", "transcriptions"),
+    "smollm2": Model(SMOLLM2, "exported.decoder", "decoder_steps"),
+    "smollm2-q4": Model(SMOLLM2, "exported.genai_for_cpu", "decoder_steps"),
+    "smollm2-q4f16": Model(SMOLLM2, "exported.genai_for_directml", "decoder_steps"),
+    "minilm-int8": Model(MINILM, "derived.minilm_int8", "sentences"),
+    "resnet50-qdq": Model("timm/resnet50.a1_in1k", "derived.resnet_qdq", "timm_images"),
+    "minilm-int4": Model(MINILM, "derived.minilm_int4", "sentences"),
+    "minilm-fp16": Model(MINILM, "derived.minilm_fp16", "sentences"),
+    "distilgpt2-fused": Model("distilbert/distilgpt2", "derived.gpt2_fused", "decoder_steps"),
+    "resnet18-fused": Model("timm/resnet18.a1_in1k", "derived.resnet_fused", "timm_images"),
 }
 
 
@@ -45,20 +58,29 @@ def fetch(model: Model, folder: Path) -> None:
         path = Path(scratch, folder.name, "model.onnx")
         path.parent.mkdir()
         inputs = recipe(model.source, path)
-        # Kokoro's STFT takes a signal of rank 2, which only onnxruntime allows.
-        onnx.checker.check_model(path, full_check=model.recipe != "speech.kokoro")
-        testdata.write(path, inputs)
+        # Only onnxruntime allows an STFT of a signal of rank 2, as Kokoro has, and knows the
+        # SimplifiedLayerNormalization that its model builder puts in ONNX's own domain.
+        if not model.recipe.startswith("exported.genai"):
+            for file in path.parent.glob("*.onnx"):
+                onnx.checker.check_model(file, full_check=model.recipe != "speech.kokoro")
+        if path.exists():  # a pipeline has no one model
+            testdata.write(path, inputs)
         path.parent.rename(folder)
 
 
 def add_samples(model: Model, folder: Path) -> None:
-    from zoo import samples, testdata
+    from zoo import pipeline, samples, testdata
 
     made = getattr(samples, model.samples)(model.source, folder / "model.onnx")
-    parts = {"calibration": made[:CALIBRATION_SAMPLES], "held_out": made[CALIBRATION_SAMPLES:]}
+    count = testdata.CALIBRATION_SAMPLES
+    parts = {"calibration": made[:count], "held_out": made[count:]}
     for name, part in parts.items():
-        if not (folder / name).exists():
-            testdata.write_samples(folder / name, part)
+        if (folder / name).exists():
+            continue
+        numbered = {str(number): sample for number, sample in enumerate(part)}
+        if name == "calibration" and not (folder / "model.onnx").exists():
+            numbered = pipeline.inputs_by_model(folder, numbered)
+        testdata.write_samples(folder / name, numbered)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -77,7 +99,7 @@ def main() -> int:
     for name in options.names or MODELS:
         model, folder = MODELS[name], DESTINATION / name
         if options.list:
-            print(f"{name:14}{'present' if folder.exists() else 'absent':9}{model.source}")
+            print(f"{name:23}{'present' if folder.exists() else 'absent':9}{model.source}")
         elif (folder / "held_out").exists():
             print(f"{name}: already in {folder}", file=sys.stderr)
         else:
@@ -88,7 +110,11 @@ def main() -> int:
                 add_samples(model, folder)
             except ModuleNotFoundError as error:
                 sys.exit(f"{error}: pip install -r {Path(__file__).with_name('requirements.txt')}")
-            except (OSError, ValueError) as error:  # a download or a verification
+            except (
+                OSError,
+                ValueError,
+                CalledProcessError,
+            ) as error:  # a download, export or check
                 print(f"{name}: {error}", file=sys.stderr)
                 failed.append(name)
     if failed:

@@ -8,7 +8,7 @@ from timm.data.config import resolve_data_config
 from timm.data.transforms_factory import create_transform
 
 from . import speech, text, vision
-from .testdata import Arrays, reference_outputs
+from .testdata import Arrays, taken_by
 
 GERMAN = {
     "The museum opens at nine and closes at five, except on Mondays.": (
@@ -59,12 +59,11 @@ def translations(source: str, _model: Path) -> list[Arrays]:
 def decoder_steps(source: str, model: Path) -> list[Arrays]:
     """By turns a whole prompt, and the token after one."""
     config = transformers.AutoConfig.from_pretrained(source)
-    samples = [text.first_step(source, config, [sentence]) for sentence in SENTENCES]
-    for i in range(1, len(samples), 2):
-        outputs = reference_outputs(model, samples[i])
-        token = outputs["logits"][:, -1:].argmax(axis=-1)
-        samples[i] = text.next_step(samples[i], outputs, text.cache_slots(config), token)
-    return samples
+    samples = [
+        text.second_step(source, model, s) if i % 2 else text.first_step(source, config, [s])
+        for i, s in enumerate(SENTENCES)
+    ]
+    return [taken_by(model, sample) for sample in samples]
 
 
 def timm_images(source: str, _model: Path) -> list[Arrays]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from . import export
 from .export import Interface, Positional
-from .testdata import Arrays
+from .testdata import Arrays, reference_outputs, taken_by
 
 SENTENCES = [
     "The lighthouse keeper climbed the stairs every evening, trimmed the wick, and watched the "
@@ -118,19 +118,33 @@ def next_step(inputs: Arrays, outputs: Arrays, slots: list[str], tokens: NDArray
 
 
 def cache_slots(config: transformers.PreTrainedConfig) -> list[str]:
-    return [f"{layer}.{kind}" for layer in range(config.n_layer) for kind in ("key", "value")]
+    layers = range(config.num_hidden_layers)
+    return [f"{layer}.{kind}" for layer in layers for kind in ("key", "value")]
 
 
 def first_step(source: str, config: transformers.PreTrainedConfig, prompts: list[str]) -> Arrays:
     tokenizer = transformers.AutoTokenizer.from_pretrained(source, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
     tokens = tokenizer(prompts, padding=True, return_tensors="np")
-    empty = np.zeros((len(prompts), config.n_head, 0, config.n_embd // config.n_head), "f4")
+    heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    empty = np.zeros(
+        (len(prompts), heads, 0, config.hidden_size // config.num_attention_heads), "f4"
+    )
     return {
         **tokens,
         "position_ids": (tokens["attention_mask"].cumsum(axis=1) - 1).clip(min=0),
         **{f"past_key_values.{slot}": empty for slot in cache_slots(config)},
     }
+
+
+def second_step(source: str, model: Path, prompt: str) -> Arrays:
+    """The inputs for the token that the model chooses after a prompt."""
+    config = transformers.AutoConfig.from_pretrained(source)
+    inputs = first_step(source, config, [prompt])
+    outputs = reference_outputs(model, taken_by(model, inputs))
+    return next_step(
+        inputs, outputs, cache_slots(config), outputs["logits"][:, -1:].argmax(axis=-1)
+    )
 
 
 def gpt2(source: str, path: Path) -> Arrays:

@@ -6,6 +6,8 @@ rounds each tensor that was typed fp16 or bf16 where it is produced. It shares n
 whose --strict has the same meaning: fp32 arithmetic inside a node, one rounding at each output.
 """
 
+import copy
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,9 +17,11 @@ import onnx
 import onnx.inliner
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 HALF = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
+UNKNOWN = "strict/unknown_shape"
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -38,11 +42,72 @@ def element_types(graph: onnx.GraphProto) -> dict[str, int]:
     return types
 
 
+@functools.cache
+def _runtime_schemas() -> dict[tuple[str, str], Any]:
+    """onnxruntime's schemas by domain and name, each in its first version."""
+    schemas = sorted(get_all_operator_schema(), key=lambda schema: -schema.since_version)
+    return {(schema.domain, schema.name): schema for schema in schemas}
+
+
+def _is_onnxruntimes(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
+    """Whether only onnxruntime knows the operator, as it alone knows LayerNormalization-1."""
+    return (
+        node.domain in opsets
+        and not onnx.defs.has(node.op_type, opsets[node.domain], node.domain)
+        and (node.domain, node.op_type) in _runtime_schemas()
+        and not any(attribute.HasField("g") for attribute in node.attribute)
+    )
+
+
+def _stand_ins(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
+    """ONNX nodes that give the outputs the types of onnxruntime's schema, and no shapes."""
+    schema = _runtime_schemas()[node.domain, node.op_type]
+    inputs = zip(schema.inputs, node.input, strict=False)
+    bound = {formal.typeStr: name for formal, name in reversed(list(inputs)) if name}
+    for formal, name in zip(schema.outputs, node.output, strict=False):
+        if not name:
+            continue
+        if formal.typeStr not in bound and len(formal.types) == 1:
+            (only,) = formal.types
+            kind = TensorProto.DataType.Value(only.removeprefix("tensor(")[:-1].upper())
+            yield helper.make_node("Cast", [UNKNOWN], [f"{name}/typed"], to=kind)
+            like = f"{name}/typed"
+        elif formal.typeStr in bound:
+            like = bound[formal.typeStr]
+        elif node.op_type.endswith("Attention"):  # a first cache, or the scores
+            like = node.input[0]
+        else:
+            continue
+        yield helper.make_node("Reshape", [like, UNKNOWN], [name])
+
+
 def typed(model: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy with local functions inlined and tensor types inferred."""
+    """A copy with local functions inlined and tensor types inferred.
+
+    ONNX's inference leaves all that follows an operator of onnxruntime's untyped, and so unrounded.
+    It is therefore run on a sketch, in which nodes that it knows stand in for those.
+    """
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
-    return onnx.shape_inference.infer_shapes(model)
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    if not any(_is_onnxruntimes(n, opsets) for graph in graphs(model.graph) for n in graph.node):
+        return onnx.shape_inference.infer_shapes(model)
+
+    sketch, result = copy.deepcopy(model), copy.deepcopy(model)
+    sketch.graph.input.append(helper.make_tensor_value_info(UNKNOWN, TensorProto.INT64, [None]))
+    if "" not in opsets:
+        sketch.opset_import.append(helper.make_opsetid("", 13))
+    for graph in graphs(sketch.graph):
+        nodes = [_stand_ins(n) if _is_onnxruntimes(n, opsets) else [n] for n in graph.node]
+        replaced = list(itertools.chain.from_iterable(nodes))
+        del graph.node[:]
+        graph.node.extend(replaced)
+    sketch = onnx.shape_inference.infer_shapes(sketch)
+    for graph, inferred in zip(graphs(result.graph), graphs(sketch.graph), strict=True):
+        del graph.value_info[:], graph.output[:]
+        graph.value_info.extend(v for v in inferred.value_info if not v.name.endswith("/typed"))
+        graph.output.extend(inferred.output)
+    return result
 
 
 def _widen_tensor(tensor: TensorProto) -> None:
@@ -69,6 +134,8 @@ def _widen_attribute(attribute: onnx.AttributeProto) -> None:
         _widen_type(attribute.tp)
     elif attribute.name in TYPE_ATTRIBUTES and attribute.i in HALF:
         attribute.i = TensorProto.FLOAT
+    elif attribute.name == "accuracy_level":  # which lets MatMulNBits quantise its activations
+        attribute.i = 0
 
 
 def _shielded(node: onnx.NodeProto) -> list[onnx.NodeProto]:
