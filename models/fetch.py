@@ -44,6 +44,8 @@ MODELS = {
     "distilgpt2-fused": Model("distilbert/distilgpt2", "derived.gpt2_fused", "decoder_steps"),
     "resnet18-fused": Model("timm/resnet18.a1_in1k", "derived.resnet_fused", "timm_images"),
 }
+# onnxruntime's tools give these norms that are in ONNX's domain, but not in their opset.
+UNCHECKED = {"smollm2-q4", "smollm2-q4f16", "distilgpt2-fused"}
 
 
 def fetch(model: Model, folder: Path) -> None:
@@ -58,10 +60,9 @@ def fetch(model: Model, folder: Path) -> None:
         path = Path(scratch, folder.name, "model.onnx")
         path.parent.mkdir()
         inputs = recipe(model.source, path)
-        # Only onnxruntime allows an STFT of a signal of rank 2, as Kokoro has, and knows the
-        # SimplifiedLayerNormalization that its model builder puts in ONNX's own domain.
-        if not model.recipe.startswith("exported.genai"):
+        if folder.name not in UNCHECKED:
             for file in path.parent.glob("*.onnx"):
+                # Kokoro's STFT takes a signal of rank 2, which only onnxruntime allows.
                 onnx.checker.check_model(file, full_check=model.recipe != "speech.kokoro")
         if path.exists():  # a pipeline has no one model
             testdata.write(path, inputs)
