@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli.h"
 
@@ -101,7 +102,7 @@ static void print_measurements(const json_t *summary) {
     }
 }
 
-static void print_out_of_range(const json_t *list, const char *dtype) {
+void print_out_of_range(const json_t *list, const char *dtype) {
     enum { SHOWN = 5 };
     if (json_array_size(list))
         printf("Out of %s's range\n", dtype);
@@ -136,12 +137,14 @@ static void print_half_interface(const ampc_model *mixed, const char *dtype) {
     }
 }
 
-static void print_advice(const json_t *summary) {
+bool print_advice(const json_t *summary) {
     enum { MANY_CASTS = 10, SHARE = 4 };
     int64_t saved = integer_at(summary, "casts_for_portability");
-    if (saved >= MANY_CASTS && saved * SHARE >= integer_at(summary, "casts"))
+    bool saves_many = saved >= MANY_CASTS && saved * SHARE >= integer_at(summary, "casts");
+    if (saves_many)
         puts("Many of the casts guard softmaxes and norms. --target onnxruntime does without "
              "those.");
+    return saves_many;
 }
 
 static void print_summary(const char *path, const ampc_model *mixed, const json_t *summary) {
@@ -207,6 +210,11 @@ void warn_of_probe(const json_t *summary) {
         report_warning("%s", text_at(json_array_get(warnings, i), "text"));
 }
 
+void warn_of_conversion(const json_t *summary) {
+    warn_of_overrides(json_object_get(summary, "overridden"));
+    warn_of_probe(summary);
+}
+
 static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     const char *path = flag(arguments, "output"), *plan = flag(arguments, "save-plan");
     const char *page = flag(arguments, "report");
@@ -221,8 +229,7 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
         return report_error(&error);
     }
     clear_progress();
-    warn_of_overrides(json_object_get(summary, "overridden"));
-    warn_of_probe(summary);
+    warn_of_conversion(summary);
     json_object_set_new(summary, "size_after", json_integer((json_int_t)size));
     if (flag(arguments, "json"))
         print_json(summary);
@@ -233,6 +240,9 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
 }
 
 static int convert(const Arguments *arguments) {
+    struct stat input;
+    if (stat(arguments->model_path, &input) == 0 && S_ISDIR(input.st_mode))
+        return run_on_folder(arguments);
     ampc_error error;
     ampc_model *mixed = load_and_convert(arguments, &error);
     int status = mixed ? write_result(arguments, mixed) : report_error(&error);
@@ -242,8 +252,8 @@ static int convert(const Arguments *arguments) {
 
 const Command CONVERT = {
     .name = "convert",
-    .synopsis = "MODEL -o OUT [FLAGS]",
-    .summary = "Write a model's mixed-precision form",
+    .synopsis = "MODEL|FOLDER -o OUT [FLAGS]",
+    .summary = "Write the mixed-precision form of a model, or of a folder of them",
     .groups = GROUPS(GROUP(NULL, OUTPUT_FLAG("where to write the result"), EXTERNAL_DATA_FLAG,
                            {"save-plan", "FILE", "write every decision and its reason as JSON"},
                            REPORT_FLAG),
