@@ -111,6 +111,9 @@ Plan *plan_copy(Arena *arena, const Plan *plan);
 // Does nothing if `saved` is null.
 void plan_inherit(Plan *plan, const Plan *saved);
 
+// For each of the policy's rules, whether it matches a node.
+const bool *match_rules(Arena *arena, const Plan *plan);
+
 typedef VEC(const char *) Sentences;
 // For a settled plan: a sentence on each of its policy's rules that could not take effect.
 Sentences idle_rules(const Plan *plan);

@@ -49,6 +49,13 @@ static const Rule *rule_for(const Policy *policy, const PlannedNode *planned, bo
     return best;
 }
 
+const bool *match_rules(Arena *arena, const Plan *plan) {
+    bool *matched = NEW_ARRAY(arena, bool, plan->policy.rules.count);
+    for (size_t i = 0; i < plan->order.count; i++)
+        rule_for(&plan->policy, plan->order.items[i], matched);
+    return matched;
+}
+
 static _Noreturn void fail_unmatched(const Plan *plan, const Rule *rule) {
     Nearest type = {rule->pattern}, name = {rule->pattern};
     for (size_t i = 0; i < plan->order.count; i++)

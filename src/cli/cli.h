@@ -122,8 +122,10 @@ ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
 int run_on_folder(const Arguments *arguments);
 // Of all in a conversion's summary that even --quiet must hear of.
 void warn_of_conversion(const json_t *summary);
-// Of what the probe could not repair. Even --quiet hears of that. Accepts null.
-void warn_of_probe(const json_t *summary);
+void print_summary(const char *path, const ampc_model *mixed, const json_t *summary);
+// Of rules without effect, and what the probe could not repair. Even --quiet hears of that. Accepts
+// null.
+void warn_of_plan(const json_t *summary);
 // Parts of a conversion's summary. The second returns whether it had any advice.
 void print_out_of_range(const json_t *list, const char *dtype);
 bool print_advice(const json_t *summary);

@@ -262,7 +262,7 @@ static int explain(const Arguments *arguments) {
         return report_error(&error);
     clear_progress();
     json_t *summary = model_report(mixed, AMPC_REPORT_SUMMARY, &error);
-    warn_of_probe(summary);
+    warn_of_plan(summary);
     int status = summary ? show(arguments, mixed) : report_error(&error);
     json_decref(summary);
     ampc_model_free(mixed);

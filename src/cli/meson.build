@@ -12,6 +12,7 @@ cli_sources = files(
   'print.c',
   'process_group.c',
   'run.c',
+  'summary.c',
   'train.c',
   'train_print.c',
 )

@@ -1,66 +1,14 @@
 #include "compile/convert.h"
 
-#include <inttypes.h>
-
-#include "compile/pipeline.h"
 #include "compile/plan_file.h"
+#include "compile/prepare.h"
 #include "data/claim.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 #include "passes/precision/rescale.h"
 #include "passes/precision/target.h"
 
-// The first opset whose Cast takes both half types.
-enum { OPSET_FOR_CASTS = 13, FIRST_IR_WITH_BF16 = 4 };
-
-static bool joins_for_target(const Policy *policy) {
-    return policy->target == TARGET_ONNXRUNTIME && policy->half_compute;
-}
-
-static void choose_opset(Model *model, const Policy *policy, const ampc_options *options,
-                         int64_t planned) {
-    if (planned && options->opset && planned != options->opset)
-        fail("the plan is for opset %" PRId64 ", not %" PRId64, planned, options->opset);
-    int64_t own = opset_version(&model->opsets, ""), asked = planned ? planned : options->opset;
-    if (!own) { // it has no standard operators so far, but may be about to get casts
-        PUSH(model->arena, model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
-        return;
-    }
-    int64_t needed = policy_wants_half(policy) ? opset_needed_for(model, policy) : own;
-    bool has_norms = joins_for_target(policy) && needed < FIRST_OPSET_WITH_LAYER_NORM &&
-                     count_joints(model).norms;
-    int64_t chosen = asked ? asked : has_norms ? FIRST_OPSET_WITH_LAYER_NORM : needed;
-    if (chosen != own) {
-        pass_raise_opset(model, chosen);
-        model_verify(model, "raising the opset");
-    }
-    const char *half = dtype_name(policy->half);
-    if (!asked && chosen > own)
-        send_note(options, "raised the opset from %" PRId64 " to %" PRId64 ", which %s needs", own,
-                  chosen, has_norms ? "LayerNormalization" : half);
-    if (has_norms && chosen < FIRST_OPSET_WITH_LAYER_NORM)
-        send_note(options, "the norms stay in fp32: LayerNormalization needs opset %d",
-                  FIRST_OPSET_WITH_LAYER_NORM);
-    if (asked && asked < needed && asked < OPSET_FOR_CASTS)
-        fail("%s needs opset %d or newer", half, OPSET_FOR_CASTS);
-    if (asked && asked < needed)
-        send_note(options, "some layers stay in fp32: they take %s only from opset %" PRId64, half,
-                  needed);
-}
-
-static void note_unknown_operators(const Model *model, const ampc_options *options) {
-    if (opset_version(&model->opsets, "") <= schema_newest_opset(""))
-        return;
-    const Node *first = NULL;
-    size_t count = 0;
-    FOR_ALL_NODES(node, model->graph)
-        if (!*node->domain && !node->schema && count++ == 0)
-            first = node;
-    if (first)
-        send_note(options, "%zu new or changed node%s in fp32, such as '%s' (%s): %s", count,
-                  count == 1 ? " stays" : "s stay", node_label(first), first->op_type,
-                  first->misfit ? first->misfit : "ampc does not know the operator");
-}
+enum { FIRST_IR_WITH_BF16 = 4 };
 
 static bool has_value_info(const Model *model) {
     FOR_GRAPHS(graph, model->graph)
@@ -74,28 +22,6 @@ static size_t count_calls(const Model *model) {
     FOR_ALL_NODES(node, model->graph)
         calls += model_function_for(model, node) != NULL;
     return calls;
-}
-
-// The fp32 model that the plan is for.
-static Model *prepared_model(Arena *arena, Conversion *conversion, Policy *policy,
-                             const PlanFile *file, const ampc_options *options) {
-    const Model *original = conversion->source->ir;
-    Model *model = model_working_copy(arena, original);
-    note_later_opset(model, options);
-    note_unknown_operators(model, options);
-    if (!file->path)
-        policy->widened = policy_halves_to_widen(policy);
-    pass_widen(model, policy);
-    choose_opset(model, policy, options, file->opset);
-    uint32_t nodes = model->node_count;
-    if (joins_for_target(policy))
-        pass_join(model);
-    if (policy->half_parameters)
-        pass_gather_words(model, policy->half);
-    int64_t own = opset_version(&original->opsets, "");
-    conversion->is_reshaped = policy->widened || model->node_count > nodes ||
-                              (own && own != opset_version(&model->opsets, ""));
-    return model;
 }
 
 // Training has an option of the same name, for its labels, and a caller may use one set for both.
@@ -122,9 +48,12 @@ static Plan *constrained_plan(Arena *arena, Conversion *conversion, const ampc_o
     Arena *scratch = scratch_arena();
     if (options->plan_path)
         file = plan_file_read(scratch, options->plan_path, original, &policy);
+    else
+        policy.widened = policy_halves_to_widen(&policy);
     policy_check(&policy);
-    Plan *plan =
-        plan_new(arena, prepared_model(arena, conversion, &policy, &file, options), &policy);
+    Prepared prepared = prepare_model(arena, original, &policy, file.opset, options);
+    conversion->is_reshaped = prepared.is_reshaped;
+    Plan *plan = plan_new(arena, prepared.model, &policy);
     if (options->plan_path) {
         plan_file_mark_rescales(&file, plan);
         plan = !is_for_training && count_rescaled(plan) ? plan_rescaled(plan) : plan;
@@ -134,6 +63,22 @@ static Plan *constrained_plan(Arena *arena, Conversion *conversion, const ampc_o
     plan_constrain(plan, &progress);
     arena_free(scratch);
     return plan;
+}
+
+const bool *matching_rules(Arena *arena, const ampc_model *model, const ampc_options *options) {
+    Subject subject;
+    subject_open_text(&subject, model->path);
+    Arena *scratch = scratch_arena();
+    ampc_options quiet = *options;
+    quiet.note = NULL;
+    Policy policy = options->policy;
+    policy.target = target_of(&quiet);
+    policy.widened = policy_halves_to_widen(&policy);
+    Model *prepared = prepare_model(scratch, model->ir, &policy, 0, &quiet).model;
+    const bool *matched = match_rules(arena, plan_new(scratch, prepared, &policy));
+    arena_free(scratch);
+    subject_close(&subject);
+    return matched;
 }
 
 static void check_conversion_options(const ampc_options *options) {

@@ -25,6 +25,8 @@ typedef void Measurer(Conversion *conversion, const ampc_options *options);
 
 // The result is the caller's to release. The measurer may be null.
 ampc_model *model_convert(const ampc_model *model, const ampc_options *options, Measurer *measure);
+// For each of the options' rules, whether converting would find a node for it.
+const bool *matching_rules(Arena *arena, const ampc_model *model, const ampc_options *options);
 // The plan and the data that the options name.
 void conversion_claim_inputs(Claims *claims, const Model *model, const ampc_options *options);
 

@@ -10,6 +10,7 @@ sources += files(
   'pipeline.c',
   'plan_read.c',
   'plan_write.c',
+  'prepare.c',
   'profile.c',
   'run.c',
   'sample_set.c',

@@ -32,32 +32,6 @@ static Patterns share_globs(Arena *arena, const Patterns *all, const ampc_port *
     return own;
 }
 
-// Converts from the graph alone, with this rule or with none.
-static void try_rule(const Member *member, const Rule *rule) {
-    ampc_options trial = member->options;
-    trial.policy = policy_types_alone(&trial.policy);
-    trial.policy.rules.items = (Rule *)rule;
-    trial.policy.rules.count = rule != NULL;
-    trial.measure = (MeasureOptions){0};
-    trial.progress = (Progress){0};
-    trial.note = NULL;
-    model_release(model_convert(member->model, &trial, NULL));
-}
-
-// A rule meets the graph after its opset was raised and its patterns were joined, so only the
-// converter can tell. It fails on one that matches nothing.
-static bool rule_matches(const Member *member, const Rule *rule) {
-    Trap trap;
-    if (setjmp(*trap_arm(&trap))) {
-        if (trap.failure.status != STATUS_INVALID)
-            fail_as(trap.failure.status, "%s", trap.failure.message);
-        return false;
-    }
-    try_rule(member, rule);
-    trap_disarm(&trap);
-    return true;
-}
-
 static void share_policy(Arena *arena, Member *member, const Policy *all, const Taken *taken) {
     const ampc_model *model = member->model;
     Policy *own = &member->options.policy;
@@ -65,11 +39,10 @@ static void share_policy(Arena *arena, Member *member, const Policy *all, const 
                                    model->inputs.count, taken->half_inputs);
     own->half_outputs = share_globs(arena, &all->half_outputs, model->outputs, output_count(model),
                                     taken->half_outputs);
+    const bool *matches = all->rules.count ? matching_rules(arena, model, &member->options) : NULL;
     own->rules = (Policy){0}.rules;
-    if (all->rules.count)
-        try_rule(member, NULL); // so that a fault of the model's is not taken for a rule's
     for (size_t i = 0; i < all->rules.count; i++)
-        if (all->rules.items[i].is_literal || rule_matches(member, &all->rules.items[i])) {
+        if (all->rules.items[i].is_literal || matches[i]) {
             PUSH(arena, own->rules, all->rules.items[i]);
             taken->rules[i] = true;
         }

@@ -358,11 +358,11 @@ def test_local_functions_called_or_not():
 
 def test_a_type_behind_an_unknown_operator(tmp_path):
     g = Graph(10)
-    gelu = g.op("Gelu", g.input(X), domain="com.microsoft")
-    case = g.case(g.Cast(g.Clip(gelu, max=0.5), to=TensorProto.FLOAT))
+    unknown = g.op("Trilu", g.input(X), domain="com.microsoft")
+    case = g.case(g.Cast(g.Clip(unknown, max=0.5), to=TensorProto.FLOAT))
     want = case.onnxruntime()
     assert_close(raised(declared(case, want), 15).onnxruntime(), want)
-    refused(case, 14, f"the type of '{gelu}' is unknown", tmp_path)
+    refused(case, 14, f"the type of '{unknown}' is unknown", tmp_path)
 
 
 TF_LINEAR = {"coordinate_transformation_mode": "tf_half_pixel_for_nn", "mode": "linear"}
