@@ -122,7 +122,7 @@ ampc_model *load_and_convert(const Arguments *arguments, ampc_error *error);
 int run_on_folder(const Arguments *arguments);
 // Of all in a conversion's summary that even --quiet must hear of.
 void warn_of_conversion(const json_t *summary);
-void print_summary(const char *path, const ampc_model *mixed, const json_t *summary);
+void print_conversion(const char *path, const ampc_model *mixed, const json_t *summary);
 // Of rules without effect, and what the probe could not repair. Even --quiet hears of that. Accepts
 // null.
 void warn_of_plan(const json_t *summary);

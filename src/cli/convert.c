@@ -31,7 +31,7 @@ static int write_result(const Arguments *arguments, const ampc_model *mixed) {
     if (flag(arguments, "json"))
         print_json(summary);
     else if (!flag(arguments, "quiet"))
-        print_summary(path, mixed, summary);
+        print_conversion(path, mixed, summary);
     json_decref(summary);
     return EXIT_DONE;
 }

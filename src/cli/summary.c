@@ -137,7 +137,7 @@ bool print_advice(const json_t *summary) {
     return saves_many;
 }
 
-void print_summary(const char *path, const ampc_model *mixed, const json_t *summary) {
+void print_conversion(const char *path, const ampc_model *mixed, const json_t *summary) {
     const json_t *nodes = json_object_get(summary, "nodes");
     const json_t *weights = json_object_get(summary, "weight_elements");
     const char *dtype = text_at(summary, "dtype");
