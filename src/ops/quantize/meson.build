@@ -1,4 +1,5 @@
 sources += files(
+  'blocks.c',
   'gguf.c',
   'groups.c',
   'linear.c',
