@@ -69,11 +69,11 @@ def is_half(path: Path) -> bool:
     return any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in graph.initializer)
 
 
-def with_ampc(command: str, calibrated: bool, probes: bool = True) -> Converter:
+def with_ampc(command: str, *given: str, calibrated: bool = False) -> Converter:
     def convert(folder: Path, result: Path) -> str:
         first, *others = models_in(folder)
         flags: list[str | Path] = ["--calibrate", folder / "calibration"] if calibrated else []
-        flags += [] if probes else ["--no-probe"]
+        flags += given
         flags += ["--dtype", "bf16"] if is_half(first) else []
         source, target = (folder, result) if others else (first, result / first.name)
         words: list[str | Path] = [command, "convert", source, "-o", target, *flags, "--json"]
@@ -85,7 +85,7 @@ def with_ampc(command: str, calibrated: bool, probes: bool = True) -> Converter:
         if any(summary["probe"] and summary["probe"]["warnings"] for summary in summaries):
             return ", with a warning"
         half, fp32 = (sum(s["weight_elements"][k] for s in summaries) for k in ("half", "fp32"))
-        return f" / {1000 * half // (half + fp32) / 10:g}%" if calibrated else ""
+        return f" / {1000 * half // max(half + fp32, 1) / 10:g}%" if calibrated else ""
 
     return convert
 
@@ -191,7 +191,7 @@ def row(folder: Path, converters: list[Converter]) -> list[str]:
 
 
 def main() -> None:
-    everything = ["ampc", "no-probe", "calibrated", *PEERS]
+    everything = ["ampc", "no-probe", "calibrated", "for-onnxruntime", *PEERS]
     present = sorted(path.parent.name for path in REAL.glob("*/held_out"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help="or a glob; default: all present")
@@ -201,8 +201,9 @@ def main() -> None:
     if absent := [name for name in options.names if not fnmatch.filter(present, name)]:
         parser.error(f"{REAL} has no {', '.join(absent)}; see python models/fetch.py --list")
     converters = {
-        "ampc": with_ampc(options.ampc, calibrated=False),
-        "no-probe": with_ampc(options.ampc, calibrated=False, probes=False),
+        "ampc": with_ampc(options.ampc),
+        "no-probe": with_ampc(options.ampc, "--no-probe"),
+        "for-onnxruntime": with_ampc(options.ampc, "--target", "onnxruntime"),
         "calibrated": with_ampc(options.ampc, calibrated=True),
         **{name: with_peer(module) for name, module in PEERS.items()},
     }

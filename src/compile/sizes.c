@@ -319,7 +319,8 @@ static void fit_decoder(Solver *solver, const Decoder *decoder) {
     Size *past = size_at(solver, decoder->pasts.items[0]), *tokens = size_at(solver, ids);
     bool takes_any_step = solver->graph->inputs.items[ids.input].dims[ids.axis].size < 0;
     double step = intended_step(solver, decoder, past);
-    if (step && !tokens->is_settled && tokens != past)
+    bool is_prompt = !past->is_settled && past->value == 0;
+    if (step && !is_prompt && !tokens->is_settled && tokens != past)
         tokens->value = step;
     for (size_t i = 0; i < decoder->totals.count; i++) {
         Size *total = size_at(solver, decoder->totals.items[i]);

@@ -7,10 +7,11 @@
 #include "runtime/optim/vectors.h"
 
 // 224 suits patches of 14, 16 and 32, and 256 suits deep U-Nets. Where all sizes are alike, inputs
-// agree whose axes have different names.
+// agree whose axes have different names. A cache of noise makes a decoder far more sensitive than
+// any that it would write itself, so a prompt comes first.
 static const FreeSizes SIZES[] = {
-    {1, 32, 224, 16000}, {1, 64, 64, 64}, {2, 256, 256, 512}, {1, 8, 32, 8}, {1, 1, 1, 1}};
-static const FreeSizes SMALL_SIZES = {1, 8, 64, 4000};
+    {1, 32, 224, 16000, true}, {1, 64, 64, 64}, {2, 256, 256, 512}, {1, 8, 32, 8}, {1, 1, 1, 1}};
+static const FreeSizes SMALL_SIZES = {1, 8, 64, 4000, true};
 static const FreeSizes LARGE_SIZES[] = {{1, 4096, 1024, 160000}, {4, 512, 512, 48000}};
 enum { BATCH_IF_CHEAP = 16, SAMPLES_IF_CHEAP = 2 * STYLES, MOST_SAMPLES = SAMPLES_IF_CHEAP + 1 };
 

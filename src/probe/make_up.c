@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "compile/decoder.h"
 #include "compile/sizes.h"
 #include "probe/signals.h"
 
@@ -131,7 +132,16 @@ static InputShapes shapes_for(Arena *arena, const Graph *graph, const InputUse *
     for (size_t i = 0; i < graph->inputs.count; i++)
         for (int axis = 0; axis < graph->inputs.items[i].rank; axis++)
             shape_push(&usual[i], usual_size(&graph->inputs.items[i], &uses[i], axis, sizes));
-    return choose_shapes(arena, graph, NULL, 0, usual);
+    InputShapes with_cache = choose_shapes(arena, graph, NULL, 0, usual);
+    Decoder decoder = find_decoder(arena, graph);
+    if (!sizes.is_prompt || !decoder.pasts.count || decoder.cache_switch)
+        return with_cache;
+    for (size_t i = 0; i < decoder.pasts.count; i++)
+        usual[decoder.pasts.items[i].input].dims[decoder.pasts.items[i].axis] = 0;
+    InputShapes prompt = choose_shapes(arena, graph, NULL, 0, usual);
+    InputAxis ids = decoder.tokens.items[0];
+    return prompt.shapes[ids.input] && prompt.shapes[ids.input]->dims[ids.axis] > 1 ? prompt
+                                                                                    : with_cache;
 }
 
 // That of the first free axis after a batch, and else of the first input's second axis.

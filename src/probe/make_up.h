@@ -9,6 +9,7 @@ typedef struct {
     int64_t batch, length;
     int64_t side;    // of an image
     int64_t samples; // of a sound
+    bool is_prompt;  // a decoder's cache is empty, if it can then take several tokens
 } FreeSizes;
 
 // Samples take these by turns.

@@ -205,3 +205,18 @@ def test_an_unnamed_cache_has_an_axis_for_heads(tmp_path, inner, want):
     first, second = (declared(g, name, ["N", name.upper(), *inner, WIDTH]) for name in "ab")
     mask = declared(g, "mask", ["N", "M"])
     assert lengths(save(g, tmp_path, g.Concat(first, second, axis=1), g.Relu(mask))) == want
+
+
+@pytest.mark.parametrize(
+    ("names", "tokens", "past"),
+    [
+        ((*OPTIMUM, "past_sequence_length + sequence_length"), 32, 0),
+        ((*OPTIMUM, "past_sequence_length + 1"), 32, 0),
+        ((1, "past", "total"), 1, 32),
+    ],
+)
+def test_the_probe_gives_a_decoder_a_prompt_if_it_takes_one(tmp_path, rng, names, tokens, past):
+    model = decoder(tmp_path, rng, *names)
+    summary = json.loads(ampc("convert", model, "-o", tmp_path / "mixed.onnx", "--json").stdout)
+    assert f"input_ids [1, {tokens}]" in summary["probe"]["inputs"]
+    assert f"past_key [1, {past}, {WIDTH}]" in summary["probe"]["inputs"]
