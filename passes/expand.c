@@ -10,19 +10,6 @@
 #include "ops/evaluate.h"
 #include "passes/passes.h"
 
-// The node's output keeps its identity, so that what was measured or named for it still holds.
-static void hand_over(Expansion *e, size_t k) {
-    Value *output = e->node->outputs[k], *result = part_cast(e, e->y[k], output->type.dtype);
-    if (!result->producer || result->producer->call != e->node)
-        result = PART(e, "Identity", result);
-    Node *part = result->producer;
-    size_t position = 0;
-    while (part->outputs[position] != result)
-        position++;
-    node_set_output(part, position, output);
-    value_replace_uses(result, output);
-}
-
 static void expand(Arena *arena, Node *node) {
     enum { MOST_PORTS = 32 };
     Subject subject;

@@ -12,18 +12,14 @@
 enum { IDS, WORDS = 2 };
 
 static void gather_words(Node *node) {
-    enum { PAST_ITS_PARTS = 100 }; // so that no name is also one of its expansion's
-    Expansion *e = &(Expansion){node, .values = PAST_ITS_PARTS};
+    Expansion *e = lasting_parts_for(node);
     Value *ids = node_input(node, IDS);
     Value *flat = PART(e, "Reshape", ids, PART_INTS(e, -1));
     Value *places = part_cast(e, part_count_to(e, PART(e, "Shape", flat)), DTYPE_I32);
     Value *rows = PART(e, "Gather", node_input(node, WORDS), flat);
     node_set_input(node, IDS, PART(e, "Reshape", places, PART(e, "Shape", ids)));
     node_set_input(node, WORDS, rows);
-    for (Node *part = node->previous; part && part->call == node; part = part->previous) {
-        part->call = node->call;
-        part->name = part->outputs[0]->name;
-    }
+    keep_parts(e);
 }
 
 void pass_gather_words(Model *model, DType half) {

@@ -7,8 +7,8 @@
 
 #include "base/budget.h"
 #include "ir/edit.h"
-#include "ops/build.h"
 #include "ops/constant.h"
+#include "ops/contrib/expansion.h"
 #include "passes/passes.h"
 
 static const Literal *matrix_of(const Value *value) {
@@ -77,39 +77,46 @@ static bool is_only_multiplied_by(const Value *value) {
     return true;
 }
 
-// onnxruntime would fold a Transpose into a second copy. Its own product reads the table as it is.
-static void transpose_in_products(Value *copy) {
-    Model *model = copy->graph->model;
-    const OpDef *def = op_find("com.microsoft", "FusedMatMul");
-    if (!opset_find(&model->opsets, def->domain))
-        opsets_add(model->arena, &model->opsets, (Opset){def->domain, 1});
-    FOR_USES(use, copy) {
-        redefine_node(use->node, def);
-        attr_set_int(use->node, "transB", 1);
-    }
+// onnxruntime would fold a Transpose into a second copy. Gemm reads the table as it lies, but takes
+// only matrices. The MatMul is left as it is, for the plan.
+static void multiply_by_transpose(Node *product, Value *table) {
+    Expansion *e = lasting_parts_for(product);
+    Value *x = node_input(product, 0);
+    Value *rows = with_int(PART(e, "Flatten", x), "axis", -1);
+    Value *sums = with_int(PART(e, "Gemm", rows, table), "transB", 1);
+    Value *leading = PART(e, "Slice", PART(e, "Shape", x), PART_INTS(e, 0), PART_INTS(e, -1));
+    e->y[0] = part_reshape(e, sums, VALUES(leading, PART_INTS(e, table->initializer->dims[0])));
+    hand_over(e, 0);
+    keep_parts(e);
+    sums->producer->name = product->name;
+    node_remove(product);
 }
 
 static void tie(Value *table, Value *copy, bool is_transposed, bool for_onnxruntime) {
+    enum { FIRST_OPSET_WITH_ALLOWZERO = 14 };
     copy->initializer = NULL;
-    if (is_transposed && !(for_onnxruntime && is_only_multiplied_by(copy))) {
+    if (!is_transposed) {
+        value_replace_uses(copy, table);
+    } else if (for_onnxruntime && is_only_multiplied_by(copy) &&
+               opset_version(&copy->graph->model->opsets, "") >= FIRST_OPSET_WITH_ALLOWZERO) {
+        while (copy->uses)
+            multiply_by_transpose(copy->uses->node, table);
+    } else {
         Node *transpose = op_node_new(copy->graph, NULL, "Transpose", 1, 1);
         attr_set_ints(transpose, "perm", (int64_t[]){1, 0}, 2);
         node_set_input(transpose, 0, table);
         node_set_output(transpose, 0, copy);
-        return;
     }
-    if (is_transposed)
-        transpose_in_products(copy);
-    value_replace_uses(copy, table);
 }
 
 static int64_t tie_in(Arena *arena, Map *tables, Graph *graph, bool for_onnxruntime) {
     int64_t elements = 0;
+    const size_t count = graph->initializers.count; // tying may add some
     // The embeddings come first, as a file may list its copy before one.
-    for (size_t i = 0; i < 2 * graph->initializers.count; i++) {
-        Value *value = graph->initializers.items[i % graph->initializers.count];
+    for (size_t i = 0; i < 2 * count; i++) {
+        Value *value = graph->initializers.items[i % count];
         const Literal *matrix = value->uses ? matrix_of(value) : NULL;
-        if (!matrix || is_embedding(value) != (i < graph->initializers.count))
+        if (!matrix || is_embedding(value) != (i < count))
             continue;
         for (int is_transposed = 0; value->initializer && is_transposed < 2; is_transposed++) {
             Value *table = map_get(tables, key_of(arena, matrix, is_transposed));

@@ -4,14 +4,15 @@
 #include <math.h>
 
 #include "ops/constant.h"
-#include "passes/precision/measured.h"
 #include "passes/precision/steps.h"
 #include "passes/precision/target.h"
 
 // The first BERT's, and the mildest in use.
 static const float MILDEST_FILL = -10000;
 
-// In fp16, two of them and a score still add up to a finite number.
+// So many of them and a score still add up to a finite number.
+enum { MOST_FILLS = 2 };
+
 float fill_for(DType half) {
     return half == DTYPE_BF16 ? -0x1p126F : -30000;
 }
@@ -26,8 +27,6 @@ static bool is_softmax_input(const Use *use) {
            (node->def && input_in(use_index(use), node->def->mask_inputs));
 }
 
-// Whether the value holds nothing but what was converted from integers or fed as it is, as zeros
-// and ones are: any larger number would overflow the fill even in fp32.
 static bool makes_indicator(const Node *node) {
     bool is_complement = node_is(node, "Sub") && scalar_behind(node_input(node, 0)) == 1;
     bool is_product = node_is(node, "Mul") && !value_literal_behind(node_input(node, 0)) &&
@@ -36,35 +35,50 @@ static bool makes_indicator(const Node *node) {
            (op_has(node, OP_MOVES) && op_class(node) == CLASS_FOLLOW && !node->def->channels);
 }
 
-static bool is_indicator(const Value *value, int depth) {
-    const Node *node = value->producer;
-    if (!dtype_in(value->type.dtype, FLOATS) || (value->is_input && !value->graph->owner))
-        return true;
-    float scalar = scalar_behind(value);
-    if (scalar == 0 || scalar == 1)
-        return true;
-    bool is_so = node && depth > 0 && makes_indicator(node);
-    for (size_t i = 0; is_so && i < node->input_count; i++)
-        is_so = !node_input(node, i) || is_indicator(node_input(node, i), depth - 1);
-    return is_so;
+static bool reads_indicators(const bool *indicators, const Node *node) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *input = node_input(node, i);
+        if (input && dtype_in(input->type.dtype, FLOATS) && !indicators[input->id])
+            return false;
+    }
+    return true;
 }
 
-// Whether a fill at this input is one in the result too, whatever its exact size.
-static bool carries_fill(const Use *use) {
-    enum { DEEPEST = 10 };
+// By value id: the floats that are taken for zeros and ones, as onnxruntime's optimiser takes them.
+// They are fed, or converted from integers, and then only moved, multiplied or taken from 1.
+static const bool *find_indicators(Arena *arena, const Model *model) {
+    bool *indicators = NEW_ARRAY(arena, bool, model->value_count);
+    FOR_GRAPHS(graph, model->graph) {
+        GraphValues values = graph_values(arena, graph);
+        for (size_t i = 0; i < values.count; i++) {
+            const Value *value = values.items[i];
+            float scalar = scalar_behind(value);
+            indicators[value->id] =
+                scalar == 0 || scalar == 1 || (value->is_input && !graph->owner);
+        }
+    }
+    FOR_ALL_NODES(node, model->graph)
+        if (node_output(node, 0) && makes_indicator(node) && reads_indicators(indicators, node))
+            indicators[node->outputs[0]->id] = true;
+    return indicators;
+}
+
+// Whether a fill at this input is one in the result too, whatever its exact size. Without
+// indicators, no product is.
+static bool carries_fill(const bool *indicators, const Use *use) {
     const Node *node = use->node;
     if (node->output_count != 1 || !is_fp32(node->outputs[0]) || op_class(node) != CLASS_FOLLOW)
         return false;
     if (node_is(node, "Mul"))
-        return is_indicator(node_input(node, use_index(use) == 0), DEEPEST);
+        return indicators && indicators[node_input(node, use_index(use) == 0)->id];
     return op_has(node, OP_MOVES | OP_CONVERTS) || node_is(node, "Add") || node_is(node, "Max") ||
            node_is(node, "Min") || node_is(node, "Clip");
 }
 
-static bool goes_to_softmax(const bool *known, const Value *value) {
+static bool goes_to_softmax(const bool *indicators, const bool *known, const Value *value) {
     FOR_USES(use, value)
         if (!op_has(use->node, OP_SHAPE_ONLY) && !is_softmax_input(use) &&
-            !(carries_fill(use) && known[use->node->outputs[0]->id]))
+            !(carries_fill(indicators, use) && known[use->node->outputs[0]->id]))
             return false;
     return value->uses;
 }
@@ -86,39 +100,85 @@ static bool holds_fill(const Value *value) {
 
 typedef VEC(const Node *) Nodes;
 
-const bool *find_masks(Arena *arena, const Model *model) {
-    Arena *scratch = scratch_arena();
-    bool *for_softmax = NEW_ARRAY(scratch, bool, model->value_count);
-    bool *masks = NEW_ARRAY(arena, bool, model->value_count);
+static Nodes fp32_nodes(Arena *arena, const Model *model) {
     Nodes nodes = {0};
     FOR_ALL_NODES(node, model->graph)
         if (is_fp32(node_output(node, 0)))
-            PUSH(scratch, nodes, node);
+            PUSH(arena, nodes, node);
+    return nodes;
+}
+
+static uint8_t fills_in_result(const bool *indicators, const uint8_t *fills, const Node *node) {
+    int count = 0;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *input = node_input(node, i);
+        int own = input && carries_fill(indicators, &node->inputs[i]) ? fills[input->id] : 0;
+        count = node_is(node, "Add") ? count + own : MAX(count, own);
+    }
+    return (uint8_t)MIN(count, UINT8_MAX);
+}
+
+const uint8_t *find_masks(Arena *arena, const Model *model) {
+    Arena *scratch = scratch_arena();
+    const bool *indicators = find_indicators(scratch, model);
+    bool *for_softmax = NEW_ARRAY(scratch, bool, model->value_count);
+    uint8_t *fills = NEW_ARRAY(arena, uint8_t, model->value_count);
+    Nodes nodes = fp32_nodes(scratch, model);
     for (size_t i = nodes.count; i-- > 0;)
         for_softmax[nodes.items[i]->outputs[0]->id] =
-            goes_to_softmax(for_softmax, nodes.items[i]->outputs[0]);
+            goes_to_softmax(indicators, for_softmax, nodes.items[i]->outputs[0]);
     FOR_GRAPHS(graph, model->graph)
         for (size_t i = 0; i < graph->initializers.count; i++) {
             const Value *value = graph->initializers.items[i];
-            masks[value->id] = goes_to_softmax(for_softmax, value) && holds_fill(value);
+            fills[value->id] = goes_to_softmax(indicators, for_softmax, value) && holds_fill(value);
         }
     for (size_t i = 0; i < nodes.count; i++) {
-        const Node *node = nodes.items[i];
-        const Value *result = node->outputs[0];
-        for (size_t j = 0; j < node->input_count; j++)
-            masks[result->id] |= node_input(node, j) && masks[node_input(node, j)->id] &&
-                                 carries_fill(&node->inputs[j]);
-        masks[result->id] |= for_softmax[result->id] && holds_fill(result);
+        const Value *result = nodes.items[i]->outputs[0];
+        fills[result->id] = for_softmax[result->id] && holds_fill(result)
+                                ? 1
+                                : fills_in_result(indicators, fills, nodes.items[i]);
     }
     arena_free(scratch);
-    return masks;
+    return fills;
+}
+
+// ONNX's own Attention gives zeros where a fill has become infinite, and the others give NaN.
+static bool would_make_nan(const Plan *plan, const Use *use) {
+    const Node *node = use->node;
+    return is_softmax_input(use) &&
+           (node->def->expand || plan->policy.target == TARGET_ONNXRUNTIME);
+}
+
+static bool may_hide_scores(const Plan *plan, const bool *known, const Value *value) {
+    FOR_USES(use, value)
+        if (would_make_nan(plan, use) ||
+            (carries_fill(NULL, use) && known[use->node->outputs[0]->id]))
+            return true;
+    return false;
+}
+
+const bool *find_fed_masks(Arena *arena, const Plan *plan) {
+    const Graph *graph = plan->model->graph;
+    bool *hides = NEW_ARRAY(arena, bool, plan->model->value_count);
+    Nodes nodes = fp32_nodes(arena, plan->model);
+    for (size_t i = nodes.count; i-- > 0;)
+        hides[nodes.items[i]->outputs[0]->id] =
+            may_hide_scores(plan, hides, nodes.items[i]->outputs[0]);
+    bool *is_fed = NEW_ARRAY(arena, bool, graph->inputs.count);
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        const Slot *slot = plan->definitions[input->id];
+        is_fed[i] = slot && slot->kind == SLOT_INPUT && !slot->is_half &&
+                    may_hide_scores(plan, hides, input);
+    }
+    return is_fed;
 }
 
 const Literal *with_narrow_fill(Arena *arena, const Literal *literal, DType half) {
     float *elements = arena_buffer(arena, (size_t)literal->count, sizeof *elements);
     literal_read_floats(literal, 0, literal->count, elements);
     for (int64_t i = 0; i < literal->count; i++)
-        if (isfinite(elements[i]) && elements[i] < -half_limits(half).largest)
+        if (isfinite(elements[i]) && elements[i] < fill_for(half))
             elements[i] = fill_for(half);
     Literal *narrow = literal_without_data(arena, DTYPE_F32, literal->rank, literal->dims);
     narrow->bytes = (Bytes){(const uint8_t *)elements, literal_size(narrow)};
@@ -132,8 +192,10 @@ static bool makes_mask(const Plan *plan, const Slot *slot) {
 void choose_masks(Plan *plan) {
     for (size_t i = 0; i < plan->slots.count; i++) {
         Slot *slot = plan->slots.items[i];
-        if (makes_mask(plan, slot) && !slot->cause && !slot->is_forced)
-            slot_decide(slot, true, CAUSE_TARGET, NULL);
+        if (!makes_mask(plan, slot) || slot->cause || slot->is_forced)
+            continue;
+        bool fits = plan->masks[slot->node->outputs[0]->id] <= MOST_FILLS;
+        slot_decide(slot, fits, fits ? CAUSE_TARGET : CAUSE_MASK, NULL);
     }
 }
 
@@ -149,18 +211,17 @@ static bool only_shapes_masks(const Plan *plan, const bool *is_source, const Val
 }
 
 void choose_mask_sources(Plan *plan) {
-    enum { DEEPEST = 10 };
+    if (!plan->masks)
+        return;
     Arena *scratch = scratch_arena();
+    const bool *indicators = find_indicators(scratch, plan->model);
     bool *is_source = NEW_ARRAY(scratch, bool, plan->model->value_count);
-    for (size_t i = plan->order.count; plan->masks && i-- > 0;) {
+    for (size_t i = plan->order.count; i-- > 0;) {
         const PlannedNode *planned = plan->order.items[i];
         const Node *node = planned->node;
-        bool is_so = node->output_count == 1 && node->outputs[0] && makes_indicator(node) &&
-                     !is_mask(plan, node->outputs[0]) &&
-                     only_shapes_masks(plan, is_source, node->outputs[0]);
-        for (size_t j = 0; is_so && j < node->input_count; j++)
-            is_so = !node_input(node, j) || is_indicator(node_input(node, j), DEEPEST);
-        if (!is_so)
+        if (node->output_count != 1 || !node->outputs[0] || !makes_indicator(node) ||
+            !indicators[node->outputs[0]->id] ||
+            !only_shapes_masks(plan, is_source, node->outputs[0]))
             continue;
         is_source[node->outputs[0]->id] = true;
         for (size_t j = 0; j < planned->slots.count; j++)

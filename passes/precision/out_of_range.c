@@ -11,9 +11,8 @@ static void count_in(OutOfRange *entry, float element) {
     entry->value = fabsf(element) > fabsf(entry->value) ? element : entry->value;
 }
 
-static void scan(const Literal *literal, DType half, OutOfRange *large, OutOfRange *tiny) {
+static void scan(const Literal *literal, HalfLimits limits, OutOfRange *large, OutOfRange *tiny) {
     enum { PIECE = 1 << 16 };
-    HalfLimits limits = half_limits(half);
     Arena *scratch = scratch_arena();
     float *piece = arena_buffer(scratch, (size_t)MIN(literal->count, PIECE), sizeof *piece);
     for (int64_t first = 0; first < literal->count; first += PIECE) {
@@ -46,7 +45,9 @@ static void examine(const Plan *plan, const Slot *slot, const Value *value, OutO
         !(is_refilled || (literal->held_as == DTYPE_BF16 && half == DTYPE_F16)))
         return;
     OutOfRange large = {value->name}, tiny = {value->name};
-    scan(literal, half, &large, &tiny);
+    HalfLimits limits = half_limits(half);
+    limits.largest = is_refilled ? -fill_for(half) : limits.largest;
+    scan(literal, limits, &large, &tiny);
     large.became = is_refilled   ? fill_for(half)
                    : is_narrowed ? large.value * INFINITY
                                  : large.value;

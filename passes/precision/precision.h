@@ -90,7 +90,7 @@ typedef struct {
     VEC(PlannedNode *) order; // a subgraph's nodes follow their owner
     PlannedNode *nodes;       // by node id
     Slot **definitions;       // by value id; null where it is not fp32
-    const bool *masks;        // by value id; see target.h. Null unless the target wants them whole
+    const uint8_t *masks;     // by value id; see target.h. Null unless the target wants them whole
     size_t mask_count;
 } Plan;
 

@@ -195,6 +195,13 @@ void protect_from_constants(Plan *plan, Progress *progress) {
     Flow flow = {plan, scratch, NEW_ARRAY(scratch, Hazards, values),
                  NEW_ARRAY(scratch, const char *, values)};
     measure_constants(&flow, progress);
+    const bool *is_fed_mask = find_fed_masks(scratch, plan);
+    for (size_t i = 0; i < plan->model->graph->inputs.count; i++) {
+        const Value *input = plan->model->graph->inputs.items[i].value;
+        if (is_fed_mask[i])
+            reach(&flow, input, HAZARD_MASK,
+                  arena_format(plan->arena, "the input '%s'", input->name));
+    }
     for (size_t i = 0; i < plan->order.count; i++) {
         const Node *node = plan->order.items[i]->node;
         if (!plan->order.items[i]->slots.count || op_class(node) != CLASS_FOLLOW)

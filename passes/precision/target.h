@@ -16,9 +16,12 @@ void apply_target(Plan *plan, const Layers *layers);
 
 // ---- masks.c
 
-// By value id: whether it holds a huge negative fill that only ever hides scores from a softmax.
-const bool *find_masks(Arena *arena, const Model *model);
-// A fill that half cannot hold becomes this, which hides a score as well.
+// By value id: how many huge negative fills it may hold the sum of, if those only ever hide scores
+// from a softmax; else 0.
+const uint8_t *find_masks(Arena *arena, const Model *model);
+// By input, for any target: whether callers may feed a fill in it that half would turn into NaN.
+const bool *find_fed_masks(Arena *arena, const Plan *plan);
+// A lower fill becomes this, which hides a score as well.
 float fill_for(DType half);
 // The elements of a mask's constant, with that fill.
 const Literal *with_narrow_fill(Arena *arena, const Literal *literal, DType half);

@@ -1,13 +1,14 @@
 """Converting until the results pass the caller's own test, which calibration knows nothing of.
 
-Calibration meets a bound on the relative L2 error. So that bound is tightened until the test
-passes, and then loosened again as far as a few more tries allow.
+Calibration meets a bound on the relative L2 error. So that bound is tightened for the outputs that
+fail, until the test passes, and then loosened again as far as a few more tries allow.
 """
 
 import importlib
 import importlib.util
 import math
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ import numpy as np
 
 from . import _native
 from ._convert import warn
-from ._errors import AccuracyWarning, InaccurateError, UnsupportedError, UsageError
+from ._errors import AccuracyWarning, InaccurateError, InvalidError, UnsupportedError, UsageError
 from ._model import Model
 from ._options import Options, Path
 from ._session import Session
@@ -28,8 +29,7 @@ Test: TypeAlias = Callable[[list[Any], list[Any]], object]
 Runner: TypeAlias = Callable[[Model], list[Any]]
 
 CPU = "CPUExecutionProvider"
-LOOSEST, TIGHTEST = 1.0, 1e-8  # the second is below fp32's own rounding
-STEP, REFINEMENTS = 4, 2
+LOOSEST, STEP, REFINEMENTS = 1.0, 4, 2
 
 
 class ValidationError(InaccurateError, ValueError):
@@ -97,6 +97,7 @@ class Search:
         self.original, self.feed, self.test, self.say = original, feed, test, say
         self.settings = _shared_settings(keep_io_types, DEFAULT_OP_BLOCK_LIST)
         self.judges: dict[str, tuple[Runner, list[Any]]] = {}
+        self.culprits: set[str] = set()  # the outputs that have failed the test
         self.unsupported: UnsupportedError | None = None
         has_onnxruntime = importlib.util.find_spec("onnxruntime") is not None
         if not has_onnxruntime and list(providers) != [CPU]:
@@ -119,11 +120,22 @@ class Search:
             )
         self.judges[name] = run, expected
 
+    def blame(self, wanted: list[Any], got: list[Any]) -> None:
+        """Find the outputs that fail the test each by itself. If none does, all share the blame."""
+        names = [port.name for port in self.original.outputs]
+        self.culprits |= {
+            name
+            for i, name in enumerate(names)
+            if len(names) > 1 and not self.test(wanted, [*wanted[:i], got[i], *wanted[i + 1 :]])
+        } or set(names)
+
     def passes(self, mixed: Model, description: str) -> bool:
-        failures = (
-            name for name, (run, wanted) in self.judges.items() if not self.test(wanted, run(mixed))
-        )
-        failure = next(failures, None)
+        failure = None
+        for name, (run, wanted) in self.judges.items():
+            if not self.test(wanted, got := run(mixed)):
+                failure = name
+                self.blame(wanted, got)
+                break
         nodes = mixed.summary()["nodes"]
         verdict = f"fails in {failure}" if failure else "passes"
         self.say(
@@ -138,19 +150,25 @@ class Search:
 
     def attempt(self, tolerance: float) -> tuple[Model | None, float | None]:
         """The conversion if it passes, and its error if not. Neither, if it is out of reach."""
+        bounds = {re.sub(r"([*?\[\\])", r"\\\1", name): tolerance for name in self.culprits}
         try:
-            mixed = self.convert(self.feed, tolerance=tolerance)
-        except InaccurateError:
+            mixed = self.convert(self.feed, tolerance=[LOOSEST, bounds])
+        except (InaccurateError, InvalidError):  # the second for a NaN, which the test may accept
             self.say(f"tolerance {tolerance:.1e}: out of reach")
             return None, None
         if self.passes(mixed, f"tolerance {tolerance:.1e}"):
             return mixed, None
-        return None, mixed.summary()["accuracy"]["error"]
+        outputs = mixed.summary()["accuracy"]["outputs"]
+        return None, max((o["error"] for o in outputs if o["name"] in self.culprits), default=0)
+
+    def uncalibrated(self, policy: str) -> Model | None:
+        mixed = self.convert(None, policy=policy, probe=False)
+        return mixed if self.passes(mixed, f"uncalibrated, {policy}") else None
 
     def calibrated(self) -> Model | None:
         best, too_loose = self.attempt(LOOSEST)
         tight = 0.0
-        while too_loose and too_loose > TIGHTEST:
+        while too_loose:
             tight = too_loose / STEP
             best, error = self.attempt(tight)
             if error is None:
@@ -193,7 +211,8 @@ class Search:
                     else "; does the model give the same outputs each time?"
                 )
             )
-        best = self.calibrated() or widest
+        best = self.calibrated() or self.uncalibrated("c=f16") or self.uncalibrated("c=f32")
+        best = best or widest
         summary = best.summary()
         if not summary["nodes"]["half"] and not summary["weight_elements"]["half"]:
             warn("all stays in fp32, since nothing in fp16 passes the validation", AccuracyWarning)

@@ -11,6 +11,28 @@ from ._options import Options, Path
 from ._validate import CPU, Feed, Search, Test, are_close
 
 
+def is_another_models(name: str, target: str) -> bool:
+    if not os.path.exists(os.path.join(os.path.dirname(target), name)):
+        return False
+    if not os.path.exists(target):
+        return True
+    import onnx
+
+    weights = onnx.load(target, load_external_data=False).graph.initializer
+    return all(entry.value != name for tensor in weights for entry in tensor.external_data)
+
+
+def location_for(target: str, given: str | None) -> str:
+    """Writing over another model's data would leave that model loadable, and wrong."""
+    own = f"{os.path.basename(target)}.data"
+    for name in ["fp16_tensor.data", own] if given is None else [given]:
+        if not is_another_models(name, target):
+            return name
+    raise UsageError(
+        f"{name} is there already, and is not the data of {target}; give another location"
+    )
+
+
 def auto_convert_mixed_precision_model_path(
     source_model_path: Path,
     input_feed: Feed,
@@ -41,7 +63,7 @@ def auto_convert_mixed_precision_model_path(
         are_close, rtol=1e-3 if rtol is None else rtol, atol=1e-5 if atol is None else atol
     )
     providers = [provider] if isinstance(provider, str) else provider or [CPU]
-    location = "fp16_tensor.data" if location is None else location
+    location = location_for(os.fspath(target_model_path), location)
 
     original = Model(source_model_path)
     folder = os.path.dirname(target_model_path) or "."

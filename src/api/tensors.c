@@ -7,7 +7,7 @@ const char *ampc_dtype_name(ampc_dtype dtype) {
 }
 
 size_t ampc_dtype_size(ampc_dtype dtype) {
-    return (unsigned)dtype < DTYPE_COUNT ? dtype_size((DType)dtype) : 0;
+    return (unsigned)dtype < DTYPE_COUNT ? dtype_bits((DType)dtype) / 8 : 0;
 }
 
 size_t ampc_tensors_count(const ampc_tensors *tensors) {

@@ -19,15 +19,21 @@ static bool have_same_bytes(const char *a, const char *b) {
     return are_same;
 }
 
-// A model replaces the one of its name, as it does outside a folder. Any other file that differs
-// may hold the user's edits.
+// Nothing marks a result. But it has half tensors and is no larger than its original, unless that
+// was left as it is. This spares the original when the two folders are swapped.
+static bool may_be_result(const ampc_model *old, const Member *member) {
+    const double room_for_casts = 1.5;
+    double most = room_for_casts * (double)model_file_size(member->model->ir);
+    return have_same_bytes(old->path, member->path) ||
+           ((model_dtypes(old->ir) & HALVES) && (double)model_file_size(old->ir) < most);
+}
+
+// A file that differs may hold the user's edits.
 static bool comes_again(const TreeEntry *old, const Member *member) {
     mode_t mode = old->status.st_mode;
     switch (member->kind) {
     case MEMBER_FOLDER:
         return S_ISDIR(mode);
-    case MEMBER_MODEL:
-        return S_ISREG(mode);
     case MEMBER_COPY:
         return S_ISREG(mode) && have_same_bytes(old->path, member->path);
     case MEMBER_LINK:
@@ -39,13 +45,32 @@ static bool comes_again(const TreeEntry *old, const Member *member) {
 
 typedef struct {
     const char *output;
-    Map written; // members by the names of their files
+    Map written; // members by their names
+    Map results; // the real paths of the old models that may be results, and of their data
 } Comparison;
+
+static void add_result(Arena *arena, Comparison *comparison, const char *target,
+                       const Member *member) {
+    const char *path = arena_format(arena, "%s/%s", target, member->name);
+    struct stat status;
+    if (lstat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return;
+    ampc_model *old = model_load(path);
+    model_adopt(arena, old);
+    if (!may_be_result(old, member))
+        fail_as(STATUS_USAGE,
+                "replacing %s would lose its %s, which is no half-precision form of the "
+                "input's; move that away, or name a new folder",
+                comparison->output, member->name);
+    map_put(arena, &comparison->results, path, old);
+    for (size_t i = 0; i < old->ir->data_files.count; i++)
+        map_put(arena, &comparison->results, old->ir->data_files.items[i]->path, old);
+}
 
 static bool require_written(void *user, const TreeEntry *old) {
     const Comparison *comparison = user;
     const Member *member = map_get(&comparison->written, old->name);
-    if (!member || !comes_again(old, member))
+    if (!map_get(&comparison->results, old->path) && !(member && comes_again(old, member)))
         fail_as(STATUS_USAGE,
                 "replacing %s would lose its %s, which %s; move that away, or name a new folder",
                 comparison->output, old->name,
@@ -60,7 +85,7 @@ void require_nothing_lost(const Contents *contents, const char *output, const ch
     Comparison comparison = {output};
     FOR_MEMBERS(member, contents)
         if (member->kind == MEMBER_MODEL)
-            map_put(scratch, &comparison.written, member->data_name, member);
+            add_result(scratch, &comparison, target, member);
     FOR_MEMBERS(member, contents)
         if (member->kind != MEMBER_WEIGHTS && member->kind != MEMBER_LEFT_OUT)
             map_put(scratch, &comparison.written, member->name, member);

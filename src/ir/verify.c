@@ -9,7 +9,7 @@
 
 static void check_parameters(const Node *node, const char *parameters, size_t count,
                              Value *(*get)(const Node *, size_t), const char *noun) {
-    for (size_t i = 0; i < count || !schema_is_optional(parameters, i); i++) {
+    for (size_t i = 0; i < MAX(count, strcspn(parameters, "*~")); i++) {
         if (schema_variable(parameters, i) < 0)
             fail("it has %zu %ss, but the operator takes at most %zu", count, noun, i);
         if (!get(node, i) && !schema_is_optional(parameters, i))

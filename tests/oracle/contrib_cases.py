@@ -172,6 +172,7 @@ FORMS = {
         weight(3 * WIDTH), None, None, *cache(), keys=S, unidirectional=1, outputs="fff"
     ),
     "multi head, cached cross": multi_head(weight(3 * WIDTH), by_head=True),
+    "multi head, causal, more keys": multi_head(unidirectional=1),
     "multi head, scores": multi_head(outputs="ffff"),
     "group query, prompt": group_query([S, S], scale=0.4, softcap=2.0),
     "group query, empty past": group_query([S], room=0, packed=True),

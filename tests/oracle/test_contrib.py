@@ -64,10 +64,26 @@ def test_group_norm(rng, is_last):
     assert 1e-5 < relative_error(mixed.run("--strict")[0], want) < 2e-3
 
 
-def test_a_padded_prompt_is_right_up_to_each_rows_length():
-    case = forms.group_query([S, 2]).case()
-    got, want = case.run()[0], case.onnxruntime()[0]
-    assert_close([got[0], got[1, :2]], [want[0], want[1, :2]])
+def test_a_padded_prompt():
+    forms.group_query([S, 2]).case().check()
+
+
+def test_an_empty_batch():
+    form = forms.multi_head()
+    Form(form.op_type, [x[:0] for x in form.operands], form.attributes).case().check()
+
+
+def test_a_product_is_scaled_before_it_is_rounded():
+    ones = np.full((2, 8), 200, np.float32)
+    case = Form("FusedMatMul", [ones, ones], {"alpha": 1 / 16, "transB": 1}).case()
+    assert_close(case.run("--dtype", "fp16", "--strict"), case.onnxruntime())
+
+
+def test_a_fed_bias_may_hold_any_fill():
+    lowest = np.full((B, 1, S, 7), np.finfo(np.float32).min)
+    case = forms.multi_head(None, None, lowest).case()
+    assert_close(case.converted().run("--strict"), case.onnxruntime())
+    assert explain(case, "--half-inputs", "*")["y0"] == ("fp16", "allow-list")
 
 
 REFUSED = {
@@ -78,6 +94,9 @@ REFUSED = {
     "no attribute 'novelty'": forms.attention(novelty=1),
     "a mask of shape [3] does not fit 2 rows": forms.attention(forms.i32([1, 2, 3])),
     "do not divide into 5 heads": forms.attention(num_heads=5),
+    "input 5 is missing": Form(
+        "GroupQueryAttention", [forms.rows()], {"num_heads": 4, "kv_num_heads": 4}
+    ),
     "do_rotary needs cos_cache": forms.group_query([S], do_rotary=1),
     "node 'fused'": forms.group_query([9], tokens=1, room=3, total=4),
 }

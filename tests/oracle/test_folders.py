@@ -303,6 +303,15 @@ def test_an_earlier_result_is_replaced_through_a_link_or_inside_the_input(source
     assert sorted(os.listdir(source)) == ["config.json", "half", "onnx"]
 
 
+def test_swapped_folders_and_a_stray_data_file_are_spared(source, out):
+    convert(source, out)
+    (out / "onnx" / "decoder_model.onnx.data").write_text("mine")
+    before = tree(out.parent)
+    ampc_fails("decoder_model.onnx.data", "convert", source, "-o", out, status=2)
+    ampc_fails("no half-precision form", "convert", out, "-o", source, status=2)
+    assert tree(out.parent) == before
+
+
 def test_a_failure_leaves_the_old_folder_and_nothing_else(source, out, tmp_path, rng):
     convert(source, out, "--dtype", "bf16")
     before = tree(tmp_path)

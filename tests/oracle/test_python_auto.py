@@ -141,7 +141,7 @@ def test_the_path_function_writes_the_model_and_its_data(package, case, source, 
     ("arguments", "words"),
     [
         ({"provider": ["AbsentExecutionProvider"]}, "has no AbsentExecutionProvider"),
-        ({"provider": CPU, "location": "model.onnx"}, "is the input model"),
+        ({"provider": CPU, "location": "model.onnx"}, "is there already"),
         ({"provider": CPU, "keep_io_types": False, "rtol": 0}, "pass keep_io_types=True"),
     ],
 )
@@ -172,3 +172,36 @@ def test_a_folder_converts(package, source, tmp_path):
     assert half_weights(onnx.load(tmp_path / "half/model.onnx")) == {"faint", "delicate"}
     with pytest.raises(package.UsageError, match="is the input"):
         package.convert_folder(tmp_path, tmp_path)
+
+
+def test_a_second_model_in_the_folder_leaves_the_first_ones_data(package, case, source, tmp_path):
+    def convert(name):
+        target = tmp_path / name
+        package.auto_convert_mixed_precision_model_path(source, case.feeds, target, CPU, atol=1)
+        weights = onnx.load(target, load_external_data=False).graph.initializer
+        return {e.value for tensor in weights for e in tensor.external_data if e.key == "location"}
+
+    assert convert("first.onnx") == convert("first.onnx") == {"fp16_tensor.data"}
+    assert convert("second.onnx") == convert("second.onnx") == {"second.onnx.data"}
+
+
+def two_outputs(rng, second):
+    g = Graph(opset=17)
+    x = g.input(normal(rng, 4, 32), "x")
+    harmless = g.Tanh(g.MatMul(x, g.const(normal(rng, 32, 32) / 8, "harmless")))
+    return g.case(harmless, second(g, g.MatMul(x, g.const(normal(rng, 32, 32), "other"))))
+
+
+def test_only_the_output_that_fails_is_tightened(package, rng):
+    case = two_outputs(rng, lambda g, y: g.Mul(y, 100.0))
+    half = package.auto_convert_mixed_precision(case.model, case.feeds, None, 1e-4, 5e-3, True)
+    assert half_weights(half) == {"harmless"}
+
+
+def test_a_nan_that_the_test_ignores_is_no_obstacle(package, rng):
+    def first_is_close(before, after):
+        return np.allclose(before[0], after[0], atol=5e-3)
+
+    case = two_outputs(rng, lambda g, y: g.Log(y))
+    half = package.auto_convert_mixed_precision(case.model, case.feeds, first_is_close)
+    assert "harmless" in half_weights(half)

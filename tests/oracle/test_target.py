@@ -1,6 +1,7 @@
 """`--target onnxruntime`: few casts, whole patterns, and no protection given up."""
 
 import collections
+import functools
 import json
 
 import numpy as np
@@ -127,6 +128,24 @@ def test_a_fill_whose_size_matters_keeps_its_protection(rng, tmp_path, mask):
     assert not summary["out_of_range"]
     assert "Softmax" in {op for entry in summary["protected"] for op in entry["operators"]}
     check_conversion(case, "fp16", *TARGET, "--no-probe")
+
+
+def added_up(count, fill):
+    def mask(g, kept):
+        terms = [g.Mul(g.Sub(1.0, g.Cast(kept, to=FP32)), fill) for _ in range(count)]
+        return functools.reduce(g.Add, terms)
+
+    return mask
+
+
+def fed(g, _):
+    return g.input(np.full((2, 1, 1, TOKENS), LOWEST, np.float32))
+
+
+@pytest.mark.parametrize("mask", [added_up(2, -4e4), added_up(3, -1e9), fed], ids=range(3))
+def test_a_row_that_is_all_hidden_never_gives_nan(rng, mask):
+    case = encoder(rng, mask=mask, lengths=(3, 0))
+    assert np.isfinite(case.converted(*TARGET, "--no-probe").strict()[0]).all()
 
 
 def test_a_mask_that_is_made_in_fp32_stays_so_through_its_softmax(rng):

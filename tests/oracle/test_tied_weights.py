@@ -24,20 +24,22 @@ def language_model(rng, copy=lambda table: table.T, words=WORDS, width=WIDTH, in
 
 
 def stored(model):
-    return [tensor.name for tensor in model.graph.initializer]
+    return [tensor.name for tensor in model.graph.initializer if len(tensor.dims) == 2]
 
 
 @pytest.mark.parametrize("in_branch", [False, True])
-@pytest.mark.parametrize(
-    ("target", "op"), [("portable", "Transpose"), ("onnxruntime", "FusedMatMul")]
-)
+@pytest.mark.parametrize(("target", "op"), [("portable", "Transpose"), ("onnxruntime", "Gemm")])
 def test_a_transposed_copy_is_stored_once(rng, tmp_path, target, op, in_branch):
     case = language_model(rng, in_branch=in_branch)
     mixed = check_conversion(case, "fp16", "--target", target)
     assert stored(mixed.model) == ["table"] and op in [n.op_type for n in all_nodes(mixed.model)]
     assert_close(mixed.run("--strict"), mixed.strict(), 2e-3, 1e-3)
     model, data = case.save(tmp_path)
-    done = ampc("convert", model, "-o", tmp_path / "mixed.onnx", "--target", target)
+    plan = tmp_path / "plan.json"
+    done = ampc(
+        "convert", model, "-o", tmp_path / "mixed.onnx", "--target", target, "--save-plan", plan
+    )
+    assert case.converted("--plan", plan).model == mixed.model
     assert f"tied     {WORDS * WIDTH:,} weights" in done.stdout
     ampc("check", model, tmp_path / "mixed.onnx", "--input", data)
 

@@ -8,6 +8,7 @@
 // The first three are [batch, tokens, features]. The others may be null.
 typedef struct {
     Value *qkv[3], *past[2], *mask, *bias;
+    bool has_own_keys; // whose number may differ from the queries'
 } Operands;
 
 // The mask adds a finite number, so that a query which may see no key sees them all.
@@ -25,12 +26,28 @@ static Value *score_bias(Expansion *e, const Operands *in) {
     return part_plus(e, added, part_cast(e, in->bias, DTYPE_F32));
 }
 
+// Without a past there may be more keys than queries, and then the last query sees them all.
+static Value *causal_bias(Expansion *e, const Operands *in) {
+    Value *queries = part_size(e, in->qkv[0], 1);
+    Value *places = PART(e, "Unsqueeze", part_count_to(e, queries), PART_INTS(e, 1));
+    Value *is_later = PART(e, "Greater", part_count_to(e, part_size(e, in->qkv[1], 1)), places);
+    Value *is_early = PART(e, "Less", places, PART(e, "Sub", queries, PART_INTS(e, 1)));
+    return PART(e, "Where", PART(e, "And", is_later, is_early),
+                part_scalar(e, DTYPE_F32, -INFINITY), part_scalar(e, DTYPE_F32, 0));
+}
+
 static Value *attended(Expansion *e, const Operands *in) {
-    Value *y = PART(e, "Attention", in->qkv[0], in->qkv[1], in->qkv[2], score_bias(e, in),
-                    in->past[0], in->past[1]);
+    bool is_causal = attr_int(e->node, "unidirectional", 0) == 1;
+    Value *bias = score_bias(e, in);
+    if (is_causal && in->has_own_keys && !in->past[0]) {
+        bias = part_plus(e, causal_bias(e, in), part_cast(e, bias, DTYPE_F32));
+        is_causal = false;
+    }
+    Value *y =
+        PART(e, "Attention", in->qkv[0], in->qkv[1], in->qkv[2], bias, in->past[0], in->past[1]);
     with_int(y, "q_num_heads", attr_int(e->node, "num_heads", 0));
     with_int(y, "kv_num_heads", attr_int(e->node, "num_heads", 0));
-    with_int(y, "is_causal", attr_int(e->node, "unidirectional", 0) == 1);
+    with_int(y, "is_causal", is_causal);
     float scale = attr_float(e->node, "scale", 0);
     return scale == 0 ? y : with_float(y, "scale", scale);
 }
@@ -109,12 +126,13 @@ static Value *unpacked(Expansion *e, Value *packed, int64_t index) {
 
 // Keys and values may come as [batch, heads, tokens, size]. The usual form counts as one head.
 static Value *by_token(Expansion *e, Value *x) {
-    Value *last_two = with_int(PART(e, "Shape", x), "start", -2);
-    Value *by_head = PART(e, "Reshape", x,
-                          with_int(PART(e, "Concat", PART_INTS(e, 0, -1), last_two), "axis", 0));
+    Value *between = with_int(with_int(PART(e, "Shape", x), "start", 1), "end", -2);
+    Value *batch = part_size(e, x, 0), *heads = PART(e, "ReduceProd", between);
+    Value *tokens = part_size(e, x, -2), *size = part_size(e, x, -1);
+    Value *by_head = part_reshape(e, x, VALUES(batch, heads, tokens, size));
     Value *moved =
         with_ints(PART(e, "Transpose", by_head), "perm", (Ints){(int64_t[]){0, 2, 1, 3}, 4});
-    return PART(e, "Reshape", moved, PART_INTS(e, 0, 0, -1));
+    return part_reshape(e, moved, VALUES(batch, tokens, PART(e, "Mul", heads, size)));
 }
 
 // Keys and values that come by head are from a cache, and have their bias already.
@@ -137,7 +155,10 @@ static void expand_multi_head(Expansion *e) {
     Value **x = e->x;
     if (x[VALUE] && !x[KEY])
         fail("it has a value, but no key");
-    Operands in = {.past = {x[PAST_KEY], x[PAST_VALUE]}, .mask = x[MASK], .bias = x[SCORE_BIAS]};
+    Operands in = {.past = {x[PAST_KEY], x[PAST_VALUE]},
+                   .mask = x[MASK],
+                   .bias = x[SCORE_BIAS],
+                   .has_own_keys = x[KEY] != NULL};
     in.qkv[QUERY] = x[KEY] ? x[QUERY] : unpacked(e, x[QUERY], QUERY);
     for (int i = KEY; i <= VALUE; i++)
         in.qkv[i] = x[VALUE] ? by_token(e, x[i])

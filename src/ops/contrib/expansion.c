@@ -83,6 +83,11 @@ Value *part_count_to(Expansion *e, Value *size) {
                 part_scalar(e, DTYPE_I64, 1));
 }
 
+Value *part_reshape(Expansion *e, Value *value, Value *const *sizes, size_t count) {
+    Value *shape = with_int(add_part(e, op_find("", "Concat"), sizes, count), "axis", 0);
+    return with_int(PART(e, "Reshape", value, shape), "allowzero", 1);
+}
+
 Value *part_pick(Expansion *e, Value *value, int64_t axis, int64_t index) {
     return with_int(PART(e, "Gather", value, part_scalar(e, DTYPE_I64, (double)index)), "axis",
                     axis);
@@ -94,4 +99,33 @@ void part_split_in_three(Expansion *e, Value *value, Value *sizes, Value *thirds
         with_int(thirds[0], "num_outputs", 3);
     for (size_t k = 1; k < 3; k++)
         thirds[k] = next_result(e, thirds[0], k);
+}
+
+// The node's output keeps its identity, so that what was measured or named for it still holds.
+void hand_over(Expansion *e, size_t k) {
+    Value *output = e->node->outputs[k], *result = part_cast(e, e->y[k], output->type.dtype);
+    if (!result->producer || result->producer->call != e->node)
+        result = PART(e, "Identity", result);
+    Node *part = result->producer;
+    size_t position = 0;
+    while (part->outputs[position] != result)
+        position++;
+    node_set_output(part, position, output);
+    value_replace_uses(result, output);
+}
+
+Expansion *lasting_parts_for(Node *node) {
+    enum { PAST_ITS_EXPANSION = 100 }; // so that no name is also one of that
+    Arena *arena = node->graph->model->arena;
+    Expansion e = {node, .y = NEW_ARRAY(arena, Value *, node->output_count),
+                   .values = PAST_ITS_EXPANSION};
+    return arena_copy(arena, &e, 1, sizeof e);
+}
+
+void keep_parts(const Expansion *e) {
+    for (Node *part = e->node->previous; part && part->call == e->node; part = part->previous) {
+        part->call = e->node->call;
+        part->name = fresh_name(part->graph->model, arena_format(part->graph->model->arena, "%s/%s",
+                                                                 part->name, part->op_type));
+    }
 }

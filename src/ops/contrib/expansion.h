@@ -43,10 +43,19 @@ Value *part_plus(Expansion *e, Value *a, Value *b);
 Value *part_size(Expansion *e, Value *value, int64_t axis);
 // 0, 1, 2 and so on, below the size in such a list.
 Value *part_count_to(Expansion *e, Value *size);
+// To the sizes in these lists, which may be 0.
+Value *part_reshape(Expansion *e, Value *value, Value *const *sizes, size_t count);
 // The slice at one index of an axis, which it drops.
 Value *part_pick(Expansion *e, Value *value, int64_t axis, int64_t index);
 // Splits the last axis in three by a list of sizes, or equally if that is null.
 void part_split_in_three(Expansion *e, Value *value, Value *sizes, Value *thirds[3]);
+
+// Makes the node's output `k` from y[k].
+void hand_over(Expansion *e, size_t k);
+
+// A converter may add parts to a file too, if its opset has them. They come between these two.
+Expansion *lasting_parts_for(Node *node);
+void keep_parts(const Expansion *e);
 
 // For a `lacks` rule: whether a result is there, and read.
 static inline bool is_output_used(const Node *node, size_t k) {

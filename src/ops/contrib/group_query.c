@@ -17,8 +17,8 @@ typedef struct {
     int32_t heads, kv_heads;
     Value *tokens, *total; // the new ones, and all in the longest row: each a list of one
     Value *is_prompt;
-    Value *starts; // of each row's new tokens, as a column
-    Value *places; // of those tokens in the buffer
+    Value *starts, *ends; // of each row's new tokens, as columns
+    Value *places;        // of those tokens in the buffer
 } Step;
 
 static Value *swap_heads_and_tokens(Expansion *e, Value *x) {
@@ -56,9 +56,9 @@ static Step step_new(Expansion *e) {
     step.tokens = part_size(e, e->x[QUERY], 1);
     step.total = as_int64(e, TOTAL_LENGTH, PART_INTS(e, 1));
     step.is_prompt = PART(e, "Equal", step.tokens, step.total);
-    Value *ends = PART(e, "Add", as_int64(e, LAST_POSITIONS, PART_INTS(e, -1, 1)), PART_INTS(e, 1));
+    step.ends = PART(e, "Add", as_int64(e, LAST_POSITIONS, PART_INTS(e, -1, 1)), PART_INTS(e, 1));
     step.starts =
-        PART(e, "Where", step.is_prompt, PART_INTS(e, 0), PART(e, "Sub", ends, step.tokens));
+        PART(e, "Where", step.is_prompt, PART_INTS(e, 0), PART(e, "Sub", step.ends, step.tokens));
     step.places = PART(e, "Add", step.starts, part_count_to(e, step.tokens));
     return step;
 }
@@ -76,10 +76,9 @@ static Value *rotated(const Step *step, Value *x) {
     return with_int(y, "interleaved", attr_int(e->node, "rotary_interleaved", 0));
 }
 
-static Value *padded(Expansion *e, Value *x, int64_t axis, Value *before, Value *after,
-                     Value *with) {
+static Value *padded(Expansion *e, Value *x, int64_t axis, Value *before, Value *after) {
     Value *pads = with_int(PART(e, "Concat", before, after), "axis", 0);
-    return PART(e, "Pad", x, pads, with, PART_INTS(e, axis));
+    return PART(e, "Pad", x, pads, NULL, PART_INTS(e, axis));
 }
 
 // The buffer grows to the total length. A row has its past, its new tokens, and then zeros.
@@ -93,29 +92,38 @@ static Value *appended(const Step *step, Value *past, Value *fresh) {
     Value *kept = PART(e, "Where", PART(e, "Unsqueeze", is_kept, PART_INTS(e, 1, 3)), past,
                        part_scalar(e, past->type.dtype, 0));
     Value *growth = PART(e, "Max", PART(e, "Sub", step->total, room), none);
-    return PART(e, "TensorScatter", padded(e, kept, 2, none, growth, NULL), fresh,
+    return PART(e, "TensorScatter", padded(e, kept, 2, none, growth), fresh,
                 PART(e, "Squeeze", step->starts, PART_INTS(e, 1)));
+}
+
+static Value *hidden_unless(Expansion *e, Value *is_seen) {
+    return PART(e, "Where", is_seen, part_scalar(e, DTYPE_F32, 0),
+                part_scalar(e, DTYPE_F32, -INFINITY));
+}
+
+// It hides a prompt's padding from the padding's own queries. It covers the total length alone.
+static Value *score_bias(const Step *step) {
+    Expansion *e = step->e;
+    Value *ends = PART(e, "Unsqueeze", step->ends, PART_INTS(e, 1, 2));
+    Value *padding = hidden_unless(e, PART(e, "Less", part_count_to(e, step->total), ends));
+    return part_plus(e, padding, part_cast(e, e->x[SCORE_BIAS], DTYPE_F32));
 }
 
 // A sink takes a share of each softmax and adds nothing to the result. It becomes a first key of
 // zeros whose score is all bias. The window would hide that key, so it joins the bias too.
-static Value *bias_with_sink(const Step *step, Value *keys, int64_t window) {
+static Value *with_sink(const Step *step, Value *bias, int64_t window) {
     Expansion *e = step->e;
-    Value *zero = part_scalar(e, DTYPE_F32, 0), *hidden = part_scalar(e, DTYPE_F32, -INFINITY);
-    Value *places = part_count_to(e, part_size(e, keys, 2));
-    Value *distances =
-        PART(e, "Sub", PART(e, "Unsqueeze", step->places, PART_INTS(e, 1, 3)), places);
-    Value *is_near = PART(e, "Less", distances, PART_INTS(e, window > 0 ? window : INT64_MAX));
-    Value *bias = PART(e, "Where", is_near, zero, hidden), *given = e->x[SCORE_BIAS];
-    if (given) {
-        Value *rest = PART(e, "Sub", part_size(e, keys, 2), part_size(e, given, 3));
-        given = padded(e, part_cast(e, given, DTYPE_F32), 3, PART_INTS(e, 0), rest, NULL);
+    if (window > 0) {
+        Value *queries = PART(e, "Unsqueeze", step->places, PART_INTS(e, 1, 3));
+        Value *distances = PART(e, "Sub", queries, part_count_to(e, step->total));
+        bias = PART(e, "Add", bias,
+                    hidden_unless(e, PART(e, "Less", distances, PART_INTS(e, window))));
     }
-    bias = padded(e, part_plus(e, bias, given), 3, PART_INTS(e, 1), PART_INTS(e, 0), NULL);
+    bias = padded(e, bias, 3, PART_INTS(e, 1), PART_INTS(e, 0));
     if (!e->x[SINKS])
         return bias;
     Value *sinks = PART(e, "Reshape", part_cast(e, e->x[SINKS], DTYPE_F32), PART_INTS(e, -1, 1, 1));
-    return PART(e, "Add", bias, padded(e, sinks, 2, PART_INTS(e, 0), part_size(e, keys, 2), NULL));
+    return PART(e, "Add", bias, padded(e, sinks, 2, PART_INTS(e, 0), step->total));
 }
 
 static Value *attended(const Step *step, Value *q, Value *keys, Value *values) {
@@ -123,11 +131,11 @@ static Value *attended(const Step *step, Value *q, Value *keys, Value *values) {
     int64_t window = attr_int(e->node, "local_window_size", -1);
     Value *lengths =
         PART(e, "Add", PART(e, "Squeeze", step->starts, PART_INTS(e, 1)), step->tokens);
-    Value *bias = e->x[SCORE_BIAS];
+    Value *bias = score_bias(step);
     if (e->x[SINKS] || attr_int(e->node, "smooth_softmax", 0) == 1) {
-        bias = bias_with_sink(step, keys, window);
-        keys = padded(e, keys, 2, PART_INTS(e, 1), PART_INTS(e, 0), NULL);
-        values = padded(e, values, 2, PART_INTS(e, 1), PART_INTS(e, 0), NULL);
+        bias = with_sink(step, bias, window);
+        keys = padded(e, keys, 2, PART_INTS(e, 1), PART_INTS(e, 0));
+        values = padded(e, values, 2, PART_INTS(e, 1), PART_INTS(e, 0));
         lengths = PART(e, "Add", lengths, PART_INTS(e, 1));
         window = -1;
     }

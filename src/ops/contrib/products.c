@@ -24,11 +24,12 @@ static void expand_matmul(Expansion *e) {
     const Node *node = e->node;
     Value *a = factor(e, e->x[0], attr_int(node, "transA", 0), attr_int(node, "transBatchA", 0));
     Value *b = factor(e, e->x[1], attr_int(node, "transB", 0), attr_int(node, "transBatchB", 0));
-    e->y[0] = PART(e, "MatMul", a, b);
     float alpha = attr_float(node, "alpha", 1);
-    DType wide = e->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
+    // The sums are scaled before they are rounded, and may fit half only then.
+    DType dtype = alpha != 1 && dtype_in(e->dtype, HALVES) ? DTYPE_F32 : e->dtype;
+    e->y[0] = PART(e, "MatMul", part_cast(e, a, dtype), part_cast(e, b, dtype));
     if (alpha != 1)
-        e->y[0] = PART(e, "Mul", part_cast(e, e->y[0], wide), part_scalar(e, wide, alpha));
+        e->y[0] = PART(e, "Mul", e->y[0], part_scalar(e, dtype, alpha));
 }
 
 const OpDef op_contrib_FusedMatMul = {CONTRIB_OP("FusedMatMul"), .precision = CLASS_ALLOW,

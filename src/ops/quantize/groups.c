@@ -57,7 +57,7 @@ static bool feeds_group(const Value *value, int steps) {
 
 PrecisionClass classify_dequantizer(const Node *node) {
     const Value *levels = node_input(node, 0);
-    bool is_weight = dtype_bits(levels->type.dtype) <= 8 && value_literal_behind(levels);
+    bool is_weight = dtype_bits(levels->type.dtype) <= 8 && unpacks_weight(node);
     return is_weight && !feeds_group(node_output(node, 0), MOST_STEPS) ? CLASS_FOLLOW : CLASS_DENY;
 }
 

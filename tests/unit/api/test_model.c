@@ -28,6 +28,7 @@ TEST(model, tells_its_ports_but_not_its_listed_weights) {
     const ampc_port *x = ampc_model_input(model, 0), *y = ampc_model_output(model, 0);
     cr_assert(same(x->name, "x") && x->rank == 2 && same(x->symbols[0], "batch") && !x->may_omit);
     cr_assert(same(y->name, "y") && y->dims[1] == 64 && ampc_dtype_size(y->dtype) == 4);
+    cr_assert_eq(ampc_dtype_size((ampc_dtype)DTYPE_I4), 0);
     cr_assert(!ampc_model_input(model, 1) && !ampc_model_output(model, 1) &&
               !ampc_model_input(NULL, 0));
     ampc_model *mixed = NULL;
