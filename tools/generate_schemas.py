@@ -73,7 +73,7 @@ def as_onnx(schema: Any) -> OpSchema:
     """One of onnxruntime's schemas under ONNX's names, with the version UNVERSIONED."""
 
     def parameter(own: Any) -> SimpleNamespace:
-        option = OpSchema.FormalParameterOption(int(own.option))
+        option = getattr(OpSchema.FormalParameterOption, own.option.name)
         return SimpleNamespace(option=option, type_str=own.typeStr, types=own.types)
 
     fields = {

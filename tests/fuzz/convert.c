@@ -8,6 +8,8 @@ static const char *const POLICIES[][7] = {
     {"policy", "p=f16,c=f32", "external-data", "mixed.data"},
     {"policy", "f16", "half-inputs", "*", "allow", "node:*"},
     {"opset", "26"},
+    {"target", "onnxruntime"},
+    {"dtype", "fp32"},
 };
 
 static void try_model(const uint8_t *data, size_t size) {

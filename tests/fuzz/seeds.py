@@ -1,6 +1,7 @@
 """seeds.py FOLDER TARGET...: writes each target's first inputs into FOLDER/TARGET/seeds, and the
 files that it needs beside that folder."""
 
+import dataclasses
 import io
 import random
 import sys
@@ -11,8 +12,9 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, numpy_helper
 
+from contrib_cases import FORMS
 from random_graphs import random_case
-from support import NODE_TESTS, Graph, ampc, f32, fed_inputs, node
+from support import NODE_TESTS, Const, Graph, ampc, f32, fed_inputs, node
 
 LARGEST = 16384  # bytes; larger inputs are slow and reach nothing new
 
@@ -33,6 +35,14 @@ def node_test_models():
                 model.graph.initializer.append(onnx.TensorProto.FromString(data))
                 model.graph.input.remove(declared)
         yield model
+
+
+def contrib_models():
+    """Floats are fed, so that the files are small, and integers are constants."""
+    for form in FORMS.values():
+        arrays = (x.value if isinstance(x, Const) else x for x in form.operands)
+        operands = [x if x is None or x.dtype.kind == "f" else Const(x) for x in arrays]
+        yield dataclasses.replace(form, operands=operands).case().model
 
 
 def stored_in_other_ways(folder):
@@ -66,7 +76,7 @@ def inverted_residual():
 
 def models(folder):
     special = stored_in_other_ways(folder), inverted_residual()
-    for model in (*special, *random_models(), *node_test_models()):
+    for model in (*special, *random_models(), *contrib_models(), *node_test_models()):
         yield model.SerializeToString()
 
 

@@ -60,9 +60,10 @@ enum { IN_X, IN_WEIGHTS, IN_BIAS, IN_MASK, IN_PAST, IN_SCORE_BIAS, IN_SHARED_LEN
 static Value *rotary_angles(Expansion *e, const Operands *in) {
     const double base = 10000;
     int64_t stated = attr_int(e->node, "rotary_embedding_dim", 0);
-    Value *pairs = stated ? PART_INTS(e, stated / 2)
-                          : PART(e, "Div", part_size(e, in->qkv[0], 2),
-                                 PART_INTS(e, 2 * (int32_t)attr_int(e->node, "num_heads", 0)));
+    Value *pairs =
+        stated ? PART_INTS(e, stated / 2)
+               : PART(e, "Div", part_size(e, in->qkv[0], 2),
+                      PART_INTS(e, 2 * (int64_t)(int32_t)attr_int(e->node, "num_heads", 0)));
     Value *shares = PART(e, "Div", part_cast(e, part_count_to(e, pairs), DTYPE_F32),
                          part_cast(e, pairs, DTYPE_F32));
     Value *speeds = PART(e, "Exp", PART(e, "Mul", shares, part_scalar(e, DTYPE_F32, -log(base))));

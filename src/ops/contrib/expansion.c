@@ -24,7 +24,7 @@ static DType result_type(const Node *part) {
 }
 
 Value *add_part(Expansion *e, const OpDef *def, Value *const *inputs, size_t count) {
-    while (!inputs[count - 1])
+    while (count > 1 && !inputs[count - 1])
         count--;
     Node *part = def_node_new(e->node->graph, e->node->previous, def, count, 1);
     part->name = node_label(e->node);
