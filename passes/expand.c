@@ -33,8 +33,6 @@ void pass_expand(Model *model) {
         if (!node->def || !node->def->expand || op_missing(scratch, node))
             continue;
         budget_check();
-        if (!opset_find(&model->opsets, ""))
-            opsets_add(model->arena, &model->opsets, (Opset){"", schema_newest_opset("")});
         expand(scratch, node);
     }
     arena_free(scratch);

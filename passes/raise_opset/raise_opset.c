@@ -95,6 +95,8 @@ void pass_raise_to_newest(Model *model) {
             fail_as(STATUS_UNSUPPORTED, "ampc cannot run this form of the operator: %s",
                     node->misfit);
         }
+    if (!opset_find(&model->opsets, ""))
+        opsets_add(model->arena, &model->opsets, (Opset){"", schema_newest_opset("")});
     if (opset_version(&model->opsets, "") < schema_newest_opset(""))
         pass_raise_opset(model, schema_newest_opset(""));
 }

@@ -18,10 +18,6 @@ static void choose_opset(Model *model, const Policy *policy, const ampc_options 
     if (planned && options->opset && planned != options->opset)
         fail("the plan is for opset %" PRId64 ", not %" PRId64, planned, options->opset);
     int64_t own = opset_version(&model->opsets, ""), asked = planned ? planned : options->opset;
-    if (!own) { // it has no standard operators so far, but may be about to get casts
-        PUSH(model->arena, model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
-        return;
-    }
     int64_t needed = policy_wants_half(policy) ? opset_needed_for(model, policy) : own;
     bool has_norms = joins_for_target(policy) && needed < FIRST_OPSET_WITH_LAYER_NORM &&
                      count_joints(model).norms;
@@ -63,6 +59,10 @@ Prepared prepare_model(Arena *arena, const Model *original, Policy *policy, int6
     Model *model = model_working_copy(arena, original);
     note_later_opset(model, options);
     note_unknown_operators(model, options);
+    int64_t asked = planned_opset ? planned_opset : options->opset;
+    // A model without standard operators may be about to get casts.
+    if (!opset_find(&model->opsets, ""))
+        opsets_add(model->arena, &model->opsets, (Opset){"", asked ? asked : OPSET_FOR_CASTS});
     pass_widen(model, policy);
     choose_opset(model, policy, options, planned_opset);
     uint32_t nodes = model->node_count;

@@ -68,6 +68,16 @@ def test_a_padded_prompt():
     forms.group_query([S, 2]).case().check()
 
 
+def test_a_half_model_without_a_standard_opset(rng):
+    x = normal(rng, 2, 8, dtype=np.float16)
+    case = node("Gelu", x, domain="com.microsoft")
+    case.model.graph.output[0].type.CopyFrom(case.model.graph.input[0].type)
+    want = case.onnxruntime()
+    del case.model.opset_import[0]
+    assert_close(case.run(), want)
+    assert_close(case.run("--dtype", "fp32"), want)
+
+
 def test_an_empty_batch():
     form = forms.multi_head()
     Form(form.op_type, [x[:0] for x in form.operands], form.attributes).case().check()
