@@ -5,6 +5,7 @@
 // Needs: a typed model without function calls.
 // Leaves: a typed model with the same results. A rule for any part covers the node that took it in.
 #include "ir/verify.h"
+#include "ops/quantize/groups.h"
 #include "passes/fuse/fuse.h"
 #include "passes/passes.h"
 
@@ -30,7 +31,7 @@ static Value *parameter_after(Node **last, const char *op_type) {
     return parameter;
 }
 
-static Joint joint_at(Node *node) {
+static Joint formula_at(Node *node) {
     const Value *result = node_output(node, 0);
     if (!node->def || !result || result->type.dtype != DTYPE_F32)
         return (Joint){0};
@@ -43,6 +44,15 @@ static Joint joint_at(Node *node) {
         !(joint.inputs[1] = parameter_after(&joint.last, "Mul")))
         return (Joint){0};
     joint.inputs[2] = parameter_after(&joint.last, "Add");
+    return joint;
+}
+
+// Before a quantiser it stays in fp32 anyway, and even its last bits tip elements over a step.
+static Joint joint_at(Node *node) {
+    Joint joint = formula_at(node);
+    for (const Use *use = joint.def ? joint.last->outputs[0]->uses : NULL; use; use = use->next)
+        if (is_quantizer(use->node))
+            return (Joint){0};
     return joint;
 }
 

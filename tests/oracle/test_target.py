@@ -175,6 +175,13 @@ def test_a_tanh_gelu_becomes_one_node_whose_cube_cannot_overflow(rng):
     assert len(mixed.graph.initializer) == 4
 
 
+def test_a_norm_before_a_quantiser_is_left_as_it_is(rng):
+    g = Graph(14)
+    normal_rows = layer_norm(g, rng, g.input(normal(rng, 4, WIDTH)))
+    case = g.case(g.DequantizeLinear(g.QuantizeLinear(normal_rows, 0.1), 0.1))
+    assert case.converted(*TARGET).model == case.model
+
+
 def test_protections_and_measurements_win(rng, tmp_path):
     g = Graph(17)
     x = dense(g, rng, g.input(normal(rng, 4, WIDTH)))
