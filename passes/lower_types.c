@@ -146,6 +146,21 @@ static bool reads_widened_table(const Node *node) {
     return true;
 }
 
+// An embedding is read where it lies in the file, and rows are rounded after they are picked. So it
+// gets a value of its own, for which the runtime makes no copy whatever else reads that weight.
+static void read_table_in_place(Node *node) {
+    Value *shared = node_input(node, 0);
+    const Literal *table = input_in(0, node->def->unaligned_inputs) ? large_constant(shared) : NULL;
+    if (!table || !table->file || table->quantization || !dtype_in(table->dtype, MIXED_FLOATS) ||
+        (table->held_as == table->dtype && !shared->uses->next))
+        return;
+    Literal *held = arena_copy(node->graph->model->arena, table, 1, sizeof *table);
+    held->dtype = table->held_as;
+    node_set_input(node, 0, initializer_derived(shared->graph, shared, "rows", held));
+    if (held->dtype != table->dtype)
+        compute_as(node, 0, held->dtype);
+}
+
 static void visit(Lowering *lowering, Node *node) {
     node->mixes_floats |= op_has(node, OP_ANY_FLOATS | OP_SHAPE_ONLY);
     if (op_has(node, OP_SHAPE_ONLY)) {
@@ -188,6 +203,7 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
         if (node->id < first_new_node && !op_missing(scratch, node)) {
             node->arithmetic = multiplies_halves ? type_of_factors(node) : DTYPE_UNKNOWN;
             visit(&lowering, node);
+            read_table_in_place(node);
         }
     arena_free(scratch);
     if (storage == HALVES_STORED)

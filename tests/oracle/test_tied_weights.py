@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from conversion import all_nodes, check_conversion
-from support import Graph, ampc, assert_close, i64, normal
+from support import IS_SANITIZED, Graph, ampc, assert_close, i64, normal, peak_megabytes
 
 WORDS, WIDTH = 96, 32
 
@@ -60,3 +60,19 @@ def test_one_other_element_keeps_both(rng, words):
 
 def test_copies_in_different_precisions_both_stay(rng):
     assert stored(language_model(rng).converted("--deny", "MatMul").model) == ["head", "table"]
+
+
+@pytest.mark.skipif(IS_SANITIZED, reason="the sanitizers keep freed memory")
+def test_the_runtime_holds_it_once(rng, tmp_path):
+    def peak(model, *flags):
+        return peak_megabytes(
+            "run", model, "--input", data, "-o", tmp_path / "out", "--quiet", *flags
+        )
+
+    small, data = language_model(rng).save(tmp_path / "small")
+    large, _ = language_model(rng, words=1 << 14, width=1024).save(tmp_path / "large")
+    most = peak(small) + 32 * 1.6  # the table takes 32 MB in half
+    assert peak(large, "--dtype", "fp16") < most
+    for target in "portable", "onnxruntime":
+        ampc("convert", large, "-o", tmp_path / "mixed.onnx", "--no-probe", "--target", target)
+        assert peak(tmp_path / "mixed.onnx") < most
