@@ -87,9 +87,10 @@ def test_ten_thousand_calls_get_the_single_threaded_answers_in_flat_memory(
 def test_threads_share_the_weights(tmp_path):
     model = save_model(tmp_path / "model.onnx")
     heavy = onnx.load(model)
-    # A table that is narrowed, and so has to be held in memory: 32 MiB in fp16.
+    # A table that is transposed, and so has to be held in memory: 32 MiB in fp16.
     rows = np.resize(numpy_helper.to_array(heavy.graph.initializer[0]), (1 << 18, 64))
-    heavy.graph.initializer[0].CopyFrom(numpy_helper.from_array(rows, "table"))
+    heavy.graph.initializer[0].CopyFrom(numpy_helper.from_array(rows.T.copy(), "columns"))
+    heavy.graph.node.insert(0, onnx.helper.make_node("Transpose", ["columns"], ["table"]))
     onnx.save(heavy, model)
     alone, together = memory_of(model, 1, 160), memory_of(model, 8, 160)
     assert alone["end"] > 32 * MIB
