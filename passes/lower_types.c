@@ -201,7 +201,8 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
     uint32_t first_new_node = model->node_count;
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && !op_missing(scratch, node)) {
-            node->arithmetic = multiplies_halves ? type_of_factors(node) : DTYPE_UNKNOWN;
+            node->factor_type = type_of_factors(node);
+            node->arithmetic = multiplies_halves ? node->factor_type : DTYPE_UNKNOWN;
             visit(&lowering, node);
             read_table_in_place(node);
         }

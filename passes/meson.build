@@ -1,4 +1,5 @@
 sources += files(
+  'caches.c',
   'dead_code.c',
   'expand.c',
   'fold.c',
@@ -7,7 +8,9 @@ sources += files(
   'gather_words.c',
   'infer.c',
   'inline.c',
+  'last_position.c',
   'lower_types.c',
+  'merge_duplicates.c',
   'stale_shapes.c',
   'store_halves.c',
   'tie_weights.c',

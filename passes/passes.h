@@ -74,4 +74,13 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
 void move_casts(Model *model);
 void absorb_casts(Model *model);
 
+// Computes once what the graph computes twice.
+void pass_merge_duplicates(Model *model);
+
+// Lets a decoder's cache grow in place, and attention read repeated heads without a copy.
+void pass_expose_caches(Model *model);
+
+// Cuts one of the graph's outputs down to its last position, and spares the work for the others.
+void pass_keep_last_position(Model *model, size_t output);
+
 void pass_remove_dead_code(Model *model);

@@ -12,6 +12,7 @@ endif
 extension = shared_module(
   '_native',
   files(
+    'native/generate.c',
     'native/model.c',
     'native/module.c',
     'native/options.c',

@@ -43,9 +43,12 @@ static void allocate_outputs(const Pass *pass, const OpCall *call, const Planned
     for (size_t i = 0, written = 0; i < call->output_count; i++) {
         if (!call->out[i] || (planned && planned[written++].block))
             continue;
-        call->out[i]->data = destination_of(pass, call->node->outputs[i], call->out[i]);
-        if (!call->out[i]->data)
-            tensor_allocate(pass->heap, call->out[i]);
+        Tensor *out = call->out[i];
+        int past = op_past_of(call->node->def, i);
+        out->strided = past >= 0 && call->in[past] ? call->in[past]->strided : NULL;
+        out->data = destination_of(pass, call->node->outputs[i], out);
+        if (!out->data && !out->strided)
+            tensor_allocate(pass->heap, out);
     }
 }
 

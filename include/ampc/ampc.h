@@ -5,6 +5,7 @@
 
 #include <ampc/check.h>
 #include <ampc/core.h>
+#include <ampc/generate.h>
 #include <ampc/model.h>
 #include <ampc/runtime.h>
 #include <ampc/train.h>

@@ -22,9 +22,11 @@ from ._errors import (
     UnsupportedError,
     UsageError,
 )
+from ._generate import Decoder, Generation, generate
 from ._model import Model, Port
 from ._native import VERSION as __version__
 from ._session import Session, run
+from ._state import State
 from ._train import Evaluation, Step, Trainer, train
 from .auto_mixed_precision import auto_convert_mixed_precision
 from .auto_mixed_precision_model_path import auto_convert_mixed_precision_model_path
@@ -33,9 +35,11 @@ from .float16 import convert_float_to_float16, convert_float_to_float16_model_pa
 __all__ = [
     "AccuracyWarning",
     "Check",
+    "Decoder",
     "Error",
     "Evaluation",
     "FileError",
+    "Generation",
     "HalfOverflowError",
     "InaccurateError",
     "InternalError",
@@ -44,6 +48,7 @@ __all__ = [
     "OutOfMemoryError",
     "Port",
     "Session",
+    "State",
     "Step",
     "TimedOutError",
     "Trainer",
@@ -57,6 +62,7 @@ __all__ = [
     "convert_float_to_float16",
     "convert_float_to_float16_model_path",
     "convert_folder",
+    "generate",
     "run",
     "train",
 ]

@@ -12,11 +12,14 @@ from ._errors import UsageError, note
 
 if TYPE_CHECKING:
     from ._model import Port
+    from ._state import State
 
 Path: TypeAlias = str | os.PathLike[str]
 # A path as the command takes it, one sample, or several.
 Samples: TypeAlias = Path | Inputs | Iterable[Inputs]
 Rules: TypeAlias = str | Iterable[str]
+# Inputs and the outputs that they are fed from.
+Pairs: TypeAlias = Mapping[str, str] | str
 # For all outputs, by their names or globs, or as the command takes it.
 Tolerance: TypeAlias = float | Mapping[str, float] | str
 
@@ -68,6 +71,28 @@ class CheckOptions(CallOptions, total=False):
 
 class SessionOptions(RunningPolicyOptions, RunOptions, total=False):
     strict: bool | None
+    last_position: bool | None
+
+
+class CacheOptions(TypedDict, total=False):
+    cache: Literal["auto", "fp32", "fp16", "bf16"] | None
+    max_length: int | None
+
+
+class StateOptions(CacheOptions, total=False):
+    state: Pairs | None
+
+
+class GenerateOptions(CacheOptions, RunOptions, total=False):
+    state: "State | Pairs | None"
+    max_tokens: int | None
+    stop: int | Iterable[int] | None
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    seed: int | None
+    input: Path | Inputs | None
+    record: Path | None
 
 
 class TrainOptions(RunningPolicyOptions, total=False):

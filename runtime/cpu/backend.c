@@ -45,7 +45,9 @@ static const Packed *pack_depthwise(const KernelRequest *request, const Literal 
 static void multiply(const Multiplier *multiplier, const Product *product) {
     const CpuKernel *kernel =
         (const void *)((const char *)multiplier - offsetof(CpuKernel, multiplier));
-    if (product_is_thin(product))
+    if (fits_thin_kernel(product))
+        kernel->strips->multiply_thin(product);
+    else if (product_is_thin(product))
         matrix_multiply(NULL, product);
     else
         blocked_multiply(&(BlockedProduct){kernel->strips, *product});

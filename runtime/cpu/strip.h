@@ -93,7 +93,16 @@ typedef struct {
     BlockCopy *copy;
     // Makes an fp32 panel of some steps of the depth.
     void (*dequantize)(float *to, const CodePanel *panel, int64_t first, int64_t depth);
+    void (*multiply_thin)(const Product *product); // one that fits_thin_kernel(), on this thread
 } StripKernel;
+
+// Few rows of fp32 by a small b that is read where it lies, as in a decoder's attention.
+static inline bool fits_thin_kernel(const Product *product) {
+    enum { MOST_ROWS = 8, LONGEST_SIDE = 512 };
+    return product->rows <= MOST_ROWS && MAX(product->columns, product->depth) <= LONGEST_SIDE &&
+           matrix_dtype(product->a) == DTYPE_F32 && product->a.column_stride == 1 &&
+           (product->b.column_stride == 1 || product->b.row_stride == 1);
+}
 
 enum { WIDEST_PANEL = 32 };
 

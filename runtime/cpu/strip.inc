@@ -1,4 +1,4 @@
-// multiply_strip(), dequantize_panel() and convolve_run(), for a file that has defined:
+// The functions of a StripKernel, for a file that has defined:
 //
 //     TARGET                           the attribute that enables its instructions
 //     Vector, LANES                    a vector of floats
@@ -190,6 +190,8 @@ TARGET static void multiply_strip(const Strip *given) {
         row += RUN_TILE(multiply_tile, &strip, row, strip.rows);
     }
 }
+
+#include "runtime/cpu/strip_thin.inc"
 
 // ---- Depthwise convolutions. A tile is a panel's worth of the channels of a few pixels.
 

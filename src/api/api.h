@@ -31,4 +31,7 @@ static inline void require_argument(bool is_there, const char *name, const char 
         fail_as(STATUS_USAGE, "%s: '%s' is null", function, name);
 }
 
+// The session's settings, but for those that the call's options give. Either may be null.
+ampc_options settings_for_run(const ampc_session *session, const ampc_options *given);
+
 char *text_for_caller(const char *text); // for ampc_text_free

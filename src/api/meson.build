@@ -1,6 +1,7 @@
 sources += files(
   'check.c',
   'entry.c',
+  'generate.c',
   'model.c',
   'options.c',
   'paths.c',

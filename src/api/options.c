@@ -1,9 +1,12 @@
 #include <errno.h>
+#include <float.h>
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "api/api.h"
+#include "base/json.h"
 #include "compile/tensors.h"
 #include "ir/schema.h"
 #include "train/settings.h"
@@ -37,14 +40,19 @@ static int64_t parse_count(const char *text, int64_t largest) {
 }
 
 // JSON's numbers, unlike strtod's, are the same in every locale of the host.
-static double parse_positive(Arena *arena, const char *text, const char *expected) {
+static double parse_within(Arena *arena, const char *text, double least, double most,
+                           const char *expected) {
     json_t *json = json_loads(arena_format(arena, "%s%s", *text == '.' ? "0" : "", text),
                               JSON_DECODE_ANY, NULL);
-    double number = json_number_value(json);
+    double number = json_is_number(json) ? json_number_value(json) : NAN;
     json_decref(json);
-    if (number <= 0)
+    if (!(number >= least && number <= most))
         fail_as(STATUS_USAGE, "'%s' is not %s", text, expected);
     return number;
+}
+
+static double parse_positive(Arena *arena, const char *text, const char *expected) {
+    return parse_within(arena, text, DBL_TRUE_MIN, DBL_MAX, expected);
 }
 
 static size_t parse_bytes(const char *text) {
@@ -185,10 +193,73 @@ static bool set_measure(Arena *arena, MeasureOptions *options, const char *key, 
     return true;
 }
 
+// Reads 1,2,3, also as Python prints a list.
+static void add_ids(Arena *arena, IdList *ids, const char *text) {
+    const char *list = *after_spaces(text) == '[' ? text : arena_format(arena, "[%s]", text);
+    const json_t *items = json_own(scratch_arena(), json_pack("[o?]", json_loads(list, 0, NULL)));
+    items = json_array_get(items, 0);
+    for (size_t i = 0; i < MAX(json_array_size(items), 1); i++) {
+        const json_t *id = json_array_get(items, i);
+        if (!json_is_integer(id) || json_integer_value(id) < 0)
+            fail_as(STATUS_USAGE, "'%.60s%s' is not a list of token ids, such as 1,2,3", text,
+                    strlen(text) > 60 ? "..." : "");
+        PUSH(arena, *ids, json_integer_value(id));
+    }
+}
+
+static void add_pairs(Arena *arena, GenerateOptions *options, const char *text) {
+    Patterns items = {0};
+    patterns_add(arena, &items, text);
+    for (size_t i = 0; i < items.count; i++) {
+        const char *item = items.items[i], *equals = strchr(item, '=');
+        StateRule rule = {name_before(arena, item, equals), equals ? after_spaces(equals + 1) : ""};
+        if (!*rule.input || !*rule.output)
+            fail_as(STATUS_USAGE, "'%s' is not an input and an output, such as h0=hn", item);
+        PUSH(arena, options->pairs, rule);
+    }
+}
+
+// Returns false if the key is not about states and generating.
+static bool set_generation(Arena *arena, GenerateOptions *options, const char *key,
+                           const char *value) {
+    static const char *const CACHES[] = {"auto", "fp32", "fp16", "bf16", NULL};
+    static const DType CACHE_TYPES[] = {DTYPE_UNKNOWN, DTYPE_F32, DTYPE_F16, DTYPE_BF16};
+    Sampling *sampling = &options->sampling;
+    if (same(key, "ids"))
+        options->ids = (IdList){0};
+    sampling->has_temperature |= same(key, "temperature");
+    if (same(key, "last-position"))
+        options->last_position = parse_switch(value);
+    else if (same(key, "state"))
+        add_pairs(arena, options, value);
+    else if (same(key, "cache"))
+        options->cache_type = CACHE_TYPES[parse_choice(value, CACHES)];
+    else if (same(key, "max-length"))
+        options->max_length = parse_count(value, INT32_MAX);
+    else if (same(key, "max-tokens"))
+        options->max_tokens = parse_count(value, INT32_MAX);
+    else if (same(key, "ids") || same(key, "stop"))
+        add_ids(arena, same(key, "ids") ? &options->ids : &options->stops, value);
+    else if (same(key, "temperature"))
+        sampling->temperature = parse_within(arena, value, 0, DBL_MAX, "a number from 0 up");
+    else if (same(key, "top-k"))
+        sampling->top_k = parse_count(value, INT32_MAX);
+    else if (same(key, "top-p"))
+        sampling->top_p = parse_within(arena, value, DBL_TRUE_MIN, 1, "a probability above 0");
+    else if (same(key, "record"))
+        options->record = value;
+    else
+        return false;
+    return true;
+}
+
 static void set_option(ampc_options *options, const char *key, const char *value) {
     if (same(key, "target"))
         options->target = value;
+    if (same(key, "seed")) // which is checked as training's
+        options->generate.sampling.seed = strtoull(value, NULL, 10);
     if (set_limit(options, key, value) ||
+        set_generation(options->arena, &options->generate, key, value) ||
         set_measure(options->arena, &options->measure, key, value) ||
         training_option_add(options, key, value))
         return;

@@ -46,8 +46,7 @@ ampc_status ampc_session_run(ampc_session *session, const ampc_tensor *inputs, s
     return succeeded(&entry);
 }
 
-// The session's settings, but for those that the call's options give.
-static ampc_options settings_for_run(const ampc_session *session, const ampc_options *given) {
+ampc_options settings_for_run(const ampc_session *session, const ampc_options *given) {
     ampc_options settings = session ? session->options : (ampc_options){0};
     if (!given)
         return settings;

@@ -1,6 +1,7 @@
 // The verdict on a comparison, and its diagnosis.
 #include "check/comparison.h"
 #include "check/fault.h"
+#include "check/same_text.h"
 
 static void put_diagnosis(Arena *arena, json_t *report, const Comparison *comparison) {
     const Trace *trace = &comparison->trace;
@@ -25,6 +26,7 @@ json_t *check_report(Arena *arena, const Comparison *comparison) {
     put_real(report, "error_with_quantizer_steps", comparison->error_with_steps);
     put_text(report, "worst_sample",
              eval_set_sample_name(arena, set, comparison->accuracy.worst_sample));
+    put_same_text(report, comparison);
     static const char *const DIAGNOSIS[] = {"failure", "fault", "mend"};
     for (size_t i = 0; i < COUNT_OF(DIAGNOSIS); i++)
         put_json(report, DIAGNOSIS[i], json_null());

@@ -96,7 +96,7 @@ Comparison comparison_new(Arena *arena, const ampc_model *original, const ampc_m
     require_one_interface(set, &strict);
     subject_close(&subject);
 
-    Comparison comparison = {set, half, measured(arena, set, &strict, true),
+    Comparison comparison = {set, strict, half, measured(arena, set, &strict, true),
                              .error_with_steps = NAN};
     if (score_ratio(comparison.accuracy.worst) > 1 && has_quantizer(reference.prepared))
         leave_out_steps(arena, &comparison, &strict);

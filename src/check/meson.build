@@ -7,5 +7,6 @@ sources += files(
   'fix.c',
   'match.c',
   'recording.c',
+  'same_text.c',
   'trace.c',
 )

@@ -139,6 +139,16 @@ static void print_diagnosis(const Arguments *arguments, const json_t *report) {
     print_search(arguments, report);
 }
 
+static void print_same_text(const json_t *generation) {
+    int64_t tokens = integer_at(generation, "tokens"), same = integer_at(generation, "same_tokens");
+    int64_t prompt = integer_at(generation, "prompt_tokens");
+    if (tokens)
+        printf("After a prompt of %s token%s, both write the same text for %s%s tokens.\n",
+               count_label(prompt).chars, prompt == 1 ? "" : "s",
+               same == tokens ? "all " : label("%s of ", count_label(same).chars).chars,
+               count_label(tokens).chars);
+}
+
 static void print_check(const Arguments *arguments, const json_t *report, bool passed) {
     int64_t samples = integer_at(report, "samples");
     bool is_synthetic = json_is_true(json_object_get(report, "synthetic_inputs"));
@@ -155,6 +165,7 @@ static void print_check(const Arguments *arguments, const json_t *report, bool p
             "the outputs differ by %s, which is the quantiser's own coarseness.\n",
             error_label(json_object_get(report, "error_with_quantizer_steps")).chars);
     print_noise_floor(report);
+    print_same_text(json_object_get(report, "generation"));
     if (is_synthetic)
         puts("Synthetic inputs say little about real ones, which may overflow: give --input DATA.");
     if (*text_at(report, "failure") == 0) {

@@ -54,6 +54,7 @@ extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALI
     { "report", "FILE", "write a self-contained HTML page" }
 #define STRICT_FLAG                                                                                \
     { "strict", NULL, "round every half tensor, as a GPU does", IS_OPTION }
+#define GUARD_FLAG {"guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION}
 #define EXTERNAL_DATA_FLAG                                                                         \
     { "external-data", "NAME", "put the weights in this file beside OUT", IS_OPTION }
 
@@ -75,7 +76,7 @@ typedef struct {
     bool takes_two_models;
 } Command;
 
-extern const Command CONVERT, EXPLAIN, INSPECT, RUN, CHECK, BENCH, TRAIN;
+extern const Command CONVERT, EXPLAIN, INSPECT, RUN, GENERATE, CHECK, BENCH, TRAIN;
 
 // Fills in `arguments`, whose options exist already. Returns EXIT_DONE, or reports bad usage.
 int parse_arguments(const Command *command, int argc, char **argv, Arguments *arguments);

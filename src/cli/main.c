@@ -5,7 +5,7 @@
 #include "cli.h"
 #include "process_group.h"
 
-static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN,
+static const Command *const COMMANDS[] = {&CONVERT, &EXPLAIN, &INSPECT, &RUN, &GENERATE,
                                           &CHECK,   &BENCH,   &TRAIN,   NULL};
 
 static void print_overview(void) {

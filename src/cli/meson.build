@@ -5,6 +5,7 @@ cli_sources = files(
   'convert.c',
   'convert_folder.c',
   'explain.c',
+  'generate.c',
   'inspect.c',
   'main.c',
   'messages.c',

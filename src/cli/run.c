@@ -103,7 +103,7 @@ const Command RUN = {
     .summary = "Run a model, as it is or in mixed precision",
     .groups = GROUPS(
         GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"), STRICT_FLAG,
-              {"guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION}),
+              GUARD_FLAG),
         &RUNNING_POLICY_FLAGS),
     .run = run,
 };

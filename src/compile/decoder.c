@@ -1,6 +1,6 @@
 #include "compile/decoder.h"
 
-#include "ir/attribute.h"
+#include "ops/movement/kv_cache.h"
 
 // Whether the words occur in the input's name, or in that of the size on this axis.
 static bool axis_says(const Declaration *input, int axis, const char *words) {
@@ -30,7 +30,7 @@ static int64_t growing_axis(const Value *value, int rank, int casts) {
         const Node *node = use->node;
         if (use_is_graph_output(use))
             continue;
-        if (node_is(node, "Concat") && use_index(use) == 0 &&
+        if ((node_is(node, "Concat") || node->def == &op_Append) && use_index(use) == 0 &&
             is_returned(node_output(node, 0), MOST_CASTS)) {
             axis = attr_int(node, "axis", 0);
             axis += axis < 0 ? rank : 0;
@@ -77,15 +77,48 @@ static InputAxes *list_for(Decoder *decoder, const Declaration *input, int *axis
     return past >= 0 ? &decoder->pasts : is_mask ? &decoder->totals : NULL;
 }
 
+CacheAxis cache_axis_of(const Declaration *input) {
+    int axis = cache_axis(input);
+    return (CacheAxis){axis, axis >= 0 && axis == growing_axis(input->value, input->rank, MOST_CASTS),
+                       axis >= 0 && axis_says(input, axis, "encoder cross")};
+}
+
+const Declaration *find_cache_switch(const Graph *graph) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        if (input->type.dtype == DTYPE_BOOL && mentions(input->name, "use_cache use_past"))
+            return &graph->inputs.items[i];
+    }
+    return NULL;
+}
+
+const Declaration *find_logits(const Graph *graph) {
+    const Declaration *first = NULL;
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        const Value *output = graph->outputs[i].value;
+        if (!dtype_in(output->type.dtype, FLOATS) || output->type.container != CONTAINER_TENSOR)
+            continue;
+        if (mentions(output->name, "logit"))
+            return &graph->outputs[i];
+        if (!first && !mentions(output->name, "present past cache hidden state embed"))
+            first = &graph->outputs[i];
+    }
+    return first;
+}
+
+const Declaration *require_logits(const Graph *graph) {
+    if (!find_logits(graph))
+        fail("no output holds a decoder's logits; export it with its language-model head");
+    return find_logits(graph);
+}
+
 Decoder find_decoder(Arena *arena, const Graph *graph) {
-    Decoder decoder = {0};
+    Decoder decoder = {.cache_switch = find_cache_switch(graph) ? find_cache_switch(graph)->value : NULL};
     PUSH(arena, decoder.tokens, (InputAxis){0}); // for the ids
     int best_fit = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const Declaration *input = &graph->inputs.items[i];
         const char *name = input->value->name;
-        if (input->value->type.dtype == DTYPE_BOOL && mentions(name, "use_cache use_past"))
-            decoder.cache_switch = input->value;
         if (input->rank < 2 || input->value->initializer)
             continue;
         InputAxis length = {i};

@@ -22,3 +22,16 @@ typedef struct {
 } Decoder;
 
 Decoder find_decoder(Arena *arena, const Graph *graph);
+
+typedef struct {
+    int axis;        // that counts its tokens; negative if the input is no cache
+    bool appends;    // the graph is seen to append to it
+    bool is_encoded; // the tokens are an encoder's
+} CacheAxis;
+CacheAxis cache_axis_of(const Declaration *input);
+
+// Both are null if there is none.
+const Declaration *find_cache_switch(const Graph *graph);
+// The output of that name, or else the first of floats that is no cache.
+const Declaration *find_logits(const Graph *graph);
+const Declaration *require_logits(const Graph *graph);

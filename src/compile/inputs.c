@@ -176,7 +176,7 @@ Signature signature_new(Arena *arena, const Graph *declared, const Graph *prepar
 }
 
 BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_tensor *given,
-                        size_t count) {
+                        size_t count, const Tensor *const *held) {
     const Graph *graph = signature->prepared;
     const ampc_tensor **matches = match_names(arena, signature, given, count);
     Binder binder = {arena, signature};
@@ -185,6 +185,7 @@ BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_ten
         Subject subject;
         subject_open_named(&subject, "input", input_name(signature, i));
         tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
+                     : held && held[i] ? *held[i]
                                 : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);
     }

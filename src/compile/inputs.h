@@ -23,9 +23,9 @@ typedef struct {
     const char *disagreement;
 } BoundInputs;
 
-// Checks the caller's inputs against the model.
+// Checks the caller's inputs against the model. `held` is as in a RunRequest.
 BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_tensor *given,
-                        size_t count);
+                        size_t count, const Tensor *const *held);
 
 // The declared shape in words, such as [N, 3].
 const char *declared_shape(Arena *arena, const Declaration *declared);

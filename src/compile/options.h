@@ -44,6 +44,35 @@ typedef struct {
     void *reduce_user;
 } TrainingOptions;
 
+typedef struct {
+    const int64_t *items;
+    size_t count;
+} Ids;
+typedef VEC(int64_t) IdList;
+
+// Either name may have a '*', which stands for the same text in both.
+typedef struct {
+    const char *input, *output;
+} StateRule;
+
+// 0 leaves a setting out.
+typedef struct {
+    bool has_temperature;
+    double temperature, top_p;
+    int64_t top_k;
+    uint64_t seed;
+} Sampling;
+
+typedef struct {
+    bool last_position;
+    VEC(StateRule) pairs;
+    DType cache_type;
+    int64_t max_length, max_tokens;
+    IdList ids, stops;
+    Sampling sampling;
+    const char *record;
+} GenerateOptions;
+
 struct ampc_options {
     Arena *arena;
     Policy policy;
@@ -64,6 +93,7 @@ struct ampc_options {
     Poll poll;
     MeasureOptions measure;
     TrainingOptions training;
+    GenerateOptions generate;
     Progress progress;
     ampc_note_fn *note;
     void *note_user;

@@ -56,8 +56,15 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
                                            : HALVES_WIDENED,
                      is_half);
     fold(model);
-    if (!options.strict)
-        pass_skip_code_rounding(model);
+    if (options.last_position)
+        pass_keep_last_position(model, *options.last_position);
+    if (options.strict)
+        return;
+    pass_skip_code_rounding(model);
+    if (training)
+        return;
+    pass_merge_duplicates(model);
+    pass_expose_caches(model);
 }
 
 Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options) {

@@ -8,6 +8,7 @@ typedef struct {
     Arithmetic arithmetic;
     // For measuring: no arithmetic is folded away, and random operators draw the same each time.
     bool is_watched;
+    const size_t *last_position; // the output that is to have only that; may be null
 } PipelineOptions;
 
 // A typed copy for passes to change, with its functions inlined.

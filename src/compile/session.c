@@ -1,6 +1,7 @@
 #include "compile/session.h"
 
 #include "base/lock.h"
+#include "compile/decoder.h"
 #include "compile/pipeline.h"
 #include "runtime/isa.h"
 
@@ -21,43 +22,63 @@ static const ampc_model *with_policy(Arena *arena, const ampc_model *model,
     return mixed;
 }
 
+ampc_session *session_around(Arena *arena, const char *path, const Graph *declared,
+                             const Model *prepared, Executor *executor) {
+    const Graph *graph = prepared->graph;
+    ampc_session *session = NEW(arena, ampc_session);
+    *session = (ampc_session){
+        arena,
+        .path = path,
+        .declared = declared,
+        .prepared = prepared,
+        .executor = executor,
+        .inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count),
+        .outputs = describe_ports(arena, graph->outputs, graph->results->input_count),
+        .input_count = graph->inputs.count,
+        .output_count = graph->results->input_count,
+        .signature = signature_new(arena, declared, graph, &session->options),
+        .profile_lock = lock_new(arena),
+        .holders = 1,
+        .samples_lock = lock_new(arena),
+    };
+    for (size_t i = 0; i < session->output_count; i++)
+        session->outputs[i].name = declared->outputs[i].value->name;
+    return session;
+}
+
+// Logits of another rank have no positions, or none that can be told.
+static const size_t *output_to_cut(Arena *arena, const Graph *graph, const ampc_options *options) {
+    const Declaration *logits = options->generate.last_position ? require_logits(graph) : NULL;
+    if (!logits || logits->rank != 3)
+        return NULL;
+    return arena_copy(arena, &(size_t){(size_t)(logits - graph->outputs)}, 1, sizeof(size_t));
+}
+
 ampc_session *session_new(const ampc_model *original, const ampc_options *options,
                           Measurer *measure) {
     Arena *arena = scratch_arena();
     const ampc_model *model = with_policy(arena, original, options, measure);
     Subject subject;
     subject_open_text(&subject, model->path);
-    ampc_session *session = NEW(arena, ampc_session);
-    session->arena = arena;
+    const Graph *declared = model->ir->graph;
+    const Model *prepared =
+        pipeline_run(arena, model_to_run(model),
+                     (PipelineOptions){options->strict, options->arithmetic,
+                                       .last_position = output_to_cut(arena, declared, options)});
+    ampc_session *session = session_around(arena, model->path, declared, prepared,
+                                           executor_new(arena, prepared, FOR_INFERENCE));
     session->options = (ampc_options){.threads = options->threads,
                                       .arithmetic = options->arithmetic,
                                       .guard = options->guard,
                                       .poll = options->poll,
                                       .note = options->note,
                                       .note_user = options->note_user};
-    atomic_init(&session->holders, 1);
     session->files = &model->files;
-    session->samples_lock = lock_new(arena);
     for (size_t i = 0; i < options->measure.shapes.count; i++) {
         NamedShape given = options->measure.shapes.items[i];
         given.name = arena_format(arena, "%s", given.name);
         PUSH(arena, session->options.measure.shapes, given);
     }
-    session->path = model->path;
-    session->declared = model->ir->graph;
-    session->prepared =
-        pipeline_run(arena, model_to_run(model),
-                     (PipelineOptions){options->strict, session->options.arithmetic});
-    session->executor = executor_new(arena, session->prepared, FOR_INFERENCE);
-    const Graph *graph = session->prepared->graph;
-    session->inputs = describe_ports(arena, graph->inputs.items, graph->inputs.count);
-    session->outputs = describe_ports(arena, graph->outputs, graph->results->input_count);
-    for (size_t i = 0; i < graph->results->input_count; i++)
-        session->outputs[i].name = session->declared->outputs[i].value->name;
-    session->input_count = graph->inputs.count;
-    session->output_count = graph->results->input_count;
-    session->signature = signature_new(arena, session->declared, graph, &session->options);
-    session->profile_lock = lock_new(arena);
     if (options->wants_advice && isa_has_fast_bf16() &&
         dtype_in(DTYPE_F16, model_dtypes(model->ir)))
         send_note(options, "this CPU has bf16 units, so bf16 would be faster than fp16: give "

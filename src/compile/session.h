@@ -30,6 +30,9 @@ struct ampc_session {
 // Converts the model first if the options have a policy. The session is the caller's.
 ampc_session *session_new(const ampc_model *original, const ampc_options *options,
                           Measurer *measure);
+// One around a model that is prepared already, and that outlasts it. It ends with the arena.
+ampc_session *session_around(Arena *arena, const char *path, const Graph *declared,
+                             const Model *prepared, Executor *executor);
 // Ends a reference. Accepts null.
 void session_release(ampc_session *session);
 
@@ -44,6 +47,7 @@ typedef struct {
     const ampc_buffer *buffers;
     size_t buffer_count;
     bool guards;
+    const Tensor *const *held; // by input, for those that are not given; it and each may be null
 } RunRequest;
 
 // The results are held in the arena.

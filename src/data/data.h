@@ -48,6 +48,10 @@ Arrays data_describe(Arena *arena, const char *path, const Wanted *wanted);
 // The same for tensors in memory, which are borrowed.
 Arrays data_select(Arena *arena, NamedTensors tensors, const Wanted *wanted);
 
+// Adds N.npz to a folder of samples, which is made if need be. N is the first after `*number` that
+// is free, and replaces that.
+void data_add_sample(const char *folder, NamedTensors tensors, int64_t *number);
+
 // Writes one tensor per graph output, whole or not at all: to an .npz, to an .npy if there is one
 // output, and otherwise as output_N.pb in a folder, which is made if need be.
 void data_write(const char *path, const Graph *graph, const Tensor *outputs);

@@ -1,4 +1,5 @@
 // Writing a run's outputs.
+#include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,14 +10,18 @@
 #include "data/npz.h"
 #include "onnx/value_file.h"
 
+static void write_named(Arena *arena, const char *path, const NamedTensor *tensors, size_t count) {
+    OutputFile *file = output_file_open(arena, path);
+    npz_write(file, tensors, count);
+    output_file_commit(file);
+}
+
 static void write_npz(Arena *arena, const char *path, const Graph *graph, const Tensor *outputs) {
     size_t count = graph->results->input_count;
     NamedTensor *tensors = NEW_ARRAY(arena, NamedTensor, count);
     for (size_t i = 0; i < count; i++)
         tensors[i] = (NamedTensor){graph->outputs[i].value->name, outputs[i]};
-    OutputFile *file = output_file_open(arena, path);
-    npz_write(file, tensors, count);
-    output_file_commit(file);
+    write_named(arena, path, tensors, count);
 }
 
 static void write_npy(Arena *arena, const char *path, const Graph *graph, const Tensor *outputs) {
@@ -72,6 +77,18 @@ void data_claim_outputs(Claims *claims, const char *name, const char *path, cons
     Arena *scratch = scratch_arena();
     for (size_t i = 0; i < graph->results->input_count; i++)
         claim_output(claims, ROLE_OTHER, name, output_path(scratch, path, i));
+    arena_free(scratch);
+}
+
+void data_add_sample(const char *folder, NamedTensors tensors, int64_t *number) {
+    Arena *scratch = scratch_arena();
+    if (!is_folder(folder))
+        make_folder(scratch, folder);
+    const char *path = NULL;
+    do
+        path = path_join(scratch, folder, arena_format(scratch, "%" PRId64 ".npz", ++*number));
+    while (lstat(path, &(struct stat){0}) == 0);
+    write_named(scratch, path, tensors.items, tensors.count);
     arena_free(scratch);
 }
 

@@ -105,8 +105,9 @@ struct Node {
     const struct Schema *schema;
     const struct OpDef *def;
     const char *misfit; // why it is not the operator of its name, where that was only presumed
-    // These two are for the runtime's copy of a model alone.
+    // These three are for the runtime's copy of a model alone.
     bool mixes_floats; // its float tensors may differ in type, whatever the schema says
+    DType factor_type; // the half type that the model gives all its factors; else unset
     DType arithmetic;  // the half type in which it may multiply; unset for fp32
     // The node, no longer in any graph, that it was inlined, expanded or joined from.
     const Node *call;

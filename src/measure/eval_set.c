@@ -48,7 +48,7 @@ static size_t output_count(const EvalSet *set) {
 static NamedTensors checked_inputs(Arena *arena, const EvalSet *set, NamedTensors given) {
     const Graph *graph = set->reference.prepared->graph;
     BoundInputs bound =
-        bind_inputs(arena, &set->signature, tensors_described(arena, given), given.count);
+        bind_inputs(arena, &set->signature, tensors_described(arena, given), given.count, NULL);
     NamedTensors inputs = {0};
     for (size_t i = 0; i < graph->inputs.count; i++)
         PUSH(arena, inputs, (NamedTensor){graph->inputs.items[i].value->name, bound.tensors[i]});

@@ -1,5 +1,7 @@
 #include "ops/evaluate.h"
 
+#include "ops/view.h"
+
 static const Value *port_value(const Node *node, size_t port) {
     return port < node->input_count ? node_input(node, port)
                                     : node_output(node, port - node->input_count);
@@ -36,7 +38,7 @@ const char *op_missing(Arena *arena, const Node *node) {
 }
 
 bool op_can_run_early(const Node *node) {
-    if (op_has(node, OP_RANDOM) || node_subgraph_after(node, NULL))
+    if (op_has(node, OP_RANDOM | OP_STRIDES) || node_subgraph_after(node, NULL))
         return false;
     for (size_t port = 0; port < node->input_count + node->output_count; port++) {
         const Value *value = port_value(node, port);
@@ -58,6 +60,7 @@ OpCall call_new(Arena *scratch, Heap *heap, const Node *node, Tensor *tensors) {
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i])
             out[i] = &tensors[node->outputs[i]->id];
+    call.strided = op_has(node, OP_STRIDES) ? NEW(scratch, View) : NULL;
     call_reset(&call, tensors);
     return call;
 }
@@ -95,19 +98,20 @@ int64_t call_output_count(const OpCall *call) {
 
 void call_allocate(const OpCall *call) {
     for (size_t i = 0; i < call->output_count; i++)
-        if (call->out[i] && !call->out[i]->data)
+        if (call->out[i] && !call->out[i]->data && !call->out[i]->strided)
             tensor_allocate(call->heap, call->out[i]);
 }
 
 void call_run(const OpCall *call) {
     const OpDef *def = call->node->def;
-    if (def->traits & OP_VIEW) {
+    if ((def->traits & (OP_VIEW | OP_STRIDES)) == OP_VIEW) {
         call->out[0]->kind = call->in[0]->kind;
         call->out[0]->data = call->in[0]->data;
         call->out[0]->buffer = call->in[0]->buffer;
+        call->out[0]->strided = call->in[0]->strided;
         return;
     }
-    if (def->shape)
+    if (def->shape && !(def->traits & OP_VIEW))
         call_allocate(call);
     if (!def->shape || call_output_count(call) > 0)
         def->run(call);

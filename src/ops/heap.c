@@ -19,12 +19,27 @@ struct Heap {
     size_t size;
 };
 
-static void buffer_free(Buffer *buffer) {
+static void buffer_join(Buffer *buffer, Heap *heap, size_t charged) {
+    buffer->next = heap->buffers;
+    buffer->link = &heap->buffers;
+    buffer->heap = heap;
+    buffer->charged = charged;
+    heap->size += buffer->size;
+    if (buffer->next)
+        buffer->next->link = &buffer->next;
+    heap->buffers = buffer;
+}
+
+static void buffer_leave(Buffer *buffer) {
     *buffer->link = buffer->next;
     if (buffer->next)
         buffer->next->link = buffer->link;
     buffer->heap->size -= buffer->size;
     budget_refund(buffer->charged);
+}
+
+static void buffer_free(Buffer *buffer) {
+    buffer_leave(buffer);
     recycler_give(buffer->recycler, buffer, buffer->size);
 }
 
@@ -59,11 +74,8 @@ static Buffer *buffer_new(Heap *heap, size_t data_size) {
     Buffer *buffer = budget_charge(size, &charged) ? recycler_take(heap->recycler, size) : NULL;
     if (!buffer)
         fail_no_memory();
-    *buffer = (Buffer){heap->buffers, &heap->buffers, heap, heap->recycler, size, charged, 1};
-    heap->size += size;
-    if (buffer->next)
-        buffer->next->link = &buffer->next;
-    heap->buffers = buffer;
+    *buffer = (Buffer){.recycler = heap->recycler, .size = size, .holders = 1};
+    buffer_join(buffer, heap, charged);
     return buffer;
 }
 
@@ -86,12 +98,25 @@ Tensor tensor_hold(Heap *heap, const Tensor *tensor) {
         tensor_allocate(heap, &held);
         for (int64_t i = 0; i < tensor_count(tensor); i++)
             ((Tensor *)held.data)[i] = tensor_hold(heap, (const Tensor *)tensor->data + i);
-    } else if (held.kind == TENSOR_DENSE) {
+    } else if (held.kind == TENSOR_DENSE && !held.strided) {
         tensor_allocate(heap, &held);
         if (tensor_size(tensor) > 0)
             memcpy(held.data, tensor->data, tensor_size(tensor));
     }
     return held;
+}
+
+Tensor tensor_take(Heap *heap, const Tensor *tensor) {
+    Tensor taken = *tensor;
+    if (!taken.buffer || taken.buffer->holders > 1) {
+        taken.buffer = NULL;
+        return tensor_hold(heap, &taken);
+    }
+    if (taken.buffer->recycler)
+        heap_use_recycler(heap, taken.buffer->recycler);
+    buffer_leave(taken.buffer);
+    buffer_join(taken.buffer, heap, 0);
+    return taken;
 }
 
 void tensor_release(Tensor *tensor) {

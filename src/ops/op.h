@@ -48,6 +48,8 @@ enum {
     OP_MAY_VIEW = 1 << 14,
     // The kernel leaves its matrix products to the call's multiplier.
     OP_MULTIPLIES = 1 << 15,
+    // A view whose kernel describes the result with strides.
+    OP_STRIDES = 1 << 16,
 };
 
 typedef uint32_t InputSet;
@@ -93,6 +95,7 @@ struct OpCall {
     uint64_t seed; // for random operators that have no seed attribute; differs from call to call
     bool ignores_threads; // the results' bits must not depend on the number of threads
     void *executor;
+    struct View *strided; // for OP_STRIDES: room for the result's view, which outlasts the call
     const struct Multiplier *multiplier; // see linear/matrix.h; null unless a backend has set it
 };
 enum { OP_PORTS = 12 };
@@ -132,6 +135,10 @@ typedef struct OpDef {
     // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
     void (*run)(const OpCall *call);
     InputSet factor_inputs;    // of its products. The kernel reads them in a half type too
+    InputSet strided_inputs;   // which may be strided tensors
+    // By output: the one input that it continues. If that lies in a cache (kv_cache.h), the output
+    // gets no memory, and the kernel appends to the cache.
+    InputSet pasts[3];
     InputSet unaligned_inputs; // which the kernel only copies bytes from, so may lie anywhere
     // The element types that the kernel has code for, at any input or output; 0 for all runnable.
     // Half types count as fp32 unless the kernel takes them.
@@ -176,6 +183,11 @@ static inline const Node *expanded_from(const Node *node) {
 
 static inline bool op_has(const Node *node, unsigned traits) {
     return node->def && (node->def->traits & traits);
+}
+
+// The input that an output continues; negative if there is none.
+static inline int op_past_of(const OpDef *def, size_t output) {
+    return output < COUNT_OF(def->pasts) ? __builtin_ffs((int)def->pasts[output]) - 1 : -1;
 }
 
 // Whether the node is a Cast among fp32 and the half types.

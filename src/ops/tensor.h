@@ -50,6 +50,9 @@ typedef struct Tensor {
     Shape shape;
     void *data;            // aligned for its type; null while only the shape is known
     struct Buffer *buffer; // keeps the data alive (heap.h); null if something else does
+    // In place of `data`: the elements are those of this view (view.h) in row-major order, and may
+    // have another float type. Only views, and kernels that say so, meet such a tensor.
+    const struct View *strided;
 } Tensor;
 
 static inline int64_t tensor_count(const Tensor *tensor) {

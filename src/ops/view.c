@@ -24,6 +24,42 @@ View view_permuted(const View *view, const int64_t *order) {
     return permuted;
 }
 
+// From the last axis on, each takes its size out of a run of the view's axes that lie as one.
+bool view_reshape(const View *view, const Shape *shape, View *reshaped) {
+    *reshaped = view_dense(view->data, view->dtype, *shape);
+    int64_t run = 1, stride = 1;
+    for (int axis = shape->rank - 1, from = view->shape.rank; axis >= 0 && shape_count(shape);
+         axis--) {
+        while (run % shape->dims[axis] != 0) {
+            from--;
+            if (run == 1)
+                stride = view->strides[from];
+            else if (view->shape.dims[from] > 1 && view->strides[from] != stride * run)
+                return false;
+            run *= view->shape.dims[from];
+        }
+        reshaped->strides[axis] = stride;
+        stride *= shape->dims[axis];
+        run /= shape->dims[axis];
+    }
+    return true;
+}
+
+View view_of_strided(Arena *arena, const Tensor *tensor) {
+    View view = view_of(tensor);
+    if (!tensor->strided || view_reshape(tensor->strided, &tensor->shape, &view))
+        return view;
+    View copy = view_new(arena, tensor->strided->dtype, tensor->strided->shape);
+    view_copy(&copy, tensor->strided);
+    return view_dense(copy.data, copy.dtype, tensor->shape);
+}
+
+View view_slice(View view, int axis, int64_t first, int64_t count) {
+    view.data = view.data ? view_element(&view, first * view.strides[axis]) : NULL;
+    view.shape.dims[axis] = count;
+    return view;
+}
+
 typedef struct {
     const View *to, *from;
     StridedAxis axes[MAX_RANK]; // in the destination's order

@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "ops/tensor.h"
 
-typedef struct {
+typedef struct View {
     void *data;
     DType dtype;
     Shape shape;
@@ -19,6 +19,14 @@ View view_permuted(const View *view, const int64_t *order);
 static inline View view_of(const Tensor *tensor) {
     return view_dense(tensor->data, tensor->dtype, tensor->shape);
 }
+
+// The view in another shape of as many elements, unless that would take a copy.
+bool view_reshape(const View *view, const Shape *shape, View *reshaped);
+// The view of a tensor that may be strided. If no view has its shape, it is copied to the arena.
+View view_of_strided(Arena *arena, const Tensor *tensor);
+
+// Its indices from `first` on along an axis.
+View view_slice(View view, int axis, int64_t first, int64_t count);
 
 static inline void *view_element(const View *view, int64_t offset) {
     return (char *)view->data + offset * (int64_t)dtype_size(view->dtype);

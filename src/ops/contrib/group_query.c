@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ops/contrib/expansion.h"
+#include "ops/movement/kv_cache.h"
 
 // clang-format off
 enum {
@@ -81,19 +82,13 @@ static Value *padded(Expansion *e, Value *x, int64_t axis, Value *before, Value 
     return PART(e, "Pad", x, pads, NULL, PART_INTS(e, axis));
 }
 
-// The buffer grows to the total length. A row has its past, its new tokens, and then zeros.
 static Value *appended(const Step *step, Value *past, Value *fresh) {
     Expansion *e = step->e;
     Value *none = PART_INTS(e, 0);
     if (!past)
         past = PART(e, "Slice", fresh, none, none, PART_INTS(e, 2));
-    Value *room = part_size(e, past, 2);
-    Value *is_kept = PART(e, "Less", part_count_to(e, room), step->starts);
-    Value *kept = PART(e, "Where", PART(e, "Unsqueeze", is_kept, PART_INTS(e, 1, 3)), past,
-                       part_scalar(e, past->type.dtype, 0));
-    Value *growth = PART(e, "Max", PART(e, "Sub", step->total, room), none);
-    return PART(e, "TensorScatter", padded(e, kept, 2, none, growth), fresh,
-                PART(e, "Squeeze", step->starts, PART_INTS(e, 1)));
+    return with_int(add_part(e, &op_Append, VALUES(past, fresh, step->starts, step->total)), "axis",
+                    2);
 }
 
 static Value *hidden_unless(Expansion *e, Value *is_seen) {

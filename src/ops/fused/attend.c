@@ -1,376 +1,253 @@
 // A block of queries goes from scores to result in the cache, so the whole matrix of scores never
-// exists. It skips the keys that none of its queries sees. The backward pass computes the weights
-// again.
-#include "ops/fused/attend.h"
-
+// exists. It skips the keys that none of its queries sees.
 #include <math.h>
 
-#include "base/budget.h"
-#include "base/parallel.h"
-#include "base/vectorize.h"
-#include "ops/floats.h"
-#include "ops/fused/scores.h"
-#include "ops/gradient.h"
+#include "ops/fused/attend_blocks.h"
 #include "ops/layers/softmax.h"
-#include "ops/linear/matrix.h"
 
-enum { FEWEST_QUERIES = 48, BLOCK_QUERIES = 144, BLOCK_SCORES = 1 << 16 };
+// ---- All keys at once
 
-typedef struct {
-    const AttentionTask *task;
-    int64_t items, queries, size, keys, value_size;
-    const ScoreMath *math;
-    int64_t score_size;         // in bytes
-    int64_t block_rows, blocks; // `blocks` is for each item
-    const View *gradients;      // null going forward
-    void *buffers;              // for each worker
-    int64_t buffer_size;        // in scores
-} Stack;
-
-// Consecutive keys.
-typedef struct {
-    int64_t first, count;
-} Span;
-
-// Some queries of one item of the stack.
-typedef struct {
-    int64_t item, first, rows;
-    void *weights;    // a row for each query, and a column for each of `keys`
-    float *slopes;    // of the cap, likewise; null going forward
-    int64_t position; // of the first query among the keys; may be negative
-    int64_t limit;    // the keys from here on are hidden from all
-    Span keys;        // that any of the queries sees
-} Block;
-
-static int64_t size_from_end(const View *view, int axes) {
-    return view->shape.dims[view->shape.rank - axes];
-}
-
-static void *score_at(const Stack *stack, const void *scores, int64_t i) {
-    return (char *)scores + i * stack->score_size;
-}
-
-// What lies from that row and column on.
-static Matrix matrix_at(const View *view, int64_t item, int64_t row, int64_t column) {
-    if (!view->data)
-        return (Matrix){0};
-    int rank = view->shape.rank;
-    int64_t offset = row * view->strides[rank - 2] + column * view->strides[rank - 1];
-    for (int axis = rank - 3; axis >= 0; item /= view->shape.dims[axis--])
-        offset += item % view->shape.dims[axis] * view->strides[axis];
-    return (Matrix){view_element(view, offset), view->strides[rank - 2], view->strides[rank - 1],
-                    view->dtype};
-}
-
-// The part of an operand that the block works on.
-static Matrix operand_of(const Stack *stack, const Block *block, int which) {
-    int64_t query = block->first, key = block->keys.first;
-    return matrix_at(&stack->task->operands[which], block->item,
-                     which == ATTENTION_KEYS ? 0
-                     : which == ATTENTION_V  ? key
-                                             : query,
-                     which == ATTENTION_KEYS || which == ATTENTION_MASK ? key : 0);
-}
-
-static void multiply(const Stack *stack, Product product) {
-    product.c_stride = product.columns;
-    matrix_multiply(stack->task->call->multiplier, &product);
-}
-
-static void store(const Stack *stack, Matrix to, const void *from, int64_t rows, int64_t columns) {
-    View view = matrix_view(to, rows, columns);
-    View dense = view_dense(from, stack->task->dtype, view.shape);
-    view_copy(&view, &dense);
-}
-
-// Stores a block of scores in a view that has a column for every key. The others get `hidden`.
-static void store_scores(const Stack *stack, const View *to, const Block *block, const void *scores,
-                         float hidden) {
-    int64_t columns = size_from_end(to, 1);
-    if (block->keys.count < columns) {
-        double filler; // has room for any type
-        convert_elements(to->dtype, &filler, DTYPE_F32, &hidden, 1);
-        View rows = matrix_view(matrix_at(to, block->item, block->first, 0), block->rows, columns);
-        view_copy(&rows, &(View){&filler, to->dtype, rows.shape});
-    }
-    store(stack, matrix_at(to, block->item, block->first, block->keys.first), scores, block->rows,
-          block->keys.count);
-}
-
-// ---- Who sees what
-
-// The keys that any of these rows of the block sees.
-static Span visible_keys(const Stack *stack, const Block *block, int64_t row, int64_t rows) {
-    Window window = stack->task->window;
-    int64_t first = block->position + row, after = first + rows, end = block->limit;
-    if (window.right != UNBOUNDED && window.right < end - after)
-        end = MAX(after + window.right, 0);
-    int64_t begin = window.left != UNBOUNDED && window.left < first ? first - window.left : 0;
-    return begin < end ? (Span){begin, end - begin} : (Span){0};
-}
-
-// The same for one row, counted from the block's first key.
-static Span visible_columns(const Stack *stack, const Block *block, int64_t row) {
-    Span span = visible_keys(stack, block, row, 1);
-    return (Span){span.count ? span.first - block->keys.first : 0, span.count};
-}
-
-static Block block_at(const Stack *stack, int64_t item, int64_t first, void *weights) {
+static void attend_to_all(const Stack *stack, const Block *block) {
     const AttentionTask *task = stack->task;
-    Block block = {item,
-                   first,
-                   MIN(stack->queries - first, stack->block_rows),
-                   weights,
-                   .position = task->past + first,
-                   .limit = size_from_end(&task->operands[ATTENTION_MASK], 1)};
-    if (task->lengths) {
-        int64_t length = task->lengths[item / (stack->items / task->y.shape.dims[0])];
-        block.position = length - stack->queries + first;
-        block.limit = MIN(block.limit, length);
-    }
-    block.keys = visible_keys(stack, &block, 0, block.rows);
-    return block;
-}
-
-// ---- From products to weights
-
-static bool shows(const Stack *stack, ScoreStage stage) {
-    return stack->task->shown.data && stack->task->shown_stage == stage;
-}
-
-static void multiply_keys(const Stack *stack, const Block *block) {
-    budget_check();
-    multiply(stack, (Product){stack->task->dtype, block->rows, block->keys.count, stack->size,
-                              operand_of(stack, block, ATTENTION_Q),
-                              operand_of(stack, block, ATTENTION_KEYS), block->weights});
-}
-
-static const union {
-    double fp64;
-    float fp32;
-} NO_MASK = {0};
-
-// Scales, caps and masks the products in these elements of the block.
-static void score(const Stack *stack, const Block *block, Span span, double softcap,
-                  const void *mask, int64_t step) {
-    void *scores = score_at(stack, block->weights, span.first);
-    if (softcap > 0)
-        stack->math->cap(scores, block->slopes ? block->slopes + span.first : NULL, span.count,
-                         stack->task->scale, softcap);
-    stack->math->add_mask(scores, span.count, softcap > 0 ? 1 : stack->task->scale, mask, step);
-}
-
-// The first two stages have a score for every key, hidden or not.
-static void show_unmasked(const Stack *stack, Block block) {
-    block.keys = (Span){0, stack->keys};
-    multiply_keys(stack, &block);
-    score(stack, &block, (Span){0, block.rows * stack->keys},
-          shows(stack, STAGE_CAPPED) ? stack->task->softcap : 0, &NO_MASK, 0);
-    store_scores(stack, &stack->task->shown, &block, block.weights, 0);
-}
-
-// Turns a query's products into its weights, but for a factor, which it returns.
-static double weigh(const Stack *stack, const Block *block, int64_t row, Matrix mask) {
-    const AttentionTask *task = stack->task;
-    Span seen = visible_columns(stack, block, row);
-    int64_t start = row * block->keys.count, step = mask.column_stride;
-    void *scores = score_at(stack, block->weights, start + seen.first);
-    const void *bias = score_at(stack, mask.data ? mask.data : &NO_MASK,
-                                row * mask.row_stride + seen.first * step);
-    score(stack, block, (Span){start + seen.first, seen.count}, task->softcap, bias, step);
-    if (shows(stack, STAGE_MASKED)) {
-        Block query = {block->item, block->first + row, 1,
-                       .keys = {block->keys.first + seen.first, seen.count}};
-        store_scores(stack, &task->shown, &query, scores, -INFINITY);
-    }
-    double sum = stack->math->exponentiate(scores, seen.count);
-    if (isnan(sum) && task->nan_rule != NAN_STAYS &&
-        (task->nan_rule == ZERO_FOR_ANY_NAN || stack->math->hides_all(bias, seen.count, step)))
-        seen.count = 0;
-    if (seen.count < block->keys.count) {
-        int64_t end = seen.first + seen.count;
-        memset(score_at(stack, block->weights, start), 0, (size_t)(seen.first * stack->score_size));
-        memset(score_at(stack, block->weights, start + end), 0,
-               (size_t)((block->keys.count - end) * stack->score_size));
-    }
-    return seen.count > 0 ? 1 / sum : 1;
-}
-
-static void weigh_block(const Stack *stack, const Block *block, double *factors) {
-    multiply_keys(stack, block);
-    Matrix mask = operand_of(stack, block, ATTENTION_MASK);
-    for (int64_t row = 0; row < block->rows; row++)
-        factors[row] = weigh(stack, block, row, mask);
-}
-
-// ---- Forward
-
-static void attend_block(void *context, int worker, int64_t number) {
-    const Stack *stack = context;
-    const AttentionTask *task = stack->task;
-    Block block =
-        block_at(stack, number / stack->blocks, number % stack->blocks * stack->block_rows,
-                 score_at(stack, stack->buffers, worker * stack->buffer_size));
     if (shows(stack, STAGE_PRODUCT) || shows(stack, STAGE_CAPPED))
-        show_unmasked(stack, block);
-    int64_t rows = block.rows, keys = block.keys.count;
+        show_unmasked(stack, *block);
+    int64_t rows = block->rows, keys = block->keys.count;
     double factors[BLOCK_QUERIES];
-    void *sums = score_at(stack, block.weights, rows * keys);
-    weigh_block(stack, &block, factors);
-    multiply(stack, (Product){task->dtype, rows, stack->value_size, keys,
-                              matrix_by_rows(block.weights, keys),
-                              operand_of(stack, &block, ATTENTION_V), sums});
+    void *sums = score_at(stack, block->weights, rows * keys);
+    weigh_block(stack, block, factors);
+    block_multiply(stack, (Product){task->dtype, rows, stack->value_size, keys,
+                                    matrix_by_rows(block->weights, keys),
+                                    block_operand(stack, block, ATTENTION_V), sums});
     stack->math->scale_rows(sums, rows, stack->value_size, factors);
-    store(stack, matrix_at(&task->y, block.item, block.first, 0), sums, rows, stack->value_size);
+    store_rows(stack, matrix_at(&task->y, block->item, block->first, 0), sums, rows,
+               stack->value_size);
     if (shows(stack, STAGE_WEIGHTS)) {
-        stack->math->scale_rows(block.weights, rows, keys, factors);
-        store_scores(stack, &task->shown, &block, block.weights, 0);
+        stack->math->scale_rows(block->weights, rows, keys, factors);
+        store_scores(stack, &task->shown, block, block->weights, 0);
     }
 }
 
-static Stack stack_of(const AttentionTask *task) {
-    const View *q = &task->operands[ATTENTION_Q], *v = &task->operands[ATTENTION_V];
-    Stack stack = {task,
-                   shape_span(&q->shape, 0, q->shape.rank - 2),
-                   size_from_end(q, 2),
-                   size_from_end(q, 1),
-                   size_from_end(v, 2),
-                   size_from_end(v, 1),
-                   score_math(task->dtype),
-                   (int64_t)dtype_size(task->dtype)};
-    int64_t fitting = BLOCK_SCORES / MAX(stack.keys + stack.value_size, 1);
-    int64_t most_rows = MIN(MAX(fitting, FEWEST_QUERIES), BLOCK_QUERIES);
-    stack.blocks = (stack.queries + most_rows - 1) / most_rows;
-    stack.block_rows = stack.blocks ? (stack.queries + stack.blocks - 1) / stack.blocks : 0;
-    return stack;
+static Block numbered_block(const Stack *stack, int worker, int64_t number) {
+    return block_at(stack, number / stack->blocks, number % stack->blocks * stack->block_rows,
+                    score_at(stack, stack->buffers, worker * stack->buffer_size));
 }
 
-static void run_tasks(Stack *stack, int64_t count, int64_t buffer_size, TaskBody *body) {
-    Workers workers = parallel_workers(
-        count, product_work(stack->block_rows, stack->keys + stack->value_size, 4 * stack->size));
-    stack->buffer_size = buffer_size;
-    stack->buffers = arena_buffer(stack->task->call->scratch, (size_t)buffer_size,
-                                  (size_t)(workers.count * stack->score_size));
-    parallel_tasks(count, workers, body, stack);
+static void run_block(void *stack, int worker, int64_t number) {
+    Block block = numbered_block(stack, worker, number);
+    attend_to_all(stack, &block);
 }
 
-void attend(const AttentionTask *task) {
-    Stack stack = stack_of(task);
-    run_tasks(&stack, stack.items * stack.blocks,
-              dims_count((int64_t[]){stack.block_rows, stack.keys + stack.value_size}, 2),
-              attend_block);
-}
+// ---- Many keys go a span at a time, by the online softmax. Few queries, as a decoder has, would
+// leave threads idle, so their keys are also cut into parts, which are merged.
 
-// ---- Backward
+enum { SPAN_KEYS = 384, FEW_QUERIES = 16, PART_KEYS = 256, ENOUGH_TASKS = 128 };
 
-// From the gradient of a query's weights to that of its masked scores.
-VECTORIZED static void unweigh(float *restrict gradient, const float *weights, int64_t count) {
-    float mean = (float)floats_centered_dot(gradient, 0, weights, 0, count);
-    for (int64_t i = 0; i < count; i++)
-        gradient[i] = (gradient[i] - mean) * weights[i];
-}
-
-// And on to that of its products.
-VECTORIZED static void unscore(const Stack *stack, const Block *block, int64_t row,
-                               float *restrict gradients) {
-    Span seen = visible_columns(stack, block, row);
-    int64_t start = row * block->keys.count + seen.first;
-    if (stack->task->softcap > 0)
-        for (int64_t i = start; i < start + seen.count; i++)
-            gradients[i] *= block->slopes[i];
-    row_scale(gradients + start, seen.count, (float)stack->task->scale);
-}
+// What some keys give a block. Each row's weights are relative to its largest score, the peak.
+typedef struct {
+    float *peaks, *totals, *sums;
+} Partial;
 
 typedef struct {
-    float *scores, *q, *keys, *v; // the keys' are transposed, to lie like v's
-} Gradients;
+    Stack stack;
+    int64_t parts;
+    float *partials; // by block and part, if there are several
+} Parted;
 
-static void differentiate_block(const Stack *stack, const Block *block, Gradients d) {
-    int64_t item = block->item, rows = block->rows, keys = block->keys.count;
-    float *weights = block->weights;
-    double factors[BLOCK_QUERIES];
-    weigh_block(stack, block, factors);
-    stack->math->scale_rows(weights, rows, keys, factors);
-    Matrix dy = matrix_at(&stack->task->y, item, block->first, 0);
-    multiply(stack,
-             (Product){DTYPE_F32, keys, stack->value_size, rows, matrix_by_columns(weights, keys),
-                       dy, d.v + block->keys.first * stack->value_size,
-                       .accumulate = block->first > 0});
-    multiply(stack, (Product){DTYPE_F32, rows, keys, stack->value_size, dy,
-                              matrix_transposed(operand_of(stack, block, ATTENTION_V)), d.scores});
-    for (int64_t row = 0; row < rows; row++)
-        unweigh(d.scores + row * keys, weights + row * keys, keys);
-    if (stack->gradients[ATTENTION_MASK].data)
-        store_scores(stack, &stack->gradients[ATTENTION_MASK], block, d.scores, 0);
-    for (int64_t row = 0; row < rows; row++)
-        unscore(stack, block, row, d.scores);
-    multiply(stack,
-             (Product){DTYPE_F32, keys, stack->size, rows, matrix_by_columns(d.scores, keys),
-                       operand_of(stack, block, ATTENTION_Q),
-                       d.keys + block->keys.first * stack->size, .accumulate = block->first > 0});
-    Matrix dq = matrix_at(&stack->gradients[ATTENTION_Q], item, block->first, 0);
-    if (!dq.data)
-        return;
-    multiply(stack, (Product){DTYPE_F32, rows, stack->size, keys, matrix_by_rows(d.scores, keys),
-                              matrix_transposed(operand_of(stack, block, ATTENTION_KEYS)), d.q});
-    store(stack, dq, d.q, rows, stack->size);
+static int64_t partial_size(const Stack *stack) {
+    return stack->block_rows * (stack->value_size + 2);
 }
 
-static void differentiate_item(void *context, int worker, int64_t item) {
-    const Stack *stack = context;
-    int64_t scores = stack->block_rows * stack->keys;
-    float *buffer = score_at(stack, stack->buffers, worker * stack->buffer_size);
-    Gradients d = {buffer + 2 * scores, buffer + 3 * scores};
-    d.keys = d.q + stack->block_rows * stack->size;
-    d.v = d.keys + stack->keys * stack->size;
-    // The first block sets the gradients of the keys that it sees, and the others add to them.
-    if (stack->queries == 0 || block_at(stack, item, 0, buffer).keys.count < stack->keys)
-        memset(d.keys, 0,
-               (size_t)(stack->keys * (stack->size + stack->value_size)) * sizeof(float));
-    for (int64_t first = 0; first < stack->queries; first += stack->block_rows) {
-        Block block = block_at(stack, item, first, buffer);
-        block.slopes = buffer + scores;
-        differentiate_block(stack, &block, d);
+static Partial partial_at(const Stack *stack, float *partials, int64_t i) {
+    float *first = partials + i * partial_size(stack);
+    return (Partial){first, first + stack->block_rows, first + 2 * stack->block_rows};
+}
+
+static Span piece_of(Span span, int64_t i, int64_t pieces) {
+    int64_t begin = span.count * i / pieces;
+    return (Span){span.first + begin, span.count * (i + 1) / pieces - begin};
+}
+
+// The factor for weights that were relative to a lower peak. As in the softmax, none is denormal.
+static float decay(float earlier, float peak) {
+    return earlier == peak ? 1 : earlier - peak < -87 ? 0 : expf(earlier - peak);
+}
+
+static void add_span(const Stack *stack, const Block *block, Partial partial) {
+    multiply_keys(stack, block);
+    Matrix mask = block_operand(stack, block, ATTENTION_MASK);
+    for (int64_t row = 0; row < block->rows; row++) {
+        Span seen = visible_columns(stack, block, row);
+        float *scores = score_row(stack, block, row, seen, mask);
+        float largest = row_max(scores, seen.count), peak = MAX(largest, partial.peaks[row]);
+        float factor = decay(partial.peaks[row], peak);
+        if (factor != 1)
+            row_scale(partial.sums + row * stack->value_size, stack->value_size, factor);
+        partial.peaks[row] = peak;
+        partial.totals[row] =
+            partial.totals[row] * factor +
+            (float)row_exponentials(scores, scores, seen.count, peak == -INFINITY ? 0 : peak);
+        clear_unseen(stack, block, row, seen);
     }
-    const View *dkeys = &stack->gradients[ATTENTION_KEYS], *dv = &stack->gradients[ATTENTION_V];
-    if (dkeys->data)
-        store(stack, matrix_transposed(matrix_at(dkeys, item, 0, 0)), d.keys, stack->keys,
-              stack->size);
-    if (dv->data)
-        store(stack, matrix_at(dv, item, 0, 0), d.v, stack->keys, stack->value_size);
+    block_multiply(stack, (Product){DTYPE_F32, block->rows, stack->value_size, block->keys.count,
+                                    matrix_by_rows(block->weights, block->keys.count),
+                                    block_operand(stack, block, ATTENTION_V), partial.sums,
+                                    .accumulate = true});
 }
 
-// With a size of 1 along the axes where it is broadcast.
-static View own_elements(View view) {
-    for (int axis = 0; axis < view.shape.rank; axis++)
-        view.shape.dims[axis] = view.strides[axis] ? view.shape.dims[axis] : 1;
+static void sum_keys(const Stack *stack, Block block, Span keys, Partial partial) {
+    memset(partial.peaks, 0, (size_t)partial_size(stack) * sizeof(float));
+    for (int64_t row = 0; row < block.rows; row++)
+        partial.peaks[row] = -INFINITY;
+    int64_t spans = (keys.count + SPAN_KEYS - 1) / SPAN_KEYS;
+    for (int64_t i = 0; i < spans; i++) {
+        block.keys = piece_of(keys, i, spans);
+        add_span(stack, &block, partial);
+    }
+}
+
+static void merge(const Stack *stack, int64_t rows, Partial whole, Partial part) {
+    for (int64_t row = 0; row < rows; row++) {
+        float peak = MAX(whole.peaks[row], part.peaks[row]);
+        float kept = decay(whole.peaks[row], peak), added = decay(part.peaks[row], peak);
+        whole.peaks[row] = peak;
+        whole.totals[row] = whole.totals[row] * kept + part.totals[row] * added;
+        for (int64_t i = row * stack->value_size; i < (row + 1) * stack->value_size; i++)
+            whole.sums[i] = whole.sums[i] * kept + part.sums[i] * added;
+    }
+}
+
+// A query that sees nothing, or a NaN, is done anew with all its keys, where the rules for that are.
+static void finish(const Stack *stack, const Block *block, Partial partial) {
+    int64_t size = stack->value_size;
+    for (int64_t row = 0; row < block->rows; row++)
+        row_scale(partial.sums + row * size, size, 1 / partial.totals[row]);
+    store_rows(stack, matrix_at(&stack->task->y, block->item, block->first, 0), partial.sums,
+               block->rows, size);
+    Stack by_rows = *stack;
+    by_rows.block_rows = 1;
+    for (int64_t row = 0; row < block->rows; row++)
+        if (!(partial.totals[row] > 0)) {
+            Block query = block_at(&by_rows, block->item, block->first + row, block->weights);
+            attend_to_all(&by_rows, &query);
+        }
+}
+
+static void run_block_by_spans(void *context, int worker, int64_t number) {
+    const Stack *stack = context;
+    Block block = numbered_block(stack, worker, number);
+    Partial partial =
+        partial_at(stack, (float *)block.weights + stack->buffer_size - partial_size(stack), 0);
+    sum_keys(stack, block, block.keys, partial);
+    finish(stack, &block, partial);
+}
+
+static void run_part(void *context, int worker, int64_t number) {
+    const Parted *parted = context;
+    const Stack *stack = &parted->stack;
+    Block block = numbered_block(stack, worker, number / parted->parts);
+    sum_keys(stack, block, piece_of(block.keys, number % parted->parts, parted->parts),
+             partial_at(stack, parted->partials, number));
+}
+
+static void merge_parts(const Parted *parted, int64_t number) {
+    const Stack *stack = &parted->stack;
+    Block block = numbered_block(stack, 0, number);
+    Partial whole = partial_at(stack, parted->partials, number * parted->parts);
+    for (int64_t i = 1; i < parted->parts; i++)
+        merge(stack, block.rows, whole,
+              partial_at(stack, parted->partials, number * parted->parts + i));
+    finish(stack, &block, whole);
+}
+
+// The cuts follow from the shapes alone, so the result does not depend on the number of threads.
+static void attend_by_spans(const AttentionTask *task) {
+    Parted parted = {stack_of(task, SPAN_KEYS)};
+    Stack *stack = &parted.stack;
+    int64_t blocks = stack->items * stack->blocks;
+    int64_t scores = MAX(stack->block_rows * SPAN_KEYS, stack->keys + stack->value_size);
+    if (stack->queries <= FEW_QUERIES && blocks > 0)
+        parted.parts = MIN((stack->keys + PART_KEYS - 1) / PART_KEYS, ENOUGH_TASKS / blocks);
+    if (parted.parts < 2) {
+        run_stack(stack, blocks, scores + partial_size(stack), run_block_by_spans);
+        return;
+    }
+    parted.partials = arena_buffer(task->call->scratch, (size_t)(blocks * parted.parts),
+                                   (size_t)partial_size(stack) * sizeof(float));
+    run_stack(stack, blocks * parted.parts, scores, run_part);
+    for (int64_t number = 0; number < blocks; number++)
+        merge_parts(&parted, number);
+}
+
+// ---- Heads that share their keys and values
+
+View view_grouped(View view, int64_t group, bool is_shared) {
+    int heads = view.shape.rank - 3;
+    shape_push(&view.shape, 0);
+    for (int axis = heads + 3; axis > heads; axis--) {
+        view.shape.dims[axis] = view.shape.dims[axis - 1];
+        view.strides[axis] = view.strides[axis - 1];
+    }
+    view.shape.dims[heads] /= MAX(group, 1);
+    view.shape.dims[heads + 1] = group;
+    view.strides[heads] *= is_shared ? 1 : group;
+    view.strides[heads + 1] *= !is_shared;
     return view;
 }
 
-// An operand that is broadcast gets the sum of the gradients from all its places.
-void attend_backward(const AttentionTask *task, const View *gradients) {
-    Arena *arena = task->call->scratch;
-    Tensor spread[ATTENTION_INPUTS] = {0};
-    View targets[ATTENTION_INPUTS];
-    for (int i = 0; i < ATTENTION_INPUTS; i++) {
-        View own = own_elements(gradients[i]);
-        if (own.data && !shape_equal(&own.shape, &gradients[i].shape))
-            spread[i] = floats_tensor(arena, gradients[i].shape);
-        targets[i] = spread[i].data ? view_of(&spread[i]) : gradients[i];
+// Whether the tensor, as [batch, heads, rows, columns], has each head so many times in a row.
+static bool repeats_heads(const Tensor *tensor, int64_t repeats, View *view) {
+    const int64_t *dims = tensor->shape.dims;
+    if (!tensor->strided || tensor->shape.rank != 4 || dims[1] % repeats != 0)
+        return false;
+    View split;
+    Shape shape = SHAPE(dims[0], dims[1] / repeats, repeats, dims[2], dims[3]);
+    if (!view_reshape(tensor->strided, &shape, &split) || split.strides[2] != 0)
+        return false;
+    *view = (View){split.data, split.dtype, tensor->shape, {split.strides[0], split.strides[1],
+                                                           split.strides[3], split.strides[4]}};
+    return true;
+}
+
+int64_t view_repeated_heads(Arena *arena, const Tensor *keys, const Tensor *values, View views[2]) {
+    const View *given = keys->strided;
+    for (int axis = 0; given && axis < given->shape.rank; axis++) {
+        int64_t repeats = given->strides[axis] == 0 ? given->shape.dims[axis] : 1;
+        if (repeats > 1 && repeats_heads(keys, repeats, &views[0]) &&
+            repeats_heads(values, repeats, &views[1]))
+            return repeats;
     }
-    Stack stack = stack_of(task);
-    stack.gradients = targets;
-    run_tasks(&stack, stack.items,
-              dims_count((int64_t[]){stack.block_rows, 3 * stack.keys + stack.size}, 2) +
-                  stack.keys * (stack.size + stack.value_size),
-              differentiate_item);
-    for (int i = 0; i < ATTENTION_INPUTS; i++) {
-        if (!spread[i].data)
-            continue;
-        View own = own_elements(gradients[i]);
-        Tensor sums = floats_tensor(arena, own.shape);
-        sum_to(arena, &sums, &spread[i]);
-        View from = view_of(&sums);
-        view_copy(&own, &from);
+    views[0] = view_of_strided(arena, keys);
+    views[1] = view_of_strided(arena, values);
+    return 1;
+}
+
+// The heads of a single query that share their keys become the rows of a block, which reads those
+// once for all. The lengths go by the stack's first axis, so that is never one of heads.
+static AttentionTask with_heads_as_queries(AttentionTask task) {
+    const View *keys = &task.operands[ATTENTION_KEYS], *v = &task.operands[ATTENTION_V];
+    int rank = task.y.shape.rank, heads = rank - 3;
+    if (heads < 1 || task.y.shape.dims[rank - 2] != 1 || keys->strides[heads] || v->strides[heads])
+        return task;
+    View *by_query[] = {&task.operands[ATTENTION_Q], &task.operands[ATTENTION_MASK], &task.y,
+                        &task.shown};
+    for (size_t i = 0; i < COUNT_OF(by_query); i++) {
+        by_query[i]->shape.dims[rank - 2] = by_query[i]->shape.dims[heads];
+        by_query[i]->strides[rank - 2] = by_query[i]->strides[heads];
+        by_query[i]->shape.dims[heads] = 1;
     }
+    task.operands[ATTENTION_KEYS].shape.dims[heads] = task.operands[ATTENTION_V].shape.dims[heads] = 1;
+    task.queries_are_heads = true;
+    return task;
+}
+
+void attend(const AttentionTask *given) {
+    AttentionTask task = with_heads_as_queries(*given);
+    Stack stack = stack_of(&task, INT64_MAX);
+    if (task.dtype == DTYPE_F32 && !task.shown.data &&
+        stack.keys > (stack.queries <= FEW_QUERIES ? PART_KEYS : SPAN_KEYS))
+        attend_by_spans(&task);
+    else
+        run_stack(&stack, stack.items * stack.blocks,
+                  dims_count((int64_t[]){stack.block_rows, stack.keys + stack.value_size}, 2),
+                  run_block);
 }

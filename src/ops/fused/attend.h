@@ -34,7 +34,15 @@ typedef struct {
     const int64_t *lengths;
     View shown; // without data, unless it is to get the scores at this stage:
     ScoreStage shown_stage;
+    bool queries_are_heads; // of one token, so all have the first one's position
 } AttentionTask;
+
+// Splits the heads, which are the third axis from the end, into groups. A shared view has one
+// matrix for each group, and its stride leads from one of those to the next.
+View view_grouped(View view, int64_t group, bool is_shared);
+// Views of keys and values that may be strided. Where both repeat each head, as exports of
+// grouped-query attention do, it returns how often, and they are shared views for such groups.
+int64_t view_repeated_heads(Arena *arena, const Tensor *keys, const Tensor *values, View views[2]);
 
 void attend(const AttentionTask *task);
 // Fills the gradients that have data. Each is broadcast as its operand is.

@@ -31,17 +31,20 @@ static View broadcast(View view, const Shape *like, int64_t rows, int64_t column
     return wide;
 }
 
-// Sees tensors that are shaped like the inputs as a task's operands. Returns the result's shape
-// before its Transpose.
-static Shape view_operands(const OpCall *call, const Tensor *const *tensors, View *views) {
-    static const char *const PERMS[] = {"q_perm", "keys_perm", "v_perm", ""};
-    for (int i = 0; i < ATTENTION_INPUTS; i++) {
-        const Tensor *tensor = tensors[i];
-        views[i] =
-            permuted(call->node, PERMS[i],
-                     view_dense(tensor ? tensor->data : NULL, tensor ? tensor->dtype : DTYPE_F32,
-                                call->in[i] ? call->in[i]->shape : (Shape){0}));
-    }
+static const char *const PERMS[] = {"q_perm", "keys_perm", "v_perm", ""};
+
+// Of tensors that are shaped like the inputs.
+static void view_tensors(const OpCall *call, const Tensor *const *tensors, View *views) {
+    for (int i = 0; i < ATTENTION_INPUTS; i++)
+        views[i] = view_dense(tensors[i] ? tensors[i]->data : NULL,
+                              tensors[i] ? tensors[i]->dtype : DTYPE_F32,
+                              call->in[i] ? call->in[i]->shape : (Shape){0});
+}
+
+// Makes those views a task's operands. Returns the result's shape before its Transpose.
+static Shape stack_operands(const OpCall *call, View *views) {
+    for (int i = 0; i < ATTENTION_INPUTS; i++)
+        views[i] = permuted(call->node, PERMS[i], views[i]);
     View q = views[ATTENTION_Q], v = views[ATTENTION_V];
     Shape scores = matmul_layout(&q.shape, &views[ATTENTION_KEYS].shape).result;
     scores = shape_broadcast(&scores, &views[ATTENTION_MASK].shape);
@@ -59,8 +62,24 @@ static Shape view_operands(const OpCall *call, const Tensor *const *tensors, Vie
 
 static void shape_attention(const OpCall *call) {
     View operands[ATTENTION_INPUTS];
-    View product = {.shape = view_operands(call, call->in, operands)};
+    view_tensors(call, call->in, operands);
+    View product = {.shape = stack_operands(call, operands)};
     call->out[0]->shape = permuted(call->node, "y_perm", product).shape;
+}
+
+// Returns the size of the groups of heads that share them.
+static int64_t view_keys_and_values(const OpCall *call, View *views) {
+    bool heads_stay = call->out[0]->shape.rank < MAX_RANK;
+    for (int i = ATTENTION_KEYS; i <= ATTENTION_V; i++) {
+        Ints perm = attr_ints(call->node, PERMS[i]);
+        heads_stay &= perm.count < 2 || perm.items[1] == 1;
+    }
+    if (heads_stay)
+        return view_repeated_heads(call->scratch, call->in[ATTENTION_KEYS], call->in[ATTENTION_V],
+                                   views + ATTENTION_KEYS);
+    for (int i = ATTENTION_KEYS; i <= ATTENTION_V; i++)
+        views[i] = view_of_strided(call->scratch, call->in[i]);
+    return 1;
 }
 
 static AttentionTask task_of(const OpCall *call, const Tensor *y) {
@@ -68,7 +87,10 @@ static AttentionTask task_of(const OpCall *call, const Tensor *y) {
                           .window = {UNBOUNDED, UNBOUNDED},
                           .nan_rule =
                               attr_int(call->node, "zeroes_nan", 0) ? ZERO_FOR_ANY_NAN : NAN_STAYS};
-    view_operands(call, call->in, task.operands);
+    view_tensors(call, call->in, task.operands);
+    bool is_strided = call->in[ATTENTION_KEYS]->strided || call->in[ATTENTION_V]->strided;
+    int64_t group = is_strided ? view_keys_and_values(call, task.operands) : 1;
+    stack_operands(call, task.operands);
     View *mask = &task.operands[ATTENTION_MASK], dense = view_of(y);
     mask->data = mask->data ? (void *)floats_of(call->scratch, call->in[ATTENTION_MASK]) : NULL;
     mask->dtype = DTYPE_F32;
@@ -77,6 +99,12 @@ static AttentionTask task_of(const OpCall *call, const Tensor *y) {
     Ints perm = attr_ints(call->node, "y_perm");
     for (int axis = 0; axis < y->shape.rank; axis++)
         task.y.strides[perm.count ? perm.items[axis] : axis] = dense.strides[axis];
+    if (group > 1) {
+        for (int i = 0; i < ATTENTION_INPUTS; i++)
+            task.operands[i] =
+                view_grouped(task.operands[i], group, i == ATTENTION_KEYS || i == ATTENTION_V);
+        task.y = view_grouped(task.y, group, false);
+    }
     return task;
 }
 
@@ -94,7 +122,8 @@ static void shape_gradients(const OpCall *call) {
 static void run_gradients(const OpCall *call) {
     AttentionTask task = task_of(call, call->in[GRAD_DY]);
     View gradients[ATTENTION_INPUTS];
-    view_operands(call, (const Tensor *const *)call->out, gradients);
+    view_tensors(call, (const Tensor *const *)call->out, gradients);
+    stack_operands(call, gradients);
     attend_backward(&task, gradients);
 }
 
@@ -114,6 +143,7 @@ static void attention_gradient(Backward *b) {
 const OpDef op_FusedAttention = {AMPC_OP("FusedAttention", "AAAa", "A"),
                                  .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
                                  .factor_inputs = FACTORS,
+                                 .strided_inputs = INPUT(ATTENTION_KEYS) | INPUT(ATTENTION_V),
                                  .shape = shape_attention,
                                  .run = run_attention,
                                  .gradient = attention_gradient};

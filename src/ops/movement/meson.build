@@ -1,8 +1,10 @@
 sources += files(
+  'append.c',
   'arguments.c',
   'gather.c',
   'generate.c',
   'indexing.c',
+  'kv_cache.c',
   'pad.c',
   'ranking.c',
   'rearrange.c',

@@ -3,6 +3,7 @@
 
 #include "ops/gradient.h"
 #include "ops/movement/arguments.h"
+#include "ops/movement/kv_cache.h"
 #include "ops/movement/strided.h"
 #include "ops/op.h"
 
@@ -72,6 +73,19 @@ const OpDef op_Expand = {"Expand",
                          .shape_inputs = INPUT(1),
                          .run = expand_run,
                          .gradient = expand_gradient};
+
+static void spread_run(const OpCall *call) {
+    View from = view_of_strided(call->scratch, call->in[0]);
+    View *to = call->strided;
+    *to = (View){from.data, from.dtype, call->out[0]->shape};
+    for (int axis = 0, skipped = to->shape.rank - from.shape.rank; axis < from.shape.rank; axis++)
+        to->strides[skipped + axis] = from.shape.dims[axis] == 1 ? 0 : from.strides[axis];
+    call->out[0]->strided = to;
+}
+
+const OpDef op_Spread = {AMPC_OP("Spread", "CB", "C"), .traits = OP_MOVES | OP_VIEW | OP_STRIDES,
+                         .shape = expand_shape,        .shape_inputs = INPUT(1),
+                         .run = spread_run,            .strided_inputs = INPUT(0)};
 
 static void tile_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;

@@ -12,6 +12,10 @@ static inline uint64_t mix(uint64_t bits) {
     return bits ^ (bits >> 31);
 }
 
+Stream stream_of_seed(uint64_t seed) {
+    return (Stream){mix(seed + GOLDEN_RATIO)};
+}
+
 Stream stream_for(const OpCall *call) {
     const Attribute *attribute = attr_find(call->node, "seed");
     uint64_t seed = call->seed;
@@ -21,7 +25,7 @@ Stream stream_for(const OpCall *call) {
         double number = attr_float(call->node, "seed", 0);
         memcpy(&seed, &number, sizeof seed);
     }
-    return (Stream){mix(seed + GOLDEN_RATIO)};
+    return stream_of_seed(seed);
 }
 
 VECTORIZED static void draw(uint64_t start, int64_t count, double *numbers) {

@@ -8,6 +8,7 @@ typedef struct {
     uint64_t key;
 } Stream;
 
+Stream stream_of_seed(uint64_t seed);
 // The same at every call if the node has a `seed` attribute, and a new one at each if not.
 Stream stream_for(const OpCall *call);
 // Numbers [first, first + count) of the stream, each uniform on [0, 1).

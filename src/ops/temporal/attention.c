@@ -6,6 +6,7 @@
 
 #include "ops/floats.h"
 #include "ops/gradient.h"
+#include "ops/movement/kv_cache.h"
 #include "ops/temporal/heads.h"
 
 // The gradient operator has these inputs and then dy, and an output for each float input.
@@ -15,6 +16,7 @@ enum { OUT_Y, OUT_PRESENT_KEY, OUT_PRESENT_VALUE, OUT_SCORES };
 typedef struct {
     Heads q, k, v;      // their shapes
     int64_t past, keys; // the number of keys from earlier calls, and in all
+    int64_t group;      // of query heads that share their keys and values
     DType dtype;        // of the scores
     View mask;          // its shape and strides, by sample, head, query and key
 } Attention;
@@ -73,7 +75,7 @@ static void read_operands(const OpCall *call, Attention *attention) {
              "with past_key and past_value");
     expect_shape("nonpad_kv_seqlen", call->in[IN_LENGTHS], SHAPE(q.batch));
     bool is_fp64 = call->in[IN_Q]->dtype == DTYPE_F64 || call->in[IN_V]->dtype == DTYPE_F64;
-    *attention = (Attention){q, k, v, past, past + k.length, is_fp64 ? DTYPE_F64 : DTYPE_F32};
+    *attention = (Attention){q, k, v, past, past + k.length, q.heads / k.heads, is_fp64 ? DTYPE_F64 : DTYPE_F32};
 }
 
 // A last dimension of 1 broadcasts; any other that is too short hides the keys past its end.
@@ -138,26 +140,24 @@ void shape_attention(const OpCall *call) {
 
 // ---- The task. Its stack is [sample, key head, query head of those that share it].
 
-// [sample, head, position, element]. A null tensor gives no data.
+// The view of a tensor as [sample, head, position, element].
+static View by_head(const OpCall *call, View view, const char *attribute) {
+    if (view.shape.rank == 4)
+        return view;
+    Heads heads = heads_of("", &(Tensor){.shape = view.shape}, call->node, attribute);
+    const int64_t *strides = view.strides;
+    return (View){view.data, view.dtype, cache_shape(heads, heads.length),
+                  {strides[0], heads.size * strides[2], strides[1], strides[2]}};
+}
+
+// A null tensor gives no data.
 static View heads_view(const OpCall *call, const Tensor *tensor, const char *attribute) {
-    if (!tensor)
-        return (View){.shape.rank = 4};
-    Heads heads = heads_of("", tensor, call->node, attribute);
-    return (View){
-        tensor->data,
-        tensor->dtype,
-        cache_shape(heads, heads.length),
-        {heads.heads * heads.length * heads.size, heads.head_stride, heads.position_stride, 1}};
+    return tensor ? by_head(call, view_of(tensor), attribute) : (View){.shape.rank = 4};
 }
 
 static View stacked(const Attention *attention, View view, bool is_shared) {
-    const int64_t *dims = view.shape.dims, *strides = view.strides;
-    int64_t group = attention->q.heads / attention->k.heads;
-    return (View){view.data,
-                  view.dtype,
-                  SHAPE(dims[0], attention->k.heads, group, dims[2], dims[3]),
-                  {strides[0], strides[1] * (is_shared ? 1 : group), is_shared ? 0 : strides[1],
-                   strides[2], strides[3]}};
+    view.shape.dims[1] = attention->q.heads;
+    return view_grouped(view, attention->group, is_shared);
 }
 
 // From views of q, of all keys and of all values, and the mask's data.
@@ -170,17 +170,6 @@ static void stack_operands(const Attention *attention, const View *heads, void *
     views[ATTENTION_MASK].data = mask;
 }
 
-// Copies between all keys or values and their two parts, the past and the fresh ones.
-static void move_cache(const Attention *attention, View all, View past, View fresh, bool joins) {
-    View parts[] = {past, fresh};
-    for (int i = 0; i < 2; i++) {
-        all.shape.dims[2] = i ? attention->k.length : attention->past;
-        if (parts[i].data)
-            view_copy(joins ? &all : &parts[i], joins ? &parts[i] : &all);
-        all.data = view_element(&all, attention->past * all.strides[2]);
-    }
-}
-
 static View joined_cache(const OpCall *call, const Attention *attention, size_t which,
                          DType dtype) {
     return view_new(call->scratch, dtype,
@@ -188,20 +177,31 @@ static View joined_cache(const OpCall *call, const Attention *attention, size_t 
 }
 
 // The past keys or values followed by the fresh ones. They also go to `present`, unless it is null.
-static View with_past(const OpCall *call, const Attention *attention, size_t which,
+static View with_past(const OpCall *call, const Attention *attention, size_t which, View fresh,
                       const Tensor *present) {
-    View fresh = heads_view(call, call->in[which], "kv_num_heads");
-    View past = heads_view(call, call->in[which - IN_K + IN_PAST_KEY], NULL);
-    if (present)
-        move_cache(attention, view_of(present), past, fresh, true);
+    const Tensor *past = call->in[which - IN_K + IN_PAST_KEY];
+    DType dtype = past && past->dtype != fresh.dtype ? DTYPE_F32 : fresh.dtype;
+    View all = present ? append_entries(present, past, fresh, 2, NULL) : fresh;
+    if (present && (present->strided || present->dtype == dtype))
+        return all;
     if (attention->past == 0)
         return fresh;
-    DType dtype = past.dtype == fresh.dtype ? fresh.dtype : DTYPE_F32;
-    if (present && present->dtype == dtype)
-        return view_of(present);
-    View all = joined_cache(call, attention, which, dtype);
-    move_cache(attention, all, past, fresh, true);
-    return all;
+    all = joined_cache(call, attention, which, dtype);
+    return append_entries(&(Tensor){TENSOR_DENSE, dtype, all.shape, all.data}, past, fresh, 2, NULL);
+}
+
+// Sets the views of all keys and all values. Heads that they repeat make the groups larger.
+static void view_keys_and_values(const OpCall *call, Attention *attention, Tensor *const *presents,
+                                 View *heads) {
+    if (presents[0] || presents[1] || attention->past)
+        for (size_t i = IN_K; i <= IN_V; i++)
+            heads[i] = view_of_strided(call->scratch, call->in[i]);
+    else
+        attention->group *=
+            view_repeated_heads(call->scratch, call->in[IN_K], call->in[IN_V], heads + IN_K);
+    for (size_t i = IN_K; i <= IN_V; i++)
+        heads[i] = with_past(call, attention, i, by_head(call, heads[i], "kv_num_heads"),
+                             presents[i - IN_K]);
 }
 
 static void *mask_bias(Arena *arena, const Tensor *mask, DType dtype) {
@@ -225,9 +225,11 @@ static const int64_t *checked_lengths(const Tensor *tensor, int64_t keys) {
     return lengths;
 }
 
-static AttentionTask task_of(const OpCall *call, const Attention *attention, const Tensor *y,
+static AttentionTask task_of(const OpCall *call, Attention *attention, const Tensor *y,
                              Tensor *const *presents) {
     const Node *node = call->node;
+    View heads[IN_MASK] = {heads_view(call, call->in[IN_Q], "q_num_heads")};
+    view_keys_and_values(call, attention, presents, heads);
     AttentionTask task = {call,
                           attention->dtype,
                           .y = stacked(attention, heads_view(call, y, "q_num_heads"), false),
@@ -239,9 +241,6 @@ static AttentionTask task_of(const OpCall *call, const Attention *attention, con
                           .window = window_of(node),
                           .past = attention->past,
                           .lengths = checked_lengths(call->in[IN_LENGTHS], attention->keys)};
-    View heads[] = {heads_view(call, call->in[IN_Q], "q_num_heads"),
-                    with_past(call, attention, IN_K, presents[0]),
-                    with_past(call, attention, IN_V, presents[1])};
     for (size_t i = IN_Q; task.dtype == DTYPE_F64 && i <= IN_V; i++)
         heads[i] = view_converted(call->scratch, heads[i], DTYPE_F64);
     stack_operands(attention, heads, mask_bias(call->scratch, call->in[IN_MASK], task.dtype),
@@ -284,9 +283,14 @@ static void run_gradients(const OpCall *call) {
     if (call->out[IN_MASK])
         gradients[ATTENTION_MASK].dtype = call->out[IN_MASK]->dtype;
     attend_backward(&task, gradients);
-    for (size_t i = IN_K; attention.past && i <= IN_V; i++)
-        move_cache(&attention, heads[i], heads_view(call, call->out[i - IN_K + IN_PAST_KEY], NULL),
-                   fresh[i], false);
+    for (size_t i = IN_K; attention.past && i <= IN_V; i++) {
+        View past = heads_view(call, call->out[i - IN_K + IN_PAST_KEY], NULL);
+        View later = view_slice(heads[i], 2, attention.past, attention.k.length);
+        if (past.data)
+            view_copy(&past, &heads[i]);
+        if (fresh[i].data)
+            view_copy(&fresh[i], &later);
+    }
 }
 
 #define FACTORS (INPUT(IN_Q) | INPUT(IN_K) | INPUT(IN_V))
@@ -316,6 +320,8 @@ static PrecisionClass classify_attention(const Node *node) {
 const OpDef op_Attention = {"Attention",
                             .traits = OP_ONE_PRECISION | OP_ANY_FLOATS | OP_MULTIPLIES,
                             .factor_inputs = FACTORS,
+                            .strided_inputs = INPUT(IN_K) | INPUT(IN_V),
+                            .pasts = {0, INPUT(IN_PAST_KEY), INPUT(IN_PAST_VALUE)},
                             .precision = CLASS_FOLLOW,
                             .classify = classify_attention,
                             .mask_inputs = INPUT(IN_MASK),

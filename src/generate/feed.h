@@ -1,0 +1,30 @@
+// The inputs that a decoder needs beside its state, made from token ids.
+#pragma once
+
+#include "generate/state.h"
+
+typedef enum {
+    MADE_NOT,
+    MADE_IDS,
+    MADE_MASK,
+    MADE_POSITIONS,
+    MADE_LAST_POSITION, // these two are GroupQueryAttention's
+    MADE_TOTAL,
+    MADE_ONE, // the number of positions to give logits for
+} Made;
+
+// Whether the input is one of those, by its name, type and rank.
+Made made_as(const Declaration *input);
+
+typedef struct {
+    const ampc_state *state;
+    Made *made;          // by input
+    NamedTensors others; // the caller's, which the state and the feeder do not give
+    int64_t most_first, most_later; // tokens in a first call, and in one that has a past
+} Feeder;
+
+// Takes what it needs of the inputs, as copies. Fails if the model needs another.
+Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs);
+// For `count` tokens after `past` earlier ones.
+NamedTensors feeder_inputs(Arena *arena, const Feeder *feeder, const int64_t *ids, int64_t count,
+                           int64_t past);

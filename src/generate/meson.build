@@ -1,0 +1,1 @@
+sources += files('feed.c', 'generation.c', 'pairs.c', 'sample.c', 'state.c')
