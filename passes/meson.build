@@ -1,5 +1,6 @@
 sources += files(
   'caches.c',
+  'collapse_sizes.c',
   'dead_code.c',
   'expand.c',
   'fold.c',

@@ -74,6 +74,9 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
 void move_casts(Model *model);
 void absorb_casts(Model *model);
 
+// Makes one node of all the arithmetic that gives a shape.
+void pass_collapse_sizes(Model *model);
+
 // Computes once what the graph computes twice.
 void pass_merge_duplicates(Model *model);
 

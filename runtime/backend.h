@@ -28,7 +28,8 @@ typedef struct {
     // Makes the state, which ends with the arena and after every kernel. May be null.
     void *(*open)(Arena *arena);
     // Before any shape is known, so without a call: whether the node is the backend's. If it is,
-    // its constant weights are packed now, as far as that needs no shapes.
+    // its constant weights are packed now, as far as that needs no shapes. A node that is no
+    // backend's gets the reference kernel unasked.
     bool (*prepare)(const KernelRequest *request);
     // Null leaves the call to the next backend.
     const Kernel *(*kernel)(const KernelRequest *request);

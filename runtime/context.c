@@ -69,7 +69,7 @@ static void lay_out_step(Frame *frame, const Step *step, const PlannedStep *plan
     if (planned->kind == STEP_SHAPED) {
         Subject subject;
         subject_open_node(&subject, step->node);
-        frame_load(frame, &frame->calls[step->node->id], ~planned->choice.kernel->packed_inputs);
+        frame_load(frame, &frame->calls[step->id], ~planned->choice.kernel->packed_inputs);
         subject_close(&subject);
     }
 }

@@ -24,7 +24,8 @@ static void add_graph(Frame *frame, const Graph *graph, Recycler *buffers) {
 
 Frame frame_new(Arena *arena, const Model *model, Constants *constants, Recycler *buffers) {
     Frame frame = {arena, constants, NEW_ARRAY(arena, Tensor, model->value_count),
-                   NEW_ARRAY(arena, OpCall, model->node_count)};
+                   NEW_ARRAY(arena, OpCall, model->node_count),
+                   NEW_ARRAY(arena, InputSet, model->node_count)};
     FOR_GRAPHS(graph, model->graph)
         add_graph(&frame, graph, buffers);
     return frame;
@@ -43,7 +44,11 @@ const Tensor *frame_read(Frame *frame, const Value *value) {
 }
 
 void frame_load(Frame *frame, const OpCall *call, InputSet inputs) {
+    InputSet *loaded = &frame->loaded[call - frame->calls];
+    if (!(inputs & ~*loaded))
+        return;
     for (size_t i = 0; i < call->input_count && !op_has(call->node, OP_SHAPE_ONLY); i++)
         if (call->in[i] && !call->in[i]->data && input_in(i, inputs))
             frame_read(frame, node_input(call->node, i));
+    *loaded |= inputs;
 }

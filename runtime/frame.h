@@ -13,6 +13,7 @@ typedef struct {
     Constants *constants;
     Tensor *tensors; // by value id
     OpCall *calls;   // by node id. Each graph's calls share a scratch arena
+    InputSet *loaded; // by node id: the inputs that frame_load() has seen to
     CacheKey key;    // room for looking a kernel up
 } Frame;
 

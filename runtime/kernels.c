@@ -20,6 +20,7 @@ struct Kernels {
     DTypeSet arithmetics; // the half types that nodes ask for and the CPU has kernels for
     bool lengths_vary;
     pthread_mutex_t *lock; // of all above
+    bool *is_wanted;       // by node id: some kernel other than the reference may be the answer
     Cache *answers;        // a shelf for each node; an item is null where all backends declined
 };
 
@@ -63,11 +64,12 @@ static KernelRequest request_for(const Kernels *kernels, size_t backend, Arena *
 static void prepare_node(const Kernels *kernels, const Node *node, Arena *scratch) {
     Subject subject;
     subject_open_node(&subject, node);
-    for (size_t i = 0; kernels->backends[i]; i++) {
+    bool is_taken = false;
+    for (size_t i = 0; kernels->backends[i] && !is_taken; i++) {
         KernelRequest request = request_for(kernels, i, scratch, node);
-        if (kernels->backends[i]->prepare(&request))
-            break;
+        is_taken = kernels->backends[i]->prepare(&request);
     }
+    kernels->is_wanted[node->id] = is_taken || quantized_inputs(node);
     subject_close(&subject);
     arena_reset(scratch);
 }
@@ -96,6 +98,7 @@ Kernels *kernels_new(Arena *arena, const Model *model, Purpose purpose) {
     kernels->weights = purpose == FOR_TRAINING ? NULL : packed_weights_new(arena);
     kernels->lengths_vary = lengths_vary(model);
     kernels->lock = lock_new(arena);
+    kernels->is_wanted = NEW_ARRAY(arena, bool, model->node_count);
     // The newer child ends first, so kernels end before their backends.
     kernels->answers = cache_new(arena_new(arena), model->node_count, KERNELS_PER_NODE);
     Arena *scratch = scratch_arena();
@@ -160,7 +163,7 @@ Choice choose_kernel(Kernels *kernels, Frame *frame, const OpCall *call, Arena *
         return (Choice){&REFERENCE};
     if (call_output_count(call) == 0)
         return (Choice){&EMPTY};
-    if (has_empty_factor(call))
+    if (has_empty_factor(call) || !kernels->is_wanted[call->node->id])
         return (Choice){&REFERENCE};
     make_key(frame, call);
     CacheEntry *answer = cache_find(kernels->answers, call->node->id, &frame->key);

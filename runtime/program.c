@@ -48,7 +48,7 @@ static void trace_lifetime(Builder *builder, const Value *value) {
 
 static void add_step(Builder *builder, Routine *routine, const Node *node) {
     builder->positions[node->id] = routine->steps.count;
-    Step step = {node, op_has(node, OP_VIEW)};
+    Step step = {node, node->id, op_has(node, OP_VIEW)};
     for (size_t i = 0; i < node->input_count; i++)
         if (node_input(node, i) && !value_is_constant(node_input(node, i)))
             PUSH(builder->arena, step.reads, node_input(node, i)->id);

@@ -10,6 +10,7 @@ typedef VEC(uint32_t) ValueIds;
 // It repeats what a plan needs of its node, which is seldom in the cache after a run.
 typedef struct {
     const Node *node;
+    uint32_t id; // the node's
     bool is_view;
     ValueIds reads, writes; // without constants, or what is omitted
     ValueIds dying;         // owners of memory that no later step reads

@@ -118,7 +118,7 @@ static void run_steps(const Pass *pass, const Routine *routine, const RunPlan *p
         if (plan->steps[i].kind == STEP_KNOWN && !is_observed)
             continue;
         const Step *step = &routine->steps.items[i];
-        OpCall *call = &context->frame.calls[step->node->id];
+        OpCall *call = &context->frame.calls[step->id];
         Subject subject;
         subject_open_node(&subject, step->node);
         budget_check();

@@ -55,6 +55,8 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
                      : training || is_half ? HALVES_STORED
                                            : HALVES_WIDENED,
                      is_half);
+    if (!options.strict && !training)
+        pass_collapse_sizes(model);
     fold(model);
     if (options.last_position)
         pass_keep_last_position(model, *options.last_position);

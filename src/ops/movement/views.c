@@ -1,6 +1,7 @@
 // Operators that change or report a shape, and touch no element.
 #include "ops/gradient.h"
 #include "ops/movement/arguments.h"
+#include "ops/movement/sizes.h"
 #include "ops/op.h"
 
 enum { VIEW_TRAITS = OP_MOVES | OP_VIEW | OP_REARRANGES };
@@ -115,6 +116,24 @@ static void shape_run(const OpCall *call) {
 
 const OpDef op_Shape = {"Shape", .traits = OP_SHAPE_ONLY, .precision = CLASS_FOLLOW,
                         .shape = shape_shape, .run = shape_run};
+
+static void sizes_shape(const OpCall *call) {
+    int64_t count = (int64_t)attr_ints(call->node, "terms").count / SIZE_FIELDS;
+    call->out[0]->shape = attr_int(call->node, "is_scalar", 0) ? (Shape){0} : SHAPE(count);
+}
+
+static void sizes_run(const OpCall *call) {
+    const int64_t *term = attr_ints(call->node, "terms").items;
+    for (int64_t i = 0; i < tensor_count(call->out[0]); i++, term += SIZE_FIELDS) {
+        const Shape *shape = term[SIZE_INPUT] < 0 ? NULL : &call->in[term[SIZE_INPUT]]->shape;
+        int64_t size = shape ? shape->dims[axis_of(term[SIZE_AXIS], shape->rank)] : 1;
+        ((int64_t *)call->out[0]->data)[i] = (int64_t)((uint64_t)size * (uint64_t)term[SIZE_TIMES]) / term[SIZE_OVER];
+    }
+}
+
+const OpDef op_Sizes = {"Sizes",
+                        &(const Schema){"ampc", "Sizes", 1, "a~", "B", {{"V", {HOLDABLE}}, {"I", {ONLY(DTYPE_I64)}}}},
+                        .traits = OP_SHAPE_ONLY, .shape = sizes_shape, .run = sizes_run};
 
 static void size_shape(const OpCall *call) {
     call->out[0]->shape = (Shape){0};
