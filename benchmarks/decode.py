@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -192,7 +192,9 @@ def main() -> None:
         if ids[:8] != written[1][:8]:
             sys.exit(f"{name} writes {ids}, but onnxruntime {written[1]}")
     turns = in_turns(pipes, lambda pipe: take_turn(pipe, prompt), options.rounds)
-    print(f"A ratio is that engine's figure over ampc's: median (range) of {options.rounds} rounds\n")
+    print(
+        f"A ratio is that engine's figure over ampc's: median (range) of {options.rounds} rounds\n"
+    )
     columns = {
         f"A token after {options.length:,}, ms": 1e3,
         "The prompt, ms": 1e3,

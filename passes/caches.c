@@ -26,7 +26,7 @@ static bool is_result_of_if(const Use *use) {
 // ---- Who reads a value
 
 typedef struct {
-    bool passes_casts;    // which are to go
+    bool passes_casts;     // which are to go
     DTypeSet factor_types; // of the kernels that multiply by it
     size_t output_count;
     const Use *output; // of the main graph
@@ -115,7 +115,8 @@ static bool join_ends(Node *node, size_t past, size_t fresh, size_t k) {
     node_set_input(node, past, input);
     Value *entries = node_input(node, fresh);
     if (entries->type.dtype != dtype && (dtype != DTYPE_F32 || !op_has(node, OP_ANY_FLOATS)))
-        node_set_input(node, fresh, cast_new(node->graph, node->previous, entries, dtype)->outputs[0]);
+        node_set_input(node, fresh,
+                       cast_new(node->graph, node->previous, entries, dtype)->outputs[0]);
     if (present != result) {
         Node *cast = present->producer;
         node_set_output(cast, 0, NULL);
@@ -138,7 +139,8 @@ static void expose_cache(Node *node) {
     for (size_t k = 0; node->def && k < node->output_count; k++) {
         int past = op_past_of(node->def, k);
         if (past >= 0)
-            join_ends(node, (size_t)past, past == APPEND_PAST ? APPEND_FRESH : (size_t)past - PAST_TO_FRESH, k);
+            join_ends(node, (size_t)past,
+                      past == APPEND_PAST ? APPEND_FRESH : (size_t)past - PAST_TO_FRESH, k);
     }
 }
 
@@ -200,8 +202,8 @@ CacheRoute cache_route(const Value *input) {
             count++;
         }
     const Value *present = count == 1 ? continuation_of(only) : NULL;
-    if (!present || !runs_at_most_once(present->graph) || present->type.dtype != input->type.dtype ||
-        !dtype_in(input->type.dtype, MIXED_FLOATS))
+    if (!present || !runs_at_most_once(present->graph) ||
+        present->type.dtype != input->type.dtype || !dtype_in(input->type.dtype, MIXED_FLOATS))
         return (CacheRoute){0};
     const Node *node = only->node;
     Readers readers = {false, op_has(node, OP_MULTIPLIES) ? ONLY(node->factor_type) : 0};

@@ -1,5 +1,6 @@
-// Exporters spell a shape such as [x.size(0), -1, 4 * x.size(2)] with a dozen nodes, which the runtime
-// would plan again for each new length. This pass works out what such lists hold, in terms of sizes.
+// Exporters spell a shape such as [x.size(0), -1, 4 * x.size(2)] with a dozen nodes, which the
+// runtime would plan again for each new length. This pass works out what such lists hold, in terms
+// of sizes.
 //
 // Needs: a folded model.
 // Leaves: one Sizes node, or a constant, for each list that it has worked out, and dead code.
@@ -9,7 +10,8 @@
 #include "ops/movement/sizes.h"
 #include "passes/passes.h"
 
-// size * times / over, or without a value just `times`. Those two stay small, so it is never negative.
+// size * times / over, or without a value just `times`. Those two stay small, so it is never
+// negative.
 typedef struct {
     Value *of;
     int64_t axis, times, over;
@@ -70,7 +72,8 @@ static bool gather(const Solver *solver, const Node *node, List *result) {
         int64_t i = term->times;
         if (term->of || (data && (i < -data->count || i >= data->count)))
             return false;
-        *term = data ? data->terms[i < 0 ? i + data->count : i] : (Term){node_input(shape, 0), i, 1, 1};
+        *term =
+            data ? data->terms[i < 0 ? i + data->count : i] : (Term){node_input(shape, 0), i, 1, 1};
     }
     return true;
 }
@@ -118,7 +121,8 @@ static bool elementwise(const Solver *solver, const Node *node, List *result) {
     *result = (List){true, 1};
     for (size_t i = 0; i < node->input_count; i++) {
         const List *operand = operands[i] = input_list(solver, node, i);
-        if (!operand || (operand->count != 1 && result->count != 1 && operand->count != result->count))
+        if (!operand ||
+            (operand->count != 1 && result->count != 1 && operand->count != result->count))
             return false;
         result->is_scalar &= operand->is_scalar;
         result->count = operand->count != 1 ? operand->count : result->count;
@@ -136,7 +140,8 @@ static bool elementwise(const Solver *solver, const Node *node, List *result) {
 static bool fill(const Solver *solver, const Node *node, const List *shape, List *result) {
     const List *element = list_of_literal(solver->arena, attr_tensor(node, "value"));
     int64_t count = shape->terms[0].times;
-    if (!element || element->count != 1 || !is_one_of(shape, count, count) || count < 0 || count > MAX_RANK)
+    if (!element || element->count != 1 || !is_one_of(shape, count, count) || count < 0 ||
+        count > MAX_RANK)
         return false;
     for (*result = (List){0}; result->count < count; result->count++)
         result->terms[result->count] = element->terms[0];
@@ -148,7 +153,8 @@ static bool work_out(const Solver *solver, const Node *node, List *result) {
         return gather(solver, node, result);
     if (node_is(node, "Concat"))
         return concatenate(solver, node, result);
-    if (node_is(node, "Mul") || node_is(node, "Div") || node_is(node, "Equal") || node_is(node, "Where"))
+    if (node_is(node, "Mul") || node_is(node, "Div") || node_is(node, "Equal") ||
+        node_is(node, "Where"))
         return elementwise(solver, node, result);
     const List *x = input_list(solver, node, 0), *setting = input_list(solver, node, 1);
     if (!x)
@@ -166,7 +172,8 @@ static bool work_out(const Solver *solver, const Node *node, List *result) {
     if (node_is(node, "Reshape"))
         return is_one_of(setting, -1, -1);
     return is_one_of(setting, 0, -1) &&
-           (result->is_scalar ? !x->is_scalar && x->count == 1 : node_is(node, "Unsqueeze") && x->is_scalar);
+           (result->is_scalar ? !x->is_scalar && x->count == 1
+                              : node_is(node, "Unsqueeze") && x->is_scalar);
 }
 
 // ---- The pass

@@ -61,7 +61,8 @@ static void keep_last(Use *use, bool may_move) {
         keep_last(rows_read_by(producer), true);
     } else {
         Graph *graph = user->graph;
-        Node *slice = slice_new(graph, use_is_graph_output(use) ? graph->last : user->previous, value);
+        Node *slice =
+            slice_new(graph, use_is_graph_output(use) ? graph->last : user->previous, value);
         node_set_input(slice, 0, value);
         node_set_output(slice, 0, value_derived(graph, value, "last_position", value->type));
         use_set(use, slice->outputs[0]);

@@ -1,7 +1,6 @@
 #include "runtime/frame.h"
 
 #include "ops/evaluate.h"
-#include "runtime/program.h"
 
 enum { KEPT_SCRATCH = 96 << 10 };
 
@@ -34,6 +33,34 @@ Frame frame_new(Arena *arena, const Model *model, Constants *constants, Recycler
 OpCall *frame_call(Frame *frame, const Node *node) {
     call_reset(&frame->calls[node->id], frame->tensors);
     return &frame->calls[node->id];
+}
+
+static void fetch(const void *first, size_t size) {
+    enum { CACHE_LINE = 64 };
+    for (size_t done = 0; done < size; done += CACHE_LINE)
+        __builtin_prefetch((const char *)first + done);
+}
+
+// In two stages, as the second follows pointers that the first has fetched.
+void frame_fetch_ahead(const Frame *frame, const Routine *routine, size_t position) {
+    enum { NEAR = 4, FAR = 8 };
+    if (position + FAR >= routine->steps.count)
+        return;
+    const Step *far = &routine->steps.items[position + FAR], *near = far - (FAR - NEAR);
+    fetch(far + FAR, sizeof *far);
+    fetch(far->node, sizeof(Node));
+    fetch(&frame->calls[far->id], sizeof(OpCall));
+    fetch(far->reads.items, 1);
+    fetch(far->writes.items, 1);
+    fetch(far->dying.items, 1);
+    const OpCall *call = &frame->calls[near->id];
+    fetch(call->in, sizeof *call->in);
+    fetch(call->out, sizeof *call->out);
+    fetch(near->node->inputs, near->node->input_count * sizeof(Use));
+    fetch(near->node->outputs, 1);
+    fetch(near->node->attributes.items, near->node->attributes.count * sizeof(Attribute));
+    for (size_t i = 0; i < near->writes.count; i++)
+        fetch(&frame->tensors[near->writes.items[i]], sizeof(Tensor));
 }
 
 const Tensor *frame_read(Frame *frame, const Value *value) {

@@ -189,9 +189,11 @@ const RunPlan *run_plan_new(Arena *arena, const Program *program, const Graph *g
         earlier = NULL;
     take_arguments(&planner, routine, plan, earlier);
     plan->steps = NEW_ARRAY(arena, PlannedStep, routine->steps.count);
-    for (size_t i = 0; i + 1 < routine->steps.count; i++)
+    for (size_t i = 0; i + 1 < routine->steps.count; i++) {
+        frame_fetch_ahead(frame, routine, i);
         plan->steps[i] =
             plan_step(&planner, &routine->steps.items[i], i, earlier ? &earlier->steps[i] : NULL);
+    }
     plan->workspace_size = memory_plan(planner.blocks, planner.block_count);
     arena_free(scratch);
     return plan;

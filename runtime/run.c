@@ -115,6 +115,7 @@ static void run_steps(const Pass *pass, const Routine *routine, const RunPlan *p
     Context *context = pass->context;
     bool is_observed = context->options.profile || context->options.watcher;
     for (size_t i = 0; i + 1 < routine->steps.count; i++) {
+        frame_fetch_ahead(&context->frame, routine, i);
         if (plan->steps[i].kind == STEP_KNOWN && !is_observed)
             continue;
         const Step *step = &routine->steps.items[i];

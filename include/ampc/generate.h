@@ -58,17 +58,17 @@ AMPC_API ampc_status ampc_state_read(const ampc_state *state, ampc_tensors **ten
 typedef struct ampc_generation ampc_generation;
 
 /* With a null state it has one of its own. A state remembers the ids that generations gave it, so
- * give the whole conversation as the prompt, and only what is new is computed. It keeps the options'
- * threads, guard, limits and callbacks for each of its steps. Free it with ampc_generation_free.
- * Thread-safe. */
+ * give the whole conversation as the prompt, and only what is new is computed. It keeps the
+ * options' threads, guard, limits and callbacks for each of its steps. Free it with
+ * ampc_generation_free. Thread-safe. */
 AMPC_API ampc_status ampc_generation_new(ampc_session *session, ampc_state *state,
                                          const int64_t *ids, size_t id_count,
                                          const ampc_options *options, ampc_generation **generation,
                                          ampc_error *error);
 AMPC_API void ampc_generation_free(ampc_generation *generation);
 
-/* Makes the next token. A stop token is the last, and after the last `id` is -1. A failed step may be
- * tried again. Exclusive, of its state too. */
+/* Makes the next token. A stop token is the last, and after the last `id` is -1. A failed step may
+ * be tried again. Exclusive, of its state too. */
 AMPC_API ampc_status ampc_generation_next(ampc_generation *generation, int64_t *id,
                                           ampc_error *error);
 /* JSON: the new ids so far, why it ended, and its speed. Free the text with ampc_text_free.

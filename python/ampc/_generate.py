@@ -83,8 +83,12 @@ class Decoder(Session):
             path = pathlib.Path(model)
             model = model_in(path) if path.is_dir() else path
             near = model.absolute().parent
-            folder = folder or (near.parent if near.name == "onnx" and not any(
-                (near / name).exists() for name in ("tokenizer.json", *CONFIG_FILES)) else near)
+            folder = folder or (
+                near.parent
+                if near.name == "onnx"
+                and not any((near / name).exists() for name in ("tokenizer.json", *CONFIG_FILES))
+                else near
+            )
         self.folder = pathlib.Path(folder) if folder else None
         options.setdefault("last_position", True)
         super().__init__(model, **options)
@@ -97,7 +101,9 @@ class Decoder(Session):
         try:
             from tokenizers import Tokenizer
         except ImportError:
-            raise UnsupportedError("text needs the package tokenizers: install ampc[text]") from None
+            raise UnsupportedError(
+                "text needs the package tokenizers: install ampc[text]"
+            ) from None
         path = self.folder / "tokenizer.json"
         try:
             tokenizer = Tokenizer.from_file(str(path))
@@ -137,7 +143,9 @@ class Decoder(Session):
 
             stream, tokenizer = DecodeStream(ids, skip_special_tokens=True), self.tokenizer
             text = lambda token: stream.step(tokenizer, token)  # noqa: E731
-        return Generation(handle, state._lock if state else threading.Lock(), (self, settings), text)
+        return Generation(
+            handle, state._lock if state else threading.Lock(), (self, settings), text
+        )
 
     @overload
     def generate(self, prompt: str, **options: Unpack[GenerateOptions]) -> str: ...

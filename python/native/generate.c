@@ -98,7 +98,7 @@ FUNCTION(generation_report) {
 }
 
 PyMethodDef GENERATE_METHODS[] = {
-    METHOD(state_new),      METHOD(state_run),         METHOD(state_length),
-    METHOD(state_truncate), METHOD(state_read),        METHOD(generation_new),
+    METHOD(state_new),       METHOD(state_run),         METHOD(state_length),
+    METHOD(state_truncate),  METHOD(state_read),        METHOD(generation_new),
     METHOD(generation_next), METHOD(generation_report), {0},
 };

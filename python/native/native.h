@@ -33,7 +33,8 @@ PyObject *wrap_text(char *text);
 #define DECLARE_HANDLE(kind)                                                                       \
     PyObject *wrap_##kind(ampc_##kind *handle);                                                    \
     int as_##kind(PyObject *capsule, void *handle);
-#define FOR_HANDLES(X) X(options) X(model) X(session) X(tensors) X(check) X(trainer) X(dataset) X(state) X(generation)
+#define FOR_HANDLES(X)                                                                             \
+    X(options) X(model) X(session) X(tensors) X(check) X(trainer) X(dataset) X(state) X(generation)
 FOR_HANDLES(DECLARE_HANDLE)
 
 // The caller's arrays, held where they are.
@@ -57,7 +58,8 @@ PyObject *describe_step(const ampc_step *step);
 // Appends the item, and takes both references. Null if either is.
 PyObject *list_with(PyObject *list, PyObject *item);
 
-extern PyMethodDef OPTIONS_METHODS[], MODEL_METHODS[], SESSION_METHODS[], GENERATE_METHODS[], TRAINER_METHODS[];
+extern PyMethodDef OPTIONS_METHODS[], MODEL_METHODS[], SESSION_METHODS[], GENERATE_METHODS[],
+    TRAINER_METHODS[];
 
 #define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *arguments)
 #define METHOD(name)                                                                               \

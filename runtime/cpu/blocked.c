@@ -360,8 +360,9 @@ void blocked_multiply(const BlockedProduct *blocked) {
     const Product *product = &blocked->product;
     if (product->rows == 0 || product->columns == 0)
         return;
-    Workers workers =
-        parallel_workers(product_work(product->rows, product->columns, product->depth), 1);
+    enum { ROWS_PER_FETCH = 4 }; // that take as long as a weight does to come from memory
+    int64_t rows = blocked->b_is_packed ? MAX(product->rows, ROWS_PER_FETCH) : product->rows;
+    Workers workers = parallel_workers(product_work(rows, product->columns, product->depth), 1);
     Gemm gemm = gemm_of(blocked);
     Grid grid = choose_grid(&gemm, workers.count);
     parallel_tasks(grid.down * grid.across, workers, run_block, &grid);

@@ -82,11 +82,11 @@ TARGET void copy_block_avx2(float *to, int64_t to_stride, Matrix from, int64_t r
 }
 
 const StripKernel *strip_kernel_avx2(void) {
-    static const StripKernel AMD = {
-        "ampc avx2",    TILE_ROWS,    PANEL_WIDTH,     true,
-        multiply_strip, convolve_run, copy_block_avx2, dequantize_panel, multiply_thin};
-    static const StripKernel OTHER = {"ampc avx2",     TILE_ROWS,       PANEL_WIDTH,
-                                      false,           multiply_strip,  convolve_run,
+    static const StripKernel AMD = {"ampc avx2",    TILE_ROWS,    PANEL_WIDTH,     true,
+                                    multiply_strip, convolve_run, copy_block_avx2, dequantize_panel,
+                                    multiply_thin};
+    static const StripKernel OTHER = {"ampc avx2",     TILE_ROWS,        PANEL_WIDTH,
+                                      false,           multiply_strip,   convolve_run,
                                       copy_block_avx2, dequantize_panel, multiply_thin};
     if (isa_in_use() < ISA_AVX2) // which comes with FMA and F16C
         return NULL;

@@ -21,8 +21,8 @@ enum { LANES = 16, TILE_ROWS = 8, TILE_VECTORS = 2 };
 
 // Copying is a small part of the work, so AVX2's serves.
 const StripKernel *strip_kernel_avx512(void) {
-    static const StripKernel KERNEL = {"ampc avx512",   TILE_ROWS,       PANEL_WIDTH,
-                                       false,           multiply_strip,  convolve_run,
+    static const StripKernel KERNEL = {"ampc avx512",   TILE_ROWS,        PANEL_WIDTH,
+                                       false,           multiply_strip,   convolve_run,
                                        copy_block_avx2, dequantize_panel, multiply_thin};
     return isa_in_use() >= ISA_AVX512 ? &KERNEL : NULL;
 }

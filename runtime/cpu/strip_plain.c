@@ -63,7 +63,8 @@ static void copy_block(float *to, int64_t to_stride, Matrix from, int64_t rows, 
 }
 
 const StripKernel *strip_kernel_plain(void) {
-    static const StripKernel KERNEL = {NAME,           TILE_ROWS,    PANEL_WIDTH, false,
-                                       multiply_strip, convolve_run, copy_block,  dequantize_panel, multiply_thin};
+    static const StripKernel KERNEL = {NAME,       TILE_ROWS,        PANEL_WIDTH,
+                                       false,      multiply_strip,   convolve_run,
+                                       copy_block, dequantize_panel, multiply_thin};
     return &KERNEL;
 }

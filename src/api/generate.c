@@ -11,7 +11,8 @@ ampc_status ampc_state_new(ampc_session *session, const ampc_options *options, a
     if (made->pairs.count == 0) {
         state_release(made);
         fail("%s: there is no state to keep, as no input and output are named as "
-             "'past_key_values.0.key' and 'present.0.key' are. Name the pairs with the option 'state'",
+             "'past_key_values.0.key' and 'present.0.key' are. Name the pairs with the option "
+             "'state'",
              session->path);
     }
     *state = made;
@@ -72,7 +73,8 @@ static ampc_generation *begin(ampc_session *session, ampc_state *state, Ids prom
     Arena *scratch = scratch_arena();
     if (state && state->session != session)
         fail_as(STATUS_USAGE, "the state belongs to another session");
-    if (state && (given->generate.pairs.count || given->generate.cache_type || given->generate.max_length))
+    if (state &&
+        (given->generate.pairs.count || given->generate.cache_type || given->generate.max_length))
         fail_as(STATUS_USAGE, "state, cache and max-length are set when a state is made");
     if (!state) {
         state = state_new(session, &given->generate);
@@ -81,8 +83,9 @@ static ampc_generation *begin(ampc_session *session, ampc_state *state, Ids prom
     ampc_options settings = settings_for_run(session, given);
     settings.is_cancelled = NULL; // it ends with the options
     settings.generate = given->generate;
-    return generation_new(state, prompt.count ? prompt : (Ids){given->generate.ids.items, given->generate.ids.count},
-                          other_inputs(scratch, session, &given->measure), &settings);
+    return generation_new(
+        state, prompt.count ? prompt : (Ids){given->generate.ids.items, given->generate.ids.count},
+        other_inputs(scratch, session, &given->measure), &settings);
 }
 
 ampc_status ampc_generation_new(ampc_session *session, ampc_state *state, const int64_t *ids,

@@ -7,7 +7,7 @@
 typedef struct {
     const EvalSet *set; // with the original's ranges
     StrictModel mixed;
-    DType half;         // that the mixed model uses; fp16 if none
+    DType half; // that the mixed model uses; fp16 if none
     Accuracy accuracy;
     Trace trace;             // of the worst sample
     double error_with_steps; // where the accuracy leaves out the steps of quantisers; else NaN

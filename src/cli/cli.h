@@ -54,7 +54,8 @@ extern const FlagGroup POLICY_FLAGS, RUNNING_POLICY_FLAGS, INTERFACE_FLAGS, CALI
     { "report", "FILE", "write a self-contained HTML page" }
 #define STRICT_FLAG                                                                                \
     { "strict", NULL, "round every half tensor, as a GPU does", IS_OPTION }
-#define GUARD_FLAG {"guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION}
+#define GUARD_FLAG                                                                                 \
+    { "guard", NULL, "fail when a half tensor overflows, and name it", IS_OPTION }
 #define EXTERNAL_DATA_FLAG                                                                         \
     { "external-data", "NAME", "put the weights in this file beside OUT", IS_OPTION }
 

@@ -13,12 +13,14 @@ static void print_summary(const Arguments *arguments, const json_t *report) {
             real_at(report, "prompt_tokens_per_second"));
     fprintf(stderr, "New:    %s token%s, %suntil %s\n", count_label((int64_t)count).chars,
             count == 1 ? "" : "s",
-            count > 1 ? label("at %.1f a second, ", real_at(report, "tokens_per_second")).chars : "",
+            count > 1 ? label("at %.1f a second, ", real_at(report, "tokens_per_second")).chars
+                      : "",
             strcmp(end, "stop") == 0 ? "a stop token" : label("--%s", end).chars);
     if (flag(arguments, "record")) {
         print_text(stderr,
-                   label("Recorded %" PRId64 " of %" PRId64 " calls in ", integer_at(report, "recorded"),
-                         integer_at(report, "calls")).chars,
+                   label("Recorded %" PRId64 " of %" PRId64 " calls in ",
+                         integer_at(report, "recorded"), integer_at(report, "calls"))
+                       .chars,
                    flag(arguments, "record"));
         fputc('\n', stderr);
     }
@@ -28,7 +30,8 @@ static void print_summary(const Arguments *arguments, const json_t *report) {
 static ampc_status write_ids(ampc_generation *generation, bool prints, ampc_error *error) {
     ampc_status status = AMPC_OK;
     const char *separator = "";
-    for (int64_t id = 0; !ferror(stdout) && !(status = ampc_generation_next(generation, &id, error)) && id >= 0;)
+    for (int64_t id = 0;
+         !ferror(stdout) && !(status = ampc_generation_next(generation, &id, error)) && id >= 0;)
         if (prints) {
             printf("%s%" PRId64, separator, id);
             fflush(stdout);
@@ -72,18 +75,23 @@ const Command GENERATE = {
         GROUP(NULL, {"ids", "IDS", "the prompt's token ids, as in 1,2,3", IS_OPTION | IS_REQUIRED},
               {"max-tokens", "N", "the most tokens to make (default: 128)", IS_OPTION},
               {"stop", "IDS", "end after any of these tokens", IS_OPTION},
-              {"record", "FOLDER", "add the calls' inputs to this folder, for --calibrate and check", IS_OPTION},
-              {"input", "DATA", "inputs that cannot be made from ids, such as an encoder's result", IS_OPTION},
+              {"record", "FOLDER",
+               "add the calls' inputs to this folder, for --calibrate and check", IS_OPTION},
+              {"input", "DATA", "inputs that cannot be made from ids, such as an encoder's result",
+               IS_OPTION},
               STRICT_FLAG, GUARD_FLAG),
         GROUP("Sampling, in place of taking the likeliest token",
               {"temperature", "X", "divide the logits by this (default: 1)", IS_OPTION},
               {"top-k", "N", "draw from so many of the likeliest tokens", IS_OPTION},
-              {"top-p", "P", "draw from the likeliest tokens that have this probability together", IS_OPTION},
+              {"top-p", "P", "draw from the likeliest tokens that have this probability together",
+               IS_OPTION},
               {"seed", "N", "the seed for drawing (default: 0)", IS_OPTION}),
         GROUP("The state between calls",
-              {"cache", "auto|fp32|fp16|bf16", "the key/value cache's type (default: attention's own)", IS_OPTION},
+              {"cache", "auto|fp32|fp16|bf16",
+               "the key/value cache's type (default: attention's own)", IS_OPTION},
               {"max-length", "N", "the most tokens that the cache may hold", IS_OPTION},
-              {"state", "IN=OUT", "feed these inputs from these outputs, as in 'h0=hn,c_in*=c_out*'", IS_OPTION}),
+              {"state", "IN=OUT",
+               "feed these inputs from these outputs, as in 'h0=hn,c_in*=c_out*'", IS_OPTION}),
         &RUNNING_POLICY_FLAGS),
     .run = generate,
 };

@@ -101,9 +101,8 @@ const Command RUN = {
     .name = "run",
     .synopsis = "MODEL --input DATA -o OUT",
     .summary = "Run a model, as it is or in mixed precision",
-    .groups = GROUPS(
-        GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"), STRICT_FLAG,
-              GUARD_FLAG),
-        &RUNNING_POLICY_FLAGS),
+    .groups = GROUPS(GROUP(NULL, INPUT_FLAG(IS_REQUIRED), OUTPUT_FLAG("where to write the outputs"),
+                           STRICT_FLAG, GUARD_FLAG),
+                     &RUNNING_POLICY_FLAGS),
     .run = run,
 };

@@ -79,7 +79,8 @@ static InputAxes *list_for(Decoder *decoder, const Declaration *input, int *axis
 
 CacheAxis cache_axis_of(const Declaration *input) {
     int axis = cache_axis(input);
-    return (CacheAxis){axis, axis >= 0 && axis == growing_axis(input->value, input->rank, MOST_CASTS),
+    return (CacheAxis){axis,
+                       axis >= 0 && axis == growing_axis(input->value, input->rank, MOST_CASTS),
                        axis >= 0 && axis_says(input, axis, "encoder cross")};
 }
 
@@ -113,7 +114,8 @@ const Declaration *require_logits(const Graph *graph) {
 }
 
 Decoder find_decoder(Arena *arena, const Graph *graph) {
-    Decoder decoder = {.cache_switch = find_cache_switch(graph) ? find_cache_switch(graph)->value : NULL};
+    Decoder decoder = {.cache_switch =
+                           find_cache_switch(graph) ? find_cache_switch(graph)->value : NULL};
     PUSH(arena, decoder.tokens, (InputAxis){0}); // for the ids
     int best_fit = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {

@@ -184,9 +184,9 @@ BoundInputs bind_inputs(Arena *arena, const Signature *signature, const ampc_ten
     for (size_t i = 0; i < graph->inputs.count; i++) {
         Subject subject;
         subject_open_named(&subject, "input", input_name(signature, i));
-        tensors[i] = matches[i] ? checked_input(&binder, i, matches[i])
+        tensors[i] = matches[i]        ? checked_input(&binder, i, matches[i])
                      : held && held[i] ? *held[i]
-                                : omitted_input(arena, &graph->inputs.items[i]);
+                                       : omitted_input(arena, &graph->inputs.items[i]);
         subject_close(&subject);
     }
     return (BoundInputs){tensors, binder.disagreement};

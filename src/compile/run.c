@@ -85,8 +85,8 @@ NamedTensors session_run(Arena *arena, ampc_session *session, const RunRequest *
     Arena *scratch = scratch_arena();
     Subject subject, suspect;
     subject_open_text(&subject, session->path);
-    BoundInputs bound =
-        bind_inputs(scratch, &session->signature, request->inputs, request->input_count, request->held);
+    BoundInputs bound = bind_inputs(scratch, &session->signature, request->inputs,
+                                    request->input_count, request->held);
     RunOptions options = {
         .watcher = request->guards ? &OVERFLOW_GUARD : NULL,
         .profile = session->profile ? NEW_ARRAY(scratch, NodeProfile, session->prepared->node_count)

@@ -25,7 +25,8 @@ static const Declaration *choose_ids(const Graph *graph, Made *made) {
     size_t best = 0, fit = 0;
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const char *name = graph->inputs.items[i].value->name;
-        size_t own = made[i] == MADE_IDS ? 1U + mentions(name, "ids token") + mentions(name, "input") : 0;
+        size_t own =
+            made[i] == MADE_IDS ? 1U + mentions(name, "ids token") + mentions(name, "input") : 0;
         best = own > fit ? i : best;
         fit = MAX(own, fit);
         made[i] = own ? MADE_NOT : made[i];
@@ -40,7 +41,8 @@ static void require_free_length(const Declaration *input, int64_t allowed) {
     int64_t length = input->rank > 0 ? input->dims[input->rank - 1].size : -1;
     if (length >= 0 && length != allowed)
         fail_as(STATUS_UNSUPPORTED,
-                "input '%s' has the fixed length %" PRId64 ", but generating needs a model that was "
+                "input '%s' has the fixed length %" PRId64
+                ", but generating needs a model that was "
                 "exported with a dynamic one",
                 input->value->name, length);
 }
@@ -52,7 +54,9 @@ static void choose_steps(Feeder *feeder, const Declaration *ids) {
     const ampc_state *state = feeder->state;
     require_free_length(ids, state->pairs.count ? 1 : -1);
     bool takes_one = ids->rank == 2 && ids->dims[1].size == 1;
-    feeder->most_first = takes_one ? 1 : state->cache_switch || !state->pairs.count ? INT64_MAX : PIECE;
+    feeder->most_first = takes_one                                    ? 1
+                         : state->cache_switch || !state->pairs.count ? INT64_MAX
+                                                                      : PIECE;
     feeder->most_later = takes_one || state->cache_switch ? 1 : PIECE;
 }
 
@@ -75,7 +79,8 @@ Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs) {
             (pairs[i] && (state->cache_switch || !pairs[i]->is_encoded)))
             continue;
         if (tensor)
-            PUSH(arena, feeder.others, (NamedTensor){input->value->name, *tensors_copy(arena, tensor, 1)});
+            PUSH(arena, feeder.others,
+                 (NamedTensor){input->value->name, *tensors_copy(arena, tensor, 1)});
         else if (!input->value->initializer && !type_is_optional(input->value->type))
             fail("input '%s' cannot be made from token ids. Give it with --input or, if one of the "
                  "outputs continues it, pair the two with --state",
@@ -85,7 +90,8 @@ Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs) {
 }
 
 // first, first + step and so on, in the input's type.
-static Tensor counted(Arena *arena, const Declaration *input, Shape shape, int64_t first, int64_t step) {
+static Tensor counted(Arena *arena, const Declaration *input, Shape shape, int64_t first,
+                      int64_t step) {
     int64_t *numbers = NEW_ARRAY(arena, int64_t, shape_count(&shape));
     for (int64_t i = 0; i < shape_count(&shape); i++)
         numbers[i] = first + i * step;
@@ -98,13 +104,15 @@ static Tensor made_tensor(Arena *arena, const Declaration *input, Made made, con
     int64_t total = past + count;
     Shape one = input->rank == 0 ? (Shape){0} : input->rank == 2 ? SHAPE(1, 1) : SHAPE(1);
     if (made == MADE_IDS)
-        return tensor_retyped(arena, &(Tensor){TENSOR_DENSE, DTYPE_I64, SHAPE(1, count), (void *)ids},
+        return tensor_retyped(arena,
+                              &(Tensor){TENSOR_DENSE, DTYPE_I64, SHAPE(1, count), (void *)ids},
                               input->value->type.dtype);
     if (made == MADE_MASK)
         return counted(arena, input, SHAPE(1, total), 1, 0);
     if (made == MADE_POSITIONS)
         return counted(arena, input, input->rank == 1 ? SHAPE(count) : SHAPE(1, count), past, 1);
-    return counted(arena, input, one, made == MADE_ONE ? 1 : total - (made == MADE_LAST_POSITION), 0);
+    return counted(arena, input, one, made == MADE_ONE ? 1 : total - (made == MADE_LAST_POSITION),
+                   0);
 }
 
 NamedTensors feeder_inputs(Arena *arena, const Feeder *feeder, const int64_t *ids, int64_t count,
@@ -114,7 +122,8 @@ NamedTensors feeder_inputs(Arena *arena, const Feeder *feeder, const int64_t *id
     for (size_t i = 0; i < graph->inputs.count; i++) {
         const Declaration *input = &graph->inputs.items[i];
         if (feeder->made[i])
-            PUSH(arena, inputs, (NamedTensor){input->value->name,
+            PUSH(arena, inputs,
+                 (NamedTensor){input->value->name,
                                made_tensor(arena, input, feeder->made[i], ids, count, past)});
     }
     for (size_t i = 0; i < feeder->others.count; i++)

@@ -18,8 +18,8 @@ Made made_as(const Declaration *input);
 
 typedef struct {
     const ampc_state *state;
-    Made *made;          // by input
-    NamedTensors others; // the caller's, which the state and the feeder do not give
+    Made *made;                     // by input
+    NamedTensors others;            // the caller's, which the state and the feeder do not give
     int64_t most_first, most_later; // tokens in a first call, and in one that has a past
 } Feeder;
 

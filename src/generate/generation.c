@@ -12,7 +12,8 @@ static void check_prompt(const ampc_state *state, Ids prompt) {
         fail_as(STATUS_USAGE, "the prompt needs at least one token");
     for (size_t i = 0; i < prompt.count; i++)
         if (prompt.items[i] < 0 || prompt.items[i] > INT32_MAX)
-            fail_as(STATUS_USAGE, "the prompt holds %" PRId64 ", which is no token's id", prompt.items[i]);
+            fail_as(STATUS_USAGE, "the prompt holds %" PRId64 ", which is no token's id",
+                    prompt.items[i]);
     if (state->longest && (int64_t)prompt.count > state->longest)
         fail_as(STATUS_USAGE, "the prompt has %zu tokens, past the max-length of %" PRId64,
                 prompt.count, state->longest);
@@ -29,7 +30,10 @@ ampc_generation *generation_new(ampc_state *state, Ids prompt, NamedTensors inpu
     Subject subject;
     subject_open_text(&subject, state->session->path);
     ampc_generation *generation = NEW(arena, ampc_generation);
-    *generation = (ampc_generation){arena, *options, state, feeder_new(arena, state, inputs),
+    *generation = (ampc_generation){arena,
+                                    *options,
+                                    state,
+                                    feeder_new(arena, state, inputs),
                                     require_logits(state->session->declared)->value->name,
                                     .prompt_count = prompt.count};
     subject_close(&subject);
@@ -41,7 +45,8 @@ ampc_generation *generation_new(ampc_state *state, Ids prompt, NamedTensors inpu
     own->record = own->record ? arena_format(arena, "%s", own->record) : NULL;
     own->max_tokens = own->max_tokens ? own->max_tokens : USUAL_TOKENS;
     if (!state->pairs.count)
-        send_note(options, "the model has no key/value cache, so each token reads the whole text again");
+        send_note(options,
+                  "the model has no key/value cache, so each token reads the whole text again");
     arena_move(arena, NULL);
     return generation;
 }
@@ -52,7 +57,8 @@ ampc_generation *generation_new(ampc_state *state, Ids prompt, NamedTensors inpu
 static bool is_recorded(const ampc_generation *generation) {
     enum { FIRST_CALLS = 32 };
     int64_t number = generation->calls + 1;
-    return generation->options.generate.record && (number <= FIRST_CALLS || !(number & (number - 1)));
+    return generation->options.generate.record &&
+           (number <= FIRST_CALLS || !(number & (number - 1)));
 }
 
 // Feeds the ids after those that the state has, up to `end`, and returns the logits.
@@ -63,7 +69,8 @@ static Tensor feed(Arena *arena, ampc_generation *generation, size_t end) {
                                         (int64_t)(end - past), (int64_t)past);
     RunRequest request = {tensors_described(arena, inputs), inputs.count,
                           .guards = generation->options.guard};
-    NamedTensors outputs = state_run(arena, state, &request, is_recorded(generation) ? &inputs : NULL);
+    NamedTensors outputs =
+        state_run(arena, state, &request, is_recorded(generation) ? &inputs : NULL);
     state_add_ids(state, (Ids){generation->ids.items + past, end - past}, generation->context);
     if (is_recorded(generation)) {
         data_add_sample(generation->options.generate.record, inputs, &generation->last_number);
@@ -98,7 +105,8 @@ static int64_t token_from(Arena *arena, const ampc_generation *generation, const
         fail("it holds no logits");
     int64_t count = logits->shape.dims[logits->shape.rank - 1];
     float *last = arena_buffer(arena, (size_t)count, sizeof *last);
-    convert_elements(DTYPE_F32, last, logits->dtype, element_at(logits, tensor_count(logits) - count), count);
+    convert_elements(DTYPE_F32, last, logits->dtype,
+                     element_at(logits, tensor_count(logits) - count), count);
     int64_t token = choose_token(&generation->options.generate.sampling, last, count,
                                  (int64_t)generation->ids.count);
     subject_close(&model);
@@ -129,7 +137,8 @@ int64_t generation_next(ampc_generation *generation) {
     Tensor logits = {0};
     while (state->ids.count < count) {
         arena_reset(scratch);
-        int64_t most = state->ids.count ? generation->feeder.most_later : generation->feeder.most_first;
+        int64_t most =
+            state->ids.count ? generation->feeder.most_later : generation->feeder.most_first;
         logits = feed(scratch, generation,
                       state->ids.count + (size_t)MIN((int64_t)(count - state->ids.count), most));
     }
@@ -150,8 +159,10 @@ json_t *generation_report(Arena *arena, const ampc_generation *generation) {
         put_integer(ids, NULL, generation->ids.items[i]);
     put_json(report, "end", generation->end ? json_string(generation->end) : json_null());
     put_integer(report, "prompt_tokens", generation->prompt.tokens);
-    put_real(report, "prompt_tokens_per_second", (double)generation->prompt.tokens / generation->prompt.seconds);
-    put_real(report, "tokens_per_second", (double)generation->rest.tokens / generation->rest.seconds);
+    put_real(report, "prompt_tokens_per_second",
+             (double)generation->prompt.tokens / generation->prompt.seconds);
+    put_real(report, "tokens_per_second",
+             (double)generation->rest.tokens / generation->rest.seconds);
     put_integer(report, "state_bytes", (int64_t)state_size(generation->state));
     put_integer(report, "calls", generation->calls);
     put_integer(report, "recorded", generation->recorded);

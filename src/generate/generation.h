@@ -17,7 +17,7 @@ struct ampc_generation {
     Feeder feeder;
     const char *logits;
     uint64_t context; // for its state; 0 if it has no inputs of the caller's
-    IdList ids; // the prompt's, and then the new ones
+    IdList ids;       // the prompt's, and then the new ones
     size_t prompt_count;
     const char *end; // why it has ended; null until then
     Effort prompt, rest;

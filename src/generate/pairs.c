@@ -3,7 +3,8 @@
 #include "compile/decoder.h"
 #include "passes/caches.h"
 
-// What `from` matches in the name, put into `to`. Each has one '*' or none. Null if it does not fit.
+// What `from` matches in the name, put into `to`. Each has one '*' or none. Null if it does not
+// fit.
 static const char *rewritten(Arena *arena, const char *name, const char *from, const char *to) {
     const char *star = strchr(from, '*'), *place = strchr(to, '*');
     if (!star || !place)
@@ -90,7 +91,8 @@ static int64_t size_named(const ampc_session *session, const char *symbol,
         const ampc_tensor *given = &request->inputs[i];
         const Declaration *input =
             given->name ? map_get(&session->signature.wanted.names, given->name) : NULL;
-        for (int axis = 0; input && given->dims && input->rank == (int)given->rank && axis < input->rank; axis++)
+        for (int axis = 0;
+             input && given->dims && input->rank == (int)given->rank && axis < input->rank; axis++)
             if (input->dims[axis].symbol && same(input->dims[axis].symbol, symbol))
                 return given->dims[axis];
     }
@@ -100,7 +102,8 @@ static int64_t size_named(const ampc_session *session, const char *symbol,
 // That of the given inputs' first axes, if all agree.
 static int64_t leading_size(const RunRequest *request) {
     int64_t size = -1;
-    for (const ampc_tensor *given = request->inputs; given < request->inputs + request->input_count; given++) {
+    for (const ampc_tensor *given = request->inputs; given < request->inputs + request->input_count;
+         given++) {
         if (given->rank < 2 || !given->dims)
             continue;
         if (size >= 0 && size != given->dims[0])
@@ -120,7 +123,7 @@ Shape first_shape(const ampc_session *session, const Pair *pair, const RunReques
     for (int axis = 0; axis < input->rank; axis++) {
         Dim dim = input->dims[axis];
         bool is_batch = dim.size < 0 && axis != pair->axis && !has_batch;
-        int64_t size = dim.size >= 0      ? dim.size
+        int64_t size = dim.size >= 0        ? dim.size
                        : axis == pair->axis ? 0
                                             : size_named(session, dim.symbol, request);
         if (size < 0 && output->rank == input->rank)

@@ -8,7 +8,7 @@ typedef struct {
     int axis;             // that counts its tokens; negative if it is no cache
     bool appends;         // the graph is seen to append to it, so it can be cut back
     bool is_encoded;      // it is made from an encoder's result, and only once
-    DType in_place;       // the type that attention would have it in; unset unless it can grow there
+    DType in_place; // the type that attention would have it in; unset unless it can grow there
 } Pair;
 typedef VEC(Pair) Pairs;
 

@@ -10,7 +10,8 @@ static int64_t likeliest(const float *logits, int64_t count) {
     int64_t best = 0;
     for (int64_t i = 0; i < count; i++) {
         if (!(logits[i] < INFINITY))
-            fail_as(STATUS_OVERFLOW, "the logit of token %" PRId64 " is %s; 'ampc check' finds the node at fault", i,
+            fail_as(STATUS_OVERFLOW,
+                    "the logit of token %" PRId64 " is %s; 'ampc check' finds the node at fault", i,
                     isnan(logits[i]) ? "NaN" : "infinite");
         best = logits[i] > logits[best] ? i : best;
     }
@@ -27,7 +28,8 @@ typedef struct {
 } Ranking;
 
 static bool comes_before(const Ranking *ranking, int64_t a, int64_t b) {
-    return ranking->logits[a] != ranking->logits[b] ? ranking->logits[a] > ranking->logits[b] : a < b;
+    return ranking->logits[a] != ranking->logits[b] ? ranking->logits[a] > ranking->logits[b]
+                                                    : a < b;
 }
 
 static void sift_down(Ranking *ranking, int64_t place, int64_t id) {
@@ -47,7 +49,8 @@ static int64_t take_first(Ranking *ranking) {
     return first;
 }
 
-// Zeroes the weights outside the top k, and then outside the fewest that hold a share p of the rest.
+// Zeroes the weights outside the top k, and then outside the fewest that hold a share p of the
+// rest.
 static void keep_likeliest(Arena *arena, const Sampling *sampling, const float *logits,
                            float *weights, int64_t count, double total) {
     Ranking ranking = {logits, NEW_ARRAY(arena, int64_t, count), count};
@@ -66,7 +69,8 @@ static void keep_likeliest(Arena *arena, const Sampling *sampling, const float *
         weights[ranking.ids[i]] = 0;
 }
 
-int64_t choose_token(const Sampling *sampling, const float *logits, int64_t count, int64_t position) {
+int64_t choose_token(const Sampling *sampling, const float *logits, int64_t count,
+                     int64_t position) {
     int64_t chosen = likeliest(logits, count);
     bool narrows = sampling->top_k || sampling->top_p > 0;
     double temperature = sampling->has_temperature ? sampling->temperature : narrows;

@@ -12,8 +12,9 @@ static void release_session(void *session) {
 
 static void reset(ampc_state *state) {
     arena_free(state->memory);
-    *state = (ampc_state){state->arena, atomic_load(&state->holders), state->session, state->pairs,
-                          state->cache_switch, state->cache_type, state->longest};
+    *state = (ampc_state){state->arena,  atomic_load(&state->holders), state->session,
+                          state->pairs,  state->cache_switch,          state->cache_type,
+                          state->longest};
 }
 
 ampc_state *state_new(ampc_session *session, const GenerateOptions *options) {
@@ -191,8 +192,9 @@ NamedTensors state_run(Arena *arena, ampc_state *state, const RunRequest *reques
             PUSH(arena, *fed, (NamedTensor){name, copy_of(arena, &pairs[i], &kept[i])});
     }
     if (fed && state->cache_switch)
-        PUSH(arena, *fed, (NamedTensor){state->cache_switch->value->name,
-                                        switch_tensor(arena, state->cache_switch, state->kept)});
+        PUSH(arena, *fed,
+             (NamedTensor){state->cache_switch->value->name,
+                           switch_tensor(arena, state->cache_switch, state->kept)});
     state->is_torn = true;
     bool was_exempt = budget_exempt(true);
     for (size_t i = 0; i < state->pairs.count; i++) {
@@ -260,13 +262,15 @@ void state_truncate(ampc_state *state, int64_t length) {
     }
     require_whole(state);
     if (state_uncuttable(state))
-        fail_as(STATUS_USAGE,
-                "the state can be reset but not cut back, as the model does more to input '%s' than "
-                "append to it",
-                input_of(state, state_uncuttable(state))->name);
+        fail_as(
+            STATUS_USAGE,
+            "the state can be reset but not cut back, as the model does more to input '%s' than "
+            "append to it",
+            input_of(state, state_uncuttable(state))->name);
     int64_t count = state_length(state) - length;
     if (count < 0)
-        fail_as(STATUS_USAGE, "the state holds %" PRId64 " tokens, so it cannot be cut back to %" PRId64,
+        fail_as(STATUS_USAGE,
+                "the state holds %" PRId64 " tokens, so it cannot be cut back to %" PRId64,
                 state_length(state), length);
     state->is_torn = true;
     bool was_exempt = budget_exempt(true);

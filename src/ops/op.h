@@ -134,8 +134,8 @@ typedef struct OpDef {
     // Fills the outputs, which are not zeroed and overlap no input. It is not called when all of
     // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
     void (*run)(const OpCall *call);
-    InputSet factor_inputs;    // of its products. The kernel reads them in a half type too
-    InputSet strided_inputs;   // which may be strided tensors
+    InputSet factor_inputs;  // of its products. The kernel reads them in a half type too
+    InputSet strided_inputs; // which may be strided tensors
     // By output: the one input that it continues. If that lies in a cache (kv_cache.h), the output
     // gets no memory, and the kernel appends to the cache.
     InputSet pasts[3];

@@ -116,7 +116,8 @@ static void merge(const Stack *stack, int64_t rows, Partial whole, Partial part)
     }
 }
 
-// A query that sees nothing, or a NaN, is done anew with all its keys, where the rules for that are.
+// A query that sees nothing, or a NaN, is done anew with all its keys, where the rules for that
+// are.
 static void finish(const Stack *stack, const Block *block, Partial partial) {
     int64_t size = stack->value_size;
     for (int64_t row = 0; row < block->rows; row++)
@@ -203,8 +204,10 @@ static bool repeats_heads(const Tensor *tensor, int64_t repeats, View *view) {
     Shape shape = SHAPE(dims[0], dims[1] / repeats, repeats, dims[2], dims[3]);
     if (!view_reshape(tensor->strided, &shape, &split) || split.strides[2] != 0)
         return false;
-    *view = (View){split.data, split.dtype, tensor->shape, {split.strides[0], split.strides[1],
-                                                           split.strides[3], split.strides[4]}};
+    *view = (View){split.data,
+                   split.dtype,
+                   tensor->shape,
+                   {split.strides[0], split.strides[1], split.strides[3], split.strides[4]}};
     return true;
 }
 
@@ -235,7 +238,8 @@ static AttentionTask with_heads_as_queries(AttentionTask task) {
         by_query[i]->strides[rank - 2] = by_query[i]->strides[heads];
         by_query[i]->shape.dims[heads] = 1;
     }
-    task.operands[ATTENTION_KEYS].shape.dims[heads] = task.operands[ATTENTION_V].shape.dims[heads] = 1;
+    task.operands[ATTENTION_KEYS].shape.dims[heads] = task.operands[ATTENTION_V].shape.dims[heads] =
+        1;
     task.queries_are_heads = true;
     return task;
 }

@@ -32,34 +32,37 @@ typedef struct {
     float *scores, *q, *keys, *v; // the keys' are transposed, to lie like v's
 } Gradients;
 
-static void differentiate_block(const Stack *stack, const View *gradients, const Block *block, Gradients d) {
+static void differentiate_block(const Stack *stack, const View *gradients, const Block *block,
+                                Gradients d) {
     int64_t item = block->item, rows = block->rows, keys = block->keys.count;
     float *weights = block->weights;
     double factors[BLOCK_QUERIES];
     weigh_block(stack, block, factors);
     stack->math->scale_rows(weights, rows, keys, factors);
     Matrix dy = matrix_at(&stack->task->y, item, block->first, 0);
-    block_multiply(stack,
-             (Product){DTYPE_F32, keys, stack->value_size, rows, matrix_by_columns(weights, keys),
-                       dy, d.v + block->keys.first * stack->value_size,
-                       .accumulate = block->first > 0});
+    block_multiply(stack, (Product){DTYPE_F32, keys, stack->value_size, rows,
+                                    matrix_by_columns(weights, keys), dy,
+                                    d.v + block->keys.first * stack->value_size,
+                                    .accumulate = block->first > 0});
     block_multiply(stack, (Product){DTYPE_F32, rows, keys, stack->value_size, dy,
-                              matrix_transposed(block_operand(stack, block, ATTENTION_V)), d.scores});
+                                    matrix_transposed(block_operand(stack, block, ATTENTION_V)),
+                                    d.scores});
     for (int64_t row = 0; row < rows; row++)
         unweigh(d.scores + row * keys, weights + row * keys, keys);
     if (gradients[ATTENTION_MASK].data)
         store_scores(stack, &gradients[ATTENTION_MASK], block, d.scores, 0);
     for (int64_t row = 0; row < rows; row++)
         unscore(stack, block, row, d.scores);
-    block_multiply(stack,
-             (Product){DTYPE_F32, keys, stack->size, rows, matrix_by_columns(d.scores, keys),
-                       block_operand(stack, block, ATTENTION_Q),
-                       d.keys + block->keys.first * stack->size, .accumulate = block->first > 0});
+    block_multiply(
+        stack, (Product){DTYPE_F32, keys, stack->size, rows, matrix_by_columns(d.scores, keys),
+                         block_operand(stack, block, ATTENTION_Q),
+                         d.keys + block->keys.first * stack->size, .accumulate = block->first > 0});
     Matrix dq = matrix_at(&gradients[ATTENTION_Q], item, block->first, 0);
     if (!dq.data)
         return;
-    block_multiply(stack, (Product){DTYPE_F32, rows, stack->size, keys, matrix_by_rows(d.scores, keys),
-                              matrix_transposed(block_operand(stack, block, ATTENTION_KEYS)), d.q});
+    block_multiply(stack,
+                   (Product){DTYPE_F32, rows, stack->size, keys, matrix_by_rows(d.scores, keys),
+                             matrix_transposed(block_operand(stack, block, ATTENTION_KEYS)), d.q});
     store_rows(stack, dq, d.q, rows, stack->size);
 }
 
@@ -83,7 +86,7 @@ static void differentiate_item(void *context, int worker, int64_t item) {
     const View *dkeys = &gradients[ATTENTION_KEYS], *dv = &gradients[ATTENTION_V];
     if (dkeys->data)
         store_rows(stack, matrix_transposed(matrix_at(dkeys, item, 0, 0)), d.keys, stack->keys,
-              stack->size);
+                   stack->size);
     if (dv->data)
         store_rows(stack, matrix_at(dv, item, 0, 0), d.v, stack->keys, stack->value_size);
 }

@@ -40,7 +40,7 @@ void store_rows(const Stack *stack, Matrix to, const void *from, int64_t rows, i
 }
 
 void store_scores(const Stack *stack, const View *to, const Block *block, const void *scores,
-                         float hidden) {
+                  float hidden) {
     int64_t columns = size_from_end(to, 1);
     if (block->keys.count < columns) {
         double filler; // has room for any type
@@ -48,8 +48,8 @@ void store_scores(const Stack *stack, const View *to, const Block *block, const 
         View rows = matrix_view(matrix_at(to, block->item, block->first, 0), block->rows, columns);
         view_copy(&rows, &(View){&filler, to->dtype, rows.shape});
     }
-    store_rows(stack, matrix_at(to, block->item, block->first, block->keys.first), scores, block->rows,
-          block->keys.count);
+    store_rows(stack, matrix_at(to, block->item, block->first, block->keys.first), scores,
+               block->rows, block->keys.count);
 }
 
 // ---- Who sees what
@@ -105,8 +105,8 @@ Block block_at(const Stack *stack, int64_t item, int64_t first, void *weights) {
 void multiply_keys(const Stack *stack, const Block *block) {
     budget_check();
     block_multiply(stack, (Product){stack->task->dtype, block->rows, block->keys.count, stack->size,
-                              block_operand(stack, block, ATTENTION_Q),
-                              block_operand(stack, block, ATTENTION_KEYS), block->weights});
+                                    block_operand(stack, block, ATTENTION_Q),
+                                    block_operand(stack, block, ATTENTION_KEYS), block->weights});
 }
 
 static const union {
@@ -156,7 +156,8 @@ static double weigh(const Stack *stack, const Block *block, int64_t row, Matrix 
     }
     double sum = stack->math->exponentiate(scores, seen.count);
     if (isnan(sum) && task->nan_rule != NAN_STAYS &&
-        (task->nan_rule == ZERO_FOR_ANY_NAN || stack->math->hides_all(bias_of(stack, row, seen, mask), seen.count, mask.column_stride)))
+        (task->nan_rule == ZERO_FOR_ANY_NAN ||
+         stack->math->hides_all(bias_of(stack, row, seen, mask), seen.count, mask.column_stride)))
         seen.count = 0;
     clear_unseen(stack, block, row, seen);
     return seen.count > 0 ? 1 / sum : 1;

@@ -6,7 +6,8 @@
 #include "base/budget.h"
 
 KvCache *kv_cache_new(Arena *arena, int axis, DType preferred, DType declared, int64_t longest) {
-    KvCache cache = {{.dtype = preferred}, arena, .axis = axis, .longest = longest,
+    KvCache cache = {{.dtype = preferred},   arena,
+                     .axis = axis,           .longest = longest,
                      .preferred = preferred, .declared = declared};
     return arena_copy(arena, &cache, 1, sizeof cache);
 }
@@ -100,7 +101,8 @@ View append_entries(const Tensor *present, const Tensor *past, View fresh, int a
         View from = starts ? view_slice(fresh, 0, row, 1) : fresh;
         int64_t start = starts ? starts[row] : past_length;
         View gap = view_slice(to, axis, past_length, MAX(start - past_length, 0));
-        View nothing = view_slice(from, axis, 0, 0), rest = view_slice(to, axis, start, length - start);
+        View nothing = view_slice(from, axis, 0, 0),
+             rest = view_slice(to, axis, start, length - start);
         if (start > past_length)
             view_copy(&gap, &nothing);
         view_copy(&rest, &from);

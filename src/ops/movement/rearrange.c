@@ -83,9 +83,12 @@ static void spread_run(const OpCall *call) {
     call->out[0]->strided = to;
 }
 
-const OpDef op_Spread = {AMPC_OP("Spread", "CB", "C"), .traits = OP_MOVES | OP_VIEW | OP_STRIDES,
-                         .shape = expand_shape,        .shape_inputs = INPUT(1),
-                         .run = spread_run,            .strided_inputs = INPUT(0)};
+const OpDef op_Spread = {AMPC_OP("Spread", "CB", "C"),
+                         .traits = OP_MOVES | OP_VIEW | OP_STRIDES,
+                         .shape = expand_shape,
+                         .shape_inputs = INPUT(1),
+                         .run = spread_run,
+                         .strided_inputs = INPUT(0)};
 
 static void tile_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;

@@ -1,4 +1,5 @@
-// Sizes: a list of int64, or with the attribute `is_scalar` a single one, made from its inputs' shapes.
+// Sizes: a list of int64, or with the attribute `is_scalar` a single one, made from its inputs'
+// shapes.
 #pragma once
 
 #include "ops/op.h"

@@ -127,13 +127,15 @@ static void sizes_run(const OpCall *call) {
     for (int64_t i = 0; i < tensor_count(call->out[0]); i++, term += SIZE_FIELDS) {
         const Shape *shape = term[SIZE_INPUT] < 0 ? NULL : &call->in[term[SIZE_INPUT]]->shape;
         int64_t size = shape ? shape->dims[axis_of(term[SIZE_AXIS], shape->rank)] : 1;
-        ((int64_t *)call->out[0]->data)[i] = (int64_t)((uint64_t)size * (uint64_t)term[SIZE_TIMES]) / term[SIZE_OVER];
+        ((int64_t *)call->out[0]->data)[i] =
+            (int64_t)((uint64_t)size * (uint64_t)term[SIZE_TIMES]) / term[SIZE_OVER];
     }
 }
 
-const OpDef op_Sizes = {"Sizes",
-                        &(const Schema){"ampc", "Sizes", 1, "a~", "B", {{"V", {HOLDABLE}}, {"I", {ONLY(DTYPE_I64)}}}},
-                        .traits = OP_SHAPE_ONLY, .shape = sizes_shape, .run = sizes_run};
+const OpDef op_Sizes = {
+    "Sizes",
+    &(const Schema){"ampc", "Sizes", 1, "a~", "B", {{"V", {HOLDABLE}}, {"I", {ONLY(DTYPE_I64)}}}},
+    .traits = OP_SHAPE_ONLY, .shape = sizes_shape, .run = sizes_run};
 
 static void size_shape(const OpCall *call) {
     call->out[0]->shape = (Shape){0};

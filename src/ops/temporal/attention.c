@@ -75,7 +75,8 @@ static void read_operands(const OpCall *call, Attention *attention) {
              "with past_key and past_value");
     expect_shape("nonpad_kv_seqlen", call->in[IN_LENGTHS], SHAPE(q.batch));
     bool is_fp64 = call->in[IN_Q]->dtype == DTYPE_F64 || call->in[IN_V]->dtype == DTYPE_F64;
-    *attention = (Attention){q, k, v, past, past + k.length, q.heads / k.heads, is_fp64 ? DTYPE_F64 : DTYPE_F32};
+    *attention = (Attention){
+        q, k, v, past, past + k.length, q.heads / k.heads, is_fp64 ? DTYPE_F64 : DTYPE_F32};
 }
 
 // A last dimension of 1 broadcasts; any other that is too short hides the keys past its end.
@@ -146,7 +147,9 @@ static View by_head(const OpCall *call, View view, const char *attribute) {
         return view;
     Heads heads = heads_of("", &(Tensor){.shape = view.shape}, call->node, attribute);
     const int64_t *strides = view.strides;
-    return (View){view.data, view.dtype, cache_shape(heads, heads.length),
+    return (View){view.data,
+                  view.dtype,
+                  cache_shape(heads, heads.length),
                   {strides[0], heads.size * strides[2], strides[1], strides[2]}};
 }
 
@@ -187,7 +190,8 @@ static View with_past(const OpCall *call, const Attention *attention, size_t whi
     if (attention->past == 0)
         return fresh;
     all = joined_cache(call, attention, which, dtype);
-    return append_entries(&(Tensor){TENSOR_DENSE, dtype, all.shape, all.data}, past, fresh, 2, NULL);
+    return append_entries(&(Tensor){TENSOR_DENSE, dtype, all.shape, all.data}, past, fresh, 2,
+                          NULL);
 }
 
 // Sets the views of all keys and all values. Heads that they repeat make the groups larger.
