@@ -70,7 +70,8 @@ AMPC_API void ampc_options_free(ampc_options *options);
  *
  *   precision  dtype, policy, allow, follow, deny, half-inputs, half-outputs, plan, opset
  *   saving     external-data
- *   running    strict, arithmetic, guard; advice, which has no flag, asks for notes on speed
+ *   running    strict, arithmetic, guard; advice, which has no flag, asks for notes on speed;
+ *              keep-types, which has none either, keeps AMPC_POLICY from making outputs half
  *   any call   threads; timeout, in seconds; max-memory, in bytes or as 640K, 64M or 2G */
 AMPC_API ampc_status ampc_options_set(ampc_options *options, const char *key, const char *value,
                                       ampc_error *error);

@@ -120,7 +120,8 @@ typedef enum {
     AMPC_REPORT_CONTENTS = 0, /* JSON: inputs, outputs, opsets, operators and weights */
     AMPC_REPORT_IR = 1,       /* the text form of the IR */
     AMPC_REPORT_SUMMARY = 2,  /* JSON, of a converted model: counts, casts and protections */
-    AMPC_REPORT_PLAN = 3      /* JSON, of a converted model: every decision and its reason */
+    AMPC_REPORT_PLAN = 3,     /* JSON, of a converted model: every decision and its reason */
+    AMPC_REPORT_METADATA = 4  /* JSON: the producer, version, descriptions and metadata_props */
 } ampc_report;
 
 /* Free the text with ampc_text_free. Thread-safe. */

@@ -33,6 +33,9 @@ typedef struct ampc_tensors ampc_tensors;
 AMPC_API size_t ampc_tensors_count(const ampc_tensors *tensors);
 AMPC_API const ampc_tensor *ampc_tensors_items(const ampc_tensors *tensors);
 AMPC_API void ampc_tensors_free(ampc_tensors *tensors);
+/* Lets go of one of a run's outputs before the others, whose data stays valid. Its kind becomes
+ * AMPC_NONE. Exclusive. */
+AMPC_API void ampc_tensors_drop(ampc_tensors *tensors, size_t i);
 
 /* A model that is prepared to run. Threads may share it, and with it one copy of the weights. A
  * failed call leaves it usable. */

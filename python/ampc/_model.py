@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Source: TypeAlias = "Model | Path | bytes | bytearray | memoryview | onnx.ModelProto"
 
 # By ampc_report.
-CONTENTS, IR, SUMMARY, PLAN = range(4)
+CONTENTS, IR, SUMMARY, PLAN, METADATA = range(5)
 
 
 class Port(NamedTuple):
@@ -84,6 +84,10 @@ class Model:
     def contents(self) -> dict[str, Any]:
         """What `ampc inspect --json` prints."""
         return self._report(CONTENTS)
+
+    def metadata(self) -> dict[str, Any]:
+        """What the file says about itself, under ONNX's names, such as `metadata_props`."""
+        return self._report(METADATA)
 
     def summary(self) -> dict[str, Any]:
         """Of a converted model: counts, casts, protections and any measured accuracy."""

@@ -148,9 +148,12 @@ class Options:
     """Keep it for as long as anything that was made with it, since it holds the callbacks."""
 
     def __init__(
-        self, settings: Mapping[str, Any], on_step: Callable[[Any], object] | None = None
+        self,
+        settings: Mapping[str, Any],
+        on_step: Callable[[Any], object] | None = None,
+        on_note: Callable[[bytes], object] = note,
     ) -> None:
-        self.callbacks = note, settings.get("on_progress"), on_step
+        self.callbacks = on_note, settings.get("on_progress"), on_step
         self.handle = _native.options_new(*self.callbacks)
         for key, value in settings.items():
             if key != "on_progress":

@@ -62,6 +62,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddStringConstant(module, "VERSION", ampc_version()) ||
                    PyModule_AddFunctions(module, OPTIONS_METHODS) ||
+                   PyModule_AddFunctions(module, MEMORY_METHODS) ||
                    PyModule_AddFunctions(module, MODEL_METHODS) ||
                    PyModule_AddFunctions(module, SESSION_METHODS) ||
  PyModule_AddFunctions(module, GENERATE_METHODS) ||

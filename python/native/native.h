@@ -54,6 +54,8 @@ PyObject *describe_tensors(ampc_tensors *tensors);
 PyObject *describe_port(const ampc_port *port); // None for null
 PyObject *describe_step(const ampc_step *step);
 
+extern PyMethodDef MEMORY_METHODS[];
+
 // Appends the item, and takes both references. Null if either is.
 PyObject *list_with(PyObject *list, PyObject *item);
 

@@ -77,9 +77,18 @@ FUNCTION(options_add_sample) {
     return wrap_nothing();
 }
 
+FUNCTION(options_cancel) {
+    ampc_options *options = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&", as_options, &options))
+        return NULL;
+    ampc_options_cancel(options);
+    return wrap_nothing();
+}
+
 PyMethodDef OPTIONS_METHODS[] = {
     METHOD(options_new),
     METHOD(options_set),
     METHOD(options_add_sample),
+    METHOD(options_cancel),
     {0},
 };

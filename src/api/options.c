@@ -273,6 +273,8 @@ static void set_option(ampc_options *options, const char *key, const char *value
         options->threads = (int)parse_count(value, MAX_THREADS);
     else if (same(key, "refuse-half"))
         options->refuses_half = parse_switch(value);
+    else if (same(key, "keep-types"))
+        options->keeps_types = parse_switch(value);
     else if (same(key, "strict"))
         options->strict = parse_switch(value);
     else if (same(key, "arithmetic"))

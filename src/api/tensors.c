@@ -1,5 +1,6 @@
 #include "compile/tensors.h"
 #include "api/api.h"
+#include "ops/heap.h"
 #include "runtime/optim/vectors.h"
 
 const char *ampc_dtype_name(ampc_dtype dtype) {
@@ -21,6 +22,16 @@ const ampc_tensor *ampc_tensors_items(const ampc_tensors *tensors) {
 void ampc_tensors_free(ampc_tensors *tensors) {
     if (tensors)
         arena_free(tensors->arena);
+}
+
+void ampc_tensors_drop(ampc_tensors *tensors, size_t i) {
+    if (i >= ampc_tensors_count(tensors))
+        return;
+    Tensor *tensor = &tensors->tensors.items[i].tensor;
+    tensor_release(tensor);
+    *tensor = (Tensor){TENSOR_NONE, tensor->dtype};
+    ampc_tensor *item = (ampc_tensor *)&tensors->items[i];
+    *item = (ampc_tensor){item->name, item->dtype, .kind = AMPC_NONE};
 }
 
 ampc_status ampc_tensors_cast(const ampc_tensor *tensors, size_t count, ampc_dtype dtype,

@@ -34,6 +34,7 @@ void adopt_environment_for_session(ampc_options *options, const ampc_model *mode
     const char *text = getenv("AMPC_POLICY");
     if (!text || !read_items(options, text, !model->conversion))
         return;
+    options->policy.half_results &= !options->keeps_types;
     // Converting it again would undo the choices that it was converted with.
     options->has_policy = !model->conversion && !(model_dtypes(model->ir) & HALVES);
     if (options->has_policy)

@@ -87,6 +87,7 @@ struct ampc_options {
     bool has_arithmetic;
     bool wants_advice;
     bool refuses_half;
+    bool keeps_types; // of the outputs, whatever AMPC_POLICY says
     bool guard, has_guard;
     Allowance allowance;
     atomic_bool *is_cancelled; // in the arena, so that a copy sees it; may be null

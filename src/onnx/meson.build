@@ -16,6 +16,7 @@ onnx_messages = custom_target(
 sources += onnx_messages
 sources += files(
   'foreign.c',
+  'metadata.c',
   'pack.c',
   'read.c',
   'read_attribute.c',

@@ -42,6 +42,20 @@ ModelPaths onnx_claim_outputs(Claims *claims, const char *name, const char *path
 
 const char *onnx_producer(Arena *arena, const Model *model); // its name and version, or ""
 
+typedef struct {
+    Bytes key, value;
+} Property;
+
+// Its texts last as long as the model, and end in no NUL.
+typedef struct {
+    Bytes producer_name, producer_version, domain, doc_string, graph_doc_string;
+    bool has_version;
+    int64_t version;
+    VEC(Property) properties;
+} Metadata;
+
+Metadata onnx_metadata(Arena *arena, const Model *model);
+
 // Each fails with what the file is and what to do about it, or returns.
 void refuse_foreign_model(Bytes file);
 // For any file: what a clone or a download leaves in the place of the real thing.

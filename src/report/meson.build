@@ -1,4 +1,4 @@
-sources += files('contents.c', 'page.c', 'report.c', 'rows.c', 'summary.c', 'training_page.c')
+sources += files('contents.c', 'metadata.c', 'page.c', 'report.c', 'rows.c', 'summary.c', 'training_page.c')
 sources += custom_target(
   input: [
     'page/page.html',

@@ -14,6 +14,8 @@ const char *report_text(Arena *arena, const ampc_model *model, ampc_report repor
         return json_lines(arena, summary_json(arena, conversion_of(model)));
     case AMPC_REPORT_PLAN:
         return json_lines(arena, plan_json(arena, conversion_of(model)->plan, true));
+    case AMPC_REPORT_METADATA:
+        return json_lines(arena, metadata_json(arena, model->ir));
     }
     fail_as(STATUS_USAGE, "there is no report number %d", (int)report);
 }

@@ -4,6 +4,7 @@
 #include "compile/convert.h"
 
 json_t *contents_json(Arena *arena, const Model *model);
+json_t *metadata_json(Arena *arena, const Model *model);
 json_t *summary_json(Arena *arena, const Conversion *conversion);
 
 const char *report_text(Arena *arena, const ampc_model *model, ampc_report report);

@@ -77,7 +77,7 @@ static void check_report(const ampc_model *model, ampc_report report) {
         return;
     if (report != AMPC_REPORT_IR) {
         json_error_t fault;
-        json_t *json = json_loads(text, 0, &fault);
+        json_t *json = json_loads(text, JSON_ALLOW_NUL, &fault);
         if (!json)
             found("a report is not JSON", fault.text);
         json_decref(json);
@@ -90,7 +90,7 @@ void try_conversion(const ampc_model *model, const ampc_options *options) {
     ampc_model *mixed = NULL, *saved = NULL;
     if (!accepted(ampc_model_convert(model, options, &mixed, &error), &error))
         return;
-    for (ampc_report report = AMPC_REPORT_CONTENTS; report <= AMPC_REPORT_PLAN; report++)
+    for (ampc_report report = AMPC_REPORT_CONTENTS; report <= AMPC_REPORT_METADATA; report++)
         check_report(mixed, report);
     if (accepted(ampc_model_save(mixed, "mixed.onnx", options, NULL, &error), &error))
         must(ampc_model_load("mixed.onnx", &saved, &error), &error);

@@ -107,9 +107,11 @@ def assert_hosts_work(prefix: Path, scratch: Path) -> None:
 
 def assemble_package(site: Path) -> None:
     """Lay the Python package out as the wheel has it, from the build that is there."""
-    (site / "ampc").mkdir(parents=True)
-    for source in (ROOT / "python" / "ampc").glob("*.py*"):
-        (site / "ampc" / source.name).symlink_to(source)
+    for source in (ROOT / "python" / "ampc").rglob("*.py*"):
+        if source.suffix != ".pyc":
+            link = site / source.relative_to(ROOT / "python")
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(source)
     (site / "ampc" / "py.typed").touch()
     (site / "_ampc_command.py").symlink_to(ROOT / "python" / "_ampc_command.py")
     extension, notices = BUILD / "python" / "_native.so", BUILD / "package" / "onednn" / "licenses"
