@@ -33,6 +33,8 @@ def from_conda(library: Path) -> Origin | None:
         record = json.loads(path.read_text())
         if str(library.relative_to(prefix)) in record["files"]:
             files = [prefix / name for name in record["files"] if NOTICE.search(name)]
+            if unpacked := record.get("extracted_package_dir"):  # most packages install none
+                files += sorted(Path(unpacked, "info", "licenses").rglob("*"))
             terms = record.get("license", "")
             if terms.startswith("GPL-3"):  # GCC's packages hold the exception to it alone
                 files.append(COMMON_LICENSES / "GPL-3")
