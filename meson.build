@@ -26,7 +26,7 @@ add_project_arguments(
 
 fs = import('fs')
 python = [find_program('python3'), '-B']
-bundle_sources = files('package/bundle.py', 'package/notices.py')
+bundle_sources = files('package/bundle.py', 'package/elf.py', 'package/notices.py')
 bundle = [python, bundle_sources[0]]
 
 # Where ampc's own modules are installed. The command finds them by a relative path if it can, so

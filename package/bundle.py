@@ -12,11 +12,11 @@ from __future__ import annotations
 
 import re
 import shutil
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import elf
 import notices
 
 PRIVATE = "libampc-"
@@ -43,26 +43,6 @@ def private_name(name: str) -> str:
     return PRIVATE + name.removeprefix("lib").partition(".so")[0] + ".so"
 
 
-def unshare_symbols(library: Path) -> None:
-    """Make GNU_UNIQUE symbols ordinary, for which patchelf has no flag.
-
-    The loader merges those by name across the process, RTLD_LOCAL or not. Two copies of libstdc++
-    would then share the numbers of some locale facets but not of others, and crash in `<<`.
-    """
-    dynamic_symbols, symbol_size, info_offset, unique, ordinary = 11, 24, 4, 10, 1
-    image = bytearray(library.read_bytes())
-    if image[:6] != b"\x7fELF\x02\x01":
-        sys.exit(f"{library} is not a 64-bit little-endian ELF file")
-    table, entry_size, count = struct.unpack_from("<Q10xHH", image, 0x28)
-    for section in range(count):
-        kind, start, size = struct.unpack_from("<4xI16xQQ", image, table + section * entry_size)
-        if kind == dynamic_symbols:
-            for info in range(start + info_offset, start + size, symbol_size):
-                if image[info] >> 4 == unique:
-                    image[info] = ordinary << 4 | image[info] & 0xF
-    library.write_bytes(image)
-
-
 def copy(source: Path, target: Path, carried: dict[str, Path], run_path: str) -> None:
     """Copy a program or a library, so that it loads the private copies of those carried."""
     target.unlink(missing_ok=True)  # a running program may have it mapped
@@ -70,7 +50,7 @@ def copy(source: Path, target: Path, carried: dict[str, Path], run_path: str) ->
     target.chmod(0o755)
     # One kind of change a call, since older versions of patchelf drop some when given several.
     if target.name.startswith(PRIVATE) and not source.name.startswith(PRIVATE):
-        unshare_symbols(target)
+        elf.unshare_symbols(target)
         output_of("patchelf", "--set-soname", target.name, target)
     for name in output_of("patchelf", "--print-needed", target).split():
         if name in carried and name != private_name(name):
@@ -106,6 +86,8 @@ def bundle_wheel(extension: Path, command: Path, known_notices: Path, out: Path)
         if not name.startswith(("libz.", "libstdc++."))
     }
     fill(out / "lib", carried)
+    for library in (out / "lib").iterdir():
+        elf.make_versions_private(library, private_name("libstdc++.so"))
     copy(command, out / "lib" / "ampc", carried, "$ORIGIN")
     copy(extension, out / "_native.abi3.so", carried, "$ORIGIN/lib")
     if known_notices.is_dir():

@@ -88,7 +88,8 @@ def collect(libraries: list[Path], out: Path) -> None:
         (folder / "ORIGIN").write_text(
             f"{library.name}, from {origin.package}.\n"
             "The copy differs in its name, in the names and the search path of the libraries that\n"
-            "it loads, and in that its GNU_UNIQUE symbols are ordinary ones.\n"
+            "it loads, and in that its GNU_UNIQUE symbols are ordinary ones. In a wheel, the\n"
+            "names of libstdc++'s symbol versions are in lower case.\n"
         )
         files = [file for file in origin.files if file.is_file()]
         for file in files:

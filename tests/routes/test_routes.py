@@ -5,6 +5,8 @@ its sources and its build before it uses the result.
 """
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -13,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import installation
-from installation import EXAMPLE, call
+from installation import DIGITS, EXAMPLE, SAMPLE, call
 from support import ROOT
 
 URL = ROOT.as_uri()
@@ -50,6 +52,41 @@ def assert_package_installs(what: object, scratch: Path) -> Path:
     return scripts
 
 
+def audited_glibc(wheel: Path, scripts: Path) -> int:
+    """The minor version in the tag that auditwheel finds the wheel to deserve."""
+    call(scripts / "pip", "install", "auditwheel")
+    verdict = " ".join(call(scripts / "auditwheel", "show", wheel).split())
+    return int(
+        re.search(r'consistent with the following platform tag: "manylinux_2_(\d+)', verdict)[1]
+    )
+
+
+ON_OLD_GLIBC = """
+import os, sys, ampc, numpy as np
+sample = dict(np.load(sys.argv[2]))
+(exact,) = ampc.InferenceSession(sys.argv[1]).run(None, sample)
+half = ampc.run(ampc.convert(sys.argv[1]), sample, threads=2)["probabilities"]
+assert 0 < np.linalg.norm(half - exact) < 1e-2 * np.linalg.norm(exact)
+files = {line.split()[-1] for line in open("/proc/self/maps") if ".so" in line}
+assert all(file.startswith(sys.argv[3]) for file in files), files
+print(os.confstr("CS_GNU_LIBC_VERSION"))
+"""
+
+
+def assert_works_on_glibc_2_28(packages: Path, scratch: Path) -> None:
+    """Under that release's own loader, with none of this system's libraries."""
+    prefix, subdir = scratch / "old", "linux-" + platform.machine().replace("x86_64", "64")
+    python = f"python={sys.version_info.major}.{sys.version_info.minor}"
+    call(ROOT / "package" / "conda-forge", prefix, f"sysroot_{subdir}=2.28", python, "libstdcxx")
+    (loader,) = prefix.glob("*/sysroot/lib64/ld-2.28.so")
+    old = [loader, "--inhibit-cache", "--library-path", f"{loader.parent}:{prefix / 'lib'}"]
+    env = installation.LOGGED_ONEDNN | {"PYTHONPATH": str(packages), "LD_BIND_NOW": "1"}
+    script = [prefix / "bin" / "python", "-c", ON_OLD_GLIBC, DIGITS, SAMPLE, scratch]
+    printed = call(*old, *script, env=env)
+    assert "glibc 2.28\n" in printed and installation.ONEDNN_RAN in printed
+    call(*old, packages / "ampc" / "lib" / "ampc", "bench", DIGITS, env=env)
+
+
 def test_a_dist_tarball(tmp_path):
     source = clone(tmp_path / "clone")
     call("meson", "setup", "build", cwd=source)
@@ -74,11 +111,26 @@ def test_a_wheel(tmp_path):
     shutil.rmtree(source)
     (wheel,) = tmp_path.glob("ampc-*-abi3-linux_*.whl")
     scripts = assert_package_installs(wheel, tmp_path)
+    assert audited_glibc(wheel, scripts) <= int(platform.libc_ver()[1].split(".")[1])
 
     call(scripts / "pip", "install", "mypy")
     (tmp_path / "user.py").write_text("import ampc\nampc.convert('a.onnx', opset='new')\n")
     checked = subprocess.run([scripts / "mypy", "user.py"], cwd=tmp_path, capture_output=True)
     assert b'Argument "opset" to "convert" has incompatible type' in checked.stdout
+
+
+def test_the_manylinux_wheel(tmp_path):
+    source = clone(tmp_path / "clone")
+    wheel = Path(call(source / "tools" / "wheel", tmp_path / "dist").strip())
+    shutil.rmtree(source)
+    assert wheel.name.endswith(f"-abi3-manylinux_2_28_{platform.machine()}.whl")
+    scripts = assert_package_installs(wheel, tmp_path)
+    assert audited_glibc(wheel, scripts) <= 28
+    assert_works_on_glibc_2_28(*tmp_path.glob("venv/lib/*/site-packages"), tmp_path)
+    if python := os.environ.get("TORCH_PYTHON"):
+        call(scripts / "pip", "install", "--no-deps", "--target", tmp_path / "alone", wheel)
+        for imports in ["torch", "onnxruntime"], ["ampc", "torch"]:
+            installation.assert_package_works(python, *imports, site=tmp_path / "alone")
 
 
 def test_pip_from_git(tmp_path):
