@@ -145,6 +145,16 @@ install_onednn() {
             "try again with a working micromamba, mamba or conda"
 }
 
+# From conda-forge, since Debian's is too old to parse the report page's scripts.
+install_eslint() {
+    local prefix=$deps/eslint version=10.1.0
+    compgen -G "$prefix/conda-meta/eslint-$version-*" >/dev/null && return
+    say "installing ESLint from conda-forge, into .deps/eslint"
+    rm -rf "$prefix"
+    quietly "$root/package/conda-forge" "$prefix" "eslint=$version" ||
+        die "ESLint could not be installed; that needs a working micromamba, mamba or conda"
+}
+
 # Installs a file of Python requirements into the venv, unless that very file was installed.
 install_requirements() {
     local stamp=$venv/${1//\//-}
