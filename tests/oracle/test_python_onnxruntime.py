@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 
 from installation import DIGITS, SAMPLE, call
-from support import assert_close, f32, i64, normal, relative_error
+from support import ROOT, assert_close, f32, i64, normal, relative_error
 
 FEED = {"image": np.load(SAMPLE)["image"]}
 X = f32([1, -2])
@@ -423,3 +423,11 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert printed == f"True -2.0\n{onnxruntime.__version__}\n"
     with pytest.raises(RuntimeError, match="imported already"):
         package.replace_onnxruntime()
+
+
+def test_the_manuals_example_runs(package, monkeypatch):
+    page, names = (ROOT / "docs" / "inference-session.md").read_text(), {}
+    monkeypatch.chdir(ROOT)
+    exec(page.partition("```python")[2].partition("```")[0], names)
+    assert isinstance(names["session"], package.InferenceSession)
+    assert_close([names["probabilities"]], onnxruntime.InferenceSession(DIGITS).run(None, FEED))

@@ -23,8 +23,8 @@ def describe_function(name, function):
         if parameter.name == "self":
             continue
         if parameter.kind == parameter.VAR_KEYWORD:
-            (options,) = typing.get_args(parameter.annotation)
-            yield from (f"{name} takes {key}" for key in options.__annotations__)
+            for options in typing.get_args(parameter.annotation):  # none for Any
+                yield from (f"{name} takes {key}" for key in options.__annotations__)
             continue
         yield f"{name} takes {parameter.name}"
         if parameter.kind != parameter.KEYWORD_ONLY:
