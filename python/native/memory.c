@@ -1,5 +1,5 @@
-// Giving memory back: outputs one by one, so that keeping one does not keep its siblings, and what a
-// session keeps for later runs.
+// Giving memory back: outputs one by one, so that keeping one does not keep its siblings, and what
+// a session keeps for later runs.
 #include "native.h"
 
 static const char LEASE[] = "ampc_lease";

@@ -208,7 +208,7 @@ MISTAKES = {
 @pytest.mark.parametrize("name", MISTAKES)
 def test_what_catches_onnxruntimes_error_catches_ours(package, name):
     mistake, words = MISTAKES[name]
-    with pytest.raises(Exception, match=".") as theirs:
+    with pytest.raises(Exception, match=r"\w") as theirs:
         mistake(onnxruntime)
     kind = theirs.type
     if kind.__module__ != "builtins":
