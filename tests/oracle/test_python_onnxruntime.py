@@ -1,5 +1,7 @@
 """ampc.InferenceSession, held against onnxruntime's by running the same code on both."""
 
+import ctypes
+import gc
 import logging
 import os
 import queue
@@ -74,6 +76,9 @@ def configured(ort, **settings):
 
 
 def resident_megabytes() -> float:
+    """Without what earlier tests have left for Python or malloc to free."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
     with open("/proc/self/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 
