@@ -38,9 +38,9 @@ def swap_imports(package: str, folder: Path) -> None:
 def magika(folder):
     from magika import Magika
 
-    names = "src/onnx/read.c", "tools/lint", "docs/python.md", "package/bundle.py", "pyproject.toml"
-    names += "src/report/page/page.js", "src/report/page/page.css", "models/digits.npz"
-    results = Magika().identify_paths([ROOT / name for name in names])
+    frozen = ROOT / "tests" / "release" / "0.1.0"
+    names = "ampc.h", "flags.txt", "fp16.jsonl", "fp16.plan.json", "model.onnx", "data.npz"
+    results = Magika().identify_paths([frozen / name for name in names])
     return {"labels": [str(r.dl.label) for r in results], "scores": [r.score for r in results]}
 
 
