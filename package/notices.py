@@ -33,6 +33,8 @@ def from_conda(library: Path) -> Origin | None:
         record = json.loads(path.read_text())
         if str(library.relative_to(prefix)) in record["files"]:
             files = [prefix / name for name in record["files"] if NOTICE.search(name)]
+            if unpacked := record.get("extracted_package_dir"):  # most packages install none
+                files += sorted(Path(unpacked, "info", "licenses").rglob("*"))
             terms = record.get("license", "")
             if terms.startswith("GPL-3"):  # GCC's packages hold the exception to it alone
                 files.append(COMMON_LICENSES / "GPL-3")
@@ -86,7 +88,8 @@ def collect(libraries: list[Path], out: Path) -> None:
         (folder / "ORIGIN").write_text(
             f"{library.name}, from {origin.package}.\n"
             "The copy differs in its name, in the names and the search path of the libraries that\n"
-            "it loads, and in that its GNU_UNIQUE symbols are ordinary ones.\n"
+            "it loads, and in that its GNU_UNIQUE symbols are ordinary ones. In a wheel, the\n"
+            "names of libstdc++'s symbol versions are in lower case.\n"
         )
         files = [file for file in origin.files if file.is_file()]
         for file in files:
