@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 
+import ampc
+
 from . import _native
 from ._arrays import Inputs, give_all
 from ._errors import UsageError, note
 
 if TYPE_CHECKING:
     from ._model import Port
-    from ._state import State
 
 Path: TypeAlias = str | os.PathLike[str]
 # A path as the command takes it, one sample, or several.
@@ -84,7 +85,7 @@ class StateOptions(CacheOptions, total=False):
 
 
 class GenerateOptions(CacheOptions, RunOptions, total=False):
-    state: "State | Pairs | None"
+    state: "ampc.State | Pairs | None"
     max_tokens: int | None
     stop: int | Iterable[int] | None
     temperature: float | None

@@ -52,7 +52,7 @@ TEST(buffers, are_where_the_kernel_reads_and_writes) {
     Tensor outputs[6];
     executor_run(
         session->executor, heap_new(arena),
-        bind_inputs(arena, &session->signature, &INPUT_X, 1).tensors, outputs,
+        bind_inputs(arena, &session->signature, &INPUT_X, 1, NULL).tensors, outputs,
         &(RunOptions){&(Watcher){note_address, (void *)addresses}, .destinations = destinations});
     cr_assert(addresses[0] == X && addresses[1] == v);
 }
