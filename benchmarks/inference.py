@@ -44,7 +44,7 @@ def measure(
     workload: Workload, peers: list[Engine], threads: int, rounds: int
 ) -> dict[Engine, list[float]]:
     """Each engine's median seconds in each round. Autocast is so slow that it gets less."""
-    is_long = workload.tokens > 1 or workload.detail == "batch 8"
+    is_long = workload.tokens > 1 or workload.operations > 36e9 or workload.detail == "batch 8"
     engines = [OURS, *(peer for peer in peers if not (peer == AUTOCAST and is_long))]
     workers = {engine: Worker(engine, workload, threads) for engine in engines}
     require_agreement(workload, workers)
@@ -73,9 +73,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="only these")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--few", action="store_true", help=f"only {REFERENCE} and ampc itself")
+    parser.add_argument("--few", action="store_true", help=f"only beside {REFERENCE}")
     options = parser.parse_args()
-    peers = [p for p in PEERS if not options.few or p == REFERENCE or p.package == "ampc"]
+    peers = [REFERENCE] if options.few else PEERS
 
     limits = measure_limits(options.threads)
     print(describe_machine("onnxruntime", "openvino", "torch"))
@@ -101,12 +101,8 @@ def main() -> None:
         medians = [
             [statistics.median(row[peer]) for row in encoders if row[peer]] for peer in peers
         ]
-        print_row(
-            "Geometric mean, without gpt2",
-            "",
-            "",
-            *(f"{statistics.geometric_mean(m):.2f}" for m in medians),
-        )
+        for name, summary in (("Geometric mean", statistics.geometric_mean), ("Minimum", min)):
+            print_row(f"{name}, without gpt2", "", "", *(f"{summary(m):.2f}" for m in medians))
 
 
 if __name__ == "__main__":

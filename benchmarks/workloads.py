@@ -16,6 +16,8 @@ Arrays = dict[str, NDArray[Any]]
 REAL = ROOT / "models" / "real"
 MADE = REAL / ".benchmarks"
 GPT2, GPT2_LAYERS, GPT2_WEIGHTS = "openai-community/gpt2", 12, 123.6e6  # of which a token reads all
+WHISPER = "openai/whisper-tiny"
+SEEDED = ("mobilenetv2", "efficientnet-b0", "lstm", "hifigan", "unet")  # see networks.py
 
 
 class Workload(NamedTuple):
@@ -26,8 +28,13 @@ class Workload(NamedTuple):
     tokens: int = 0  # to generate, which memory bounds
 
 
+def noise(**shapes: tuple[int, ...]) -> Arrays:
+    rng = np.random.default_rng(0)
+    return {name: rng.standard_normal(shape, "f") for name, shape in shapes.items()}
+
+
 def images(batch: int) -> Arrays:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((batch, 3, 224, 224), "f")}
+    return noise(pixel_values=(batch, 3, 224, 224))
 
 
 def sentences(batch: int) -> Arrays:
@@ -59,6 +66,11 @@ def all_workloads() -> list[Workload]:
             for model, inputs, operations in encoders
             for batch in (1, 8)
         ),
+        Workload("efficientnet-b0", "batch 1", images(1), 0.77e9),
+        Workload("lstm", "100 steps", noise(features=(1, 100, 512)), 2.10e9),
+        Workload("whisper-encoder", "30 s", noise(input_features=(1, 80, 3000)), 36.9e9),
+        Workload("hifigan", "200 frames", noise(mels=(1, 80, 200)), 7.7e9),
+        Workload("unet", "64 x 64", noise(image=(1, 3, 64, 64), time=(1, 128)), 6.0e9),
     ]
 
 
@@ -84,34 +96,23 @@ def perform(run: Callable[[Arrays], list[NDArray[Any]]], workload: Workload) -> 
     return outputs[0]
 
 
-def random_mobilenet() -> Any:
-    """Seeded weights, with the batch norms' statistics measured so that values stay ordinary."""
-    import torch
-    import torchvision
-
-    torch.manual_seed(0)
-    module = torchvision.models.mobilenet_v2()
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-            torch.nn.init.constant_(layer.bias, 1.0)  # else each layer amplifies rounding
-    with torch.no_grad():
-        module(torch.tensor(images(4)["pixel_values"]))
-    return module.eval()
-
-
 def torch_module(model: str) -> Any:
     """It takes the ONNX model's inputs in order, and returns its outputs."""
     sys.path.append(str(ROOT / "models"))
     import timm
     import transformers
     from fetch import MODELS
+    from networks import seeded
     from zoo import export, text, vision
 
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
-    if model == "mobilenetv2":
-        return random_mobilenet()
+    if model in SEEDED:
+        return seeded(model)
+    if model == "whisper-encoder":
+        encoder = transformers.AutoModel.from_pretrained(WHISPER).encoder
+        interface = export.Interface({"input_features": {}}, {"last_hidden_state": {}})
+        return export.Positional(encoder, interface)
     if model == "resnet50":
         return timm.create_model(f"hf-hub:{MODELS[model].source}", pretrained=True)
     if model == "gpt2":
@@ -128,19 +129,20 @@ def torch_module(model: str) -> Any:
 
 def export_model(model: str, path: Path) -> None:
     sys.path.append(str(ROOT / "models"))
-    from zoo import export, text, vision
+    from zoo import export, text
 
     if model == "gpt2":
         text.gpt2(GPT2, path)
-    else:
-        samples = [images(2), images(1)]
-        export.with_torchscript(random_mobilenet(), vision.CLASSIFIER, samples, path, opset=17)
+        return
+    inputs, batch = workload_of(model).inputs, {0: "batch"}
+    interface = export.Interface(dict.fromkeys(inputs, batch), {"output": batch})
+    export.with_torchscript(torch_module(model), interface, [inputs], path, opset=17)
 
 
 def onnx_file(model: str, dtype: str = "fp32", build: Path = BUILD) -> Path:
     """In a half type, it is that build's own conversion."""
     MADE.mkdir(parents=True, exist_ok=True)
-    is_own = model in ("gpt2", "mobilenetv2")
+    is_own = model in ("gpt2", "whisper-encoder", *SEEDED)
     original = MADE / f"{model}.onnx" if is_own else REAL / model / "model.onnx"
     if not original.exists() and is_own:
         export_model(model, original.with_suffix(".part"))
