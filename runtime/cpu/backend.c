@@ -4,6 +4,7 @@
 #include "ops/floats.h"
 #include "ops/fused/product.h"
 #include "runtime/cpu/layer.h"
+#include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/work.h"
 
 typedef struct {
@@ -112,10 +113,12 @@ static const Kernel *make_kernel(const KernelRequest *request) {
     const Node *node = request->node;
     if (!op_has(node, OP_MULTIPLIES))
         return NULL;
+    Work work = work_of(request);
+    if (work == WORK_RECURRENT)
+        return recurrent_kernel(request);
     CpuKernel *kernel = NEW(request->arena, CpuKernel);
     *kernel =
         (CpuKernel){{best_strip_kernel()->name, 0, run_reference}, {multiply}, best_strip_kernel()};
-    Work work = work_of(request);
     if (work == WORK_PRODUCT || work == WORK_PACKED_PRODUCT)
         kernel->base.run = run_product;
     else if (work != WORK_OTHER && work != WORK_CONV_BY_TAPS)

@@ -26,7 +26,8 @@ void convolve_by_patches(const Layer *layer);
 
 // ---- winograd.c
 
-// Returns false, having done nothing, for a convolution that would not gain by it.
+// Returns false for a convolution that would not gain by it, and for one with a sum that is not
+// finite, which would have spread to its whole tile.
 bool convolve_by_winograd(const Layer *layer);
 
 // ---- depthwise.c. The channels fill a panel at least.

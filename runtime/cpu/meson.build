@@ -5,9 +5,10 @@ sources += files(
   'conv.c',
   'depthwise.c',
   'expanding.c',
+  'recurrent.c',
   'strip_avx2.c',
   'strip_avx512.c',
   'strip_plain.c',
   'work.c',
 )
-contracted_sources += files('winograd.c')
+contracted_sources += files('winograd.c', 'winograd_maps.c')

@@ -64,6 +64,9 @@ typedef struct {
     // In place of `panel`: weights that are not rounded, from a step on that starts a word.
     const CodePanel *codes;
     int64_t first_step;
+    // If these are several, an fp32 panel has `depth` steps for each, and in a they lie so far
+    // apart.
+    int64_t pieces, piece_step;
 } Strip;
 
 // Neighbouring pixels of a depthwise convolution that have the same taps. Steps count elements.

@@ -88,8 +88,8 @@ PART void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, cons
         }
     for (int64_t k = parts * length; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
-    UNROLLED for (int64_t part = 1; part < parts; part++)
-        FOR_SUMS(rows) sums[i][j] += sums[part * rows + i][j];
+    UNROLLED for (int64_t part = 1; part < parts; part++) FOR_SUMS(rows) sums[i][j] +=
+        sums[part * rows + i][j];
 }
 
 PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
@@ -100,6 +100,14 @@ PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const f
 #pragma GCC unroll 2
     for (int64_t k = 0; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
+}
+
+PART void add_pieces(Sums sums, int rows, const Strip *strip, const float *a) {
+    for (int64_t piece = 0, k = 0; piece < strip->pieces;
+         piece++, a += strip->piece_step - strip->depth)
+#pragma GCC unroll 2
+        for (int64_t end = k + strip->depth; k < end; k++)
+            add_step(sums, 0, rows, strip, DTYPE_F32, a, k);
 }
 
 PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
@@ -116,7 +124,7 @@ PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
         FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
     if (finish)
         FOR_SUMS(rows)
-        sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
+    sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
     FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
@@ -124,7 +132,9 @@ PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
     const float *a = strip->a + row * strip->a_stride;
     Sums sums;
     FOR_SUMS(TILE_ROWS) sums[i][j] = splat(0);
-    if (strip->panel_type == DTYPE_F32)
+    if (strip->pieces > 1)
+        add_pieces(sums, rows, strip, a);
+    else if (strip->panel_type == DTYPE_F32)
         add_terms(sums, rows, strip, DTYPE_F32, a);
     else if (strip->panel_type == DTYPE_F16)
         add_terms(sums, rows, strip, DTYPE_F16, a);
@@ -203,9 +213,9 @@ PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t 
         const float *weights = run->weights + row * run->weights_row_step + channel;
         for (int64_t tap = 0; tap < run->tap_columns; tap++)
             FOR_SUMS(pixels)
-            sums[i][j] =
-                multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
-                             load(weights + tap * run->channels + j * LANES), sums[i][j]);
+        sums[i][j] =
+            multiply_add(load(x + tap * run->column_step + i * run->pixel_step + j * LANES),
+                         load(weights + tap * run->channels + j * LANES), sums[i][j]);
     }
     Finish finish = finish_from(run->finish, 0, channel);
     store_sums(sums, pixels,

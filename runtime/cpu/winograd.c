@@ -1,274 +1,355 @@
-// Convolution by a 3 x 3 kernel, as Winograd's F(2 x 2, 3 x 3): a tile of 4 x 4 pixels and the
-// kernel are each mapped to 16 points, whose products give 2 x 2 results. That takes 16
-// multiplications in place of 36, and the maps only add and halve, so they lose little accuracy.
-// The kernel is mapped anew in each run, a panel at a time, so that the weights stay as they are.
+// Convolution without strides by Winograd's method (winograd_maps.h), which becomes a matrix
+// product for each point, with a row for each tile of the result. The kernel is mapped anew in each
+// run, a panel at a time, so that the weights stay as they are.
+//
+// A dilated axis is several plain ones, whose tiles take turns. A long kernel is cut into pieces as
+// long as a tile, so each piece meets the mapped pixels of a later tile.
+#include <stdatomic.h>
+
 #include "base/parallel.h"
 #include "base/vectorize.h"
 #include "runtime/cpu/layer.h"
+#include "runtime/cpu/winograd_maps.h"
 
-enum { POINTS = 16, TAPS = 9, BLOCK_TILES = 60, BLOCK_DEPTH = 128 };
-enum { STEP = 8 };                          // output channels that are stored at a time
+enum { BLOCK_DEPTH = 128, STORED_TILES = 8 };
 enum { SKEW = CACHE_LINE / sizeof(float) }; // keeps the points' planes in different cache sets
 
 typedef struct {
-    const Layer *layer;
-    ImageWindow window;
-    const StripKernel *kernel;
-    int64_t outputs, tiles_down, tiles_across, tiles;
+    const Scheme *scheme;
+    int64_t points, pieces;
+    int64_t spare_tiles;                     // that end each line, for the later pieces
+    int64_t tiles_down, tiles_across, tiles; // with those
     int64_t block_tiles;
-    struct Work *works; // for each worker
-} Winograd;
-
-// A matrix for each point.
-typedef struct {
-    float *data;
-    int64_t plane_size;
-} Planes;
+} Tiling;
 
 // One worker's memory, and the tiles whose pixels it has mapped.
-typedef struct Work {
-    Planes pixels, weights, sums; // [tiles, inputs], [depth, panel] and [tiles, panel]
-    float *taps, *zeros;
+typedef struct {
+    Planes pixels, weights, sums; // [tiles, inputs], [pieces, depth, panel] and [tiles, panel]
+    Planes taps, results;         // [depth, panel] and [STORED_TILES, panel]
+    float *zeros;
+    int64_t *places; // of each tile's results, in elements; negative outside the images
     int64_t first_tile, tiles;
 } Work;
+
+typedef struct {
+    const Layer *layer;
+    Tiling tiling;
+    Work *works; // for each worker
+    atomic_bool has_overflowed;
+} Winograd;
 
 static Planes planes_new(Arena *arena, int64_t count, int64_t size) {
     size = (divide_up(size, SKEW) | 1) * SKEW;
     return (Planes){arena_buffer(arena, (size_t)(count * size), sizeof(float)), size};
 }
 
-static Work work_new(Arena *arena, const Winograd *conv) {
-    int64_t width = conv->kernel->panel_width, inputs = conv->window.channels;
-    int64_t panel_size = MIN(inputs, BLOCK_DEPTH) * width;
-    return (Work){planes_new(arena, POINTS, conv->block_tiles * inputs),
-                  planes_new(arena, POINTS, panel_size),
-                  planes_new(arena, POINTS, conv->block_tiles * width),
-                  planes_new(arena, TAPS, panel_size).data,
-                  NEW_ARRAY(arena, float, inputs),
+static float *plane(Planes planes, int64_t number) {
+    return planes.data + number * planes.plane_size;
+}
+
+static Work work_new(Arena *arena, const Layer *layer, const Tiling *tiling) {
+    const Scheme *scheme = tiling->scheme;
+    int64_t width = layer->kernel->panel_width, inputs = layer->window.channels;
+    int64_t panel_size = MIN(inputs, BLOCK_DEPTH) * width, tiles = tiling->block_tiles;
+    int64_t results = (int64_t)scheme->down.results * scheme->across.results;
+    return (Work){planes_new(arena, tiling->points, (tiles + tiling->spare_tiles) * inputs),
+                  planes_new(arena, tiling->points, tiling->pieces * panel_size),
+                  planes_new(arena, tiling->points, tiles * width),
+                  planes_new(arena, (int64_t)scheme->down.taps * scheme->across.taps, panel_size),
+                  planes_new(arena, results, STORED_TILES * width),
+                  NEW_ARRAY(arena, float, MAX(inputs, panel_size)),
+                  NEW_ARRAY(arena, int64_t, (tiles + tiling->spare_tiles) * results),
                   .first_tile = -1};
 }
 
+// ---- The pixels
+
+// A tile along one axis: the element under each of its points, and the position of each result.
+// Both are negative outside the images.
 typedef struct {
-    int64_t image, row, column; // of its first result
-} Tile;
+    int64_t elements[MOST_AXIS_POINTS], positions[MOST_AXIS_POINTS];
+} Span;
 
-static Tile tile_at(const Winograd *conv, int64_t number) {
-    int64_t line = number / conv->tiles_across;
-    return (Tile){line / conv->tiles_down, line % conv->tiles_down * 2,
-                  number % conv->tiles_across * 2};
-}
-
-// ---- The three maps. Each is the same along both axes.
-
-#define PIXEL_POINTS(a, b, c, d)                                                                   \
-    { (a) - (c), (b) + (c), (c) - (b), (b) - (d) }
-#define WEIGHT_POINTS(a, b, c)                                                                     \
-    { a, ((a) + (c) + (b)) * 0.5f, ((a) + (c) - (b)) * 0.5f, c }
-#define RESULTS(a, b, c, d)                                                                        \
-    { (a) + (b) + (c), (b) - (c) - (d) }
-
-INLINED void map_pixels(float *restrict to, int64_t plane_size, const float *from[4][4],
-                        int64_t count) {
-#pragma omp simd
-    for (int64_t c = 0; c < count; c++) {
-#define ROW(i) PIXEL_POINTS(from[i][0][c], from[i][1][c], from[i][2][c], from[i][3][c])
-        const float rows[4][4] = {ROW(0), ROW(1), ROW(2), ROW(3)};
-#undef ROW
-        for (int j = 0; j < 4; j++) {
-            const float column[4] = PIXEL_POINTS(rows[0][j], rows[1][j], rows[2][j], rows[3][j]);
-            for (int i = 0; i < 4; i++)
-                to[(4 * i + j) * plane_size + c] = column[i];
-        }
+static inline Span span_of(const WindowAxis *axis, AxisScheme scheme, int64_t tile) {
+    int64_t position = tile * scheme.results;
+    if (axis->dilation > 1)
+        position -= tile % axis->dilation * (scheme.results - 1);
+    Span span;
+    for (int i = 0; i < scheme.points; i++, position += axis->dilation) {
+        span.elements[i] =
+            position - axis->pad_begin < axis->input ? position - axis->pad_begin : -1;
+        span.positions[i] = position < axis->output ? position : -1;
     }
+    return span;
 }
 
-VECTORIZED static void map_tiles(const Winograd *conv, const Work *work) {
-    const WindowAxis *down = &conv->window.down, *across = &conv->window.across;
-    const float *image = conv->layer->x;
-    int64_t channels = conv->window.channels;
-    for (int64_t t = 0; t < work->tiles; t++) {
-        Tile tile = tile_at(conv, work->first_tile + t);
-        const float *pixels[4][4];
-        for (int i = 0; i < 4; i++)
-            for (int j = 0; j < 4; j++) {
-                int64_t y = window_element(down, tile.row, i),
-                        x = window_element(across, tile.column, j);
-                bool is_inside = y >= 0 && y < down->input && x >= 0 && x < across->input;
-                pixels[i][j] =
-                    is_inside
-                        ? image + ((tile.image * down->input + y) * across->input + x) * channels
-                        : work->zeros;
+static void map_tiles(const Winograd *conv, const Work *work) {
+    const Layer *layer = conv->layer;
+    const WindowAxis *down = &layer->window.down, *across = &layer->window.across;
+    const Tiling *tiling = &conv->tiling;
+    const Scheme scheme = *tiling->scheme;
+    int64_t channels = layer->window.channels, *places = work->places;
+    int64_t count = work->tiles + tiling->spare_tiles;
+    for (int64_t t = 0; t < count;) {
+        int64_t line = (work->first_tile + t) / tiling->tiles_across,
+                image = line / tiling->tiles_down;
+        Span rows = span_of(down, scheme.down, line % tiling->tiles_down);
+        for (int64_t tile = (work->first_tile + t) % tiling->tiles_across;
+             tile < tiling->tiles_across && t < count; tile++, t++) {
+            Span columns = span_of(across, scheme.across, tile);
+            const float *pixels[MOST_POINTS], **pixel = pixels;
+            for (int i = 0; i < scheme.down.points; i++) {
+                bool has_row = rows.elements[i] >= 0;
+                int64_t start = (image * down->input + rows.elements[i]) * across->input;
+                for (int j = 0; j < scheme.across.points; j++)
+                    *pixel++ = has_row && columns.elements[j] >= 0
+                                   ? layer->x + (start + columns.elements[j]) * channels
+                                   : work->zeros;
             }
-        map_pixels(work->pixels.data + t * channels, work->pixels.plane_size, pixels, channels);
-    }
-}
-
-VECTORIZED static void map_weights(const Work *work, int64_t count) {
-    const float *restrict from = work->taps;
-    float *restrict to = work->weights.data;
-    int64_t plane_size = work->weights.plane_size;
-#pragma omp simd
-    for (int64_t k = 0; k < count; k++) {
-#define TAP(i, j) from[(3 * (i) + (j)) * plane_size + k]
-#define ROW(i) WEIGHT_POINTS(TAP(i, 0), TAP(i, 1), TAP(i, 2))
-        const float rows[3][4] = {ROW(0), ROW(1), ROW(2)};
-#undef ROW
-#undef TAP
-        for (int j = 0; j < 4; j++) {
-            const float column[4] = WEIGHT_POINTS(rows[0][j], rows[1][j], rows[2][j]);
-            for (int i = 0; i < 4; i++)
-                to[(4 * i + j) * plane_size + k] = column[i];
-        }
-    }
-}
-
-INLINED void map_sums(float results[2][2][STEP], const float *restrict from, int64_t plane_size) {
-#pragma omp simd
-    for (int64_t c = 0; c < STEP; c++) {
-#define SUM(i, j) from[(4 * (i) + (j)) * plane_size + c]
-#define ROW(i) RESULTS(SUM(i, 0), SUM(i, 1), SUM(i, 2), SUM(i, 3))
-        const float rows[4][2] = {ROW(0), ROW(1), ROW(2), ROW(3)};
-#undef ROW
-#undef SUM
-        for (int j = 0; j < 2; j++) {
-            const float column[2] = RESULTS(rows[0][j], rows[1][j], rows[2][j], rows[3][j]);
-            results[0][j][c] = column[0];
-            results[1][j][c] = column[1];
-        }
-    }
-}
-
-VECTORIZED static void store_results(const Winograd *conv, const Work *work, int64_t first) {
-    int64_t width = conv->kernel->panel_width, height = conv->window.down.output,
-            length = conv->window.across.output;
-    const Finish finish = finish_of(&conv->layer->epilogue);
-    float *result = conv->layer->epilogue.result.data;
-    for (int64_t t = 0; t < work->tiles; t++) {
-        Tile tile = tile_at(conv, work->first_tile + t);
-        for (int64_t c = first; c < MIN(first + width, conv->outputs); c += STEP) {
-            float results[2][2][STEP];
-            map_sums(results, work->sums.data + t * width + c - first, work->sums.plane_size);
-            for (int64_t i = 0; i < MIN(height - tile.row, 2); i++)
-                for (int64_t j = 0; j < MIN(length - tile.column, 2); j++) {
-                    int64_t at = ((tile.image * height + tile.row + i) * length + tile.column + j) *
-                                 conv->outputs;
-                    finish_row(finish_from(finish, at, c), results[i][j], STEP);
-                    memcpy(result + at + c, results[i][j], STEP * sizeof(float));
-                }
+            scheme.map_pixels((Planes){work->pixels.data + t * channels, work->pixels.plane_size},
+                              pixels, 0, channels);
+            for (int i = 0; i < scheme.down.results; i++) {
+                int64_t start = (image * down->output + rows.positions[i]) * across->output;
+                for (int j = 0; j < scheme.across.results; j++)
+                    *places++ = rows.positions[i] >= 0 && columns.positions[j] >= 0
+                                    ? (start + columns.positions[j]) * layer->outputs
+                                    : -1;
+            }
         }
     }
 }
 
 // ---- The products
 
-// What lies of a panel from one input channel of one tap on.
-static Matrix weights_at(const Winograd *conv, int64_t panel, int64_t tap, int64_t input) {
-    const Packed *panels = conv->layer->weights;
-    Matrix all = {panels->data, conv->kernel->panel_width, 1, panels->dtype};
-    return matrix_from(all, (panel * TAPS + tap) * conv->window.channels + input, 0);
+// Where a tap's input channel is in the depth of a panel.
+static int64_t step_of(const Layer *layer, int64_t tap, int64_t input) {
+    return tap * layer->window.channels + input;
 }
 
-static void load_tap(const Winograd *conv, float *to, int64_t panel, int64_t tap, int64_t input,
-                     int64_t depth) {
-    const CodePanel *first = conv->layer->weights->description;
+static int64_t taps_of(const Layer *layer) {
+    return layer->window.down.kernel * layer->window.across.kernel;
+}
+
+static Matrix weights_at(const Layer *layer, int64_t panel, int64_t step) {
+    Matrix all = {layer->weights->data, layer->kernel->panel_width, 1, layer->weights->dtype};
+    return matrix_from(all, panel * step_of(layer, taps_of(layer), 0) + step, 0);
+}
+
+// As fp32: where it lies, or else in the buffer.
+static const float *read_tap(const Layer *layer, float *buffer, int64_t panel, int64_t step,
+                             int64_t depth) {
+    const CodePanel *first = layer->weights->description;
     if (first) {
         CodePanel codes = code_panel_at(first, panel);
-        conv->kernel->dequantize(to, &codes, tap * conv->window.channels + input, depth);
+        layer->kernel->dequantize(buffer, &codes, step, depth);
+    } else if (layer->weights->dtype == DTYPE_F32) {
+        return weights_at(layer, panel, step).data;
     } else {
-        conv->kernel->copy(to, 0, weights_at(conv, panel, tap, input), 1,
-                           depth * conv->kernel->panel_width);
+        layer->kernel->copy(buffer, 0, weights_at(layer, panel, step), 1,
+                            depth * layer->kernel->panel_width);
+    }
+    return buffer;
+}
+
+static void map_weights(const Winograd *conv, const Work *work, int64_t panel, int64_t input,
+                        int64_t depth) {
+    const Layer *layer = conv->layer;
+    const Scheme *scheme = conv->tiling.scheme;
+    int64_t size = depth * layer->kernel->panel_width;
+    for (int64_t piece = 0, tap = 0; piece < conv->tiling.pieces; piece++) {
+        const float *taps[MOST_POINTS];
+        for (int i = 0; i < scheme->down.taps * scheme->across.taps; i++, tap++)
+            taps[i] = tap < taps_of(layer) ? read_tap(layer, plane(work->taps, i), panel,
+                                                      step_of(layer, tap, input), depth)
+                                           : work->zeros;
+        scheme->map_taps((Planes){work->weights.data + piece * size, work->weights.plane_size},
+                         taps, 0, size);
     }
 }
 
-static CacheLines lines_of_tap(const Winograd *conv, int64_t panel, int64_t tap, int64_t input) {
-    const CodePanel *first = conv->layer->weights->description;
-    int64_t inputs = conv->window.channels, depth = MIN(inputs - input, BLOCK_DEPTH);
+static CacheLines lines_of_tap(const Layer *layer, int64_t panel, int64_t tap, int64_t input) {
+    const CodePanel *first = layer->weights->description;
+    int64_t depth = MIN(layer->window.channels - input, BLOCK_DEPTH),
+            step = step_of(layer, tap, input);
     if (first)
-        return lines_of_codes(conv->kernel, code_panel_at(first, panel), tap * inputs + input,
-                              depth);
-    Matrix weights = weights_at(conv, panel, tap, input);
-    int64_t size = depth * conv->kernel->panel_width * (int64_t)dtype_size(weights.dtype);
+        return lines_of_codes(layer->kernel, code_panel_at(first, panel), step, depth);
+    Matrix weights = weights_at(layer, panel, step);
+    int64_t size = depth * layer->kernel->panel_width * (int64_t)dtype_size(weights.dtype);
     return (CacheLines){weights.data, size / CACHE_LINE, CACHE_LINE};
 }
 
 static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel) {
-    int64_t next_panel = (panel + 1) % panels_in(conv->kernel, conv->outputs);
-    int64_t width = conv->kernel->panel_width, inputs = conv->window.channels;
+    const Layer *layer = conv->layer;
+    const Tiling *tiling = &conv->tiling;
+    int64_t next_panel = (panel + 1) % panels_in(layer->kernel, layer->outputs),
+            inputs = layer->window.channels;
+    // The point at infinity is a piece's last tap, which the last piece may lack.
+    bool ends_short = tiling->pieces > 1 && taps_of(layer) % tiling->scheme->across.taps != 0;
     for (int64_t k = 0; k < inputs; k += BLOCK_DEPTH) {
         int64_t depth = MIN(inputs - k, BLOCK_DEPTH);
-        for (int64_t tap = 0; tap < TAPS; tap++)
-            load_tap(conv, work->taps + tap * work->weights.plane_size, panel, tap, k, depth);
-        map_weights(work, depth * width);
+        map_weights(conv, work, panel, k, depth);
         bool is_last = k + depth == inputs;
-        for (int64_t point = 0; point < POINTS; point++) {
+        for (int64_t point = 0; point < tiling->points; point++) {
             Strip strip = {work->tiles,
                            depth,
-                           .a = work->pixels.data + point * work->pixels.plane_size + k,
+                           .a = plane(work->pixels, point) + k,
                            .a_stride = inputs,
-                           .panel = work->weights.data + point * work->weights.plane_size,
+                           .panel = plane(work->weights, point),
                            .panel_type = DTYPE_F32,
-                           .c = work->sums.data + point * work->sums.plane_size,
-                           .c_stride = width,
-                           .accumulate = k > 0};
-            if (point < TAPS)
+                           .c = plane(work->sums, point),
+                           .c_stride = layer->kernel->panel_width,
+                           .accumulate = k > 0,
+                           .pieces = tiling->pieces - (ends_short && point + 1 == tiling->points),
+                           .piece_step = layer->window.across.dilation * inputs};
+            if (point < taps_of(layer))
                 strip.upcoming[strip.upcoming_count++] = lines_of_tap(
-                    conv, is_last ? next_panel : panel, point, is_last ? 0 : k + depth);
-            conv->kernel->multiply(&strip);
+                    layer, is_last ? next_panel : panel, point, is_last ? 0 : k + depth);
+            layer->kernel->multiply(&strip);
+        }
+    }
+}
+
+// ---- The results
+
+VECTORIZED static bool are_finite(const float *values, int64_t count) {
+    int others = 0;
+    for (int64_t i = 0; i < count; i++)
+        others |= !(fabsf(values[i]) < INFINITY);
+    return !others;
+}
+
+// Takes one result of each of some tiles, whose places lie `step` apart.
+VECTORIZED static void store_results(const Layer *layer, float *restrict values, int64_t tiles,
+                                     const int64_t *places, int64_t step, int64_t first) {
+    const Finish finish = finish_of(&layer->epilogue);
+    int64_t width = layer->kernel->panel_width, columns = MIN(width, layer->outputs - first);
+    float *result = (float *)layer->epilogue.result.data + first;
+    for (int64_t t = 0; t < tiles; t++)
+        for (int64_t c = 0; places[t * step] >= 0 && c < columns; c += MAP_LANES)
+            finish_row(finish_from(finish, places[t * step], first + c), values + t * width + c,
+                       MAP_LANES);
+    epilogue_activate(&layer->epilogue, values, tiles * width);
+    for (int64_t t = 0; t < tiles; t++)
+        for (int64_t c = 0; places[t * step] >= 0 && c < columns; c += MAP_LANES)
+            memcpy(result + places[t * step] + c, values + t * width + c,
+                   MAP_LANES * sizeof(float));
+}
+
+static void map_sums(Winograd *conv, const Work *work, int64_t panel) {
+    const Scheme *scheme = conv->tiling.scheme;
+    int64_t width = conv->layer->kernel->panel_width,
+            results = (int64_t)scheme->down.results * scheme->across.results;
+    const float *sums[MOST_POINTS];
+    for (int64_t point = 0; point < conv->tiling.points; point++)
+        sums[point] = plane(work->sums, point);
+    for (int64_t t = 0; t < work->tiles; t += STORED_TILES) {
+        int64_t tiles = MIN(work->tiles - t, STORED_TILES);
+        scheme->map_sums(work->results, sums, t * width, tiles * width);
+        for (int64_t i = 0; i < results; i++) {
+            if (!are_finite(plane(work->results, i), tiles * width))
+                conv->has_overflowed = true;
+            store_results(conv->layer, plane(work->results, i), tiles,
+                          work->places + t * results + i, results, panel * width);
         }
     }
 }
 
 // A task is one panel of one block of tiles.
 static void run_task(void *context, int worker, int64_t task) {
-    const Winograd *conv = context;
+    Winograd *conv = context;
     Work *work = &conv->works[worker];
-    int64_t panels = panels_in(conv->kernel, conv->outputs),
-            first_tile = task / panels * conv->block_tiles;
+    int64_t panels = panels_in(conv->layer->kernel, conv->layer->outputs),
+            first_tile = task / panels * conv->tiling.block_tiles;
+    if (conv->has_overflowed)
+        return;
     if (work->first_tile != first_tile) {
         work->first_tile = first_tile;
-        work->tiles = MIN(conv->tiles - first_tile, conv->block_tiles);
+        work->tiles = MIN(conv->tiling.tiles - first_tile, conv->tiling.block_tiles);
         map_tiles(conv, work);
     }
     multiply_panel(conv, work, task % panels);
-    store_results(conv, work, task % panels * conv->kernel->panel_width);
+    map_sums(conv, work, task % panels);
 }
 
-static void activate_range(void *context, int64_t begin, int64_t end) {
-    const Epilogue *epilogue = context;
-    epilogue_activate(epilogue, (float *)epilogue->result.data + begin, end - begin);
+// ---- Choosing a scheme
+
+static bool fits(const Layer *layer, const Scheme *scheme) {
+    // Smaller images gain little from the larger tiles, so they are spared their rounding.
+    enum { FEWEST_PIXELS = 196, LONGEST_KERNEL = 64, MOST_DILATION = 64 };
+    const WindowAxis *down = &layer->window.down, *across = &layer->window.across;
+    bool may_cut =
+        scheme->across.results == scheme->across.taps && across->kernel <= LONGEST_KERNEL;
+    return down->stride == 1 && across->stride == 1 && down->kernel == scheme->down.taps &&
+           (may_cut || across->kernel == scheme->across.taps) &&
+           MAX(down->dilation, across->dilation) <= MOST_DILATION &&
+           (scheme->is_exact || down->output * across->output >= FEWEST_PIXELS) &&
+           layer->window.channels >= MAP_LANES && layer->outputs % MAP_LANES == 0;
 }
 
-static bool is_plain_three(const WindowAxis *axis) {
-    return axis->kernel == 3 && axis->stride == 1 && axis->dilation == 1;
+static int64_t tiles_along(const WindowAxis *axis, AxisScheme scheme) {
+    return divide_up(axis->output, scheme.results * axis->dilation) * axis->dilation;
+}
+
+// A block's pixels and sums should stay in the second-level cache, but each block maps the kernel.
+static Tiling tiling_of(const Layer *layer, const Scheme *scheme) {
+    enum { HELD_ELEMENTS = 1 << 16, FEWEST_TILES = 60, MOST_TILES = 240 };
+    const ImageWindow *window = &layer->window;
+    Tiling tiling = {scheme, (int64_t)scheme->down.points * scheme->across.points,
+                     divide_up(window->across.kernel, scheme->across.taps)};
+    tiling.spare_tiles = (tiling.pieces - 1) * window->across.dilation;
+    tiling.tiles_down = tiles_along(&window->down, scheme->down);
+    tiling.tiles_across = tiles_along(&window->across, scheme->across) + tiling.spare_tiles;
+    tiling.tiles = window->images * tiling.tiles_down * tiling.tiles_across - tiling.spare_tiles;
+    int64_t held = HELD_ELEMENTS / tiling.points / (window->channels + layer->kernel->panel_width);
+    tiling.block_tiles =
+        even_step(tiling.tiles, MIN(MAX(held, FEWEST_TILES), MOST_TILES), layer->kernel->tile_rows);
+    return tiling;
+}
+
+// Rough costs, in multiplications.
+enum { PER_PATCH_ELEMENT = 10, PER_MAPPED_ELEMENT = 40, PER_MAPPED_WEIGHT = 6 };
+
+static double cost_of(const Layer *layer, const Tiling *tiling) {
+    double inputs = (double)layer->window.channels, outputs = (double)layer->outputs;
+    int64_t rows =
+        tiling->tiles + PER_MAPPED_WEIGHT * divide_up(tiling->tiles, tiling->block_tiles);
+    return (double)tiling->points *
+           ((double)(rows * tiling->pieces) * inputs * outputs +
+            (double)tiling->tiles * PER_MAPPED_ELEMENT * (inputs + outputs) / 2);
+}
+
+// It has no scheme if patches are cheaper.
+static Tiling cheapest_tiling(const Layer *layer) {
+    const ImageWindow *window = &layer->window;
+    double least = (double)(window->images * window->down.output * window->across.output) *
+                   (double)step_of(layer, taps_of(layer), 0) *
+                   (double)(layer->outputs + PER_PATCH_ELEMENT);
+    least *= 0.9; // a smaller gain is not worth the rounding
+    Tiling best = {0};
+    for (const Scheme *scheme = SCHEMES; scheme < SCHEMES + SCHEME_COUNT; scheme++) {
+        Tiling tiling = fits(layer, scheme) ? tiling_of(layer, scheme) : (Tiling){0};
+        if (tiling.scheme && cost_of(layer, &tiling) < least) {
+            best = tiling;
+            least = cost_of(layer, &tiling);
+        }
+    }
+    return best;
 }
 
 bool convolve_by_winograd(const Layer *layer) {
-    // Below these, the maps cost what the products save.
-    enum { FEWEST_CHANNELS = 32, FEWEST_TILES = 12 };
-    const ImageWindow *window = &layer->window;
-    const Epilogue *epilogue = &layer->epilogue;
-    Winograd conv = {layer,
-                     *window,
-                     layer->kernel,
-                     layer->outputs,
-                     (window->down.output + 1) / 2,
-                     (window->across.output + 1) / 2};
-    int64_t image_tiles = conv.tiles_down * conv.tiles_across;
-    if (!is_plain_three(&window->down) || !is_plain_three(&window->across) ||
-        image_tiles < FEWEST_TILES || MIN(window->channels, conv.outputs) < FEWEST_CHANNELS ||
-        conv.outputs % STEP != 0)
+    Winograd conv = {layer, cheapest_tiling(layer)};
+    const Tiling *tiling = &conv.tiling;
+    if (!tiling->scheme)
         return false;
-    conv.tiles = window->images * image_tiles;
-    conv.block_tiles = even_step(conv.tiles, BLOCK_TILES, conv.kernel->tile_rows);
-    int64_t tasks = divide_up(conv.tiles, conv.block_tiles) * panels_in(conv.kernel, conv.outputs);
+    Arena *scratch = layer->epilogue.call->scratch;
+    int64_t tasks =
+        divide_up(tiling->tiles, tiling->block_tiles) * panels_in(layer->kernel, layer->outputs);
     Workers workers = parallel_workers(
-        tasks, product_work(conv.block_tiles, conv.kernel->panel_width, POINTS * window->channels));
-    conv.works = NEW_ARRAY(epilogue->call->scratch, Work, workers.count);
+        tasks, product_work(tiling->block_tiles, layer->kernel->panel_width,
+                            tiling->points * tiling->pieces * layer->window.channels));
+    conv.works = NEW_ARRAY(scratch, Work, workers.count);
     for (int i = 0; i < workers.count; i++)
-        conv.works[i] = work_new(epilogue->call->scratch, &conv);
+        conv.works[i] = work_new(scratch, layer, tiling);
     parallel_tasks(tasks, workers, run_task, &conv);
-    if (epilogue->activation)
-        parallel_for(tensor_count(&epilogue->result), grain_for(4), activate_range,
-                     (void *)epilogue);
-    return true;
+    return !conv.has_overflowed;
 }

@@ -3,6 +3,7 @@
 #include "ops/constant.h"
 #include "ops/fused/conv.h"
 #include "ops/fused/product.h"
+#include "ops/temporal/recurrent.h"
 #include "runtime/cache.h"
 #include "runtime/cpu/strip.h"
 
@@ -41,8 +42,20 @@ static Work conv_work(const KernelRequest *request) {
                : WORK_CONV_BY_TAPS;
 }
 
+// The shape rule has yet to see them.
+static bool has_constant_gates(const Node *node, size_t input) {
+    const Literal *weights = constant_of(node_input(node, input));
+    return weights && weights->rank == 3 && weights->count > 0 &&
+           dtype_in(weights->dtype, MIXED_FLOATS) &&
+           weights->dims[1] % cell_of(node)->gate_count == 0;
+}
+
 Work work_of(const KernelRequest *request) {
     bool is_transposed = false;
+    if (cell_of(request->node) && request->weights &&
+        has_constant_gates(request->node, RECURRENT_W) &&
+        has_constant_gates(request->node, RECURRENT_R))
+        return WORK_RECURRENT;
     if (is_product(request->node))
         return request->weights && product_weights(request->node, &is_transposed) &&
                        can_pack(product_matrix(request->node))
@@ -122,6 +135,9 @@ bool beats_onednn(const KernelRequest *request) {
     if (!op_has(request->node, OP_MULTIPLIES))
         return false;
     Work work = work_of(request);
+    // oneDNN's product would take longer to start than a time step takes.
+    if (work == WORK_RECURRENT)
+        return true;
     // oneDNN would need quantised weights as floats in each run.
     if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_CONV_BY_TAPS &&
         node_constant(request->node, LAYER_WEIGHTS)->quantization)

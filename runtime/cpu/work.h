@@ -12,6 +12,7 @@ typedef enum {
     WORK_CONV,
     WORK_DEPTHWISE_CONV,
     WORK_EXPANDING_CONV,
+    WORK_RECURRENT,    // by constant weights
     WORK_CONV_BY_TAPS, // any other convolution, and every gradient of one
 } Work;
 

@@ -4,7 +4,11 @@
 #include "base/vectorize.h"
 #include "ops/temporal/recurrent.h"
 
-enum { RECURRENT_TYPES = ONLY(DTYPE_F32) | ONLY(DTYPE_I32) };
+#define RECURRENT_OP                                                                               \
+    .traits = OP_MULTIPLIES, .precision = CLASS_ALLOW, .bias_inputs = INPUT(3),                    \
+    .shape = shape_recurrent, .run = run_recurrent,                                                \
+    .factor_inputs = INPUT(RECURRENT_W) | INPUT(RECURRENT_R),                                      \
+    .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I32)
 
 static float *gate(const Step *step, int64_t row, int64_t number) {
     return step->gates + row * step->gates_stride + number * step->size;
@@ -40,21 +44,7 @@ static const Cell RNN = {.gate_count = 1,
                          .default_activations = {ACTIVATION_TANH},
                          .step = step_rnn};
 
-static void shape_rnn(const OpCall *call) {
-    shape_recurrent(call, &RNN);
-}
-
-static void run_rnn(const OpCall *call) {
-    run_recurrent(call, &RNN);
-}
-
-const OpDef op_RNN = {"RNN",
-                      .traits = OP_MULTIPLIES,
-                      .precision = CLASS_ALLOW,
-                      .bias_inputs = INPUT(3),
-                      .shape = shape_rnn,
-                      .run = run_rnn,
-                      .types = RECURRENT_TYPES};
+const OpDef op_RNN = {"RNN", RECURRENT_OP};
 
 // ---- GRU
 
@@ -100,21 +90,7 @@ static const Cell GRU = {.gate_count = GRU_GATES,
                          .variant_attribute = "linear_before_reset",
                          .step = step_gru};
 
-static void shape_gru(const OpCall *call) {
-    shape_recurrent(call, &GRU);
-}
-
-static void run_gru(const OpCall *call) {
-    run_recurrent(call, &GRU);
-}
-
-const OpDef op_GRU = {"GRU",
-                      .traits = OP_MULTIPLIES,
-                      .precision = CLASS_ALLOW,
-                      .bias_inputs = INPUT(3),
-                      .shape = shape_gru,
-                      .run = run_gru,
-                      .types = RECURRENT_TYPES};
+const OpDef op_GRU = {"GRU", RECURRENT_OP};
 
 // ---- LSTM
 
@@ -159,18 +135,11 @@ static const Cell LSTM = {
     .variant_attribute = "input_forget",
     .step = step_lstm};
 
-static void shape_lstm(const OpCall *call) {
-    shape_recurrent(call, &LSTM);
-}
+const OpDef op_LSTM = {"LSTM", RECURRENT_OP};
 
-static void run_lstm(const OpCall *call) {
-    run_recurrent(call, &LSTM);
+const Cell *cell_of(const Node *node) {
+    return node_is(node, "LSTM")  ? &LSTM
+           : node_is(node, "GRU") ? &GRU
+           : node_is(node, "RNN") ? &RNN
+                                  : NULL;
 }
-
-const OpDef op_LSTM = {"LSTM",
-                       .traits = OP_MULTIPLIES,
-                       .precision = CLASS_ALLOW,
-                       .bias_inputs = INPUT(3),
-                       .shape = shape_lstm,
-                       .run = run_lstm,
-                       .types = RECURRENT_TYPES};

@@ -1,2 +1,2 @@
-sources += files('activation.c', 'attention.c', 'cells.c', 'flex_attention.c', 'recurrent.c', 'rotary.c')
-contracted_sources += files('causal_conv.c', 'linear_attention.c')
+sources += files('attention.c', 'cells.c', 'flex_attention.c', 'recurrent.c', 'rotary.c')
+contracted_sources += files('activation.c', 'causal_conv.c', 'linear_attention.c')

@@ -5,9 +5,19 @@
 #include "base/budget.h"
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/floats.h"
 #include "ops/layers/expect.h"
 
-enum { IN_X, IN_W, IN_R, IN_BIAS, IN_LENGTHS, IN_HIDDEN, IN_MEMORY, IN_PEEPHOLES };
+enum {
+    IN_X,
+    IN_W = RECURRENT_W,
+    IN_R = RECURRENT_R,
+    IN_BIAS,
+    IN_LENGTHS,
+    IN_HIDDEN,
+    IN_MEMORY,
+    IN_PEEPHOLES
+};
 enum { OUT_Y, OUT_HIDDEN, OUT_MEMORY };
 
 typedef enum { FORWARD, REVERSE, BIDIRECTIONAL } Direction;
@@ -29,10 +39,12 @@ typedef struct {
     int64_t number;
     bool goes_back;
     float *gates; // a row for each row of X
-    Step step;    // all but the samples' part
+    const float *w_bias;
+    Step step; // all but the samples' part
 } Sweep;
 
-static Layer layer_of(const OpCall *call, const Cell *cell) {
+static Layer layer_of(const OpCall *call) {
+    const Cell *cell = cell_of(call->node);
     static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
     expect_rank("X", call->in[IN_X], 3);
     expect_rank("R", call->in[IN_R], 3);
@@ -55,8 +67,8 @@ static Layer layer_of(const OpCall *call, const Cell *cell) {
     return layer;
 }
 
-void shape_recurrent(const OpCall *call, const Cell *cell) {
-    Layer layer = layer_of(call, cell);
+void shape_recurrent(const OpCall *call) {
+    Layer layer = layer_of(call);
     int64_t directions = layer.directions, batch = layer.batch, size = layer.size;
     Shape state =
         layer.is_batch_first ? SHAPE(batch, directions, size) : SHAPE(directions, batch, size);
@@ -84,11 +96,10 @@ VECTORIZED static void add_bias(float *restrict to, int64_t stride, int64_t rows
 void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const float *state,
                          int64_t first, int64_t count) {
     int64_t size = step->size;
-    Matrix r = step->r;
-    r.data = (const float *)r.data + first * size * r.column_stride;
-    matrix_multiply(step->multiplier,
-                    &(Product){DTYPE_F32, step->rows, count * size, size,
-                               matrix_by_rows(state, size), r, to, to_stride, .accumulate = true});
+    step->r->multiply(step->r, step->first_gate + first,
+                      &(Product){DTYPE_F32, step->rows, count * size, size,
+                                 matrix_by_rows(state, size), .c = to, .c_stride = to_stride,
+                                 .accumulate = true});
     if (step->r_bias)
         add_bias(to, to_stride, step->rows, step->r_bias + first * size, count * size);
 }
@@ -138,8 +149,7 @@ static void store_final_state(const Sweep *sweep, const Tensor *tensor, const fl
 
 // Past its length a sample keeps its states and yields zeros, which also makes a backward sweep
 // start at the sample's own end.
-static void sweep_samples(void *context, int64_t begin, int64_t end) {
-    const Sweep *sweep = context;
+static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
     const Layer *layer = sweep->layer;
     const OpCall *call = layer->call;
     int64_t size = layer->size;
@@ -159,6 +169,8 @@ static void sweep_samples(void *context, int64_t begin, int64_t end) {
         budget_check();
         int64_t time = sweep->goes_back ? layer->steps - 1 - done : done;
         step.gates = sweep->gates + time * time_stride + begin * step.gates_stride;
+        if (sweep->w_bias)
+            add_bias(step.gates, step.gates_stride, step.rows, sweep->w_bias, layer->width);
         layer->cell->step(&step);
         for (int64_t sample = begin, at = 0; sample < end; sample++, at += size) {
             bool is_live = time < length_of(layer, sample);
@@ -183,61 +195,90 @@ static const float *direction_part(const Layer *layer, size_t input, int64_t num
                   : NULL;
 }
 
-// Products are faster with R stored by rows, which repays the copy if there are enough steps.
-static Matrix recurrence_matrix(const Layer *layer, const float *r) {
-    enum { STEPS_WORTH_A_COPY = 16, BAND = 16 };
-    int64_t size = layer->size, width = layer->width;
-    if (layer->steps < STEPS_WORTH_A_COPY)
-        return matrix_by_columns(r, size);
-    float *copy = arena_buffer(layer->call->scratch, (size_t)(size * width), sizeof *copy);
-    for (int64_t first = 0; first < width; first += BAND)
-        for (int64_t i = 0; i < size; i++)
-            for (int64_t j = first; j < MIN(first + BAND, width); j++)
-                copy[i * width + j] = r[j * size + i];
-    return matrix_by_rows(copy, width);
-}
-
-static void run_direction(const Layer *layer, int64_t number, float *gates) {
+static Sweep start_sweep(const Layer *layer, int64_t number, const GateWeights *w,
+                         const GateWeights *r) {
     const Cell *cell = layer->cell;
+    const OpCall *call = layer->call;
     const float *bias = direction_part(layer, IN_BIAS, number);
     int64_t rows = layer->steps * layer->batch;
-    matrix_multiply(
-        layer->call->multiplier,
-        &(Product){DTYPE_F32, rows, layer->width, layer->inputs,
-                   matrix_by_rows(layer->call->in[IN_X]->data, layer->inputs),
-                   matrix_by_columns(direction_part(layer, IN_W, number), layer->inputs), gates,
-                   layer->width});
-    if (bias)
-        add_bias(gates, layer->width, rows, bias, layer->width);
-
+    float *gates = floats_tensor(call->scratch, SHAPE(rows, layer->width)).data;
+    w->multiply(w, number * cell->gate_count,
+                &(Product){DTYPE_F32, rows, layer->width, layer->inputs,
+                           matrix_by_rows(call->in[IN_X]->data, layer->inputs), .c = gates,
+                           .c_stride = layer->width});
     Step step = {
         .size = layer->size,
         .activations = layer->activations + (size_t)number * cell->activation_count,
         .clip = layer->clip,
-        .is_variant =
-            cell->variant_attribute && attr_int(layer->call->node, cell->variant_attribute, 0),
+        .is_variant = cell->variant_attribute && attr_int(call->node, cell->variant_attribute, 0),
         .peepholes = direction_part(layer, IN_PEEPHOLES, number),
-        .r = recurrence_matrix(layer, direction_part(layer, IN_R, number)),
+        .r = r,
+        .first_gate = number * cell->gate_count,
         .r_bias = bias ? bias + layer->width : NULL,
-        .multiplier = layer->call->multiplier,
     };
-    Sweep sweep = {layer, number, layer->direction == REVERSE || number == 1, gates, step};
-    // Samples are independent. If they are too few to share out, each step's product is threaded.
-    enum { SAMPLES_PER_THREAD = 4 };
-    // A product's sums go in an order that depends on its number of rows.
-    bool has_enough = !layer->call->ignores_threads &&
-                      layer->batch >= (int64_t)SAMPLES_PER_THREAD * parallel_threads();
-    parallel_for(layer->batch, has_enough ? 1 : layer->batch, sweep_samples, &sweep);
+    return (Sweep){layer, number, layer->direction == REVERSE || number == 1, gates, bias, step};
 }
 
-void run_recurrent(const OpCall *call, const Cell *cell) {
-    Layer layer = layer_of(call, cell);
+// Directions and samples are independent. A part is a direction's sweep over one group of samples.
+typedef struct {
+    Sweep sweeps[2];
+    int64_t groups;
+} Parts;
+
+static void run_parts(void *context, int64_t begin, int64_t end) {
+    const Parts *parts = context;
+    int64_t batch = parts->sweeps[0].layer->batch, groups = parts->groups;
+    for (int64_t part = begin; part < end; part++)
+        sweep_samples(&parts->sweeps[part / groups], part % groups * batch / groups,
+                      (part % groups + 1) * batch / groups);
+}
+
+void run_recurrent_with(const OpCall *call, const GateWeights *w, const GateWeights *r) {
+    enum { SAMPLES_PER_GROUP = 4 };
+    Layer layer = layer_of(call);
     for (int64_t sample = 0; sample < layer.batch; sample++)
         if (length_of(&layer, sample) < 0 || length_of(&layer, sample) > layer.steps)
             fail("sequence_lens must be between 0 and %" PRId64 ", not %" PRId64, layer.steps,
                  length_of(&layer, sample));
-    float *gates = arena_buffer(call->scratch, (size_t)(layer.steps * layer.batch),
-                                (size_t)layer.width * sizeof *gates);
+    Parts parts = {.groups = MAX(parallel_threads_available() / layer.directions, 1)};
+    // A product's sums go in an order that depends on its number of rows.
+    if (call->ignores_threads || layer.batch < SAMPLES_PER_GROUP * parts.groups)
+        parts.groups = 1;
     for (int64_t number = 0; number < layer.directions; number++)
-        run_direction(&layer, number, gates);
+        parts.sweeps[number] = start_sweep(&layer, number, w, r);
+    // Threads that share each step's product must meet after it, so that pays only if they are
+    // more.
+    int64_t count = layer.directions * parts.groups;
+    bool shares_steps =
+        parallel_workers(product_work(layer.batch, layer.width, layer.size), 1).count > count;
+    parallel_for(count, shares_steps ? count : 1, run_parts, &parts);
+}
+
+// ---- Weights that lie as in the model
+
+typedef struct {
+    GateWeights base;
+    const Multiplier *multiplier;
+    Matrix all; // [depth, all gates]
+    int64_t size;
+} PlainWeights;
+
+static void multiply_plain(const GateWeights *base, int64_t first, const Product *product) {
+    const PlainWeights *weights = (const PlainWeights *)base;
+    Product whole = *product;
+    whole.b = matrix_from(weights->all, 0, first * weights->size);
+    matrix_multiply(weights->multiplier, &whole);
+}
+
+void run_recurrent(const OpCall *call) {
+    PlainWeights weights[2];
+    for (int i = 0; i < 2; i++) {
+        const Tensor *given = call->in[IN_W + i];
+        weights[i] =
+            (PlainWeights){{multiply_plain},
+                           call->multiplier,
+                           matrix_by_columns(floats_of(call->scratch, given), given->shape.dims[2]),
+                           call->in[IN_R]->shape.dims[2]};
+    }
+    run_recurrent_with(call, &weights[0].base, &weights[1].base);
 }

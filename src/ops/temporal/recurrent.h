@@ -8,6 +8,14 @@
 
 enum { MAX_CELL_ACTIVATIONS = 3 };
 
+enum { RECURRENT_W = 1, RECURRENT_R };
+
+// W or R: a matrix for each gate of each direction, which a backend may have packed.
+typedef struct GateWeights {
+    // The product has no b. Its columns are those of whole gates, from `first` on.
+    void (*multiply)(const struct GateWeights *weights, int64_t first, const Product *product);
+} GateWeights;
+
 // One time step of some samples, in one direction. Arrays have a row for each sample.
 typedef struct {
     int64_t rows, size; // `size` is that of one gate, and of a state
@@ -20,9 +28,9 @@ typedef struct {
     float clip;
     bool is_variant;        // the cell's `variant_attribute` is set
     const float *peepholes; // may be null
-    Matrix r;               // [size, gates * size]
+    const GateWeights *r;
+    int64_t first_gate; // the direction's
     const float *r_bias;
-    const Multiplier *multiplier;
 } Step;
 
 typedef struct {
@@ -34,8 +42,11 @@ typedef struct {
     void (*step)(const Step *step);
 } Cell;
 
-void shape_recurrent(const OpCall *call, const Cell *cell);
-void run_recurrent(const OpCall *call, const Cell *cell);
+const Cell *cell_of(const Node *node); // null for another operator
+void shape_recurrent(const OpCall *call);
+void run_recurrent(const OpCall *call);
+// The same, without reading the elements of W and R.
+void run_recurrent_with(const OpCall *call, const GateWeights *w, const GateWeights *r);
 
 // to += state R + Rb, for `count` gates from `first` on.
 void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const float *state,
