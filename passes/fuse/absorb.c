@@ -107,8 +107,7 @@ static Node *absorb(const Node *layer, Node *user, size_t i) {
     if (node_is(user, "Relu") || node_is(user, "Clip"))
         return i == 0 && stage < STAGE_CLAMP ? absorb_clamp(layer, user) : NULL;
     bool is_unary = user->schema && schema_variable(user->schema->inputs, 1) < 0;
-    bool is_activation = is_unary && op_has(user, OP_ELEMENTWISE) &&
-                         !op_has(user, OP_CONVERTS | OP_VIEW | OP_RANDOM);
+    bool is_activation = is_unary && user->def->formula;
     return is_activation && stage < STAGE_ACTIVATION ? absorb_activation(layer, user) : NULL;
 }
 

@@ -15,6 +15,8 @@ typedef struct {
 typedef struct {
     Twin *of_value; // by value id, for the values that the step began with
     uint32_t first_new_value;
+    Extents extents;
+    bool needs_gradients, has_met_conv;
 } Twins;
 
 static const int64_t TO_LAST[][MOST_RANK] = {
@@ -44,17 +46,28 @@ static bool is_permutation(const Node *node, const int64_t *wanted, int rank) {
     return perm.count == (size_t)rank && !memcmp(perm.items, wanted, perm.count * sizeof *wanted);
 }
 
-// The twin of the user's first input, which is made if there is none.
-static Value *twin_for(Twins *twins, Node *user, int rank) {
-    Value *value = node_input(user, 0);
+static Value *axes_constant(const Node *node, const int64_t *axes, int64_t count) {
+    const Literal *literal = literal_new(node->graph->model->arena, DTYPE_I64, 1, &count, axes);
+    return initializer_derived(node->graph, node->outputs[0], "axes", literal);
+}
+
+// The twin of one of the user's inputs, which is made if there is none. That lacks so many axes.
+static Value *twin_for(Twins *twins, Node *user, Value *value, int rank, int lacking) {
     if (known_twin(twins, value).rank == rank)
         return known_twin(twins, value).value;
     if (is_permutation(value->producer, TO_FIRST[rank], rank))
         return node_input(value->producer, 0);
-    Node *transpose = node_beside(user, user->previous, "Transpose", value);
+    Value *whole = value;
+    if (lacking > 0) {
+        Node *unsqueeze = node_beside(user, user->previous, "Unsqueeze", value);
+        node_set_input(unsqueeze, 1, axes_constant(user, (const int64_t[]){0, 1, 2, 3}, lacking));
+        whole = new_result(unsqueeze, value);
+    }
+    Node *transpose = node_beside(user, user->previous, "Transpose", whole);
     attr_set_ints(transpose, "perm", TO_LAST[rank], (size_t)rank);
     Value *twin = new_result(transpose, value);
-    if (value->graph == user->graph && value->id < twins->first_new_value)
+    if (value->graph == user->graph && value->id < twins->first_new_value && !lacking &&
+        user->def == &op_FusedConv)
         twins->of_value[value->id] = (Twin){twin, rank};
     return twin;
 }
@@ -71,11 +84,6 @@ static void give_twins(Twins *twins, Node *node, int rank) {
         if (result->id < twins->first_new_value)
             twins->of_value[result->id] = (Twin){twin, rank};
     }
-}
-
-static Value *axes_constant(const Node *node, const int64_t *axes, int64_t count) {
-    const Literal *literal = literal_new(node->graph->model->arena, DTYPE_I64, 1, &count, axes);
-    return initializer_derived(node->graph, node->outputs[0], "axes", literal);
 }
 
 // ---- Each rule gets a node whose first input has a twin. It rewrites the node and returns the one
@@ -104,9 +112,34 @@ static bool averages_whole_images(const Node *node, int rank) {
            (axes.count == (size_t)rank - 2 && seen == (1U << rank) - 4);
 }
 
+// For a node whose input `i` lists axes.
+static Node *move_axes_input(Node *node, Twin x, size_t i) {
+    Ints axes = ints_of(node_input(node, i));
+    int64_t moved[MOST_RANK];
+    if (axes.count == 0 || axes.count > (size_t)x.rank)
+        return NULL;
+    for (size_t k = 0; k < axes.count; k++) {
+        if (axes.items[k] < -x.rank || axes.items[k] >= x.rank)
+            return NULL;
+        moved[k] = TO_FIRST[x.rank][axis_of(axes.items[k], x.rank)];
+    }
+    node_set_input(node, i, axes_constant(node, moved, (int64_t)axes.count));
+    node_set_input(node, 0, x.value);
+    return node;
+}
+
+static Node *move_slice(Node *node, Twin x) {
+    enum { SLICE_AXES = 3 };
+    return move_axes_input(node, x, SLICE_AXES);
+}
+
+static Node *move_reduction(Node *node, Twin x) {
+    return attr_int(node, "keepdims", 1) ? move_axes_input(node, x, 1) : NULL;
+}
+
 static Node *move_mean(Node *node, Twin x) {
     if (!averages_whole_images(node, x.rank))
-        return NULL;
+        return move_reduction(node, x);
     bool keeps_dims = attr_int(node, "keepdims", 1);
     Node *mean = node_beside(node, node, "ReduceMean", x.value);
     node_set_input(mean, 1, axes_constant(node, (const int64_t[]){1, 2, 3}, x.rank - 2));
@@ -211,7 +244,60 @@ static const struct {
     {"Pad", move_listed_axes},        {"ReduceMean", move_mean},
     {"Resize", move_listed_axes},     {"Split", move_axis},
     {"Transpose", move_transpose},    {"FusedChannelNorm", move_channel_norm},
+    {"ReduceL2", move_reduction},     {"ReduceMax", move_reduction},
+    {"ReduceSum", move_reduction},    {"Slice", move_slice},
 };
+
+// ---- Instance and group normalisation
+
+static bool has_form(const Node *node, const char *form) {
+    return node && node->def == &op_FusedChannelNorm && same(attr_string(node, "form", ""), form);
+}
+
+static Node *group_norm_instead(Twins *twins, Node *old, const Node *norm, Twin x) {
+    Node *fused = node_instead(old, &op_FusedGroupNorm, GROUP_NORM_GROUPED);
+    fused->name = node_label(norm);
+    fused->provenance = norm->provenance;
+    for (size_t i = 0; i < norm->attributes.count; i++)
+        attr_set(fused, norm->attributes.items[i]);
+    node_set_input(fused, 0, x.value);
+    for (size_t i = GROUP_NORM_SCALE; i <= GROUP_NORM_BIAS; i++)
+        node_set_input(fused, i, node_input(norm, i));
+    take_over(fused, old);
+    give_twins(twins, fused, x.rank);
+    return fused;
+}
+
+// A 0 in a shape means the same to both Reshapes, or one has none.
+static const Node *rules_zeros(const Node *first, const Node *last) {
+    if (attr_int(first, "allowzero", 0) == attr_int(last, "allowzero", 0))
+        return first;
+    for (int i = 0; i < 2; i++) {
+        Ints dims = ints_of(node_input(i ? last : first, 1));
+        size_t k = 0;
+        while (k < dims.count && dims.items[k] != 0)
+            k++;
+        if (k > 0 && k == dims.count)
+            return i ? first : last;
+    }
+    return NULL;
+}
+
+static void move_reshaped_norm(Twins *twins, Node *last) {
+    const Node *norm = made_only_by(node_input(last, 0), op_FusedChannelNorm.name, last);
+    const Node *first = has_form(norm, "InstanceNormalization")
+                            ? made_by(node_input(norm, 0), "Reshape", last)
+                            : NULL;
+    Twin x = known_twin(twins, first ? node_input(first, 0) : NULL);
+    const Node *ruling = x.value ? rules_zeros(first, last) : NULL;
+    Value *restored = node_input(last, 1);
+    if (!ruling || extent_of(&twins->extents, restored).count != x.rank)
+        return;
+    Node *fused = group_norm_instead(twins, last, norm, x);
+    attr_set_int(fused, "allowzero", attr_int(ruling, "allowzero", 0));
+    node_set_input(fused, GROUP_NORM_GROUPED, node_input(first, 1));
+    node_set_input(fused, GROUP_NORM_RESTORED, restored);
+}
 
 // ---- Nodes whose operands must agree
 
@@ -236,7 +322,7 @@ static Value *as_vector(Value *constant) {
 }
 
 // Returns the rank of the twins, or 0 if the node stays as it is.
-static int move_operands(const Twins *twins, Node *node) {
+static int move_operands(Twins *twins, Node *node) {
     int rank = 0;
     for (size_t i = 0; i < node->input_count; i++)
         rank = MAX(rank, known_twin(twins, node_input(node, i)).rank);
@@ -244,17 +330,20 @@ static int move_operands(const Twins *twins, Node *node) {
     bool broadcasts = !is_concat && !node_is(node, "SwiGLU") && !node_is(node, "GeGLU");
     for (size_t i = 0; rank && i < node->input_count; i++) {
         const Value *operand = node_input(node, i);
-        if (operand && known_twin(twins, operand).rank != rank &&
-            !(broadcasts && is_by_channel(operand, rank)))
+        int own = extent_of(&twins->extents, operand).rank;
+        if (operand && known_twin(twins, operand).rank != rank && own != rank &&
+            !(broadcasts && own >= 0 && own < rank))
             return 0;
     }
-    Twin first = known_twin(twins, node_input(node, 0));
-    if (!rank || (is_concat && !move_axis(node, first)))
+    if (!rank || (is_concat && !move_axis(node, (Twin){node_input(node, 0), rank})))
         return 0;
-    for (size_t i = is_concat; i < node->input_count; i++) {
-        Value *operand = node_input(node, i), *twin = known_twin(twins, operand).value;
-        if (operand)
-            node_set_input(node, i, twin ? twin : as_vector(operand));
+    for (size_t i = 0; i < node->input_count; i++) {
+        Value *operand = node_input(node, i);
+        int own = extent_of(&twins->extents, operand).rank;
+        if (broadcasts && is_by_channel(operand, rank))
+            node_set_input(node, i, as_vector(operand));
+        else if (operand && own != 0)
+            node_set_input(node, i, twin_for(twins, node, operand, rank, rank - own));
     }
     return rank;
 }
@@ -263,7 +352,8 @@ static void move_conv(Twins *twins, Node *layer) {
     int rank = layer_least_rank(layer);
     if (rank < 3 || rank > MOST_RANK)
         return;
-    node_set_input(layer, LAYER_X, twin_for(twins, layer, rank));
+    node_set_input(layer, LAYER_X, twin_for(twins, layer, node_input(layer, LAYER_X), rank, 0));
+    twins->has_met_conv = true;
     attr_set_int(layer, "channels_last", 1);
     give_twins(twins, layer, rank);
 }
@@ -274,6 +364,14 @@ static bool quantizes_per_tensor(const Node *node) {
         return false;
     const Literal *scale = constant_of(node_input(node, 1));
     return scale && scale->count == 1;
+}
+
+// A model that puts the channels first by itself, as after a layer norm, has the twin already.
+static void note_own_twin(Twins *twins, const Node *node) {
+    int rank = (int)permutation_of(node).count;
+    if (twins->has_met_conv && rank >= 3 && rank <= MOST_RANK &&
+        is_permutation(node, TO_FIRST[rank], rank) && node->outputs[0]->id < twins->first_new_value)
+        twins->of_value[node->outputs[0]->id] = (Twin){node_input(node, 0), rank};
 }
 
 static void visit(Twins *twins, Node *node) {
@@ -287,6 +385,13 @@ static void visit(Twins *twins, Node *node) {
     } else if (x.value && quantizes_per_tensor(node)) {
         node_set_input(node, 0, x.value);
         give_twins(twins, node, x.rank);
+    } else if (node_is(node, "Transpose") && !x.value) {
+        note_own_twin(twins, node);
+    } else if (node_is(node, "Reshape") && !twins->needs_gradients) {
+        move_reshaped_norm(twins, node);
+    } else if (has_mixed_floats(x.value) && !twins->needs_gradients &&
+               (has_form(node, "InstanceNormalization") || has_form(node, "GroupNormalization"))) {
+        group_norm_instead(twins, node, node, x);
     } else if (has_mixed_floats(x.value) && node->def && node_output(node, 0)) {
         const char *op_type = node->op_type;
         for (size_t i = 0; i < COUNT_OF(RULES); i++) {
@@ -297,9 +402,10 @@ static void visit(Twins *twins, Node *node) {
     }
 }
 
-void put_channels_last(Model *model) {
+void put_channels_last(Model *model, bool needs_gradients) {
     Arena *scratch = scratch_arena();
-    Twins twins = {NEW_ARRAY(scratch, Twin, model->value_count), model->value_count};
+    Twins twins = {NEW_ARRAY(scratch, Twin, model->value_count), model->value_count,
+                   infer_extents(scratch, model), needs_gradients};
     uint32_t first_new_node = model->node_count;
     FOR_ALL_NODES(node, model->graph)
         if (node->id < first_new_node && reads_elements(node))

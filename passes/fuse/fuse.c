@@ -24,10 +24,13 @@ void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fuse_nan_guard);
     for_each_node(model, fuse_attention);
     for_each_node(model, make_layer);
-    put_channels_last(model);
+    put_channels_last(model, fusions < FUSE_EPILOGUES);
     retire_unread(model->graph);
     for_each_node(model, fusions >= FUSE_EPILOGUES ? absorb_into_layer : absorb_bias);
     if (fusions >= FUSE_EXPANSIONS)
         for_each_node(model, fuse_expansion);
+    if (fusions >= FUSE_EPILOGUES)
+        FOR_GRAPHS(graph, model->graph)
+            fuse_chains(graph);
     pass_remove_dead_code(model);
 }

@@ -21,12 +21,14 @@ void fuse_attention(Node *node);
 // Makes a layer of a product or a convolution.
 void make_layer(Node *node);
 // Keeps the channels last from one convolution to the next.
-void put_channels_last(Model *model);
+void put_channels_last(Model *model, bool needs_gradients);
 // Lets a layer do this node's work too: any that its epilogue can, or only adding a bias.
 void absorb_into_layer(Node *node);
 void absorb_bias(Node *node);
 // Joins a depthwise layer with the layer that widens its input.
 void fuse_expansion(Node *node);
+// Joins the elementwise nodes that are left.
+void fuse_chains(Graph *graph);
 
 // ---- idioms.c. Each `x` is null unless the node is the last of such a formula.
 
@@ -49,6 +51,22 @@ Norm norm_ending_at(const Node *last);
 // Both are 0 if they are unknown.
 int64_t layer_channels(const Node *layer);
 int layer_least_rank(const Node *layer); // of its sums
+
+// ---- ranks.c
+
+// Each is negative if it is unknown. The elements are counted only if they are few enough for a
+// shape.
+typedef struct {
+    int rank, count;
+} Extent;
+
+typedef struct {
+    Extent *of_value;
+    uint32_t count;
+} Extents;
+
+Extents infer_extents(Arena *arena, const Model *model);
+Extent extent_of(const Extents *extents, const Value *value); // accepts null, and later values
 
 // ---- match.c. All accept a null value, and find nothing in it.
 
@@ -77,6 +95,11 @@ Node *made_by(const Value *value, const char *op_type, const Node *user);
 Node *made_only_by(const Value *value, const char *op_type, const Node *user);
 // The `perm` of a Transpose; empty for another node, or if it is omitted or no permutation.
 Ints permutation_of(const Node *node);
+// The elements of a constant list of int64; empty for another value.
+Ints ints_of(const Value *value);
+static inline bool is_reduction(const Node *node) {
+    return !strncmp(node->op_type, "Reduce", strlen("Reduce"));
+}
 // The constant axes of a ReduceMean; empty if there are none.
 Ints mean_axes(const Node *node);
 
@@ -106,6 +129,6 @@ void take_over(Node *replacement, Node *old);
 Value *vector_constant(const Value *like, const char *role, const float *elements, int64_t count);
 
 // Removes a node that nothing uses. If only the shapes of its results are used, it stays to give
-// those, and computes nothing.
-void retire_if_unread(Node *node);
+// those, and computes nothing. Returns whether it was unread.
+bool retire_if_unread(Node *node);
 void retire_unread(Graph *graph);

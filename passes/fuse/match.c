@@ -74,13 +74,18 @@ Ints permutation_of(const Node *node) {
     return perm.count <= MAX_RANK && seen == (1U << perm.count) - 1 ? perm : (Ints){0};
 }
 
+Ints ints_of(const Value *value) {
+    const Literal *list = setting_of(value);
+    if (!list || list->dtype != DTYPE_I64 || list->rank != 1)
+        return (Ints){0};
+    return (Ints){literal_elements(value->graph->model->arena, list), (size_t)list->count};
+}
+
 Ints mean_axes(const Node *node) {
     if (!node || !node_is(node, "ReduceMean"))
         return (Ints){0};
-    const Literal *axes = setting_of(node_input(node, 1));
-    if (!axes || axes->dtype != DTYPE_I64 || axes->rank != 1)
-        return attr_ints(node, "axes"); // as before opset 18
-    return (Ints){literal_elements(node->graph->model->arena, axes), (size_t)axes->count};
+    // An attribute before opset 18.
+    return node_input(node, 1) ? ints_of(node_input(node, 1)) : attr_ints(node, "axes");
 }
 
 static void add_factor(Factors *factors, Value *value) {

@@ -1,6 +1,7 @@
 sources += files(
   'absorb.c',
   'attention.c',
+  'chains.c',
   'channels_last.c',
   'expansion.c',
   'fuse.c',
@@ -8,5 +9,6 @@ sources += files(
   'join.c',
   'layers.c',
   'match.c',
+  'ranks.c',
   'replace.c',
 )

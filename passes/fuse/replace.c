@@ -53,13 +53,13 @@ static void compute_nothing(const OpCall *call) {
     (void)call;
 }
 
-void retire_if_unread(Node *node) {
+bool retire_if_unread(Node *node) {
     bool is_used = false;
     for (size_t i = 0; i < node->output_count; i++)
         for (const Use *use = node->outputs[i] ? node->outputs[i]->uses : NULL; use;
              use = use->next) {
             if (reads_elements(use->node))
-                return;
+                return false;
             is_used = true;
         }
     if (!is_used) {
@@ -72,6 +72,7 @@ void retire_if_unread(Node *node) {
         node->def = shape_alone;
         node->mixes_floats = true;
     }
+    return true;
 }
 
 void retire_unread(Graph *graph) {

@@ -101,6 +101,7 @@ struct OpCall {
 enum { OP_PORTS = 12 };
 
 struct Backward;  // see gradient.h
+struct Formula;   // see elementwise/formula.h
 struct Expansion; // see contrib/expansion.h
 
 typedef struct OpDef {
@@ -134,6 +135,9 @@ typedef struct OpDef {
     // Fills the outputs, which are not zeroed and overlap no input. It is not called when all of
     // them are empty. Without a shape rule it makes its own outputs, with call_output() or heap.h.
     void (*run)(const OpCall *call);
+    // Of an elementwise operator on floats: what it makes of the inputs that are present, or of two
+    // if it takes any number. With this it can be a part of a fused node.
+    struct Formula (*formula)(const OpCall *call);
     InputSet factor_inputs;  // of its products. The kernel reads them in a half type too
     InputSet strided_inputs; // which may be strided tensors
     // By output: the one input that it continues. If that lies in a cache (kv_cache.h), the output

@@ -24,26 +24,19 @@ static double softplus(double x) {
 
 FLOAT_UNARY(relu, x < 0 ? 0 : x)
 UNARY(relu_i64, int64_t, x < 0 ? 0 : x)
-
-static void run_relu(const OpCall *call) {
-    apply(call, (Formula){relu_f32, relu_f64, relu_i64});
-}
+FORMULA(relu, relu_f32, relu_f64, relu_i64)
 
 GRADIENT_IN_KEPT_Y(Relu, y <= 0 ? 0 : dy)
 
-const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_relu,
+const OpDef op_Relu = {"Relu", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, BY_FORMULA(relu),
                        .gradient = gradient_of_Relu};
 
 FLOAT_UNARY(leaky_relu, x < 0 ? alpha * x : x)
-
-static void run_leaky_relu(const OpCall *call) {
-    apply(call, (Formula){leaky_relu_f32, leaky_relu_f64,
-                          .alpha = attr_float(call->node, "alpha", 0.01f)});
-}
+FORMULA(leaky_relu, leaky_relu_f32, leaky_relu_f64, .alpha = attr_float(call->node, "alpha", 0.01f))
 
 GRADIENT_IN_X(LeakyRelu, x > 0 ? dy : alpha * dy, .alpha = attr_float(node, "alpha", 0.01f))
 
-const OpDef op_LeakyRelu = {"LeakyRelu", UNARY_OP(CLASS_FOLLOW), .run = run_leaky_relu,
+const OpDef op_LeakyRelu = {"LeakyRelu", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(leaky_relu),
                             .gradient = gradient_of_LeakyRelu};
 
 static void shape_prelu(const OpCall *call) {
@@ -55,10 +48,7 @@ static void shape_prelu(const OpCall *call) {
 FLOAT_BINARY(prelu, a < 0 ? a * b : a)
 BINARY(prelu_i64, int64_t, a < 0 ? (uint64_t)a * (uint64_t)b : (uint64_t)a)
 UNARY(prelu_u64, uint64_t, x)
-
-static void run_prelu(const OpCall *call) {
-    apply(call, (Formula){prelu_f32, prelu_f64, prelu_i64, prelu_u64});
-}
+FORMULA(prelu, prelu_f32, prelu_f64, prelu_i64, prelu_u64)
 
 PARTIAL(PReluGrad, a > 0 ? dy : dy * b)
 PARTIAL(PReluSlopeGrad, a > 0 ? 0 : dy * b)
@@ -72,108 +62,87 @@ const OpDef op_PRelu = {"PRelu",
                         .traits = OP_ELEMENTWISE | OP_ANY_FLOATS,
                         .precision = CLASS_FOLLOW,
                         .shape = shape_prelu,
-                        .run = run_prelu,
+                        BY_FORMULA(prelu),
                         .gradient = prelu_gradient};
 
 FLOAT_UNARY(thresholded_relu, x > alpha ? x : 0)
-
-static void run_thresholded_relu(const OpCall *call) {
-    apply(call, (Formula){thresholded_relu_f32, thresholded_relu_f64,
-                          .alpha = attr_float(call->node, "alpha", 1)});
-}
+FORMULA(thresholded_relu, thresholded_relu_f32, thresholded_relu_f64,
+        .alpha = attr_float(call->node, "alpha", 1))
 
 GRADIENT_IN_X(ThresholdedRelu, x > alpha ? dy : 0, .alpha = attr_float(node, "alpha", 1))
 
 const OpDef op_ThresholdedRelu = {"ThresholdedRelu", UNARY_OP(CLASS_FOLLOW),
-                                  .run = run_thresholded_relu,
+                                  BY_FORMULA(thresholded_relu),
                                   .gradient = gradient_of_ThresholdedRelu};
 
 FLOAT_UNARY(shrink, x < -alpha ? x + beta : (x > alpha ? x - beta : 0))
-
-static void run_shrink(const OpCall *call) {
-    apply(call, (Formula){shrink_f32, shrink_f64, .alpha = attr_float(call->node, "lambd", 0.5f),
-                          .beta = attr_float(call->node, "bias", 0)});
-}
+FORMULA(shrink, shrink_f32, shrink_f64, .alpha = attr_float(call->node, "lambd", 0.5f),
+        .beta = attr_float(call->node, "bias", 0))
 
 GRADIENT_IN_X(Shrink, fabs(x) > alpha ? dy : 0, .alpha = attr_float(node, "lambd", 0.5f))
 
-const OpDef op_Shrink = {"Shrink", UNARY_OP(CLASS_FOLLOW), .run = run_shrink,
+const OpDef op_Shrink = {"Shrink", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(shrink),
                          .gradient = gradient_of_Shrink};
 
 FLOAT_UNARY(elu, x < 0 ? alpha * EXPM1(x) : x)
-
-static void run_elu(const OpCall *call) {
-    apply(call, (Formula){elu_f32, elu_f64, .cost = COST_POLYNOMIAL,
-                          .alpha = attr_float(call->node, "alpha", 1)});
-}
+FORMULA(elu, elu_f32, elu_f64, .cost = COST_POLYNOMIAL, .alpha = attr_float(call->node, "alpha", 1))
 
 GRADIENT_IN_X(Elu, x > 0 ? dy : dy * alpha * vector_exp(x), .cost = COST_POLYNOMIAL,
               .alpha = attr_float(node, "alpha", 1))
 
-const OpDef op_Elu = {"Elu", UNARY_OP(CLASS_FOLLOW), .run = run_elu, .gradient = gradient_of_Elu};
+const OpDef op_Elu = {"Elu", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(elu), .gradient = gradient_of_Elu};
 
 FLOAT_UNARY(selu, (x < 0 ? alpha * EXPM1(x) : x) * beta)
-
-static void run_selu(const OpCall *call) {
-    apply(call, (Formula){selu_f32, selu_f64, .cost = COST_POLYNOMIAL,
-                          .alpha = attr_float(call->node, "alpha", 1.67326319f),
-                          .beta = attr_float(call->node, "gamma", 1.05070102f)});
-}
+FORMULA(selu, selu_f32, selu_f64, .cost = COST_POLYNOMIAL,
+        .alpha = attr_float(call->node, "alpha", 1.67326319f),
+        .beta = attr_float(call->node, "gamma", 1.05070102f))
 
 GRADIENT_IN_X(Selu, (x > 0 ? 1 : alpha * vector_exp(x)) * beta * dy, .cost = COST_POLYNOMIAL,
               .alpha = attr_float(node, "alpha", 1.67326319f),
               .beta = attr_float(node, "gamma", 1.05070102f))
 
-const OpDef op_Selu = {"Selu", UNARY_OP(CLASS_FOLLOW), .run = run_selu,
+const OpDef op_Selu = {"Selu", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(selu),
                        .gradient = gradient_of_Selu};
 
 FLOAT_UNARY(celu, x < 0 ? alpha * EXPM1(x / alpha) : x)
 
-static void run_celu(const OpCall *call) {
+static Formula formula_of_celu(const OpCall *call) {
     float alpha = attr_float(call->node, "alpha", 1);
     if (alpha == 0)
         fail("attribute 'alpha' must not be 0");
-    apply(call, (Formula){celu_f32, celu_f64, .cost = COST_POLYNOMIAL, .alpha = alpha});
+    return (Formula){celu_f32, celu_f64, .cost = COST_POLYNOMIAL, .alpha = alpha};
 }
 
 GRADIENT_IN_X(Celu, x > 0 ? dy : dy * vector_exp(x / alpha), .cost = COST_POLYNOMIAL,
               .alpha = attr_float(node, "alpha", 1))
 
-const OpDef op_Celu = {"Celu", UNARY_OP(CLASS_FOLLOW), .run = run_celu,
+const OpDef op_Celu = {"Celu", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(celu),
                        .gradient = gradient_of_Celu};
 
 FLOAT_UNARY(sigmoid, SIGMOID(x))
-
-static void run_sigmoid(const OpCall *call) {
-    apply(call, (Formula){sigmoid_f32, sigmoid_f64, .cost = COST_POLYNOMIAL});
-}
+FORMULA(sigmoid, sigmoid_f32, sigmoid_f64, .cost = COST_POLYNOMIAL)
 
 GRADIENT_IN_Y(Sigmoid, (1 - y) * y * dy)
 
-const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .is_never_negative = true, .run = run_sigmoid,
+const OpDef op_Sigmoid = {"Sigmoid", SATURATING_OP, .is_never_negative = true, BY_FORMULA(sigmoid),
                           .gradient = gradient_of_Sigmoid};
 
 FLOAT_UNARY(hard_sigmoid, UNIT_CLAMP(beta + alpha * x))
-
-static void run_hard_sigmoid(const OpCall *call) {
-    apply(call, (Formula){hard_sigmoid_f32, hard_sigmoid_f64,
-                          .alpha = attr_float(call->node, "alpha", 0.2f),
-                          .beta = attr_float(call->node, "beta", 0.5f)});
-}
+FORMULA(hard_sigmoid, hard_sigmoid_f32, hard_sigmoid_f64,
+        .alpha = attr_float(call->node, "alpha", 0.2f),
+        .beta = attr_float(call->node, "beta", 0.5f))
 
 GRADIENT_IN_X(HardSigmoid, fabs(beta + alpha * x - 0.5f) < 0.5f ? alpha * dy : 0,
               .alpha = attr_float(node, "alpha", 0.2f), .beta = attr_float(node, "beta", 0.5f))
 
 const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .is_never_negative = true,
-                              .run = run_hard_sigmoid, .gradient = gradient_of_HardSigmoid};
+                              BY_FORMULA(hard_sigmoid), .gradient = gradient_of_HardSigmoid};
 
 #define SWISH GATED(SIGMOID((alpha * x)))
 FLOAT_UNARY(swish, SWISH)
-
-static void run_swish(const OpCall *call) {
-    apply(call, (Formula){swish_f32, swish_f64, .cost = COST_POLYNOMIAL,
-                          .alpha = attr_float(call->node, "alpha", 1)});
-}
+UNARY(flushing_swish, float, flushing_gate(x, (alpha * x)))
+FORMULA(swish, swish_f32, swish_f64, .flushing = flushing_swish, .cost = COST_POLYNOMIAL,
+        .alpha = attr_float(call->node, "alpha", 1))
 
 // The derivative of x * sigmoid(u), given that of u.
 LANEWISE float gated_slope(float x, float u, float du) {
@@ -184,47 +153,35 @@ LANEWISE float gated_slope(float x, float u, float du) {
 GRADIENT_IN_X(Swish, gated_slope(x, alpha *x, alpha) * dy, .cost = COST_POLYNOMIAL,
               .alpha = attr_float(node, "alpha", 1))
 
-const OpDef op_Swish = {"Swish", UNARY_OP(CLASS_FOLLOW), .run = run_swish,
+const OpDef op_Swish = {"Swish", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(swish),
                         .gradient = gradient_of_Swish};
 
 FLOAT_UNARY(hard_swish, GATED(UNIT_CLAMP((x + 3) * (Number)(1.0 / 6))))
-
-static void run_hard_swish(const OpCall *call) {
-    apply(call, (Formula){hard_swish_f32, hard_swish_f64});
-}
+FORMULA(hard_swish, hard_swish_f32, hard_swish_f64)
 
 GRADIENT_IN_X(HardSwish, x <= -3 ? 0 : (x >= 3 ? dy : dy * (x / 3 + 0.5f)))
 
-const OpDef op_HardSwish = {"HardSwish", UNARY_OP(CLASS_FOLLOW), .run = run_hard_swish,
+const OpDef op_HardSwish = {"HardSwish", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(hard_swish),
                             .gradient = gradient_of_HardSwish};
 
 FLOAT_UNARY(softplus, SOFTPLUS(x))
-
-static void run_softplus(const OpCall *call) {
-    apply(call, (Formula){softplus_f32, softplus_f64, .cost = COST_POLYNOMIAL});
-}
+FORMULA(softplus, softplus_f32, softplus_f64, .cost = COST_POLYNOMIAL)
 
 GRADIENT_IN_X(Softplus, vector_sigmoid(x) * dy, .cost = COST_POLYNOMIAL)
 
 const OpDef op_Softplus = {"Softplus", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true,
-                           .run = run_softplus, .gradient = gradient_of_Softplus};
+                           BY_FORMULA(softplus), .gradient = gradient_of_Softplus};
 
 FLOAT_UNARY(softsign, fabs(x) == INFINITY ? copysign((Number)1, x) : x / (1 + fabs(x)))
-
-static void run_softsign(const OpCall *call) {
-    apply(call, (Formula){softsign_f32, softsign_f64});
-}
+FORMULA(softsign, softsign_f32, softsign_f64)
 
 GRADIENT_IN_X(Softsign, dy / ((1 + fabs(x)) * (1 + fabs(x))))
 
-const OpDef op_Softsign = {"Softsign", UNARY_OP(CLASS_FOLLOW), .run = run_softsign,
+const OpDef op_Softsign = {"Softsign", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(softsign),
                            .gradient = gradient_of_Softsign};
 
 FLOAT_UNARY(mish, GATED(TANH(SOFTPLUS(x))))
-
-static void run_mish(const OpCall *call) {
-    apply(call, (Formula){mish_f32, mish_f64, .cost = COST_POLYNOMIAL});
-}
+FORMULA(mish, mish_f32, mish_f64, .cost = COST_POLYNOMIAL)
 
 LANEWISE float mish_slope(float x) {
     float gate = vector_tanh(vector_softplus(x));
@@ -233,7 +190,7 @@ LANEWISE float mish_slope(float x) {
 
 GRADIENT_IN_X(Mish, mish_slope(x) * dy, .cost = COST_POLYNOMIAL)
 
-const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), .run = run_mish,
+const OpDef op_Mish = {"Mish", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(mish),
                        .gradient = gradient_of_Mish};
 
 static double gelu(double x) {
@@ -245,22 +202,25 @@ static double gelu(double x) {
 #define TANH_GELU GATED(SIGMOID((alpha + beta * x * x) * x))
 FLOAT_UNARY(gelu, GELU)
 FLOAT_UNARY(tanh_gelu, TANH_GELU)
+UNARY(flushing_exact_gelu, float, flushing_gelu(x))
+UNARY(flushing_tanh_gelu, float, flushing_gate(x, (alpha + beta * x * x) * x))
 
 static bool is_exact_gelu(const Node *node) {
     static const char *const approximations[] = {"none", "tanh", NULL};
     return attr_choice(node, "approximate", approximations) == 0;
 }
 
-static void apply_gelu(const OpCall *call, Formula exact, Formula approximate) {
+static Formula choose_gelu(const OpCall *call, Formula exact, Formula approximate) {
     Formula formula = is_exact_gelu(call->node) ? exact : approximate;
     formula.cost = COST_POLYNOMIAL;
     formula.alpha = 2 * sqrt(2 / M_PI);
     formula.beta = 0.044715 * formula.alpha;
-    apply(call, formula);
+    return formula;
 }
 
-static void run_gelu(const OpCall *call) {
-    apply_gelu(call, (Formula){gelu_f32, gelu_f64}, (Formula){tanh_gelu_f32, tanh_gelu_f64});
+static Formula formula_of_gelu(const OpCall *call) {
+    return choose_gelu(call, (Formula){gelu_f32, gelu_f64, .flushing = flushing_exact_gelu},
+                       (Formula){tanh_gelu_f32, tanh_gelu_f64, .flushing = flushing_tanh_gelu});
 }
 
 // The normal distribution function, plus x times its density. The first is from formula 7.1.26 of
@@ -282,7 +242,7 @@ static void gelu_gradient(Backward *b) {
     (is_exact_gelu(b->node) ? gradient_of_Gelu : gradient_of_TanhGelu)(b);
 }
 
-const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), .run = run_gelu, .gradient = gelu_gradient};
+const OpDef op_Gelu = {"Gelu", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(gelu), .gradient = gelu_gradient};
 
 // ---- Gated linear units: an activation of the first input, times the second.
 
@@ -305,27 +265,25 @@ static void glu_gradient(Backward *b, const OpDef *activation) {
 }
 
 GLU(swiglu, SWISH)
-
-static void run_swiglu(const OpCall *call) {
-    apply(call, (Formula){swiglu_f32, swiglu_f64, .cost = COST_POLYNOMIAL,
-                          .alpha = attr_float(call->node, "alpha", 1)});
-}
+FORMULA(swiglu, swiglu_f32, swiglu_f64, .cost = COST_POLYNOMIAL,
+        .alpha = attr_float(call->node, "alpha", 1))
 
 static void swiglu_gradient(Backward *b) {
     glu_gradient(b, &op_Swish);
 }
 
-const OpDef op_SwiGLU = {"SwiGLU", GLU_OP, .run = run_swiglu, .gradient = swiglu_gradient};
+const OpDef op_SwiGLU = {"SwiGLU", GLU_OP, BY_FORMULA(swiglu), .gradient = swiglu_gradient};
 
 GLU(geglu, GELU)
 GLU(tanh_geglu, TANH_GELU)
 
-static void run_geglu(const OpCall *call) {
-    apply_gelu(call, (Formula){geglu_f32, geglu_f64}, (Formula){tanh_geglu_f32, tanh_geglu_f64});
+static Formula formula_of_geglu(const OpCall *call) {
+    return choose_gelu(call, (Formula){geglu_f32, geglu_f64},
+                       (Formula){tanh_geglu_f32, tanh_geglu_f64});
 }
 
 static void geglu_gradient(Backward *b) {
     glu_gradient(b, &op_Gelu);
 }
 
-const OpDef op_GeGLU = {"GeGLU", GLU_OP, .run = run_geglu, .gradient = geglu_gradient};
+const OpDef op_GeGLU = {"GeGLU", GLU_OP, BY_FORMULA(geglu), .gradient = geglu_gradient};

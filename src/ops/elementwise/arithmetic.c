@@ -6,11 +6,7 @@
 
 FLOAT_BINARY(add, a + b)
 BINARY(add_integers, uint64_t, a + b)
-static const Formula addition = {add_f32, add_f64, add_integers, add_integers};
-
-static void run_add(const OpCall *call) {
-    apply(call, addition);
-}
+FORMULA(add, add_f32, add_f64, add_integers, add_integers)
 
 static void sum_gradient(Backward *b) {
     for (size_t i = 0; i < b->node->input_count; i++)
@@ -18,35 +14,29 @@ static void sum_gradient(Backward *b) {
 }
 
 const OpDef op_Add = {"Add", BROADCAST_OP(CLASS_FOLLOW), .bias_inputs = INPUT(0) | INPUT(1),
-                      .run = run_add, .gradient = sum_gradient};
+                      BY_FORMULA(add), .gradient = sum_gradient};
 
 FLOAT_BINARY(sub, a - b)
 BINARY(sub_integers, uint64_t, a - b)
-
-static void run_sub(const OpCall *call) {
-    apply(call, (Formula){sub_f32, sub_f64, sub_integers, sub_integers});
-}
+FORMULA(sub, sub_f32, sub_f64, sub_integers, sub_integers)
 
 static void sub_gradient(Backward *b) {
     give_broadcast(b, 0, b->dy);
     give(b, 1, EMIT(b, "Neg", emit_sum_to(b, b->dy, b->x[1])));
 }
 
-const OpDef op_Sub = {"Sub", BROADCAST_OP(CLASS_FOLLOW), .run = run_sub, .gradient = sub_gradient};
+const OpDef op_Sub = {"Sub", BROADCAST_OP(CLASS_FOLLOW), BY_FORMULA(sub), .gradient = sub_gradient};
 
 FLOAT_BINARY(mul, (a * b))
 BINARY(mul_integers, uint64_t, (a * b))
-
-static void run_mul(const OpCall *call) {
-    apply(call, (Formula){mul_f32, mul_f64, mul_integers, mul_integers});
-}
+FORMULA(mul, mul_f32, mul_f64, mul_integers, mul_integers)
 
 static void mul_gradient(Backward *b) {
     give_broadcast(b, 0, EMIT(b, "Mul", b->dy, b->x[1]));
     give_broadcast(b, 1, EMIT(b, "Mul", b->dy, b->x[0]));
 }
 
-const OpDef op_Mul = {"Mul", BROADCAST_OP(CLASS_FOLLOW), .run = run_mul, .gradient = mul_gradient};
+const OpDef op_Mul = {"Mul", BROADCAST_OP(CLASS_FOLLOW), BY_FORMULA(mul), .gradient = mul_gradient};
 
 static uint64_t nonzero(uint64_t divisor) {
     if (divisor == 0)
@@ -71,10 +61,7 @@ static int64_t floored_remainder(int64_t a, int64_t b) {
 FLOAT_BINARY(div, a / b)
 BINARY(div_i64, int64_t, quotient(a, b))
 BINARY(div_u64, uint64_t, a / nonzero(b))
-
-static void run_div(const OpCall *call) {
-    apply(call, (Formula){div_f32, div_f64, div_i64, div_u64});
-}
+FORMULA(div, div_f32, div_f64, div_i64, div_u64)
 
 PARTIAL(DivisorGrad, -dy *(a / b) / b)
 
@@ -83,8 +70,8 @@ static void div_gradient(Backward *b) {
     give_broadcast(b, 1, EMIT_OP(b, &op_DivisorGrad, b->dy, b->x[0], b->x[1]));
 }
 
-const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1), .run = run_div,
-                      .gradient = div_gradient};
+const OpDef op_Div = {"Div", BROADCAST_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(1),
+                      BY_FORMULA(div), .gradient = div_gradient};
 
 // It has the divisor's sign, even when it is zero.
 static double floored_fmod(double a, double b) {
@@ -131,20 +118,21 @@ static void apply_in_turn(const OpCall *call, Formula formula) {
         apply_to(out, (const Tensor *[]){k == 1 ? call->in[0] : out, call->in[k]}, 2, formula);
 }
 
-static void run_sum(const OpCall *call) {
-    apply_in_turn(call, addition);
+static void run_in_turn(const OpCall *call) {
+    apply_in_turn(call, call->node->def->formula(call));
 }
 
 // Partial sums lie in the result, so that must not be half.
 #define SUMMING_OP .traits = OP_ELEMENTWISE, .precision = CLASS_FOLLOW, .shape = shape_by_broadcast
 
-const OpDef op_Sum = {"Sum", SUMMING_OP, .run = run_sum, .gradient = sum_gradient};
+const OpDef op_Sum = {"Sum", SUMMING_OP, .formula = formula_of_add, .run = run_in_turn,
+                      .gradient = sum_gradient};
 
 FLOAT_UNARY(share, x / alpha)
 
 static void run_mean(const OpCall *call) {
     const Tensor *sum = call->out[0];
-    apply_in_turn(call, addition);
+    apply_in_turn(call, formula_of_add(call));
     apply_to(sum, &sum, 1, (Formula){share_f32, share_f64, .alpha = (double)call->input_count});
 }
 
@@ -158,11 +146,7 @@ const OpDef op_Mean = {"Mean", SUMMING_OP, .run = run_mean, .gradient = mean_gra
 FLOAT_BINARY(max, a > b || isnan(a) ? a : b)
 BINARY(max_i64, int64_t, MAX(a, b))
 BINARY(max_u64, uint64_t, MAX(a, b))
-static const Formula maximum = {max_f32, max_f64, max_i64, max_u64};
-
-static void run_max(const OpCall *call) {
-    apply_in_turn(call, maximum);
-}
+FORMULA(max, max_f32, max_f64, max_i64, max_u64)
 
 // Inputs that tie share the gradient.
 static void extreme_gradient(Backward *b) {
@@ -174,20 +158,16 @@ static void extreme_gradient(Backward *b) {
         give_broadcast(b, i, emit_where_equal(b, share, b->x[i], b->y));
 }
 
-const OpDef op_Max = {"Max", BROADCAST_OP(CLASS_FOLLOW), .run = run_max,
-                      .gradient = extreme_gradient};
+const OpDef op_Max = {"Max", BROADCAST_OP(CLASS_FOLLOW), .formula = formula_of_max,
+                      .run = run_in_turn, .gradient = extreme_gradient};
 
 FLOAT_BINARY(min, a < b || isnan(a) ? a : b)
 BINARY(min_i64, int64_t, MIN(a, b))
 BINARY(min_u64, uint64_t, MIN(a, b))
-static const Formula minimum = {min_f32, min_f64, min_i64, min_u64};
+FORMULA(min, min_f32, min_f64, min_i64, min_u64)
 
-static void run_min(const OpCall *call) {
-    apply_in_turn(call, minimum);
-}
-
-const OpDef op_Min = {"Min", BROADCAST_OP(CLASS_FOLLOW), .run = run_min,
-                      .gradient = extreme_gradient};
+const OpDef op_Min = {"Min", BROADCAST_OP(CLASS_FOLLOW), .formula = formula_of_min,
+                      .run = run_in_turn, .gradient = extreme_gradient};
 
 static void shape_clip(const OpCall *call) {
     for (int k = 1; k <= 2; k++)
@@ -203,6 +183,12 @@ TERNARY(clip_f64, double, CLIPPED)
 TERNARY(clip_i64, int64_t, CLIPPED)
 TERNARY(clip_u64, uint64_t, CLIPPED)
 
+static Formula formula_of_clip(const OpCall *call) {
+    if (call->in[1] && call->in[2])
+        return (Formula){clip_f32, clip_f64, clip_i64, clip_u64};
+    return call->in[1] ? formula_of_max(call) : formula_of_min(call);
+}
+
 static void run_clip(const OpCall *call) {
     Tensor bounds[2];
     const Tensor *in[3] = {call->in[0]};
@@ -213,10 +199,8 @@ static void run_clip(const OpCall *call) {
             in[count++] = &bounds[k];
         }
     }
-    if (count == 3)
-        apply_to(call->out[0], in, 3, (Formula){clip_f32, clip_f64, clip_i64, clip_u64});
-    else if (count == 2)
-        apply_to(call->out[0], in, 2, call->in[1] ? maximum : minimum);
+    if (count > 1)
+        apply_to(call->out[0], in, count, formula_of_clip(call));
     else
         copy_input(call);
 }
@@ -234,5 +218,6 @@ const OpDef op_Clip = {"Clip",
                        .traits = OP_ELEMENTWISE | OP_ANY_FLOATS,
                        .precision = CLASS_FOLLOW,
                        .shape = shape_clip,
+                       .formula = formula_of_clip,
                        .run = run_clip,
                        .gradient = clip_gradient};

@@ -35,6 +35,10 @@ void apply_to(const Tensor *out, const Tensor *const *in, size_t count, Formula 
     map_elements(out, &mapping);
 }
 
+void run_formula(const OpCall *call) {
+    apply(call, call->node->def->formula(call));
+}
+
 void shape_by_broadcast(const OpCall *call) {
     Shape shape = {0};
     for (size_t k = 0; k < call->input_count; k++) {

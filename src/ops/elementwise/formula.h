@@ -5,10 +5,13 @@
 #include "ops/op.h"
 
 // A type whose function is null computes in fp64.
-typedef struct {
+typedef struct Formula {
     RowFunction *f32, *f64;
     RowFunction *i64, *u64; // for all signed and all unsigned types; results wrap to fit
     RowFunction *boolean;
+    // In place of f32 in a fused node. It gives 0 for a result that is denormal or nearly so, which
+    // would slow down the product that reads it tenfold. May be null.
+    RowFunction *flushing;
     Cost cost;
     double alpha, beta; // for floats alone
 } Formula;
@@ -20,6 +23,18 @@ void apply_to(const Tensor *out, const Tensor *const *in, size_t count, Formula 
 static inline void apply(const OpCall *call, Formula formula) {
     apply_to(call->out[0], call->in, call->input_count, formula);
 }
+
+static inline RowFunction *fused_function(const Formula *formula) {
+    return formula->flushing ? formula->flushing : formula->f32;
+}
+
+// An operator's `formula`, from the fields of a Formula, which may read the `call`.
+#define FORMULA(name, ...)                                                                         \
+    static Formula formula_of_##name(__attribute__((unused)) const OpCall *call) {                 \
+        return (Formula){__VA_ARGS__};                                                             \
+    }
+#define BY_FORMULA(name) .formula = formula_of_##name, .run = run_formula
+void run_formula(const OpCall *call);
 
 // The shape rule that broadcasts all the inputs together.
 void shape_by_broadcast(const OpCall *call);

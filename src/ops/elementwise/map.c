@@ -4,10 +4,7 @@
 
 #include "base/parallel.h"
 
-enum {
-    ROW_LENGTH = 960, // a multiple of most short periods, so a repeating operand is laid out once
-    LONG_RUN = 128,   // worth a row of its own
-};
+enum { LONG_RUN = 128 }; // worth a row of its own
 
 typedef union {
     double reals[ROW_LENGTH];
@@ -40,6 +37,11 @@ static Layout layout_of(const Shape *shape, const Shape *result) {
     return layout;
 }
 
+static inline bool repeats_short_vector(const Layout *layout) {
+    return layout->rank > 1 && layout->strides[0] != 0 && layout->dims[0] <= ROW_LENGTH / 2 &&
+           layout->dims[0] * layout->dims[1] >= 4 * ROW_LENGTH;
+}
+
 // One thread's place in an operand.
 typedef struct {
     const Tensor *tensor;
@@ -48,7 +50,7 @@ typedef struct {
     Layout layout;
     int64_t index[MAX_RANK], offset;
     int64_t held_offset, held_count; // what `buffer` can serve again
-    RowBuffer buffer;
+    void *buffer;
 } Reader;
 
 static void reader_open(Reader *reader, const Tensor *tensor, DType wanted, const Shape *result,
@@ -69,6 +71,11 @@ static void reader_open(Reader *reader, const Tensor *tensor, DType wanted, cons
 // The positions that are left along the innermost axis.
 static inline int64_t run_left(const Reader *reader) {
     return reader->layout.dims[0] - reader->index[0];
+}
+
+// The same for the two innermost axes.
+static inline int64_t repeats_left(const Reader *reader) {
+    return (reader->layout.dims[1] - reader->index[1]) * reader->layout.dims[0] - reader->index[0];
 }
 
 static inline const void *current_element(const Reader *reader) {
@@ -128,25 +135,23 @@ static const void *read_row(Reader *reader, int64_t count, RowBuffer *spare) {
         advance(reader, count);
         if (dtype == reader->wanted)
             return elements;
-        convert_elements(reader->wanted, &reader->buffer, dtype, elements, count);
+        convert_elements(reader->wanted, reader->buffer, dtype, elements, count);
         reader->held_count = 0;
-        return &reader->buffer;
+        return reader->buffer;
     }
-    // The first element settles the row if it is repeated, or if the operand is a repeated vector.
-    bool may_recur = is_broadcast ? in_one_run : layout->rank == 2;
+    // The first element settles the row if it is repeated, or if it is in a repeated vector.
+    bool may_recur = is_broadcast ? in_one_run : count <= repeats_left(reader);
     if (may_recur && reader->offset == reader->held_offset && count <= reader->held_count) {
-        if (in_one_run)
-            advance(reader, count);
-        else
-            reader->offset = reader->index[0] = (reader->offset + count) % layout->dims[0];
-        return &reader->buffer;
+        for (int64_t length; count > 0; count -= length)
+            advance(reader, length = MIN(count, run_left(reader)));
+        return reader->buffer;
     }
     reader->held_offset = reader->offset;
     reader->held_count = may_recur ? count : 0;
-    gather(reader, (char *)(dtype == reader->wanted ? &reader->buffer : spare), count);
+    gather(reader, (char *)(dtype == reader->wanted ? reader->buffer : spare), count);
     if (dtype != reader->wanted)
-        convert_elements(reader->wanted, &reader->buffer, dtype, spare, count);
-    return &reader->buffer;
+        convert_elements(reader->wanted, reader->buffer, dtype, spare, count);
+    return reader->buffer;
 }
 
 typedef struct {
@@ -154,23 +159,36 @@ typedef struct {
     const Mapping *mapping;
 } Pass;
 
+// Whole periods of a short vector that repeats, so that it is laid out once.
+static int64_t row_length(const Reader *readers, int count) {
+    for (int k = 0; k < count; k++)
+        if (repeats_short_vector(&readers[k].layout))
+            return ROW_LENGTH - ROW_LENGTH % readers[k].layout.dims[0];
+    return ROW_LENGTH;
+}
+
 static void map_range(void *context, int64_t begin, int64_t end) {
     const Pass *pass = context;
     const Mapping *mapping = pass->mapping;
     const Tensor *out = pass->out;
     Reader readers[MAX_OPERANDS];
-    RowBuffer spare;
+    _Alignas(BUFFER_ALIGNMENT) RowBuffer buffers[MAX_OPERANDS / 2], spare;
     int operands = 0;
-    for (; operands < MAX_OPERANDS && mapping->in[operands]; operands++)
+    for (char *unused = (char *)buffers; operands < MAX_OPERANDS && mapping->in[operands];
+         operands++) {
         reader_open(&readers[operands], mapping->in[operands], mapping->takes[operands],
                     &out->shape, begin);
+        readers[operands].buffer = unused;
+        unused += ROW_LENGTH * dtype_size(mapping->takes[operands]);
+    }
 
+    int64_t length = row_length(readers, operands);
     size_t size = dtype_size(out->dtype);
-    Row row = {.alpha = mapping->alpha, .beta = mapping->beta};
+    Row row = {.alpha = mapping->alpha, .beta = mapping->beta, .context = mapping->context};
     for (; begin < end; begin += row.count) {
-        row.count = MIN(end - begin, ROW_LENGTH);
+        row.count = MIN(end - begin, length);
         for (int k = 0; k < operands; k++)
-            if (readers[k].layout.dims[0] >= LONG_RUN)
+            if (readers[k].layout.dims[0] >= LONG_RUN && !repeats_short_vector(&readers[k].layout))
                 row.count = MIN(row.count, run_left(&readers[k]));
         for (int k = 0; k < operands; k++)
             row.in[k] = read_row(&readers[k], row.count, &spare);

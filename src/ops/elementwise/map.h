@@ -5,13 +5,15 @@
 #include "base/vectorize.h"
 #include "ops/tensor.h"
 
-enum { MAX_OPERANDS = 3 };
+// There may be half as many operands of eight bytes.
+enum { MAX_OPERANDS = 8, ROW_LENGTH = 1024 };
 
 typedef struct {
     const void *in[MAX_OPERANDS];
     void *out;
-    int64_t count;
+    int64_t count; // at most ROW_LENGTH, if map_elements() calls
     double alpha, beta;
+    const void *context;
 } Row;
 
 typedef void RowFunction(const Row *row);
@@ -25,6 +27,7 @@ typedef struct {
     DType takes[MAX_OPERANDS], gives; // the function's types, to and from which tensors convert
     Cost cost;
     double alpha, beta;
+    const void *context;
 } Mapping;
 
 // Fills `out`, which may also be one of the operands.

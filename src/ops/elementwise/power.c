@@ -4,26 +4,20 @@
 #include "ops/elementwise/derivative.h"
 
 FLOAT_UNARY(sqrt, sqrt(x))
-
-static void run_sqrt(const OpCall *call) {
-    apply(call, (Formula){sqrt_f32, sqrt_f64});
-}
+FORMULA(sqrt, sqrt_f32, sqrt_f64)
 
 GRADIENT_IN_Y(Sqrt, dy / (2 * y))
 
-const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, .run = run_sqrt,
+const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, BY_FORMULA(sqrt),
                        .gradient = gradient_of_Sqrt};
 
 FLOAT_UNARY(reciprocal, 1 / x)
-
-static void run_reciprocal(const OpCall *call) {
-    apply(call, (Formula){reciprocal_f32, reciprocal_f64});
-}
+FORMULA(reciprocal, reciprocal_f32, reciprocal_f64)
 
 GRADIENT_IN_Y(Reciprocal, -dy *y *y)
 
 const OpDef op_Reciprocal = {"Reciprocal", UNARY_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(0),
-                             .run = run_reciprocal, .gradient = gradient_of_Reciprocal};
+                             BY_FORMULA(reciprocal), .gradient = gradient_of_Reciprocal};
 
 static uint64_t wrapping_power(uint64_t base, uint64_t exponent) {
     uint64_t power = 1;
@@ -77,15 +71,13 @@ static RowFunction *fixed_power(double exponent) {
     return NULL;
 }
 
-static void run_pow(const OpCall *call) {
+static Formula formula_of_pow(const OpCall *call) {
     const Tensor *base = call->in[0], *exponent = call->in[1];
     if (dtype_in(base->dtype, ONLY(DTYPE_F32) | HALVES) && tensor_count(exponent) == 1) {
         Formula fixed = {.alpha = tensor_real(exponent, 0)};
         fixed.f32 = fixed_power(fixed.alpha);
-        if (fixed.f32) {
-            apply_to(call->out[0], &base, 1, fixed);
-            return;
-        }
+        if (fixed.f32)
+            return fixed;
     }
     // The base's type is used only where it also holds the exponent; else fp64 is.
     Formula general = {.f64 = pow_f64, .cost = COST_CALL};
@@ -93,7 +85,7 @@ static void run_pow(const OpCall *call) {
         general.f32 = pow_f32;
     else if (dtype_in(exponent->dtype, INTEGERS))
         general.i64 = exponent->dtype == DTYPE_U64 ? pow_u64 : pow_i64;
-    apply(call, general);
+    return general;
 }
 
 PARTIAL(BaseGrad, a == 0 ? 0 : dy * a * b)
@@ -106,4 +98,4 @@ static void pow_gradient(Backward *b) {
     give_broadcast(b, 1, EMIT_OP(b, &op_ExponentGrad, b->dy, base, b->y));
 }
 
-const OpDef op_Pow = {"Pow", BROADCAST_OP(CLASS_DENY), .run = run_pow, .gradient = pow_gradient};
+const OpDef op_Pow = {"Pow", BROADCAST_OP(CLASS_DENY), BY_FORMULA(pow), .gradient = pow_gradient};

@@ -120,6 +120,13 @@ LANEWISE float vector_sigmoid(float x) {
     return (x >= 0 ? 1 : e) / (1 + e);
 }
 
+// x * sigmoid(u), but 0 where the sigmoid is denormal.
+LANEWISE float flushing_gate(float x, float u) {
+    Exponential e = exponential(at_most(at_least(-u, -20), 87), 0);
+    float scale = power_of_two(e.exponent), y = x / (scale * e.excess + (scale + 1));
+    return u < -87 ? 0 : y;
+}
+
 LANEWISE float vector_tanh(float x) {
     Exponential e = exponential(2 * at_most(fabsf(x), 10), 0);
     float scale = power_of_two(e.exponent), expm1 = scale * e.excess + (scale - 1);
@@ -141,17 +148,41 @@ LANEWISE float vector_erf(float x) {
     return copysignf(a < 1 ? near : 1 - fourth * fourth, x);
 }
 
+// The normal distribution's tail beyond a, over e^(-a^2 / 2).
+LANEWISE float tail_ratio(float a) {
+    float inverse = 1 / (4 + a);
+    return inverse * POLYNOMIAL((4 - a) * inverse, 0.000384378285f, -0.00152804738f,
+                                -0.00367061099f, 0.00753411128f, 0.0604440893f, 0.186520634f,
+                                0.387133448f, 0.607896678f, 0.755285182f);
+}
+
 // x times the normal distribution function. 1 + erf would cancel for negative x, so this works
-// from the tail, which is e^(-x^2 / 2) times a smooth factor.
+// from the tail.
 LANEWISE float vector_gelu(float x) {
     float a = at_most(fabsf(x), 15);
     float high = float_from_bits(float_bits(a) & 0xfffff000); // has an exact square
     float square = a * a, lost = (high * high - square) + (a - high) * (a + high);
     Exponential e = exponential(-0.5f * square, -0.5f * lost);
-    float inverse = 1 / (4 + a);
-    float smooth = POLYNOMIAL((4 - a) * inverse, 0.000384378285f, -0.00152804738f, -0.00367061099f,
-                              0.00753411128f, 0.0604440893f, 0.186520634f, 0.387133448f,
-                              0.607896678f, 0.755285182f);
-    float factor = a * (smooth * inverse);
+    float factor = a * tail_ratio(a);
     return at_least(x, 0) - times_power_of_two(factor + factor * e.excess, e.exponent);
+}
+
+// The same, but 0 where it is nearly denormal. The far tail has the rounding of x * x.
+LANEWISE float flushing_gelu(float x) {
+    float a = fabsf(x) > 13 ? 0 : fabsf(x), factor = a * tail_ratio(a);
+    Exponential e = exponential(-0.5f * a * a, 0);
+    return at_least(x, 0) - (factor + factor * e.excess) * power_of_two(e.exponent);
+}
+
+#define FAR_ANGLE 0x1p19f
+
+// sin(x + turns * pi), where turns is 0 or 0.5 and |x| < FAR_ANGLE. Pi is in two parts, like ln 2.
+LANEWISE float vector_sine(float x, float turns) {
+    float shifted = (x * 0.318309886f + turns) + ROUNDER;
+    double n = shifted - ROUNDER - turns;
+    float r = (float)(x - n * 0x1.921fb544p1 - n * 0x1.0b4611a626331p-33), square = r * r;
+    float bend = POLYNOMIAL(square, 1 / 6227020800.0f, -1 / 39916800.0f, 1 / 362880.0f,
+                            -1 / 5040.0f, 1 / 120.0f, -1 / 6.0f);
+    float sine = copysignf(at_most(fabsf(r + r * square * bend), 1), r);
+    return float_from_bits(float_bits(sine) ^ (float_bits(shifted) << 31));
 }

@@ -35,7 +35,10 @@ static Epilogue whole_epilogue(const OpCall *call, Tensor result, int64_t channe
         epilogue.low = attr_float(call->node, "low", -INFINITY);
         epilogue.high = attr_float(call->node, "high", INFINITY);
         const char *activation = attr_string(call->node, "activation", NULL);
-        epilogue.activation = activation ? op_find("", activation) : NULL;
+        if (activation) {
+            Formula formula = op_find("", activation)->formula(call);
+            epilogue.activation = arena_copy(call->scratch, &formula, 1, sizeof formula);
+        }
     }
     return epilogue;
 }
@@ -54,8 +57,30 @@ static bool residual_broadcasts(const Epilogue *epilogue) {
            (tensor_count(epilogue->residual) != count || tensor_count(&epilogue->result) != count);
 }
 
+// As the embedding that a diffusion model adds to one image is.
+static bool residual_is_bias(const Epilogue *epilogue) {
+    const Tensor *residual = epilogue->residual;
+    return residual_broadcasts(epilogue) && residual->shape.rank > 0 &&
+           residual->shape.dims[residual->shape.rank - 1] == epilogue->channels &&
+           tensor_count(residual) == epilogue->channels &&
+           tensor_count(&epilogue->result) == tensor_count(epilogue->call->out[0]);
+}
+
+static void move_residual_to_bias(Epilogue *epilogue) {
+    Tensor *bias = NEW(epilogue->call->scratch, Tensor);
+    *bias = floats_tensor(epilogue->call->scratch, SHAPE(epilogue->channels));
+    if (epilogue->residual->data)
+        floats_copy(bias->data, epilogue->residual, 0, epilogue->channels);
+    for (int64_t j = 0; epilogue->bias && epilogue->bias->data && j < epilogue->channels; j++)
+        ((float *)bias->data)[j] += ((const float *)epilogue->bias->data)[j];
+    epilogue->bias = bias;
+    epilogue->residual = NULL;
+}
+
 Epilogue epilogue_open(const OpCall *call, Tensor result, int64_t channels) {
     Epilogue epilogue = whole_epilogue(call, result, channels);
+    if (residual_is_bias(&epilogue))
+        move_residual_to_bias(&epilogue);
     if (residual_broadcasts(&epilogue))
         defer(&epilogue);
     return epilogue;
@@ -67,14 +92,6 @@ void epilogue_require_fp32(Epilogue *epilogue) {
         defer(epilogue);
 }
 
-// Runs an elementwise operator on one or two operands, with the layer's attributes.
-static void run_operator(const OpCall *call, const OpDef *def, Tensor result, const Tensor *first,
-                         const Tensor *second) {
-    const Tensor *in[OP_PORTS] = {first, second};
-    Tensor *out[OP_PORTS] = {&result};
-    def->run(&(OpCall){call->node, in, out, second ? 2 : 1, 1});
-}
-
 void epilogue_close(const Epilogue *epilogue) {
     if (!epilogue->deferred.dtype)
         return;
@@ -83,7 +100,8 @@ void epilogue_close(const Epilogue *epilogue) {
     Epilogue rest = whole_epilogue(call, epilogue->deferred, epilogue->channels);
     rest.scale = rest.bias = NULL;
     if (residual_broadcasts(&rest)) {
-        run_operator(call, op_find("", "Add"), *call->out[0], sums, rest.residual);
+        apply_to(call->out[0], (const Tensor *[]){sums, rest.residual}, 2,
+                 op_find("", "Add")->formula(call));
         sums = call->out[0];
         rest.result = *sums;
         rest.residual = NULL;
@@ -92,10 +110,9 @@ void epilogue_close(const Epilogue *epilogue) {
 }
 
 void epilogue_activate(const Epilogue *epilogue, float *values, int64_t count) {
-    Tensor run = {.dtype = DTYPE_F32, .shape = SHAPE(count)};
-    run.data = values;
-    if (epilogue->activation)
-        run_operator(epilogue->call, epilogue->activation, run, &run, NULL);
+    const Formula *formula = epilogue->activation;
+    if (formula)
+        fused_function(formula)(&(Row){{values}, values, count, formula->alpha, formula->beta});
 }
 
 VECTORIZED static void scale_and_shift(const Epilogue *epilogue, float *restrict sums,

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ops/elementwise/formula.h"
 #include "ops/fused/fused.h"
 
 typedef struct {
@@ -12,7 +13,7 @@ typedef struct {
     // Each may be null.
     const Tensor *scale, *bias; // fp32
     const Tensor *residual;     // lies like the result
-    const OpDef *activation;
+    const Formula *activation;
     float low, high;
     // If this has a type, the result is fp32 scratch, and epilogue_close() goes on from there to
     // here.

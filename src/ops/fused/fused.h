@@ -41,6 +41,11 @@ extern const OpDef op_FusedNorm;
 // variance takes the batch's unbiased one, as in PyTorch. The first may have `channels_last`.
 extern const OpDef op_FusedChannelNorm;
 void make_channel_norm(Node *node); // of a standard one
+// Its instance or group form with the channels last, and without a gradient. If the last two inputs
+// are there, the model reshapes x to the first before it, and the result to the second, whose
+// length is x's rank. That is how exporters spell a group normalisation. `allowzero` is for both.
+enum { GROUP_NORM_SCALE = 1, GROUP_NORM_BIAS, GROUP_NORM_GROUPED, GROUP_NORM_RESTORED };
+extern const OpDef op_FusedGroupNorm;
 
 // Softmax, but a line of NaN becomes zeros, as PyTorch has it for queries that see no key.
 extern const OpDef op_SafeSoftmax;

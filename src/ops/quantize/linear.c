@@ -93,7 +93,7 @@ static void map_with_parameters(const OpCall *call, const Tensor *result, Mappin
     int64_t block = is_ragged ? 1 : grain.block;
     Shape shape = SHAPE(view.outer, view.length / block, block, view.inner);
     Tensor in[] = {reshaped(call->in[0], shape), {0}, zero_of(call->scratch, mapping.takes[2])};
-    for (int k = 0; k < MAX_OPERANDS; k++) {
+    for (size_t k = 0; k < COUNT_OF(in); k++) {
         if (k > 0 && call->in[k])
             in[k] = is_ragged ? unblocked(call->scratch, call->in[k], &grain)
                               : reshaped(call->in[k], grain.shape);

@@ -1,0 +1,112 @@
+// How many axes each value has, as far as the commonest operators tell. The IR has no shapes.
+#include "passes/fuse/fuse.h"
+
+static const Extent UNKNOWN = {-1, -1};
+
+Extent extent_of(const Extents *extents, const Value *value) {
+    const Literal *literal = weight_behind(value);
+    if (literal)
+        return (Extent){(int)literal->rank, literal->count <= MAX_RANK ? (int)literal->count : -1};
+    return value && value->id < extents->count ? extents->of_value[value->id] : UNKNOWN;
+}
+
+static bool keeps_rank(const Node *node) {
+    static const char *const NAMES[] = {"AveragePool",
+                                        "BatchNormalization",
+                                        "Clip",
+                                        "CumSum",
+                                        "DepthToSpace",
+                                        "FusedChannelNorm",
+                                        "FusedConv",
+                                        "GlobalAveragePool",
+                                        "GlobalMaxPool",
+                                        "Identity",
+                                        "LayerNormalization",
+                                        "MaxPool",
+                                        "Pad",
+                                        "Resize",
+                                        "Slice",
+                                        "Softmax",
+                                        "Split",
+                                        "Tile",
+                                        "Transpose"};
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++)
+        if (same(node->op_type, NAMES[i]))
+            return true;
+    return is_reduction(node) && attr_int(node, "keepdims", 1);
+}
+
+static Extent of_broadcast(const Extents *extents, const Node *node) {
+    int rank = 0;
+    for (size_t i = 0; i < node->input_count && rank >= 0; i++) {
+        int own = node_input(node, i) ? extent_of(extents, node_input(node, i)).rank : 0;
+        rank = own < 0 ? own : MAX(rank, own);
+    }
+    return (Extent){rank, -1};
+}
+
+static Extent of_concat(const Extents *extents, const Node *node) {
+    Extent whole = {-1, 0};
+    for (size_t i = 0; i < node->input_count; i++) {
+        Extent part = extent_of(extents, node_input(node, i));
+        whole.rank = MAX(whole.rank, part.rank);
+        whole.count = whole.count < 0 || part.count < 0 ? -1 : whole.count + part.count;
+    }
+    return whole;
+}
+
+static Extent of_shape(const Node *node, int rank) {
+    int64_t start = attr_int(node, "start", 0), end = attr_int(node, "end", rank);
+    return (Extent){1, start >= 0 && start <= end && (end <= rank) ? (int)(end - start) : -1};
+}
+
+// Of the node's first result.
+static Extent infer(const Extents *extents, const Node *node) {
+    Extent x = extent_of(extents, node_input(node, 0)), y = extent_of(extents, node_input(node, 1));
+    if (node->def == &op_FusedConv && layer_least_rank(node) > 0)
+        return (Extent){layer_least_rank(node), -1};
+    if (keeps_rank(node))
+        return (Extent){x.rank, -1};
+    if (op_has(node, OP_ELEMENTWISE) || node->def == &op_FusedNorm)
+        return of_broadcast(extents, node);
+    if (node->def == &op_FusedMatMul && MIN(x.rank, y.rank) >= 2)
+        return (Extent){MAX(x.rank, y.rank), -1};
+    if (node_is(node, "Flatten") || node_is(node, "Gemm"))
+        return (Extent){2, -1};
+    if (node_is(node, "Concat"))
+        return of_concat(extents, node);
+    if (node_is(node, "Shape"))
+        return of_shape(node, x.rank);
+    if (node_is(node, "Reshape"))
+        return (Extent){y.count, x.count};
+    if (node_is(node, "Gather") && x.rank > 0 && y.rank >= 0)
+        return (Extent){x.rank + y.rank - 1, x.rank == 1 ? y.count : -1};
+    if (x.rank < 0 || y.count <= 0)
+        return UNKNOWN;
+    if (node_is(node, "Unsqueeze"))
+        return (Extent){x.rank + y.count, x.count};
+    if (node_is(node, "Squeeze") || is_reduction(node))
+        return (Extent){x.rank - y.count, -1};
+    return node_is(node, "Expand") ? (Extent){MAX(x.rank, y.count), -1} : UNKNOWN;
+}
+
+Extents infer_extents(Arena *arena, const Model *model) {
+    Extents extents = {NEW_ARRAY(arena, Extent, model->value_count), model->value_count};
+    for (uint32_t id = 0; id < extents.count; id++)
+        extents.of_value[id] = UNKNOWN;
+    for (size_t i = 0; i < model->graph->inputs.count; i++) {
+        const Declaration *input = &model->graph->inputs.items[i];
+        if (input->type.container == CONTAINER_TENSOR && !input->value->initializer)
+            extents.of_value[input->value->id].rank = input->rank;
+    }
+    FOR_ALL_NODES(node, model->graph) {
+        Extent extent = node->def ? infer(&extents, node) : UNKNOWN;
+        extent.count = extent.rank == 0 ? 1 : extent.count;
+        if (extent.rank > MAX_RANK || extent.count > MAX_RANK)
+            continue;
+        for (size_t i = 0; i < (node_is(node, "Split") ? node->output_count : 1); i++)
+            if (node_output(node, i))
+                extents.of_value[node->outputs[i]->id] = extent;
+    }
+    return extents;
+}
