@@ -10,6 +10,7 @@
 #include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/evaluate.h"
+#include "ops/temporal/recurrent.h"
 #include "passes/passes.h"
 
 // Other forms of a value, made on demand.
@@ -181,9 +182,10 @@ static void visit(Lowering *lowering, Node *node) {
     }
 }
 
-// The half type that all the node's factors have, if there is one.
+// The half type that all the node's factors have, if there is one. A recurrent state is a factor
+// too, and stays fp32.
 static DType type_of_factors(const Node *node) {
-    DTypeSet types = 0;
+    DTypeSet types = cell_of(node) ? ONLY(DTYPE_F32) : 0;
     for (size_t i = 0; node->def && i < node->input_count; i++)
         types |= input_in(i, node->def->factor_inputs) ? ONLY(node_input(node, i)->type.dtype) : 0;
     return types == ONLY(DTYPE_F16)    ? DTYPE_F16

@@ -18,9 +18,13 @@ class Fit(NamedTuple):
     weight: Function  # turns an error in the polynomial into a relative error in the result
 
 
+def tail(x: float) -> float:
+    return math.erfc(x / math.sqrt(2)) / 2
+
+
 def scaled_normal_tail(t: float) -> float:
     x = 4 * (1 - t) / (1 + t)
-    return math.erfc(x / math.sqrt(2)) / 2 * math.exp(x * x / 2) * (4 + x)
+    return tail(x) * math.exp(x * x / 2) * (4 + x)
 
 
 FITS = [
@@ -36,6 +40,8 @@ FITS = [
         lambda d: 8 * math.pow(math.erfc(d + 1), 7 / 8),
     ),
     Fit("normal tail", 8, -0.58, 1, scaled_normal_tail, lambda t: 1 / scaled_normal_tail(t)),
+    Fit("power of two", 4, -0.5, 0.5, lambda f: (2**f - 1) / f, lambda f: abs(f) / 2**f),
+    Fit("log of the tail", 7, 0, 6, lambda a: math.log2(tail(a)), lambda a: max(tail(a), 1e-5)),
 ]
 
 

@@ -59,14 +59,52 @@ INLINED void read_patch(const Layer *layer, Place patch, Place tap, float *to, i
     }
 }
 
+// Elements of a patch that lie together in the images, counted from its first.
+typedef struct {
+    int64_t offset, count;
+} Run;
+
+enum { MOST_RUNS = 32 };
+
+// Those of a part of any patch that meets no padding. Returns how many they are, or 0 for too many.
+static int list_runs(const ImageWindow *window, Place tap, int64_t count, Run *runs) {
+    const WindowAxis *down = &window->down, *across = &window->across;
+    int listed = 0;
+    for (; count > 0 && listed < MOST_RUNS; count -= runs[listed++].count) {
+        int64_t taps = across->dilation == 1 ? across->kernel - tap.middle : 1;
+        int64_t pixel = tap.outer * down->dilation * across->input + tap.middle * across->dilation;
+        runs[listed] = (Run){pixel * window->channels + tap.inner,
+                             MIN(taps * window->channels - tap.inner, count)};
+        tap = tap.middle + taps < across->kernel ? (Place){tap.outer, tap.middle + taps}
+                                                 : (Place){tap.outer + 1};
+    }
+    return count > 0 ? 0 : listed;
+}
+
 VECTORIZED static void read_patches(const void *context, MatrixBlock block, float *to,
                                     int64_t to_stride) {
     const Layer layer = *(const Layer *)context; // a copy, which no store can alias
-    int64_t height = layer.window.down.output, width = layer.window.across.output;
-    Place patch = place_of(block.row, height, width);
-    Place tap = place_of(block.column, layer.window.across.kernel, layer.window.channels);
-    for (int64_t i = 0; i < block.rows; i++, patch = place_after(patch, height, width))
-        read_patch(&layer, patch, tap, to + i * to_stride, block.columns);
+    const WindowAxis *down = &layer.window.down, *across = &layer.window.across;
+    int64_t last_y = down->input - window_extent(down),
+            last_x = across->input - window_extent(across);
+    Place patch = place_of(block.row, down->output, across->output);
+    Place tap = place_of(block.column, across->kernel, layer.window.channels);
+    Run runs[MOST_RUNS];
+    int count = MIN(last_y, last_x) >= 0 ? list_runs(&layer.window, tap, block.columns, runs) : 0;
+    for (int64_t i = 0; i < block.rows;
+         i++, patch = place_after(patch, down->output, across->output)) {
+        int64_t y = window_element(down, patch.middle, 0),
+                x = window_element(across, patch.inner, 0);
+        float *row = to + i * to_stride;
+        if (count == 0 || y < 0 || y > last_y || x < 0 || x > last_x) {
+            read_patch(&layer, patch, tap, row, block.columns);
+            continue;
+        }
+        const float *first =
+            layer.x + ((patch.outer * down->input + y) * across->input + x) * layer.window.channels;
+        for (int k = 0; k < count; row += runs[k++].count)
+            copy_run(row, first + runs[k].offset, runs[k].count);
+    }
 }
 
 static bool takes_each_element(const WindowAxis *axis) {

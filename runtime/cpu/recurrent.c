@@ -1,5 +1,6 @@
 #include "runtime/cpu/recurrent.h"
 
+#include "base/parallel.h"
 #include "ops/constant.h"
 #include "ops/temporal/recurrent.h"
 #include "runtime/cpu/blocked.h"
@@ -16,15 +17,65 @@ typedef struct {
     PackedGates w, r;
 } RecurrentKernel;
 
-static void multiply_gates(const GateWeights *base, int64_t first, const Product *product) {
+static Matrix gate_at(const PackedGates *gates, int64_t number) {
+    const Packed *panels = gates->panels;
+    return matrix_from((Matrix){panels->data, panels->layout.strides[0], 1, panels->dtype}, number,
+                       0);
+}
+
+typedef struct {
+    const StripKernel *kernel;
+    const Product *product;
+    Matrix panels; // one in each row
+    bool goes_back;
+} Sweep;
+
+static void sweep_panels(void *context, int64_t begin, int64_t end) {
+    const Sweep *sweep = context;
+    const Product *product = sweep->product;
+    Strip strip = {product->rows,
+                   product->depth,
+                   product->a.data,
+                   product->a.row_stride,
+                   .panel_type = sweep->panels.dtype,
+                   .c_stride = product->c_stride,
+                   .accumulate = product->accumulate,
+                   .is_cached = true};
+    for (int64_t i = begin; i < end; i++) {
+        int64_t panel = sweep->goes_back ? begin + end - 1 - i : i;
+        strip.panel = matrix_from(sweep->panels, panel, 0).data;
+        strip.c = (float *)product->c + panel * sweep->kernel->panel_width;
+        sweep->kernel->multiply(&strip);
+    }
+}
+
+// A thread has the same panels in each time step, and starts with those that it read last, since
+// its cache may not hold them all.
+static void multiply_few_rows(const PackedGates *gates, int64_t first, const Product *product,
+                              int64_t turn) {
+    enum { ROWS_PER_LOAD = 2 }; // fewer take as long
+    int64_t width = gates->kernel->panel_width;
+    Sweep sweep = {gates->kernel, product, gate_at(gates, first), turn % 2};
+    sweep.panels.row_stride = product->depth * width;
+    parallel_for(product->columns / width,
+                 grain_for(product_work(MAX(product->rows, ROWS_PER_LOAD), width, product->depth)),
+                 sweep_panels, &sweep);
+}
+
+static void multiply_gates(const GateWeights *base, int64_t first, const Product *product,
+                           int64_t turn) {
+    enum { FEW_ROWS = 16 };
     const PackedGates *gates = (const PackedGates *)base;
-    const Layout *layout = &gates->panels->layout;
-    Matrix by_gate = {gates->panels->data, layout->strides[0], 1, gates->panels->dtype};
-    int64_t size = layout->shape.dims[1];
+    int64_t size = gates->panels->layout.shape.dims[1];
+    bool fills_panels = size % gates->kernel->panel_width == 0;
+    if (fills_panels && product->rows <= FEW_ROWS) {
+        multiply_few_rows(gates, first, product, turn);
+        return;
+    }
     BlockedProduct blocked = {gates->kernel, *product, .b_is_packed = true};
-    blocked.product.columns = size % gates->kernel->panel_width == 0 ? product->columns : size;
+    blocked.product.columns = fills_panels ? product->columns : size;
     for (int64_t column = 0; column < product->columns; column += blocked.product.columns) {
-        blocked.product.b = matrix_from(by_gate, first + column / size, 0);
+        blocked.product.b = gate_at(gates, first + column / size);
         blocked.product.c = (float *)product->c + column;
         blocked_multiply(&blocked);
     }

@@ -61,6 +61,7 @@ typedef struct {
     CacheLines upcoming[MOST_UPCOMING];
     int upcoming_count;
     const void *next_panel; // the same for a single tile of rows: as large as `panel`, or null
+    bool is_cached;         // the panel is read again and again, so memory does not bound few rows
     // In place of `panel`: weights that are not rounded, from a step on that starts a word.
     const CodePanel *codes;
     int64_t first_step;

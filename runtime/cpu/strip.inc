@@ -74,18 +74,23 @@ PART void add_step(Sums sums, int first, int rows, const Strip *strip, DType typ
 }
 
 // Few rows take parts of the depth side by side. Each sum must wait for its last addition, and
-// memory, which bounds them, serves several places faster than one.
+// memory, which bounds them, serves several places faster than one. In a cache the parts alternate.
 PART void add_few_rows(Sums sums, int rows, const Strip *strip, DType type, const float *a) {
     enum { MOST_PARTS = 4 };
     const int parts = MIN(TILE_ROWS / rows, MOST_PARTS);
     const int64_t step = PANEL_WIDTH * (type == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t));
     const char *next = strip->next_panel ? strip->next_panel : strip->panel;
     int64_t length = strip->depth / parts;
-    for (int64_t k = 0; k < length; k++)
-        UNROLLED for (int part = 0; part < parts; part++) {
-            __builtin_prefetch(next + (part * length + k) * step, 0, 2);
-            add_step(sums, part * rows, rows, strip, type, a, part * length + k);
-        }
+    if (strip->is_cached)
+        for (int64_t k = 0; k < parts * length; k += parts)
+            UNROLLED for (int part = 0; part < parts; part++)
+                add_step(sums, part * rows, rows, strip, type, a, k + part);
+    else
+        for (int64_t k = 0; k < length; k++)
+            UNROLLED for (int part = 0; part < parts; part++) {
+                __builtin_prefetch(next + (part * length + k) * step, 0, 2);
+                add_step(sums, part * rows, rows, strip, type, a, part * length + k);
+            }
     for (int64_t k = parts * length; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
     UNROLLED for (int64_t part = 1; part < parts; part++) FOR_SUMS(rows) sums[i][j] +=

@@ -211,46 +211,79 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
 
 // ---- The results
 
-VECTORIZED static bool are_finite(const float *values, int64_t count) {
-    int others = 0;
-    for (int64_t i = 0; i < count; i++)
-        others |= !(fabsf(values[i]) < INFINITY);
-    return !others;
+typedef int32_t LaneBits __attribute__((vector_size(sizeof(Lanes))));
+
+INLINED void replace_where(Lanes *values, const LaneBits *condition, float other) {
+    *values =
+        (Lanes)(((LaneBits)*values & ~*condition) | ((LaneBits)(other - (Lanes){0}) & *condition));
 }
 
-// Takes one result of each of some tiles, whose places lie `step` apart.
-VECTORIZED static void store_results(const Layer *layer, float *restrict values, int64_t tiles,
-                                     const int64_t *places, int64_t step, int64_t first) {
+// Finishes a panel's worth of the results of some tiles. They stay in their planes if there is an
+// activation to come. Returns whether all were finite before.
+VECTORIZED static bool finish_results(const Layer *layer, Planes results, int64_t count,
+                                      const int64_t *places, int64_t tiles, int64_t first) {
     const Finish finish = finish_of(&layer->epilogue);
+    int64_t width = layer->kernel->panel_width, end = MIN(first + width, layer->outputs);
+    float *y = layer->epilogue.activation ? NULL : layer->epilogue.result.data;
+    bool clamps = finish.low > -INFINITY || finish.high < INFINITY;
+    LaneBits nans = {0};
+    for (int64_t c = first; c < end; c += MAP_LANES) {
+        Lanes bias = {0}, scale = bias + 1;
+        if (finish.scale)
+            memcpy(&scale, finish.scale + c, sizeof scale);
+        if (finish.bias)
+            memcpy(&bias, finish.bias + c, sizeof bias);
+        const int64_t *place = places;
+        for (int64_t t = 0; t < tiles; t++)
+            for (int64_t i = 0; i < count; i++, place++) {
+                if (*place < 0)
+                    continue;
+                LooseLanes *held = (LooseLanes *)(plane(results, i) + t * width + c - first);
+                nans |= *held * 0 != 0;
+                Lanes values = *held * scale + bias;
+                if (finish.residual)
+                    values += *(const LooseLanes *)(finish.residual + *place + c);
+                if (clamps) {
+                    LaneBits is_low = values < finish.low;
+                    replace_where(&values, &is_low, finish.low);
+                    LaneBits is_high = values > finish.high;
+                    replace_where(&values, &is_high, finish.high);
+                }
+                *(y ? (LooseLanes *)(y + *place + c) : held) = values;
+            }
+    }
+    return !memcmp(&nans, &(LaneBits){0}, sizeof nans);
+}
+
+VECTORIZED static void activate_results(const Layer *layer, Planes results, int64_t count,
+                                        const int64_t *places, int64_t tiles, int64_t first) {
     int64_t width = layer->kernel->panel_width, columns = MIN(width, layer->outputs - first);
-    float *result = (float *)layer->epilogue.result.data + first;
+    float *y = (float *)layer->epilogue.result.data + first;
+    for (int64_t i = 0; i < count; i++)
+        epilogue_activate(&layer->epilogue, plane(results, i), tiles * width);
     for (int64_t t = 0; t < tiles; t++)
-        for (int64_t c = 0; places[t * step] >= 0 && c < columns; c += MAP_LANES)
-            finish_row(finish_from(finish, places[t * step], first + c), values + t * width + c,
-                       MAP_LANES);
-    epilogue_activate(&layer->epilogue, values, tiles * width);
-    for (int64_t t = 0; t < tiles; t++)
-        for (int64_t c = 0; places[t * step] >= 0 && c < columns; c += MAP_LANES)
-            memcpy(result + places[t * step] + c, values + t * width + c,
-                   MAP_LANES * sizeof(float));
+        for (int64_t i = 0; i < count; i++, places++)
+            for (int64_t c = 0; *places >= 0 && c < columns; c += MAP_LANES)
+                *(LooseLanes *)(y + *places + c) =
+                    *(const LooseLanes *)(plane(results, i) + t * width + c);
 }
 
 static void map_sums(Winograd *conv, const Work *work, int64_t panel) {
+    const Layer *layer = conv->layer;
     const Scheme *scheme = conv->tiling.scheme;
-    int64_t width = conv->layer->kernel->panel_width,
-            results = (int64_t)scheme->down.results * scheme->across.results;
+    int64_t width = layer->kernel->panel_width,
+            count = (int64_t)scheme->down.results * scheme->across.results;
     const float *sums[MOST_POINTS];
     for (int64_t point = 0; point < conv->tiling.points; point++)
         sums[point] = plane(work->sums, point);
     for (int64_t t = 0; t < work->tiles; t += STORED_TILES) {
         int64_t tiles = MIN(work->tiles - t, STORED_TILES);
+        const int64_t *places = work->places + t * count;
         scheme->map_sums(work->results, sums, t * width, tiles * width);
-        for (int64_t i = 0; i < results; i++) {
-            if (!are_finite(plane(work->results, i), tiles * width))
-                conv->has_overflowed = true;
-            store_results(conv->layer, plane(work->results, i), tiles,
-                          work->places + t * results + i, results, panel * width);
-        }
+        if (!finish_results(layer, work->results, count, places, tiles, panel * width))
+            conv->has_overflowed = true;
+        if (layer->epilogue.activation)
+            activate_results(layer, work->results, count, places, tiles, panel * width);
     }
 }
 
@@ -309,8 +342,12 @@ static Tiling tiling_of(const Layer *layer, const Scheme *scheme) {
 // Rough costs, in multiplications.
 enum { PER_PATCH_ELEMENT = 10, PER_MAPPED_ELEMENT = 40, PER_MAPPED_WEIGHT = 6 };
 
+static double padded_outputs(const Layer *layer) {
+    return (double)(panels_in(layer->kernel, layer->outputs) * layer->kernel->panel_width);
+}
+
 static double cost_of(const Layer *layer, const Tiling *tiling) {
-    double inputs = (double)layer->window.channels, outputs = (double)layer->outputs;
+    double inputs = (double)layer->window.channels, outputs = padded_outputs(layer);
     int64_t rows =
         tiling->tiles + PER_MAPPED_WEIGHT * divide_up(tiling->tiles, tiling->block_tiles);
     return (double)tiling->points *
@@ -323,7 +360,7 @@ static Tiling cheapest_tiling(const Layer *layer) {
     const ImageWindow *window = &layer->window;
     double least = (double)(window->images * window->down.output * window->across.output) *
                    (double)step_of(layer, taps_of(layer), 0) *
-                   (double)(layer->outputs + PER_PATCH_ELEMENT);
+                   (padded_outputs(layer) + PER_PATCH_ELEMENT);
     least *= 0.9; // a smaller gain is not worth the rounding
     Tiling best = {0};
     for (const Scheme *scheme = SCHEMES; scheme < SCHEMES + SCHEME_COUNT; scheme++) {

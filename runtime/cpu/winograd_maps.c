@@ -64,9 +64,6 @@ static const Table SUMS_4_4 = {4, 7, {
     {1 / 64.f, -1 / 64.f, 27 / 64.f, -27 / 64.f, 343 / 64.f, -343 / 64.f, 1}}};
 // clang-format on
 
-typedef float Lanes __attribute__((vector_size(MAP_LANES * sizeof(float))));
-typedef float LooseLanes __attribute__((vector_size(sizeof(Lanes)), aligned(4), may_alias));
-
 // Unrolled, the tables' zeros and ones cost nothing.
 #ifdef __SANITIZE_ADDRESS__
 #define FOR_EACH(i, count) for (int i = 0; i < (count); i++)

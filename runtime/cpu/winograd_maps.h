@@ -7,6 +7,9 @@
 
 enum { MOST_AXIS_POINTS = 7, MOST_POINTS = 36, MAP_LANES = 8 };
 
+typedef float Lanes __attribute__((vector_size(MAP_LANES * sizeof(float))));
+typedef float LooseLanes __attribute__((vector_size(sizeof(Lanes)), aligned(4), may_alias));
+
 // Arrays that lie a fixed distance apart.
 typedef struct {
     float *data;

@@ -127,6 +127,8 @@ static Condition *const FASTER[][ISA_COUNT] = {
     [WORK_DEPTHWISE_CONV] = {always, if_half, always, always},
     // oneDNN has no such pair, whose wide tensor stays in the cache.
     [WORK_EXPANDING_CONV] = {always, always, always, always},
+    // oneDNN's product would take longer to start than a time step takes.
+    [WORK_RECURRENT] = {always, always, always, always},
     // The weights' gradient of a tiny image skips the taps in the padding.
     [WORK_CONV_BY_TAPS] = {if_few_taps, if_few_taps, if_few_taps, if_few_taps},
 };
@@ -135,9 +137,6 @@ bool beats_onednn(const KernelRequest *request) {
     if (!op_has(request->node, OP_MULTIPLIES))
         return false;
     Work work = work_of(request);
-    // oneDNN's product would take longer to start than a time step takes.
-    if (work == WORK_RECURRENT)
-        return true;
     // oneDNN would need quantised weights as floats in each run.
     if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_CONV_BY_TAPS &&
         node_constant(request->node, LAYER_WEIGHTS)->quantization)

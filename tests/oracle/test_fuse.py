@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import NEWEST_OPSET, Graph, assert_close, f32, normal
+from support import NEWEST_OPSET, Graph, assert_close, f32, normal, relative_error
 
 every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 
@@ -135,6 +135,66 @@ def test_normalisations(rng):
         g.Add(g.Mul(g.Div(lone_centered, deviation(lone_centered)), g.v(5)), g.v(5)),
     )
     assert computed(case) == {"FusedNorm": 8}
+
+
+# ---- Chains
+
+
+def test_chains_broadcast_as_their_parts_do(rng):
+    g = Net(rng)
+    outputs = []
+    for shape in [(3, 70, 37), (2, 45, 128), (2, 9, 600), (5, 1000, 3)]:
+        a, b, c = shape
+        x = g.Add(g.x(*shape), g.x(a, 1, c))
+        snake = g.Add(x, g.Div(g.Pow(g.Sin(g.Mul(x, g.x(c))), 2.0), g.Exp(g.x(b, 1))))
+        gated = g.Mul(g.Sigmoid(g.Neg(g.x(a, 1, c))), g.Max(g.x(b, c), g.Tanh(g.x(*shape))))
+        outputs += [snake, g.Clip(g.Elu(gated, alpha=0.3), None, g.Abs(g.x(1, 1, 1, 1)))]
+    assert computed(g.case(*outputs)) == {"FusedElementwise": 8}
+
+
+def test_chains_keep_what_is_not_finite(rng):
+    g = Net(rng)
+    values = 8 * g.v(2000)
+    values[:7] = np.nan, np.inf, -np.inf, 3e38, -3e38, -90, -13.5
+    x = g.Neg(g.input(-values))
+    activations = [g.Relu, g.Gelu, lambda y: g.Gelu(y, approximate="tanh"), g.HardSwish]
+    activations.append(lambda y: g.Mul(y, g.Sigmoid(y)))
+    case = g.case(x, *(f(g.Mul(x, 1.0)) for f in activations))
+    assert computed(case, atol=1e-6) == {"Neg": 1, "FusedElementwise": 5}
+    for y in case.run()[1:]:
+        assert not ((y != 0) & (abs(y) < np.finfo(np.float32).tiny)).any()
+
+
+def test_chains_end_where_they_must(rng):
+    g = Net(rng)
+    long = wide = g.x(40, 50)
+    for _ in range(15):
+        long = g.Tanh(long)
+    for _ in range(9):
+        wide = g.Add(wide, g.x(40, 50))
+    wanted, measured = g.Abs(g.x(40, 50)), g.Neg(g.x(40, 50))
+    case = g.case(
+        long,
+        wide,
+        g.Sqrt(wanted),
+        wanted,
+        g.Exp(measured),
+        g.Shape(measured),
+        g.Neg(g.Sum(long, wide, wanted)),
+        g.Pow(g.Abs(g.x(1)), g.Neg(g.input(f32([-2])))),
+        g.Pow(g.Abs(g.x(40, 50)), g.Neg(g.input(f32([-2])))),
+    )
+    assert computed(case) == {"FusedElementwise": 7, "Abs": 1, "Sqrt": 1, "Sum": 1, "Neg": 1}
+
+
+def test_a_chain_with_more_operands_than_fit_at_once(rng):
+    """Each small operand is read twice: as it is, and through a function."""
+    g = Net(rng)
+    y = g.x(40, 50)
+    for _ in range(4):
+        small = g.x(50)
+        y = g.Mul(g.Add(y, small), g.Tanh(small))
+    assert computed(g.case(y)) == {"FusedElementwise": 1}
 
 
 # ---- Attention
@@ -290,6 +350,20 @@ def test_wide_three_by_three_convolutions(rng, dtype):
     assert computed(case, atol=3e-4)["FusedConv"] == 3
 
 
+def test_large_tiles_are_accurate_on_any_number_of_threads(rng):
+    g = Net(rng)
+    case = g.case(
+        g.conv(g.x(1, 64, 45, 50), 64, 40),
+        g.Conv(g.x(2, 48, 1500), g.w(48, 48, 11), dilations=[3], pads=[30, 0]),
+        g.Conv(g.x(1, 64, 999), g.w(64, 64, 3)),
+    )
+    own = {"AMPC_BACKEND": "ampc"}
+    got = case.run("--threads", 1, env=own)
+    assert_close(case.run("--threads", 5, env=own), got, rtol=0, atol=0)
+    for y, wanted in zip(got, case.onnxruntime(), strict=True):
+        assert relative_error(y, wanted) < 1e-6
+
+
 @every_weight_type
 def test_expansions_join_their_depthwise_convolutions(rng, dtype):
     """The images are large enough to take several bands."""
@@ -385,6 +459,45 @@ def test_a_cnn_keeps_one_layout(rng, dtype):
     counts = computed(case, atol=2e-3)
     assert counts["Transpose"] == 1
     assert not {"Conv", "BatchNormalization", "Relu", "Clip", "Sigmoid"} & set(counts)
+
+
+def exported_group_norm(g, x, groups, shape, **attributes):
+    grouped = g.Reshape(x, [0, groups, -1])
+    return g.Reshape(g.InstanceNormalization(grouped, *g.v(2, groups)), shape, **attributes)
+
+
+def test_a_u_net_keeps_one_layout(rng):
+    g = Net(rng)
+    x = skip = g.conv(g.x(2, 3, 13, 18), 3, 24)
+    x = exported_group_norm(g, x, 4, g.Shape(x))
+    x = g.Add(g.Mul(x, g.v(24, 1, 1)), g.v(24, 1, 1))
+    time = g.Unsqueeze(g.Gemm(g.x(2, 30), g.w(30, 20)), [2, 3])
+    x = g.Add(g.conv(g.Mul(x, g.Sigmoid(x)), 24, 20), time)
+    x = exported_group_norm(g, x, 2, [2, 20, 13, 18], allowzero=1)
+    x = g.GroupNormalization(g.Add(x, 300.0), *g.v(2, 20), num_groups=5)
+    x = g.Concat(g.x(2, 1, 13, 18), g.Slice(skip, [-2], [3], [1], [-3]), x, axis=1)
+    x = g.Mul(g.InstanceNormalization(x, *g.v(2, 28)), g.ReduceMax(x, [1]))
+    x = g.Transpose(g.MatMul(g.Transpose(x, perm=[0, 2, 3, 1]), g.w(28, 24)), perm=[0, 3, 1, 2])
+    x = g.Add(g.Mul(x, g.v(24, 1, 1)), skip)
+    counts = computed(g.case(g.conv(g.Mul(x, g.x(13, 1)), 24, 8)), atol=1e-3)
+    assert counts["FusedGroupNorm"] == 4
+    assert counts["Transpose"] == 5  # of the three inputs, the time and the result
+
+
+def test_norms_between_other_shapes(rng):
+    g = Net(rng)
+    x = g.conv(g.x(2, 3, 12, 10), 3, 6)
+    huge = g.Mul(x, 1e25)
+    case = g.case(
+        exported_group_norm(g, x, 4, g.Shape(x)),
+        exported_group_norm(g, x, 3, [2, 12, 6, 10]),
+        exported_group_norm(g, x, 3, [0, 0, -1, 5]),
+        g.Reshape(g.InstanceNormalization(g.Reshape(x, [4, 3, -1]), *g.v(2, 3)), g.Shape(x)),
+        g.InstanceNormalization(huge, *g.v(2, 6)),
+        exported_group_norm(g, x, 3, [2, -1]),
+    )
+    counts = computed(case)
+    assert (counts["FusedGroupNorm"], counts["FusedChannelNorm"]) == (5, 1)
 
 
 def test_other_operators_get_the_channels_first(rng):

@@ -55,6 +55,31 @@ def test_recurrent_layers(op_type, attributes, steps, batch, direction):
     assert_close(got, [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_constant_weights_are_packed(rng, dtype, threads):
+    """A size of 96 fills its panels, and the threads share the steps of the larger ones."""
+    g, outputs = Graph(), []
+    for op_type, attributes in [*((name, {}) for name in GATES), ("GRU", {"linear_before_reset": 1})]:
+        for batch, directions, size in [(1, 2, 96), (3, 1, 192), (2, 2, 37), (23, 1, 32)]:
+            x, w, r, *rest = recurrent_operands(rng, op_type, 7, batch, directions, size=size)
+            outputs += g.op(
+                op_type,
+                g.input(x),
+                *(g.Cast(weights.astype(dtype), to=onnx.TensorProto.FLOAT) for weights in (w, r)),
+                *rest,
+                hidden_size=size,
+                direction=["reverse", "bidirectional"][directions - 1],
+                outputs=2,
+                **attributes,
+            )
+    case = g.case(*outputs)
+    case.check(flags=["--threads", threads])
+    kernels = [n["kernel"] for n in case.profile()]
+    assert len(kernels) == 16 and all(name.startswith("ampc") for name in kernels)
+    assert all(("fp16 weights" in name) == (dtype == np.float16) for name in kernels)
+
+
 @pytest.mark.parametrize("op_type", GATES)
 def test_omitted_operands_and_a_long_sequence(op_type):
     operands = recurrent_operands(np.random.default_rng(0), op_type, 200, 1, 1, size=67)[:3]

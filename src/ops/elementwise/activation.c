@@ -140,8 +140,8 @@ const OpDef op_HardSigmoid = {"HardSigmoid", SATURATING_OP, .is_never_negative =
 
 #define SWISH GATED(SIGMOID((alpha * x)))
 FLOAT_UNARY(swish, SWISH)
-UNARY(flushing_swish, float, flushing_gate(x, (alpha * x)))
-FORMULA(swish, swish_f32, swish_f64, .flushing = flushing_swish, .cost = COST_POLYNOMIAL,
+UNARY(fused_swish, float, brief_gate(x, (alpha * (float)-M_LOG2E) * x))
+FORMULA(swish, swish_f32, swish_f64, .fused = fused_swish, .cost = COST_POLYNOMIAL,
         .alpha = attr_float(call->node, "alpha", 1))
 
 // The derivative of x * sigmoid(u), given that of u.
@@ -202,8 +202,8 @@ static double gelu(double x) {
 #define TANH_GELU GATED(SIGMOID((alpha + beta * x * x) * x))
 FLOAT_UNARY(gelu, GELU)
 FLOAT_UNARY(tanh_gelu, TANH_GELU)
-UNARY(flushing_exact_gelu, float, flushing_gelu(x))
-UNARY(flushing_tanh_gelu, float, flushing_gate(x, (alpha + beta * x * x) * x))
+UNARY(fused_gelu, float, brief_gelu(x))
+UNARY(fused_tanh_gelu, float, brief_gate(x, (alpha + beta * x * x) * (x * (float)-M_LOG2E)))
 
 static bool is_exact_gelu(const Node *node) {
     static const char *const approximations[] = {"none", "tanh", NULL};
@@ -219,8 +219,8 @@ static Formula choose_gelu(const OpCall *call, Formula exact, Formula approximat
 }
 
 static Formula formula_of_gelu(const OpCall *call) {
-    return choose_gelu(call, (Formula){gelu_f32, gelu_f64, .flushing = flushing_exact_gelu},
-                       (Formula){tanh_gelu_f32, tanh_gelu_f64, .flushing = flushing_tanh_gelu});
+    return choose_gelu(call, (Formula){gelu_f32, gelu_f64, .fused = fused_gelu},
+                       (Formula){tanh_gelu_f32, tanh_gelu_f64, .fused = fused_tanh_gelu});
 }
 
 // The normal distribution function, plus x times its density. The first is from formula 7.1.26 of

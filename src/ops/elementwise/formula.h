@@ -9,9 +9,9 @@ typedef struct Formula {
     RowFunction *f32, *f64;
     RowFunction *i64, *u64; // for all signed and all unsigned types; results wrap to fit
     RowFunction *boolean;
-    // In place of f32 in a fused node. It gives 0 for a result that is denormal or nearly so, which
-    // would slow down the product that reads it tenfold. May be null.
-    RowFunction *flushing;
+    // In place of f32 in a fused node; may be null. It is faster, and gives 0 for the denormals of
+    // an activation's tail, which would slow down the product that reads them tenfold.
+    RowFunction *fused;
     Cost cost;
     double alpha, beta; // for floats alone
 } Formula;
@@ -25,7 +25,7 @@ static inline void apply(const OpCall *call, Formula formula) {
 }
 
 static inline RowFunction *fused_function(const Formula *formula) {
-    return formula->flushing ? formula->flushing : formula->f32;
+    return formula->fused ? formula->fused : formula->f32;
 }
 
 // An operator's `formula`, from the fields of a Formula, which may read the `call`.

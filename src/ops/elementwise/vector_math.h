@@ -4,6 +4,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -120,13 +121,6 @@ LANEWISE float vector_sigmoid(float x) {
     return (x >= 0 ? 1 : e) / (1 + e);
 }
 
-// x * sigmoid(u), but 0 where the sigmoid is denormal.
-LANEWISE float flushing_gate(float x, float u) {
-    Exponential e = exponential(at_most(at_least(-u, -20), 87), 0);
-    float scale = power_of_two(e.exponent), y = x / (scale * e.excess + (scale + 1));
-    return u < -87 ? 0 : y;
-}
-
 LANEWISE float vector_tanh(float x) {
     Exponential e = exponential(2 * at_most(fabsf(x), 10), 0);
     float scale = power_of_two(e.exponent), expm1 = scale * e.excess + (scale - 1);
@@ -148,30 +142,19 @@ LANEWISE float vector_erf(float x) {
     return copysignf(a < 1 ? near : 1 - fourth * fourth, x);
 }
 
-// The normal distribution's tail beyond a, over e^(-a^2 / 2).
-LANEWISE float tail_ratio(float a) {
-    float inverse = 1 / (4 + a);
-    return inverse * POLYNOMIAL((4 - a) * inverse, 0.000384378285f, -0.00152804738f,
-                                -0.00367061099f, 0.00753411128f, 0.0604440893f, 0.186520634f,
-                                0.387133448f, 0.607896678f, 0.755285182f);
-}
-
 // x times the normal distribution function. 1 + erf would cancel for negative x, so this works
-// from the tail.
+// from the tail, which is e^(-x^2 / 2) times a smooth factor.
 LANEWISE float vector_gelu(float x) {
     float a = at_most(fabsf(x), 15);
     float high = float_from_bits(float_bits(a) & 0xfffff000); // has an exact square
     float square = a * a, lost = (high * high - square) + (a - high) * (a + high);
     Exponential e = exponential(-0.5f * square, -0.5f * lost);
-    float factor = a * tail_ratio(a);
+    float inverse = 1 / (4 + a);
+    float smooth = POLYNOMIAL((4 - a) * inverse, 0.000384378285f, -0.00152804738f, -0.00367061099f,
+                              0.00753411128f, 0.0604440893f, 0.186520634f, 0.387133448f,
+                              0.607896678f, 0.755285182f);
+    float factor = a * (smooth * inverse);
     return at_least(x, 0) - times_power_of_two(factor + factor * e.excess, e.exponent);
-}
-
-// The same, but 0 where it is nearly denormal. The far tail has the rounding of x * x.
-LANEWISE float flushing_gelu(float x) {
-    float a = fabsf(x) > 13 ? 0 : fabsf(x), factor = a * tail_ratio(a);
-    Exponential e = exponential(-0.5f * a * a, 0);
-    return at_least(x, 0) - (factor + factor * e.excess) * power_of_two(e.exponent);
 }
 
 #define FAR_ANGLE 0x1p19f
@@ -185,4 +168,33 @@ LANEWISE float vector_sine(float x, float turns) {
                             -1 / 5040.0f, 1 / 120.0f, -1 / 6.0f);
     float sine = copysignf(at_most(fabsf(r + r * square * bend), 1), r);
     return float_from_bits(float_bits(sine) ^ (float_bits(shifted) << 31));
+}
+
+// ---- For fused nodes. These take half the time, and give 0 where the others give denormals. Their
+// error is a few ulp of x rather than of the result. Polynomials go by pairs, which can overlap.
+
+// A select would let the compiler copy what follows into both its branches.
+LANEWISE float zero_if(bool condition, float x) {
+    return float_from_bits(float_bits(x) & (condition ? 0 : UINT32_MAX));
+}
+
+// For |x| <= 126.
+LANEWISE float brief_exp2(float x) {
+    float shifted = x + (ROUNDER + 127), f = x - (shifted - (ROUNDER + 127)), square = f * f;
+    float curve =
+        (0.240222421f + f * 0.0555073374f) + square * (0.00967151265f + f * 0.00132647271f);
+    return ((1 + f * 0.693146978f) + square * curve) * float_from_bits(float_bits(shifted) << 23);
+}
+
+// x * sigmoid(u), where t is -u / ln 2.
+LANEWISE float brief_gate(float x, float t) {
+    return zero_if(t > 64, x / (1 + zero_if(fabsf(t) > 64, brief_exp2(t))));
+}
+
+LANEWISE float brief_gelu(float x) {
+    float a = fabsf(x), square = a * a;
+    float low = (-0.999999788f + a * -1.15111698f) + square * (-0.459101713f + a * -0.0528457685f);
+    float high =
+        (0.00759888997f + a * -0.000559949522f) + square * (-1.04371462e-05f + a * 3.34278776e-06f);
+    return at_least(x, 0) - zero_if(a > 6, a * brief_exp2(low + square * square * high));
 }

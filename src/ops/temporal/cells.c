@@ -50,31 +50,37 @@ const OpDef op_RNN = {"RNN", RECURRENT_OP};
 
 enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE, GRU_GATES };
 
-// The reset gate scales either the state's product with R, or the state before that product.
-static void add_reset_state(const Step *step) {
+// The reset gate scales the state before its product with R.
+static void reset_state(const Step *step, float *spare) {
     int64_t size = step->size;
-    float *spare = step->next_hidden;
-    if (step->is_variant) {
-        memset(spare, 0, (size_t)(step->rows * size) * sizeof *spare);
-        step_add_recurrence(step, spare, size, step->hidden, GRU_CANDIDATE, 1);
-        for (int64_t row = 0; row < step->rows; row++)
-            add_product(gate(step, row, GRU_CANDIDATE), gate(step, row, GRU_RESET),
-                        spare + row * size, size);
-    } else {
-        for (int64_t row = 0; row < step->rows; row++)
-            multiply(spare + row * size, gate(step, row, GRU_RESET), step->hidden + row * size,
-                     size);
-        step_add_recurrence(step, gate(step, 0, GRU_CANDIDATE), step->gates_stride, spare,
-                            GRU_CANDIDATE, 1);
+    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, GRU_UPDATE, 2);
+    for (int64_t row = 0; row < step->rows; row++) {
+        activate_gates(step, 0, gate(step, row, GRU_UPDATE), 2);
+        multiply(spare + row * size, gate(step, row, GRU_RESET), step->hidden + row * size, size);
+    }
+    step_add_recurrence(step, gate(step, 0, GRU_CANDIDATE), step->gates_stride, spare,
+                        GRU_CANDIDATE, 1);
+}
+
+// It scales that product, so one serves all gates while the candidate's first term waits aside.
+static void reset_product(const Step *step, float *spare) {
+    int64_t size = step->size;
+    for (int64_t row = 0; row < step->rows; row++) {
+        memcpy(spare + row * size, gate(step, row, GRU_CANDIDATE), (size_t)size * sizeof *spare);
+        memset(gate(step, row, GRU_CANDIDATE), 0, (size_t)size * sizeof *spare);
+    }
+    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, 0, GRU_GATES);
+    for (int64_t row = 0; row < step->rows; row++) {
+        activate_gates(step, 0, gate(step, row, GRU_UPDATE), 2);
+        add_product(spare + row * size, gate(step, row, GRU_RESET), gate(step, row, GRU_CANDIDATE),
+                    size);
+        memcpy(gate(step, row, GRU_CANDIDATE), spare + row * size, (size_t)size * sizeof *spare);
     }
 }
 
 VECTORIZED static void step_gru(const Step *step) {
     int64_t size = step->size;
-    step_add_recurrence(step, step->gates, step->gates_stride, step->hidden, GRU_UPDATE, 2);
-    for (int64_t row = 0; row < step->rows; row++)
-        activate_gates(step, 0, gate(step, row, GRU_UPDATE), 2);
-    add_reset_state(step);
+    (step->is_variant ? reset_product : reset_state)(step, step->next_hidden);
     for (int64_t row = 0; row < step->rows; row++) {
         const float *update = gate(step, row, GRU_UPDATE), *hidden = step->hidden + row * size;
         float *candidate = gate(step, row, GRU_CANDIDATE), *next = step->next_hidden + row * size;

@@ -99,7 +99,8 @@ void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const f
     step->r->multiply(step->r, step->first_gate + first,
                       &(Product){DTYPE_F32, step->rows, count * size, size,
                                  matrix_by_rows(state, size), .c = to, .c_stride = to_stride,
-                                 .accumulate = true});
+                                 .accumulate = true},
+                      step->turn);
     if (step->r_bias)
         add_bias(to, to_stride, step->rows, step->r_bias + first * size, count * size);
 }
@@ -169,6 +170,7 @@ static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
         budget_check();
         int64_t time = sweep->goes_back ? layer->steps - 1 - done : done;
         step.gates = sweep->gates + time * time_stride + begin * step.gates_stride;
+        step.turn = done;
         if (sweep->w_bias)
             add_bias(step.gates, step.gates_stride, step.rows, sweep->w_bias, layer->width);
         layer->cell->step(&step);
@@ -205,7 +207,8 @@ static Sweep start_sweep(const Layer *layer, int64_t number, const GateWeights *
     w->multiply(w, number * cell->gate_count,
                 &(Product){DTYPE_F32, rows, layer->width, layer->inputs,
                            matrix_by_rows(call->in[IN_X]->data, layer->inputs), .c = gates,
-                           .c_stride = layer->width});
+                           .c_stride = layer->width},
+                0);
     Step step = {
         .size = layer->size,
         .activations = layer->activations + (size_t)number * cell->activation_count,
@@ -263,7 +266,9 @@ typedef struct {
     int64_t size;
 } PlainWeights;
 
-static void multiply_plain(const GateWeights *base, int64_t first, const Product *product) {
+static void multiply_plain(const GateWeights *base, int64_t first, const Product *product,
+                           int64_t turn) {
+    (void)turn;
     const PlainWeights *weights = (const PlainWeights *)base;
     Product whole = *product;
     whole.b = matrix_from(weights->all, 0, first * weights->size);

@@ -12,8 +12,10 @@ enum { RECURRENT_W = 1, RECURRENT_R };
 
 // W or R: a matrix for each gate of each direction, which a backend may have packed.
 typedef struct GateWeights {
-    // The product has no b. Its columns are those of whole gates, from `first` on.
-    void (*multiply)(const struct GateWeights *weights, int64_t first, const Product *product);
+    // The product has no b. Its columns are those of whole gates, from `first` on. `turn` counts
+    // the products by these weights so far.
+    void (*multiply)(const struct GateWeights *weights, int64_t first, const Product *product,
+                     int64_t turn);
 } GateWeights;
 
 // One time step of some samples, in one direction. Arrays have a row for each sample.
@@ -30,6 +32,7 @@ typedef struct {
     const float *peepholes; // may be null
     const GateWeights *r;
     int64_t first_gate; // the direction's
+    int64_t turn;
     const float *r_bias;
 } Step;
 

@@ -145,6 +145,7 @@ typedef struct {
     AxisList order; // of the passes
     int first_axis; // of a plane
     int64_t input_plane, output_plane;
+    Arena *scratch; // the call's, whose large blocks are recycled, if one thread takes all planes
 } Resize;
 
 static void resize_along(const Resize *job, int axis, Tensor *planes, void *to) {
@@ -202,7 +203,7 @@ static void resize_planes(void *context, int64_t begin, int64_t end) {
     const Resize *job = context;
     int64_t largest = MAX(job->input_plane, job->output_plane);
     int64_t batch = MIN(grain_for(largest), end - begin);
-    Arena *arena = scratch_arena();
+    Arena *arena = job->scratch ? arena_nested(job->scratch) : scratch_arena();
     void *buffers[2];
     for (int i = 0; i < 2; i++)
         buffers[i] = arena_buffer(arena, (size_t)(batch * largest), dtype_size(job->working_type));
@@ -263,8 +264,8 @@ static void resize_run(const OpCall *call) {
     // With too few planes to go round, the threads share each pass instead.
     int64_t planes = shape_span(&x->shape, 0, job.first_axis);
     int64_t grain = grain_for(MAX(job.input_plane, job.output_plane));
-    parallel_for(planes, planes < 2 * (int64_t)parallel_threads() ? planes : grain, resize_planes,
-                 &job);
+    job.scratch = planes < 2 * (int64_t)parallel_threads() ? call->scratch : NULL;
+    parallel_for(planes, job.scratch ? planes : grain, resize_planes, &job);
 
     float outside = attr_float(call->node, "extrapolation_value", 0);
     for (int axis = 0; method.mapping == MAP_CROP && axis < rank; axis++) {

@@ -201,7 +201,7 @@ static void compare(const Trial *trial, const OpCall *got, const OpCall *wanted,
         largest = isfinite(b[i]) ? fmax(largest, fabsf(b[i])) : largest;
     for (int64_t i = 0; i < count; i++)
         if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i])) &&
-            !(fabsf(a[i] - b[i]) <= trial->tolerance * largest)) {
+            !(fabsf(a[i] - b[i]) <= trial->tolerance * largest + trial->slack)) {
             cr_expect_fail("%s gives %g for element %d, not %g, of %s to %s", kernel, a[i], (int)i,
                            b[i], described(wanted), dtype_name(got->out[k]->dtype));
             return;

@@ -19,6 +19,7 @@ typedef struct {
     Node *node;
     Tensor tensors[2 * OP_PORTS]; // by value id
     double tolerance;             // relative to the largest result; 0 where all is exact
+    double slack;                 // an error that is allowed whatever the results are
 } Trial;
 
 // A node without inputs, whose first result has that type.

@@ -6,7 +6,7 @@
 
 #include "base/parallel.h"
 #include "ops/floats.h"
-#include "ops/fused/fused.h"
+#include "ops/fused/conv.h"
 #include "runtime/cache.h"
 #include "runtime/isa.h"
 #include "runtime/sweep.h"
@@ -109,6 +109,22 @@ static void add_window(Trial *trial, int axes, Shape *x, Shape *weights, bool is
     attr_set_ints(trial->node, "pads", pads, 2 * (size_t)axes);
 }
 
+// Winograd's larger tiles round, but a wrong term would change a sum by 1 or more. A half result
+// could round the other way at a tie, so there is none.
+static void allow_for_large_tiles(Trial *trial) {
+    trial->slack = 0x1p-7;
+    trial->node->outputs[0]->type.dtype = DTYPE_F32;
+}
+
+static bool may_have_large_tiles(const Trial *trial) {
+    if (!conv_weights(trial->node) || conv_is_transposed(trial->node) ||
+        attr_int(trial->node, "group", 1) > 1)
+        return false;
+    Shape y = result_shape(trial);
+    int first = attr_int(trial->node, "channels_last", 0) ? 1 : 2;
+    return y.rank == 4 && shape_span(&y, first, first + 2) >= 196;
+}
+
 static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
     Trial *trial = trial_new(dice, &op_FusedConv, types.result);
     int64_t groups = PICK(dice, 1, 1, 1, 1, 2, 3, 5 + roll(dice, 70));
@@ -128,8 +144,43 @@ static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
     attr_set_int(trial->node, "channels_last", is_last);
     trial_input(trial, LAYER_X, types.x, x, false);
     trial_input(trial, LAYER_WEIGHTS, types.weights, weights, !is_plain && roll(dice, 4));
+    if (may_have_large_tiles(trial))
+        allow_for_large_tiles(trial);
     if (!is_plain && is_last)
         add_epilogue(trial, types, true);
+    return trial;
+}
+
+// Without strides, and large enough for each of Winograd's schemes: 3 x 3, or along one axis.
+static Trial *random_long_conv(Dice *dice, Types types, bool is_plain) {
+    (void)is_plain;
+    Trial *trial = trial_new(dice, &op_FusedConv, DTYPE_F32);
+    int64_t inputs = PICK(dice, 8 + roll(dice, 50), 32, 125 + roll(dice, 20)),
+            outputs = 8 * (2 + roll(dice, 5));
+    bool is_square = roll(dice, 2);
+    int64_t sizes[] = {is_square ? 3 : 1, is_square ? 3 : 3 + roll(dice, 11)}, dilations[2],
+            pads[4];
+    int64_t height = is_square ? 14 + roll(dice, 18) : PICK(dice, 1, 1, 3);
+    Shape x = SHAPE(PICK(dice, 1, 1, 2), height,
+                    is_square ? 14 + roll(dice, 18) : (200 + roll(dice, 900)) / height, inputs);
+    for (int i = 0; i < 2; i++) {
+        dilations[i] = PICK(dice, 1, 1, 2, is_square ? 1 : 5);
+        pads[i] = roll(dice, (sizes[i] - 1) * dilations[i] + 1);
+        pads[2 + i] = roll(dice, (sizes[i] - 1) * dilations[i] + 1);
+    }
+    attr_set_ints(trial->node, "dilations", dilations, 2);
+    attr_set_ints(trial->node, "pads", pads, 4);
+    attr_set_int(trial->node, "channels_last", 1);
+    Tensor *images = trial_input(trial, LAYER_X, types.x, x, false);
+    if (!roll(dice, 5)) // which must reach no result outside its window
+        floats_write(images, roll(dice, tensor_count(images)), 1,
+                     &(float){roll(dice, 2) ? NAN : INFINITY});
+    trial_input(trial, LAYER_WEIGHTS, types.weights, SHAPE(outputs, inputs, sizes[0], sizes[1]),
+                true);
+    if (!roll(dice, 6))
+        trial_quantize(trial, LAYER_WEIGHTS);
+    allow_for_large_tiles(trial);
+    add_epilogue(trial, types, true);
     return trial;
 }
 
@@ -239,6 +290,9 @@ static void sweep(Arena *arena, const char *isa, Family family) {
     }                                                                                              \
     TEST(backends, convolutions_##name) {                                                          \
         sweep(arena, isa, (Family){random_conv, 250, 2});                                          \
+    }                                                                                              \
+    TEST(backends, long_convolutions_##name) {                                                     \
+        sweep(arena, isa, (Family){random_long_conv, 24, 0});                                      \
     }                                                                                              \
     TEST(backends, tiny_convolutions_##name) {                                                     \
         sweep(arena, isa, (Family){random_tiny_conv, 150, 2});                                     \
