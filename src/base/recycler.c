@@ -7,7 +7,7 @@
 #include "base/lock.h"
 #include "base/sanitizer.h"
 
-enum { SMALLEST_KEPT = 16 << 10, MOST_IDLE = 1024 };
+enum { SMALLEST_KEPT = 16 << 10, MOST_IDLE = 1024, SPARE_SIZE = 16 << 20 };
 
 // Lies in the block itself.
 typedef struct Idle {
@@ -65,10 +65,12 @@ Recycler *recycler_new(Arena *arena) {
     return recycler;
 }
 
-// No more lies idle than was ever in use at once, however the sizes drift.
+// Little more lies idle than was ever in use at once, however the sizes drift. The spare is for the
+// scratch of a run's kernels, which come one at a time and each want other sizes.
 static void trim(Recycler *recycler) {
     for (Idle *oldest = recycler->ring.newer, *next; oldest != &recycler->ring; oldest = next) {
-        if (recycler->idle_count <= MOST_IDLE && recycler->idle_size <= recycler->most_taken &&
+        if (recycler->idle_count <= MOST_IDLE &&
+            recycler->idle_size <= recycler->most_taken + SPARE_SIZE &&
             recycler->round - oldest->since < IDLE_ROUNDS)
             return;
         next = oldest->newer;

@@ -153,12 +153,11 @@ def test_chains_broadcast_as_their_parts_do(rng):
 
 
 def test_chains_keep_what_is_not_finite(rng):
-    g = Net(rng)
+    g = Net(rng, opset=24)
     values = 8 * g.v(2000)
     values[:7] = np.nan, np.inf, -np.inf, 3e38, -3e38, -90, -13.5
     x = g.Neg(g.input(-values))
-    activations = [g.Relu, g.Gelu, lambda y: g.Gelu(y, approximate="tanh"), g.HardSwish]
-    activations.append(lambda y: g.Mul(y, g.Sigmoid(y)))
+    activations = [g.Relu, g.Gelu, lambda y: g.Gelu(y, approximate="tanh"), g.HardSwish, g.Swish]
     case = g.case(x, *(f(g.Mul(x, 1.0)) for f in activations))
     assert computed(case, atol=1e-6) == {"Neg": 1, "FusedElementwise": 5}
     for y in case.run()[1:]:
