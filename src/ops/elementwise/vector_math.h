@@ -4,6 +4,7 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -154,4 +155,46 @@ LANEWISE float vector_gelu(float x) {
                               0.607896678f, 0.755285182f);
     float factor = a * (smooth * inverse);
     return at_least(x, 0) - times_power_of_two(factor + factor * e.excess, e.exponent);
+}
+
+#define FAR_ANGLE 0x1p19f
+
+// sin(x + turns * pi), where turns is 0 or 0.5 and |x| < FAR_ANGLE. Pi is in two parts, like ln 2.
+LANEWISE float vector_sine(float x, float turns) {
+    float shifted = (x * 0.318309886f + turns) + ROUNDER;
+    double n = shifted - ROUNDER - turns;
+    float r = (float)(x - n * 0x1.921fb544p1 - n * 0x1.0b4611a626331p-33), square = r * r;
+    float bend = POLYNOMIAL(square, 1 / 6227020800.0f, -1 / 39916800.0f, 1 / 362880.0f,
+                            -1 / 5040.0f, 1 / 120.0f, -1 / 6.0f);
+    float sine = copysignf(at_most(fabsf(r + r * square * bend), 1), r);
+    return float_from_bits(float_bits(sine) ^ (float_bits(shifted) << 31));
+}
+
+// ---- For fused nodes. These take half the time, and give 0 where the others give denormals. Their
+// error is a few ulp of x rather than of the result. Polynomials go by pairs, which can overlap.
+
+// A select would let the compiler copy what follows into both its branches.
+LANEWISE float zero_if(bool condition, float x) {
+    return float_from_bits(float_bits(x) & (condition ? 0 : UINT32_MAX));
+}
+
+// For |x| <= 126.
+LANEWISE float brief_exp2(float x) {
+    float shifted = x + (ROUNDER + 127), f = x - (shifted - (ROUNDER + 127)), square = f * f;
+    float curve =
+        (0.240222421f + f * 0.0555073374f) + square * (0.00967151265f + f * 0.00132647271f);
+    return ((1 + f * 0.693146978f) + square * curve) * float_from_bits(float_bits(shifted) << 23);
+}
+
+// x * sigmoid(u), where t is -u / ln 2.
+LANEWISE float brief_gate(float x, float t) {
+    return zero_if(t > 64, x / (1 + zero_if(fabsf(t) > 64, brief_exp2(t))));
+}
+
+LANEWISE float brief_gelu(float x) {
+    float a = fabsf(x), square = a * a;
+    float low = (-0.999999788f + a * -1.15111698f) + square * (-0.459101713f + a * -0.0528457685f);
+    float high =
+        (0.00759888997f + a * -0.000559949522f) + square * (-1.04371462e-05f + a * 3.34278776e-06f);
+    return at_least(x, 0) - zero_if(a > 6, a * brief_exp2(low + square * square * high));
 }
