@@ -102,8 +102,9 @@ def torch_module(model: str) -> Any:
     import timm
     import transformers
     from fetch import MODELS
-    from networks import seeded
     from zoo import export, text, vision
+
+    from networks import seeded
 
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()

@@ -16,8 +16,10 @@ typedef struct {
 
 typedef struct {
     const Node *last;
+    const Extents *extents;
     Operand operands[ATTENTION_INPUTS];
     double scale;
+    Value *computed_scale; // of one element; may be null
 } Match;
 
 // The value without its constant factors, which go into the scale.
@@ -36,36 +38,56 @@ static Operand untransposed(const Match *match, Value *value, const Value *facto
 }
 
 // MatMul treats a vector in another way, and ranks are not known in general.
-static bool has_two_axes(const Value *value, int depth) {
+static bool has_two_axes(const Extents *extents, const Value *value, int depth) {
     const Node *node = value ? value->producer : NULL;
-    const Graph *graph = value ? value->graph : NULL;
-    for (size_t i = 0; graph && !graph->owner && value->is_input && i < graph->inputs.count; i++)
-        if (graph->inputs.items[i].value == value)
-            return graph->inputs.items[i].rank >= 2;
+    if (extent_of(extents, value).rank >= 2 || permutation_of(node).count >= 2)
+        return true;
     if (!node || depth == 0)
         return false;
-    if (node_is(node, "Transpose"))
-        return permutation_of(node).count >= 2;
     if (node_is(node, "RotaryEmbedding"))
         return true;
-    for (size_t i = 0; i < MIN(node->input_count, 2); i++)
-        if ((op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat")) &&
-            has_two_axes(node_input(node, i), depth - 1))
+    size_t sources =
+        op_has(node, OP_ELEMENTWISE) || node_is(node, "Concat") ? 2 : node_is(node, "Slice");
+    for (size_t i = 0; i < sources; i++)
+        if (has_two_axes(extents, node_input(node, i), depth - 1))
             return true;
     return false;
+}
+
+// TorchScript computes a scale from the size of the heads, and puts it on q and on the keys. On q
+// alone it spares a pass over all keys.
+static Value *without_computed_scale(Match *match, Value *keys) {
+    const Node *product = made_only_by(keys, "Mul", match->last);
+    Extent factor = extent_of(match->extents, product ? node_input(product, 1) : NULL);
+    if (factor.count != 1 || factor.rank < 0 || factor.rank > 1)
+        return keys;
+    match->computed_scale = operand_of(product, 1);
+    return operand_of(product, 0);
 }
 
 static bool match_scores(Match *match, Value *scores) {
     enum { DEPTH = 6 };
     const Node *product = made_only_by(unscaled(match, scores), "MatMul", match->last);
     for (size_t i = ATTENTION_Q; product && i <= ATTENTION_KEYS; i++) {
-        Value *factor = node_input(product, i);
-        if (!has_two_axes(factor, DEPTH))
+        Value *factor = node_input(product, i), *value = unscaled(match, factor);
+        if (!has_two_axes(match->extents, factor, DEPTH))
             return false;
-        match->operands[i] = untransposed(match, unscaled(match, factor), factor);
+        value = i == ATTENTION_KEYS ? without_computed_scale(match, value) : value;
+        match->operands[i] = untransposed(match, value, factor);
         match->operands[i].value = unscaled(match, match->operands[i].value);
     }
     return product != NULL;
+}
+
+static Value *scaled(Node *user, Value *value, Value *scale) {
+    Value *widened = factor_for(user, value, scale);
+    Node *product = op_node_new(user->graph, user->previous, "Mul", 2, 1);
+    product->name = node_label(user);
+    product->provenance = user->provenance;
+    node_set_input(product, 0, widened);
+    node_set_input(product, 1, scale);
+    node_set_output(product, 0, value_derived(user->graph, value, "scaled", scale->type));
+    return product->outputs[0];
 }
 
 static bool match_masked_scores(Match *match, Value *scores) {
@@ -98,15 +120,17 @@ void fuse_nan_guard(Node *where) {
     take_over(safe, where);
 }
 
-static void fuse_products(Node *last) {
+static void fuse_products(Node *last, const Extents *extents) {
     static const char *const PERMS[] = {"q_perm", "keys_perm", "v_perm"};
-    Match match = {last, .scale = 1};
+    Match match = {last, extents, .scale = 1};
     const Node *safe = made_only_by(node_input(last, 0), op_SafeSoftmax.name, last);
     const Node *softmax = safe ? safe : made_only_by(node_input(last, 0), "Softmax", last);
     if (!softmax || attr_int(softmax, "axis", -1) != -1 ||
         !match_masked_scores(&match, node_input(softmax, 0)))
         return;
     match.operands[ATTENTION_V] = untransposed(&match, node_input(last, 1), node_input(last, 1));
+    Operand *q = &match.operands[ATTENTION_Q];
+    q->value = match.computed_scale ? scaled(last, q->value, match.computed_scale) : q->value;
     Node *attention = node_instead(last, &op_FusedAttention, ATTENTION_INPUTS);
     for (size_t i = 0; i < ATTENTION_INPUTS; i++) {
         Operand operand = match.operands[i];
@@ -132,9 +156,9 @@ static void fuse_transpose(Node *transpose) {
     take_over(fused, transpose);
 }
 
-void fuse_attention(Node *node) {
+void fuse_attention(Node *node, const Extents *extents) {
     if (node_is(node, "MatMul"))
-        fuse_products(node);
+        fuse_products(node, extents);
     else if (node_is(node, "Transpose"))
         fuse_transpose(node);
 }

@@ -4,14 +4,30 @@
 
 #include "passes/passes.h"
 
+static bool may_fuse(const Node *node, uint32_t first_new_node) {
+    return node->id < first_new_node && node->def && reads_elements(node) &&
+           has_mixed_floats(node_output(node, 0));
+}
+
 static void for_each_node(Model *model, void (*step)(Node *node)) {
     uint32_t first_new_node = model->node_count;
     FOR_GRAPHS(graph, model->graph)
         FOR_NODES(node, graph)
-            if (node->id < first_new_node && node->def && reads_elements(node) &&
-                has_mixed_floats(node_output(node, 0)))
+            if (may_fuse(node, first_new_node))
                 step(node);
     retire_unread(model->graph);
+}
+
+static void fuse_attentions(Model *model) {
+    Arena *scratch = scratch_arena();
+    Extents extents = infer_extents(scratch, model);
+    uint32_t first_new_node = model->node_count;
+    FOR_GRAPHS(graph, model->graph)
+        FOR_NODES(node, graph)
+            if (may_fuse(node, first_new_node))
+                fuse_attention(node, &extents);
+    retire_unread(model->graph);
+    arena_free(scratch);
 }
 
 void pass_absorb_transposes(Model *model) {
@@ -22,7 +38,7 @@ void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fuse_idiom);
     for_each_node(model, fuse_norm_operator);
     for_each_node(model, fuse_nan_guard);
-    for_each_node(model, fuse_attention);
+    fuse_attentions(model);
     for_each_node(model, make_layer);
     put_channels_last(model, fusions < FUSE_EPILOGUES);
     retire_unread(model->graph);

@@ -17,7 +17,8 @@ void fuse_norm_operator(Node *node);
 // Finds a Softmax whose NaN is set to zero.
 void fuse_nan_guard(Node *where);
 // Finds two products with a Softmax between.
-void fuse_attention(Node *node);
+struct Extents;
+void fuse_attention(Node *node, const struct Extents *extents);
 // Makes a layer of a product or a convolution.
 void make_layer(Node *node);
 // Keeps the channels last from one convolution to the next.
@@ -60,7 +61,7 @@ typedef struct {
     int rank, count;
 } Extent;
 
-typedef struct {
+typedef struct Extents {
     Extent *of_value;
     uint32_t count;
 } Extents;

@@ -71,19 +71,31 @@ static void make_gemm_layer(Node *gemm) {
     take_over(layer, gemm);
 }
 
+// As q @ k.transpose(-2, -1) does where it is not in a fused attention. Null for another value.
+static Value *before_turning(const Value *factor, const Node *product) {
+    const Node *transpose = made_only_by(factor, "Transpose", product);
+    Ints perm = permutation_of(transpose);
+    bool turns = perm.count >= 2 && perm.items[perm.count - 1] == (int64_t)perm.count - 2 &&
+                 !weight_behind(node_input(transpose, 0));
+    for (size_t axis = 0; turns && axis + 2 < perm.count; axis++)
+        turns = perm.items[axis] == (int64_t)axis;
+    return turns ? node_input(transpose, 0) : NULL;
+}
+
 // Codes are dequantised fastest in the order in which they lie, so the product undoes a Transpose.
 static void make_matmul_layer(Node *matmul) {
+    Value *weights = node_input(matmul, 1), *unturned = before_turning(weights, matmul);
     Node *layer = layer_instead(matmul, &op_FusedMatMul, NULL);
-    Value *weights = node_input(matmul, 1);
     const Literal *literal = constant_of(weights);
     const Quantization *codes = literal && literal->rank == 2 ? literal->quantization : NULL;
     const Literal *stored =
         codes && codes->axes[0].code_stride < codes->axes[codes->rank - 1].code_stride
             ? quantized_transposed(matmul->graph->model->arena, literal, (const int64_t[]){1, 0})
             : NULL;
-    if (stored) {
+    if (stored || unturned) {
         node_set_input(layer, LAYER_WEIGHTS,
-                       initializer_derived(weights->graph, weights, "transposed", stored));
+                       stored ? initializer_derived(weights->graph, weights, "transposed", stored)
+                              : factor_for(matmul, unturned, weights));
         attr_set_int(layer, "transB", 1);
     }
     take_over(layer, matmul);

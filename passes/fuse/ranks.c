@@ -37,12 +37,25 @@ static bool keeps_rank(const Node *node) {
 }
 
 static Extent of_broadcast(const Extents *extents, const Node *node) {
-    int rank = 0;
-    for (size_t i = 0; i < node->input_count && rank >= 0; i++) {
-        int own = node_input(node, i) ? extent_of(extents, node_input(node, i)).rank : 0;
-        rank = own < 0 ? own : MAX(rank, own);
+    Extent whole = {0, 1};
+    for (size_t i = 0; i < node->input_count && whole.rank >= 0; i++) {
+        Extent own = node_input(node, i) ? extent_of(extents, node_input(node, i)) : (Extent){0, 1};
+        whole = (Extent){own.rank < 0 ? -1 : MAX(whole.rank, own.rank),
+                         own.count == 1 ? whole.count : -1};
     }
-    return (Extent){rank, -1};
+    return whole;
+}
+
+static bool is_only(Ints list, int64_t least, int64_t most) {
+    return list.count == 1 && list.items[0] >= least && list.items[0] <= most;
+}
+
+// x.shape[-1:], for an x that has axes, as all that is multiplied does.
+static bool is_last_size(const Node *node) {
+    const Node *shape = node_input(node, 0) ? node_input(node, 0)->producer : NULL;
+    return node_is(node, "Slice") && shape && node_is(shape, "Shape") && !shape->attributes.count &&
+           is_only(ints_of(node_input(node, 1)), -1, -1) &&
+           is_only(ints_of(node_input(node, 2)), MAX_RANK, INT64_MAX) && !node_input(node, 4);
 }
 
 static Extent of_concat(const Extents *extents, const Node *node) {
@@ -65,6 +78,8 @@ static Extent infer(const Extents *extents, const Node *node) {
     Extent x = extent_of(extents, node_input(node, 0)), y = extent_of(extents, node_input(node, 1));
     if (node->def == &op_FusedConv && layer_least_rank(node) > 0)
         return (Extent){layer_least_rank(node), -1};
+    if (is_last_size(node))
+        return (Extent){1, 1};
     if (keeps_rank(node))
         return (Extent){x.rank, -1};
     if (op_has(node, OP_ELEMENTWISE) || node->def == &op_FusedNorm)

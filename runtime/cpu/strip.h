@@ -100,10 +100,11 @@ typedef struct {
     void (*multiply_thin)(const Product *product); // one that fits_thin_kernel(), on this thread
 } StripKernel;
 
-// Few rows of fp32 by a small b that is read where it lies, as in a decoder's attention.
+// Few rows of fp32 by a narrow b that is read where it lies, as in a decoder's attention.
 static inline bool fits_thin_kernel(const Product *product) {
-    enum { MOST_ROWS = 8, LONGEST_SIDE = 512 };
-    return product->rows <= MOST_ROWS && MAX(product->columns, product->depth) <= LONGEST_SIDE &&
+    enum { MOST_ROWS = 8, HEAD_SIZE = 256, LONGEST_SIDE = 1 << 13 };
+    return product->rows <= MOST_ROWS && MIN(product->columns, product->depth) <= HEAD_SIZE &&
+           MAX(product->columns, product->depth) <= LONGEST_SIDE &&
            matrix_dtype(product->a) == DTYPE_F32 && product->a.column_stride == 1 &&
            (product->b.column_stride == 1 || product->b.row_stride == 1);
 }

@@ -141,7 +141,7 @@ PART void multiply_thin_as(const Product *product, DType type) {
     }
 }
 
-TARGET static void multiply_thin(const Product *given) {
+TARGET static void multiply_thin_piece(const Product *given) {
     const Product product = *given; // a copy, which no store can alias
     if (product.b.dtype == DTYPE_F16)
         multiply_thin_as(&product, DTYPE_F16);
@@ -153,4 +153,15 @@ TARGET static void multiply_thin(const Product *given) {
         add_rest(given, product.depth / LANES * LANES, 0, true);
     else
         add_rest(given, 0, product.columns / LANES * LANES, product.accumulate);
+}
+
+// A piece of b stays in the cache for all its tiles, and short sums stay accurate.
+static void multiply_thin(const Product *product) {
+    enum { PIECE = 256 };
+    for (int64_t j = 0; j < product->columns; j += PIECE)
+        for (int64_t k = 0; k < product->depth; k += PIECE)
+            multiply_thin_piece(&(Product){DTYPE_F32, product->rows, MIN(product->columns - j, PIECE),
+                                           MIN(product->depth - k, PIECE), matrix_from(product->a, 0, k),
+                                           matrix_from(product->b, k, j), (float *)product->c + j,
+                                           product->c_stride, product->accumulate || k > 0});
 }

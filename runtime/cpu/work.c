@@ -133,6 +133,18 @@ static Condition *const FASTER[][ISA_COUNT] = {
     [WORK_CONV_BY_TAPS] = {if_few_taps, if_few_taps, if_few_taps, if_few_taps},
 };
 
+// A decoder's attention waits for its cache, which oneDNN would copy to pad it.
+static bool attends_to_a_cache(const KernelRequest *request) {
+    enum { FEW_QUERIES = 8 };
+    const Tensor *q = request->call ? request->call->in[0] : NULL;
+    if (!q || q->shape.rank < 3 || !request->weights || !request->node->def->strided_inputs ||
+        constant_of(node_input(request->node, 1)))
+        return false;
+    Ints perm = attr_ints(request->node, "q_perm");
+    return q->shape.dims[perm.count ? perm.items[perm.count - 2] : q->shape.rank - 2] <=
+           FEW_QUERIES;
+}
+
 bool beats_onednn(const KernelRequest *request) {
     if (!op_has(request->node, OP_MULTIPLIES))
         return false;
@@ -140,6 +152,8 @@ bool beats_onednn(const KernelRequest *request) {
     // oneDNN would need quantised weights as floats in each run.
     if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_CONV_BY_TAPS &&
         node_constant(request->node, LAYER_WEIGHTS)->quantization)
+        return true;
+    if (attends_to_a_cache(request))
         return true;
     Condition *condition = FASTER[work][isa_in_use()];
     return request->arithmetic == DTYPE_F32 && condition && condition(request);

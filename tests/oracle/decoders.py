@@ -10,8 +10,17 @@ WORDS, LONGEST, LAYERS, HEADS, KEY_HEADS, SIZE = 61, 700, 2, 6, 2, 8
 WIDTH = HEADS * SIZE
 SLOTS = [f"{layer}.{kind}" for layer in range(LAYERS) for kind in ("key", "value")]
 # How attention and its cache are spelled.
-IN_PLACE = ["spelled_out", "transposed_keys", "attention", "repeated", "group_query", "merged"]
-COPIED = ["masked_by_where", "sliding_window"]
+IN_PLACE = [
+    "spelled_out",
+    "transposed_keys",
+    "attention",
+    "repeated",
+    "group_query",
+    "merged",
+    "masked_by_where",
+    "computed_scale",
+]
+COPIED = ["sliding_window", "read_by_others"]
 
 
 def size_of(g, x, axis):
@@ -61,13 +70,20 @@ def attend(g, form, qkv, pasts, names):
             g.Concat(*pasts[i : i + 1], fresh[i], axis=axis, outputs=whole[i : i + 1])
             if form == "sliding_window":
                 g.Slice(whole[i], [-6], [LONGEST], [2], outputs=names[i : i + 1])
+        if form == "read_by_others":
+            whole = [g.Mul(g.Abs(x), g.Sign(x)) for x in whole]
         keys, values = (repeated(g, x) for x in whole)
         seen = is_seen(g, size_of(g, q, 2), size_of(g, values, 2))
         if form == "repeated":
             y = g.Attention(q, keys, values, seen)
         else:
-            scores = g.MatMul(q, keys if turn else g.Transpose(keys, perm=[0, 1, 3, 2]))
-            scores = g.Mul(scores, SIZE**-0.5)
+            keys = keys if turn else g.Transpose(keys, perm=[0, 1, 3, 2])
+            if form == "computed_scale":
+                size = g.Cast(g.Slice(g.Shape(q), [-1], [2**63 - 1]), to=TensorProto.FLOAT)
+                root = g.Sqrt(g.Div(f32([1]), g.Sqrt(size)))
+                scores = g.MatMul(g.Mul(q, root), g.Mul(keys, root))
+            else:
+                scores = g.Mul(g.MatMul(q, keys), SIZE**-0.5)
             if form == "masked_by_where":
                 scores = g.Where(seen, scores, -1e4)
             else:

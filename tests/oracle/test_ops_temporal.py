@@ -60,7 +60,10 @@ def test_recurrent_layers(op_type, attributes, steps, batch, direction):
 def test_constant_weights_are_packed(rng, dtype, threads):
     """A size of 96 fills its panels, and the threads share the steps of the larger ones."""
     g, outputs = Graph(), []
-    for op_type, attributes in [*((name, {}) for name in GATES), ("GRU", {"linear_before_reset": 1})]:
+    for op_type, attributes in [
+        *((name, {}) for name in GATES),
+        ("GRU", {"linear_before_reset": 1}),
+    ]:
         for batch, directions, size in [(1, 2, 96), (3, 1, 192), (2, 2, 37), (23, 1, 32)]:
             x, w, r, *rest = recurrent_operands(rng, op_type, 7, batch, directions, size=size)
             outputs += g.op(

@@ -101,7 +101,11 @@ def test_a_model_describes_itself_and_saves_its_plan(package, tmp_path):
     [
         ("convert", "ConvertOptions", "calibrate save-plan report"),
         ("run", "SessionOptions", "input data"),
-        ("generate", "GenerateOptions", "ids strict dtype arithmetic policy allow follow deny plan"),
+        (
+            "generate",
+            "GenerateOptions",
+            "ids strict dtype arithmetic policy allow follow deny plan",
+        ),
         ("check", "CheckOptions", "input data report"),
         (
             "train",

@@ -66,7 +66,7 @@ def test_a_cache_that_the_model_declares_half_gives_the_plain_loops_bits(package
         assert relative_error(logits, exact.step(ids)) < 5e-3
 
 
-@pytest.mark.parametrize("form", [*IN_PLACE, "masked_by_where"])
+@pytest.mark.parametrize("form", [*IN_PLACE, "read_by_others"])
 def test_cutting_back_resetting_and_the_cap(package, form):
     state = package.State(package.Session(decoder(form)), max_length=7)
     assert (state.length, state.values()) == (0, {})
@@ -94,7 +94,7 @@ def test_a_window_that_slides_cannot_be_cut_back(package):
         state.truncate(2)
 
 
-@pytest.mark.parametrize("form", ["spelled_out", "merged", "masked_by_where"])
+@pytest.mark.parametrize("form", ["spelled_out", "merged", "read_by_others"])
 def test_a_state_is_copied_by_feeding_its_values(package, form):
     session = package.Session(decoder(form))
     first, second = package.State(session), package.State(session)

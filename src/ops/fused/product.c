@@ -121,11 +121,26 @@ static ProductTask gradient_task(const OpCall *call) {
     return task;
 }
 
+static void follow_strides(ProductTask *task, const View *b, bool is_transposed) {
+    int rank = b->shape.rank;
+    Matrix matrix = rank > 1
+                        ? (Matrix){b->data, b->strides[rank - 2], b->strides[rank - 1], b->dtype}
+                        : (Matrix){b->data, b->strides[0], 1, b->dtype};
+    task->first.b = is_transposed && rank > 1 ? matrix_transposed(matrix) : matrix;
+    for (int axis = rank - 3, place = task->batch.shape.rank - 1; axis >= 0 && place >= 0;
+         axis--, place--)
+        task->batch.b_strides[place] = b->shape.dims[axis] == 1 ? 0 : b->strides[axis];
+}
+
 ProductTask product_open(const OpCall *call) {
     if (call->node->def == &op_MatMulGrad)
         return gradient_task(call);
     MatMulLayout layout = product_layout(call->node, call->in[0], call->in[1]);
     ProductTask task = {product_of(call->node, &layout, call->in[0], call->in[1]), layout.batch};
+    if (call->in[1]->strided) {
+        View b = view_of_strided(call->scratch, call->in[1]);
+        follow_strides(&task, &b, is_transposed_at(call->node, 1));
+    }
     Tensor result = {.dtype = call->out[0]->dtype, layout.result, call->out[0]->data};
     task.epilogue = epilogue_open(call, result, layout.columns);
     return task;
@@ -174,12 +189,11 @@ static void shape_fused_matmul(const OpCall *call) {
     epilogue_set_shape(call, layout.result);
 }
 
-const OpDef op_FusedMatMul = {AMPC_OP("FusedMatMul", "AAaaa", "A"),
-                              .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
-                              .factor_inputs = INPUT(0) | INPUT(1),
-                              .shape = shape_fused_matmul,
-                              .run = product_run,
-                              .gradient = product_gradient};
+const OpDef op_FusedMatMul = {
+    AMPC_OP("FusedMatMul", "AAaaa", "A"), .traits = OP_ANY_FLOATS | OP_MULTIPLIES,
+    .factor_inputs = INPUT(0) | INPUT(1), .strided_inputs = INPUT(1),
+    .shape = shape_fused_matmul,          .run = product_run,
+    .gradient = product_gradient};
 
 static const OpDef op_MatMulGrad = {AMPC_OP("MatMulGrad", "BAA", "A"),
                                     .traits = OP_ANY_FLOATS | OP_MULTIPLIES,

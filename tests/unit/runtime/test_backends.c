@@ -229,7 +229,8 @@ static Trial *random_attention(Dice *dice, Types types, bool is_plain) {
     (void)is_plain;
     Trial *trial = trial_new(dice, &op_FusedAttention, types.result);
     int64_t heads = PICK(dice, 1, 3), queries = 1 + roll(dice, PICK(dice, 3, 40, 200));
-    int64_t keys = 2 + roll(dice, PICK(dice, 150, 150, 900)), size = PICK(dice, 16, 1 + roll(dice, 40));
+    int64_t keys = 2 + roll(dice, PICK(dice, 150, 150, 900)),
+            size = PICK(dice, 16, 1 + roll(dice, 40));
     trial_input(trial, ATTENTION_Q, types.x, SHAPE(2, queries, heads, size), false);
     trial_input(trial, ATTENTION_KEYS, types.x, SHAPE(2, PICK(dice, 1, heads), size, keys), false);
     trial_input(trial, ATTENTION_V, types.x, SHAPE(2, heads, keys, 1 + roll(dice, 40)), false);

@@ -112,21 +112,25 @@ TEST(strips, matches_the_definition) {
 static void check_thin_products(Arena *arena, const StripKernel *kernel) {
     Dice dice = {arena, 3};
     for (int done = 0; done < 300;) {
-        int64_t rows = 1 + roll(&dice, 8), columns = 1 + roll(&dice, 150), depth = 1 + roll(&dice, 70);
+        int64_t rows = 1 + roll(&dice, 8), columns = 1 + roll(&dice, done % 10 == 0 ? 600 : 150),
+                depth = 1 + roll(&dice, done % 10 == 1 ? 600 : 70);
         Factor a = random_factor(&dice, rows, depth);
         if (a.plain.column_stride != 1)
             continue;
         Factor b = random_factor(&dice, depth, columns);
         BlockedProduct thin = {.product = {DTYPE_F32, rows, columns, depth, a.plain, b.held,
-                                           random_floats(&dice, rows * (columns + 1)), columns + 1, roll(&dice, 2)}};
+                                           random_floats(&dice, rows * (columns + 1)), columns + 1,
+                                           roll(&dice, 2)}};
         if (!fits_thin_kernel(&thin.product))
             continue;
-        const float *expected = expected_result(arena, &thin, a.plain, b.plain), *c = thin.product.c;
+        const float *expected = expected_result(arena, &thin, a.plain, b.plain),
+                    *c = thin.product.c;
         kernel->multiply_thin(&thin.product);
         for (int64_t i = 0; i < rows * (columns + 1); i++)
             if (c[i] != expected[i])
-                cr_assert_fail("%s: element %d of a thin product [%d, %d, %d] is %g, not %g", kernel->name,
-                               (int)i, (int)rows, (int)depth, (int)columns, c[i], expected[i]);
+                cr_assert_fail("%s: element %d of a thin product [%d, %d, %d] is %g, not %g",
+                               kernel->name, (int)i, (int)rows, (int)depth, (int)columns, c[i],
+                               expected[i]);
         done++;
     }
 }
