@@ -40,8 +40,9 @@ def test_each_form_writes_what_the_plain_loop_writes(save, form):
     whole = generate(path)
     assert (whole["ids"], whole["end"], whole["calls"]) == (want, "max-tokens", 12)
     assert generate(path, "--strict")["ids"] == want
+    rules = ["--allow", "Attention"] if form in ("attention", "repeated") else []
     for arithmetic in ("fp32", "half"):
-        half = generate(path, "--dtype", "fp16", "--allow", "Attention", "--arithmetic", arithmetic)
+        half = generate(path, "--dtype", "fp16", *rules, "--arithmetic", arithmetic)
         assert half["ids"] == want
         assert half["state_bytes"] * (2 if form in IN_PLACE else 1) == whole["state_bytes"]
 
@@ -214,7 +215,7 @@ def test_check_tells_where_two_decoders_part(save, tmp_path, rng):
     table[20:] = normal(rng, *table[20:].shape)
     places.CopyFrom(numpy_helper.from_array(table, "places"))
     texts = [PlainLoop(model).greedy(PROMPT, 32) for model in (decoder(), other)]
-    same = len(os.path.commonprefix(texts))
+    same = int(np.argmin(np.equal(*texts)))
     paths = save("spelled_out"), save(other, "other.onnx")
     generate(paths[0], "--record", tmp_path / "calls", count=2)
     printed = ampc("check", *paths, "--input", tmp_path / "calls").stdout

@@ -104,7 +104,7 @@ def test_a_model_describes_itself_and_saves_its_plan(package, tmp_path):
         (
             "generate",
             "GenerateOptions",
-            "ids strict dtype arithmetic policy allow follow deny plan",
+            "ids data strict dtype arithmetic policy allow follow deny plan",
         ),
         ("check", "CheckOptions", "input data report"),
         (
