@@ -75,19 +75,19 @@ LANEWISE float times_power_of_two(float x, int32_t exponent) {
 }
 
 // Underflow is slow on x86-64 and masked scores are common, so their zero is not computed.
-LANEWISE float exp_from(float x, float least) {
-    uint32_t keep = x < least ? 0 : UINT32_MAX;
+LANEWISE float vector_exp(float x) {
+    uint32_t keep = x < -104 ? 0 : UINT32_MAX;
     Exponential e = exponential(float_from_bits(float_bits(at_most(x, 89)) & keep), 0);
     return float_from_bits(float_bits(times_power_of_two(1 + e.excess, e.exponent)) & keep);
 }
 
-LANEWISE float vector_exp(float x) {
-    return exp_from(x, -104);
-}
-
-// Gives 0 for a denormal, which would slow down the product that reads it tenfold.
+// For a logarithm of at most about 0. Gives 0 for a denormal, which would slow down the product
+// that reads it tenfold.
 LANEWISE float vector_probability(float logarithm) {
-    return exp_from(logarithm, -87);
+    uint32_t keep = logarithm < -87 ? 0 : UINT32_MAX;
+    Exponential e = exponential(float_from_bits(float_bits(logarithm) & keep), 0);
+    float scale = float_from_bits(float_bits(power_of_two(e.exponent)) & keep);
+    return scale * e.excess + scale;
 }
 
 LANEWISE float vector_expm1(float x) {

@@ -62,9 +62,12 @@ static Partial partial_at(const Stack *stack, float *partials, int64_t i) {
     return (Partial){first, first + stack->block_rows, first + 2 * stack->block_rows};
 }
 
+// All but the last fill whole vectors.
 static Span piece_of(Span span, int64_t i, int64_t pieces) {
-    int64_t begin = span.count * i / pieces;
-    return (Span){span.first + begin, span.count * (i + 1) / pieces - begin};
+    enum { UNIT = 32 };
+    _Static_assert(SPAN_KEYS % UNIT == 0, "a piece fits where a span does");
+    int64_t units = (span.count + UNIT - 1) / UNIT, begin = units * i / pieces * UNIT;
+    return (Span){span.first + begin, MIN(units * (i + 1) / pieces * UNIT, span.count) - begin};
 }
 
 // The factor for weights that were relative to a lower peak. As in the softmax, none is denormal.
