@@ -94,11 +94,28 @@ static Value *as_returned(Value *value) {
     return returned;
 }
 
+// transformers joins the past to a cache that is still empty, which leaves a Concat of one input.
+static Value *value_before(const Value *value) {
+    const Node *node = value ? value->producer : NULL;
+    bool is_same = node && (hands_on(node) || (node_is(node, "Concat") && node->input_count == 1));
+    return is_same ? node_input(node, 0) : NULL;
+}
+
 static Value *input_behind(Value *value) {
-    while (value && value->producer && hands_on(value->producer))
-        value = node_input(value->producer, 0);
+    while (value_before(value))
+        value = value_before(value);
     bool is_fed = value && value->is_input && !value->graph->owner;
     return is_fed && dtype_in(value->type.dtype, MIXED_FLOATS) ? value : NULL;
+}
+
+// The nodes on the way would otherwise stay, to give their shapes.
+static void read_directly(Use *past, Value *input) {
+    for (const Value *value = past->value; value != input; value = value_before(value))
+        for (Use *use = value->uses, *next; use; use = next) {
+            next = use->next;
+            if (use == past || op_has(use->node, OP_SHAPE_ONLY))
+                use_set(use, input);
+        }
 }
 
 // Makes output `k` continue input `past` directly, with the entries of input `fresh`.
@@ -112,7 +129,7 @@ static bool join_ends(Node *node, size_t past, size_t fresh, size_t k) {
     DType dtype = present->type.dtype;
     if (dtype != DTYPE_F32 && readers.factor_types != ONLY(dtype))
         return false; // it would add a rounding
-    node_set_input(node, past, input);
+    read_directly(&node->inputs[past], input);
     Value *entries = node_input(node, fresh);
     if (entries->type.dtype != dtype && (dtype != DTYPE_F32 || !op_has(node, OP_ANY_FLOATS)))
         node_set_input(node, fresh,

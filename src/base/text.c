@@ -69,6 +69,18 @@ bool mentions(const char *name, const char *words) {
     return false;
 }
 
+const char *name_rewritten(Arena *arena, const char *name, const char *from, const char *to) {
+    const char *star = strchr(from, '*'), *place = strchr(to, '*');
+    if (!star || !place)
+        return same(name, from) ? to : NULL;
+    size_t before = (size_t)(star - from), after = strlen(star + 1), length = strlen(name);
+    if (length < before + after || strncmp(name, from, before) != 0 ||
+        !same(name + length - after, star + 1))
+        return NULL;
+    return arena_format(arena, "%.*s%.*s%s", (int)(place - to), to, (int)(length - before - after),
+                        name + before, place + 1);
+}
+
 bool glob_matches(const char *pattern, const char *name) {
     return same(pattern, name) || fnmatch(pattern, name, 0) == 0;
 }

@@ -36,6 +36,10 @@ bool mentions(const char *name, const char *words);
 // Whether the name is the pattern itself or matches it as a shell glob. Names may hold brackets.
 bool glob_matches(const char *pattern, const char *name);
 
+// `to`, with its '*' replaced by what that of `from` stands for in the name. Each has one or none.
+// Null if the name does not fit.
+const char *name_rewritten(Arena *arena, const char *name, const char *from, const char *to);
+
 // The length of the UTF-8 character that the text starts with, or 0 if it is malformed.
 size_t utf8_decode(const char *text, uint32_t *character);
 // Whether a terminal would act on it: a control code, or one that reorders or breaks the line.

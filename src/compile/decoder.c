@@ -9,7 +9,8 @@ static bool axis_says(const Declaration *input, int axis, const char *words) {
 }
 
 static bool only_hands_on(const Node *node) {
-    return node_is(node, "Identity") || node_is(node, "Cast");
+    return node_is(node, "Identity") || node_is(node, "Cast") ||
+           (node_is(node, "Concat") && node->input_count == 1);
 }
 
 // Converters put a cast or two around a cache.

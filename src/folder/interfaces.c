@@ -33,18 +33,6 @@ static const ampc_port *port_at(const Contents *contents, PortId id) {
     return id.is_input ? &model->inputs.items[id.index] : &model->outputs[id.index];
 }
 
-// The name of the input that a handover leads to; null if it is not for this output.
-static const char *name_taken(Arena *arena, const char *given, const char *output,
-                              const char *input) {
-    const char *from = strchr(output, '*'), *to = strchr(input, '*');
-    if (!from)
-        return same(given, output) ? input : NULL;
-    if (!glob_matches(output, given))
-        return NULL;
-    return arena_format(arena, "%.*s%.*s%s", (int)(to - input), input,
-                        (int)(strlen(given) - strlen(output) + 1), given + (from - output), to + 1);
-}
-
 // Names such as "sample" serve for both images and latents, whose channels tell them apart.
 static bool shapes_may_agree(const ampc_port *a, const ampc_port *b) {
     if (a->rank < 0 || b->rank < 0)
@@ -113,7 +101,8 @@ static Wiring find_wiring(const Contents *contents) {
         const char *name = port_at(contents, wiring.ports.items[i])->name;
         connect(&wiring, i, name, true);
         for (size_t h = 0; h < COUNT_OF(HANDOVERS); h++)
-            connect(&wiring, i, name_taken(arena, name, HANDOVERS[h].output, HANDOVERS[h].input),
+            connect(&wiring, i,
+                    name_rewritten(arena, name, HANDOVERS[h].output, HANDOVERS[h].input),
                     same(HANDOVERS[h].input, "sample"));
         budget_check();
     }

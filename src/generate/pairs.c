@@ -3,22 +3,8 @@
 #include "compile/decoder.h"
 #include "passes/caches.h"
 
-// What `from` matches in the name, put into `to`. Each has one '*' or none. Null if it does not
-// fit.
-static const char *rewritten(Arena *arena, const char *name, const char *from, const char *to) {
-    const char *star = strchr(from, '*'), *place = strchr(to, '*');
-    if (!star || !place)
-        return same(name, from) ? to : NULL;
-    size_t before = (size_t)(star - from), after = strlen(star + 1), length = strlen(name);
-    if (length < before + after || strncmp(name, from, before) != 0 ||
-        !same(name + length - after, star + 1))
-        return NULL;
-    return arena_format(arena, "%.*s%.*s%s", (int)(place - to), to, (int)(length - before - after),
-                        name + before, place + 1);
-}
-
 static const Declaration *present_of(Arena *arena, const Map *outputs, const char *name) {
-    static const char *const PASTS[] = {"past_key_values", "past"};
+    static const char *const PASTS[] = {"past_key_values", "past_key_value", "past"};
     for (size_t i = 0; i < COUNT_OF(PASTS); i++) {
         const char *at = strstr(name, PASTS[i]);
         const Declaration *output =
@@ -35,7 +21,7 @@ static void apply_rule(Arena *arena, const ampc_session *session, StateRule rule
                        const Declaration **outputs) {
     bool fits_any = false;
     for (size_t i = 0; i < session->input_count; i++) {
-        const char *name = rewritten(arena, session->inputs[i].name, rule.input, rule.output);
+        const char *name = name_rewritten(arena, session->inputs[i].name, rule.input, rule.output);
         if (name && !(outputs[i] = map_get(&session->signature.outputs, name)))
             fail("--state pairs input '%s' with '%s', which is not one of the model's outputs",
                  session->inputs[i].name, name);

@@ -64,6 +64,7 @@ def attend(g, form, qkv, pasts, names):
         seen = is_seen(g, size_of(g, q, 2), size_of(g, "attention_mask", 1))
         y = g.Attention(q, k, v, seen, *pasts, outputs=[g.fresh("y"), *names])[0]
     else:
+        pasts = [g.Concat(past, axis=2) for past in pasts] if form == "computed_scale" else pasts
         whole = [g.fresh("all"), g.fresh("all")] if form == "sliding_window" else names
         fresh = [g.Transpose(k, perm=[0, 1, 3, 2]) if turn else k, v]
         for i, axis in enumerate([3 if turn else -2, 2]):

@@ -107,6 +107,28 @@ static void run(const ampc_model *model, const ampc_options *options, const char
     ampc_session_free(session);
 }
 
+static void generate(const ampc_model *model, ampc_options *options) {
+    ampc_session *session = NULL;
+    ampc_state *state = NULL;
+    ampc_generation *generation = NULL;
+    ampc_tensors *cache = NULL;
+    CALL(ampc_options_set, options, "last-position", "true");
+    CALL(ampc_options_set, options, "top-k", "9");
+    CALL(ampc_session_new, model, options, &session);
+    CALL(ampc_state_new, session, options, &state);
+    CALL(ampc_generation_new, session, state, (int64_t[]){3, 1}, 2, options, &generation);
+    ampc_session_free(session);
+    for (int64_t i = 0, id = 0; i < 2; i++) {
+        CALL(ampc_generation_next, generation, &id);
+        add_to_digest(&id, sizeof id);
+    }
+    CALL(ampc_state_truncate, state, 2);
+    CALL(ampc_state_read, state, &cache);
+    ampc_tensors_free(cache); // a step that is tried again may round them otherwise
+    ampc_state_free(state);
+    ampc_generation_free(generation);
+}
+
 static void train(const ampc_model *model, ampc_options *options, const char *data) {
     ampc_trainer *trainer = NULL;
     ampc_dataset *dataset = NULL;
@@ -146,6 +168,8 @@ static uint64_t work(char **words) {
         convert(model, options);
     else if (strcmp(words[0], "run") == 0)
         run(model, options, words[2]);
+    else if (strcmp(words[0], "generate") == 0)
+        generate(model, options);
     else
         train(model, options, words[2]);
     ampc_model_free(model);

@@ -6,10 +6,11 @@ import numpy as np
 import onnx
 import pytest
 
+from decoders import decoder
 from support import AMPC, Graph, normal
 
 
-@pytest.mark.parametrize("work", ["convert", "run", "train"])
+@pytest.mark.parametrize("work", ["convert", "run", "generate", "train"])
 def test_each_allocation_may_fail(work, tmp_path, rng):
     g = Graph(11)
     data = {"x": normal(rng, 2, 2, 4, 4)}
@@ -21,7 +22,9 @@ def test_each_allocation_may_fail(work, tmp_path, rng):
         arm = g.child()
         body = arm.body(arm.Softmax(y))
         y = g.If(np.array(True), then_branch=body, else_branch=body)
-    onnx.save(g.case(y).model, tmp_path / "model.onnx")
+    onnx.save(
+        decoder("attention") if work == "generate" else g.case(y).model, tmp_path / "model.onnx"
+    )
     np.savez_compressed(tmp_path / "data.npz", **data)
     program = AMPC.parent / "tests" / "oracle" / "fail_allocations"
     command = [program, work, "model.onnx", "data.npz"]

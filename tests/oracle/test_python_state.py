@@ -2,6 +2,9 @@
 
 import gc
 import json
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +13,8 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from decoders import COPIED, IN_PLACE, WIDTH, WORDS, PlainLoop, decoder, step_inputs
-from support import Graph, assert_close, f32, i64, normal, onnxruntime_session, relative_error
+from installation import call
+from support import ROOT, Graph, assert_close, f32, i64, normal, onnxruntime_session, relative_error
 
 PROMPT = [3, 1, 4, 1, 5]
 
@@ -199,12 +203,34 @@ def test_a_state_computes_only_what_is_new_in_a_conversation(package, form):
         package.Decoder(model).generate(PROMPT, state=state)
 
 
-def test_text_goes_through_the_folders_tokenizer(package, tmp_path):
+def save_tokenizer(folder):
     words = {f"▁w{i}": i for i in range(WORDS)}
     tokenizer = Tokenizer(models.WordLevel(words, "▁w0"))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     tokenizer.enable_truncation(2)  # as a script that last used it may have left it
-    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/generating.md"])
+def test_the_code_in_the_docs_runs(site, tmp_path, page):
+    """On a small stand-in. tests/real runs the README's on the model that it names."""
+    (folder := tmp_path / "smol").mkdir()
+    save_tokenizer(folder)
+    onnx.save(decoder(), folder / "model.onnx")
+    code = "".join(re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S))
+    assert " w" in call(sys.executable, "-c", code, env={"PYTHONPATH": str(site)}, cwd=tmp_path)
+
+
+def test_the_c_code_in_the_docs_compiles():
+    (code,) = re.findall(
+        r"^```c\n(.*?)^```", (ROOT / "docs/generating.md").read_text(), re.M | re.S
+    )
+    command = ["cc", "-std=c99", "-Wall", "-Werror", "-fsyntax-only", "-Iinclude", "-xc", "-"]
+    subprocess.run(command, input=code, text=True, cwd=ROOT, check=True)
+
+
+def test_text_goes_through_the_folders_tokenizer(package, tmp_path):
+    save_tokenizer(tmp_path)
     (tmp_path / "onnx").mkdir()
     onnx.save(decoder(), tmp_path / "onnx" / "model.onnx")
     ids = PlainLoop(decoder()).greedy(PROMPT, 8)
