@@ -99,6 +99,8 @@ void epilogue_close(const Epilogue *epilogue) {
     const Tensor *sums = &epilogue->result;
     Epilogue rest = whole_epilogue(call, epilogue->deferred, epilogue->channels);
     rest.scale = rest.bias = NULL;
+    if (residual_is_bias(&rest))
+        rest.residual = NULL;
     if (residual_broadcasts(&rest)) {
         apply_to(call->out[0], (const Tensor *[]){sums, rest.residual}, 2,
                  op_find("", "Add")->formula(call));

@@ -359,6 +359,8 @@ TEST(backends, a_filter_is_packed_once_for_any_image) {
         Trial *trial = trial_new(&dice, &op_FusedConv, DTYPE_F32);
         attr_set_int(trial->node, "group", groups);
         attr_set_ints(trial->node, "pads", (int64_t[]){1, 1, 1, 1}, 4);
+        if (groups == 1)
+            allow_for_large_tiles(trial);
         check_one_copy(trial, SHAPE(200, 200 / groups, 3, 3), images);
     }
 }
