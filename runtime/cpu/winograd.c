@@ -64,58 +64,48 @@ static Work work_new(Arena *arena, const Layer *layer, const Tiling *tiling) {
 
 // ---- The pixels
 
-// A tile along one axis: the element under each of its points, and the position of each result.
-// Both are negative outside the images.
-typedef struct {
-    int64_t elements[MOST_AXIS_POINTS], positions[MOST_AXIS_POINTS];
-} Span;
+// Where a tile's first result is along an axis.
+static inline int64_t tile_start(const WindowAxis *axis, AxisScheme scheme, int64_t tile) {
+    int64_t phase = axis->dilation > 1 ? tile % axis->dilation : 0;
+    return (tile - phase) * scheme.results + phase;
+}
 
-static inline Span span_of(const WindowAxis *axis, AxisScheme scheme, int64_t tile) {
-    int64_t position = tile * scheme.results;
-    if (axis->dilation > 1)
-        position -= tile % axis->dilation * (scheme.results - 1);
-    Span span;
-    for (int i = 0; i < scheme.points; i++, position += axis->dilation) {
-        span.elements[i] =
-            position - axis->pad_begin < axis->input ? position - axis->pad_begin : -1;
-        span.positions[i] = position < axis->output ? position : -1;
+static void map_tile(const Winograd *conv, const Work *work, int64_t t, int64_t image, int64_t top,
+                     int64_t left) {
+    const Layer *layer = conv->layer;
+    const WindowAxis down = layer->window.down, across = layer->window.across;
+    const Scheme scheme = *conv->tiling.scheme;
+    int64_t channels = layer->window.channels, outputs = layer->outputs;
+    const float *pixels[MOST_POINTS], **pixel = pixels, *images = layer->x, *zeros = work->zeros;
+    for (int64_t i = 0, y = top - down.pad_begin; i < scheme.down.points; i++, y += down.dilation) {
+        int64_t width = y >= 0 && y < down.input ? across.input : 0,
+                row = (image * down.input + y) * width;
+        for (int64_t j = 0, x = left - across.pad_begin; j < scheme.across.points;
+             j++, x += across.dilation)
+            *pixel++ = x >= 0 && x < width ? images + (row + x) * channels : zeros;
     }
-    return span;
+    scheme.map_pixels((Planes){work->pixels.data + t * channels, work->pixels.plane_size}, pixels,
+                      0, channels);
+    int64_t *place = work->places + t * scheme.down.results * scheme.across.results;
+    for (int64_t i = 0, y = top; i < scheme.down.results; i++, y += down.dilation) {
+        int64_t width = y < down.output ? across.output : 0,
+                row = (image * down.output + y) * width;
+        for (int64_t j = 0, x = left; j < scheme.across.results; j++, x += across.dilation)
+            *place++ = x < width ? (row + x) * outputs : -1;
+    }
 }
 
 static void map_tiles(const Winograd *conv, const Work *work) {
-    const Layer *layer = conv->layer;
-    const WindowAxis *down = &layer->window.down, *across = &layer->window.across;
+    const ImageWindow *window = &conv->layer->window;
     const Tiling *tiling = &conv->tiling;
-    const Scheme scheme = *tiling->scheme;
-    int64_t channels = layer->window.channels, *places = work->places;
-    int64_t count = work->tiles + tiling->spare_tiles;
-    for (int64_t t = 0; t < count;) {
-        int64_t line = (work->first_tile + t) / tiling->tiles_across,
-                image = line / tiling->tiles_down;
-        Span rows = span_of(down, scheme.down, line % tiling->tiles_down);
-        for (int64_t tile = (work->first_tile + t) % tiling->tiles_across;
-             tile < tiling->tiles_across && t < count; tile++, t++) {
-            Span columns = span_of(across, scheme.across, tile);
-            const float *pixels[MOST_POINTS], **pixel = pixels;
-            for (int i = 0; i < scheme.down.points; i++) {
-                bool has_row = rows.elements[i] >= 0;
-                int64_t start = (image * down->input + rows.elements[i]) * across->input;
-                for (int j = 0; j < scheme.across.points; j++)
-                    *pixel++ = has_row && columns.elements[j] >= 0
-                                   ? layer->x + (start + columns.elements[j]) * channels
-                                   : work->zeros;
-            }
-            scheme.map_pixels((Planes){work->pixels.data + t * channels, work->pixels.plane_size},
-                              pixels, 0, channels);
-            for (int i = 0; i < scheme.down.results; i++) {
-                int64_t start = (image * down->output + rows.positions[i]) * across->output;
-                for (int j = 0; j < scheme.across.results; j++)
-                    *places++ = rows.positions[i] >= 0 && columns.positions[j] >= 0
-                                    ? (start + columns.positions[j]) * layer->outputs
-                                    : -1;
-            }
-        }
+    int64_t line = work->first_tile / tiling->tiles_across,
+            tile = work->first_tile % tiling->tiles_across;
+    for (int64_t t = 0, count = work->tiles + tiling->spare_tiles; t < count; line++, tile = 0) {
+        int64_t image = line / tiling->tiles_down,
+                top = tile_start(&window->down, tiling->scheme->down, line % tiling->tiles_down);
+        for (; tile < tiling->tiles_across && t < count; tile++, t++)
+            map_tile(conv, work, t, image, top,
+                     tile_start(&window->across, tiling->scheme->across, tile));
     }
 }
 
@@ -178,6 +168,33 @@ static CacheLines lines_of_tap(const Layer *layer, int64_t panel, int64_t tap, i
     return (CacheLines){weights.data, size / CACHE_LINE, CACHE_LINE};
 }
 
+// The part of a tensor that lies about under so many tiles.
+static CacheLines lines_under(const Tiling *tiling, const float *tensor, int64_t count,
+                              double first, double tiles) {
+    double per_tile = (double)count / (double)tiling->tiles;
+    int64_t begin = MIN((int64_t)(first * per_tile), count);
+    return lines_of(tensor + begin, MIN((int64_t)(tiles * per_tile) + SKEW, count - begin));
+}
+
+// The maps would wait for memory, so each of a block's products fetches a share of its results and
+// of the next block's pixels.
+static void announce_images(const Winograd *conv, const Work *work, int64_t product, Strip *strip) {
+    const Layer *layer = conv->layer;
+    const Tiling *tiling = &conv->tiling;
+    const ImageWindow *window = &layer->window;
+    int64_t inputs = window->images * window->down.input * window->across.input * window->channels;
+    int64_t results = window->images * window->down.output * window->across.output * layer->outputs;
+    double tiles =
+        (double)work->tiles / (double)(tiling->points * panels_in(layer->kernel, layer->outputs));
+    double first = (double)work->first_tile + (double)product * tiles;
+    CacheLines *next = &strip->upcoming[strip->upcoming_count];
+    *next++ = lines_under(tiling, layer->x, inputs, first + (double)work->tiles, tiles);
+    *next++ = lines_under(tiling, layer->epilogue.result.data, results, first, tiles);
+    if (layer->epilogue.residual)
+        *next++ = lines_under(tiling, layer->epilogue.residual->data, results, first, tiles);
+    strip->upcoming_count = (int)(next - strip->upcoming);
+}
+
 static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel) {
     const Layer *layer = conv->layer;
     const Tiling *tiling = &conv->tiling;
@@ -204,6 +221,8 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
             if (point < taps_of(layer))
                 strip.upcoming[strip.upcoming_count++] = lines_of_tap(
                     layer, is_last ? next_panel : panel, point, is_last ? 0 : k + depth);
+            if (is_last)
+                announce_images(conv, work, panel * tiling->points + point, &strip);
             layer->kernel->multiply(&strip);
         }
     }
@@ -325,7 +344,7 @@ static int64_t tiles_along(const WindowAxis *axis, AxisScheme scheme) {
 
 // A block's pixels and sums should stay in the second-level cache, but each block maps the kernel.
 static Tiling tiling_of(const Layer *layer, const Scheme *scheme) {
-    enum { HELD_ELEMENTS = 1 << 16, FEWEST_TILES = 60, MOST_TILES = 240 };
+    enum { HELD_ELEMENTS = 1 << 16, FEWEST_TILES = 96, MOST_TILES = 240 };
     const ImageWindow *window = &layer->window;
     Tiling tiling = {scheme, (int64_t)scheme->down.points * scheme->across.points,
                      divide_up(window->across.kernel, scheme->across.taps)};
