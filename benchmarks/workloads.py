@@ -70,7 +70,7 @@ def all_workloads() -> list[Workload]:
         Workload("lstm", "100 steps", noise(features=(1, 100, 512)), 2.10e9),
         Workload("whisper-encoder", "30 s", noise(input_features=(1, 80, 3000)), 36.9e9),
         Workload("hifigan", "200 frames", noise(mels=(1, 80, 200)), 7.7e9),
-        Workload("unet", "64 x 64", noise(image=(1, 3, 64, 64), time=(1, 128)), 6.0e9),
+        Workload("unet", "64 x 64", noise(image=(1, 3, 64, 64), time=(1, 128)), 3.74e9),
     ]
 
 

@@ -48,14 +48,18 @@ PART Vector load_panel(const void *panel, DType type, int64_t at) {
 // as a constant. Each height is code of its own, so there are only these few.
 #define RUN_TILE(function, work, first, end)                                                       \
     ((end) - (first) >= TILE_ROWS ? (function(work, first, TILE_ROWS), TILE_ROWS)                  \
-     : (end) - (first) >= 4       ? (function(work, first, 4), 4)                                  \
-     : (end) - (first) >= 2       ? (function(work, first, 2), 2)                                  \
-                                  : (function(work, first, 1), 1))
+                                  : RUN_SHORT_TILE(function, work, first, end))
+#define RUN_SHORT_TILE(function, work, first, end)                                                 \
+    ((end) - (first) >= 4   ? (function(work, first, 4), 4)                                        \
+     : (end) - (first) >= 2 ? (function(work, first, 2), 2)                                        \
+                            : (function(work, first, 1), 1))
 
 // Asks for the next `share` of the lines, and takes them off.
 PART void fetch_some(CacheLines *lines, int64_t share) {
-    for (; share > 0 && lines->count > 0; share--, lines->count--, lines->first += lines->step)
-        __builtin_prefetch(lines->first, 0, 2);
+    CacheLines left = *lines;
+    for (; share > 0 && left.count > 0; share--, left.count--, left.first += left.step)
+        __builtin_prefetch(left.first, 0, 2);
+    *lines = left;
 }
 
 // ---- Matrix products
@@ -102,7 +106,7 @@ PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const f
         add_few_rows(sums, rows, strip, type, a);
         return;
     }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int64_t k = 0; k < strip->depth; k++)
         add_step(sums, 0, rows, strip, type, a, k);
 }
@@ -110,12 +114,12 @@ PART void add_terms(Sums sums, int rows, const Strip *strip, DType type, const f
 PART void add_pieces(Sums sums, int rows, const Strip *strip, const float *a) {
     for (int64_t piece = 0, k = 0; piece < strip->pieces;
          piece++, a += strip->piece_step - strip->depth)
-#pragma GCC unroll 2
+#pragma GCC unroll 4
         for (int64_t end = k + strip->depth; k < end; k++)
             add_step(sums, 0, rows, strip, DTYPE_F32, a, k);
 }
 
-PART void store_sums(Sums sums, int rows, const Strip *strip, int64_t row) {
+PART void store_sums(Vector (*sums)[TILE_VECTORS], int rows, const Strip *strip, int64_t row) {
     int64_t stride = strip->c_stride;
     float *c = strip->c + row * stride;
     const Finish *finish = strip->finish;
@@ -186,23 +190,34 @@ PART void prefetch_results(const Strip *strip, int64_t row) {
         }
 }
 
-TARGET static void multiply_strip(const Strip *given) {
-    if (given->codes) {
-        decode_strip(given);
+// A function of its own, so that the inner loop has all the registers.
+TARGET __attribute__((noinline)) static void multiply_full_tile(const Strip *restrict strip,
+                                                                int64_t row) {
+    multiply_tile(strip, row, TILE_ROWS);
+}
+
+TARGET __attribute__((noinline)) static void multiply_last_rows(const Strip *restrict strip,
+                                                                int64_t row) {
+    while (row < strip->rows)
+        row += RUN_SHORT_TILE(multiply_tile, strip, row, strip->rows);
+}
+
+TARGET static void multiply_strip(const Strip *strip) {
+    if (strip->codes) {
+        decode_strip(strip);
         return;
     }
-    const Strip strip = *given; // a copy, which no store can alias
     CacheLines upcoming[MOST_UPCOMING];
-    int64_t shares[MOST_UPCOMING], tiles = MAX(strip.rows / TILE_ROWS, 1);
-    for (int i = 0; i < given->upcoming_count; i++) {
-        upcoming[i] = given->upcoming[i];
+    int64_t shares[MOST_UPCOMING], tiles = MAX(strip->rows / TILE_ROWS, 1);
+    for (int i = 0; i < strip->upcoming_count; i++) {
+        upcoming[i] = strip->upcoming[i];
         shares[i] = upcoming[i].count / tiles + 1;
     }
-    for (int64_t row = 0; row < strip.rows;) {
-        for (int i = 0; i < strip.upcoming_count; i++)
+    for (int64_t row = 0; row < strip->rows; row += TILE_ROWS) {
+        for (int i = 0; i < strip->upcoming_count; i++)
             fetch_some(&upcoming[i], shares[i]);
-        prefetch_results(&strip, row);
-        row += RUN_TILE(multiply_tile, &strip, row, strip.rows);
+        prefetch_results(strip, row);
+        (strip->rows - row >= TILE_ROWS ? multiply_full_tile : multiply_last_rows)(strip, row);
     }
 }
 
@@ -228,6 +243,29 @@ PART void convolve_tile(const PixelRun *run, int64_t pixel, int pixels, int64_t 
                pixel);
 }
 
+// A lone pixel, as at an image's edge, fills a tile with several panels' worth of its channels.
+enum { LONE_PANELS = 4 };
+
+PART void convolve_lone_tile(const PixelRun *run, int64_t pixel, int64_t channel) {
+    Sums sums;
+    FOR_SUMS(LONE_PANELS) sums[i][j] = splat(0);
+    for (int64_t row = 0; row < run->tap_rows; row++) {
+        const float *x = run->x + pixel * run->pixel_step + row * run->row_step + channel;
+        const float *weights = run->weights + row * run->weights_row_step + channel;
+        for (int64_t tap = 0; tap < run->tap_columns;
+             tap++, x += run->column_step, weights += run->channels)
+            FOR_SUMS(LONE_PANELS)
+        sums[i][j] = multiply_add(load(x + i * PANEL_WIDTH + j * LANES),
+                                  load(weights + i * PANEL_WIDTH + j * LANES), sums[i][j]);
+    }
+    UNROLLED for (int i = 0; i < LONE_PANELS; i++, channel += PANEL_WIDTH) {
+        Finish finish = finish_from(run->finish, 0, channel);
+        store_sums(sums + i, 1,
+                   &(Strip){.c = run->y + channel, .c_stride = run->channels, .finish = &finish},
+                   pixel);
+    }
+}
+
 // A run, and the lines to fetch with each tile.
 typedef struct {
     PixelRun run;
@@ -236,8 +274,11 @@ typedef struct {
 
 // The last panel may overlap the one before it.
 PART void convolve_pixels(Sweep *sweep, int64_t pixel, int pixels) {
-    int64_t channels = sweep->run.channels;
-    for (int64_t channel = 0; channel < channels; channel += PANEL_WIDTH) {
+    int64_t channels = sweep->run.channels, channel = 0;
+    for (int64_t step = (int64_t)LONE_PANELS * PANEL_WIDTH;
+         pixels == 1 && channel + step <= channels; channel += step)
+        convolve_lone_tile(&sweep->run, pixel, channel);
+    for (; channel < channels; channel += PANEL_WIDTH) {
         fetch_some(&sweep->run.upcoming, sweep->share);
         convolve_tile(&sweep->run, pixel, pixels, MIN(channel, channels - PANEL_WIDTH));
     }

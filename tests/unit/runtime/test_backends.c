@@ -127,7 +127,7 @@ static bool may_have_large_tiles(const Trial *trial) {
 
 static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
     Trial *trial = trial_new(dice, &op_FusedConv, types.result);
-    int64_t groups = PICK(dice, 1, 1, 1, 1, 2, 3, 5 + roll(dice, 70));
+    int64_t groups = PICK(dice, 1, 1, 1, 1, 2, 3, 5 + roll(dice, 170));
     int64_t inputs = groups > 3 ? 1 : PICK(dice, 1 + roll(dice, 8), 1 + roll(dice, 50), 32);
     int64_t outputs = groups > 3 ? PICK(dice, 1, 1, 2) : PICK(dice, 1 + roll(dice, 50), 32, 40);
     bool is_transposed = !roll(dice, 5), is_last = roll(dice, 5);
