@@ -114,7 +114,7 @@ def write_gguf(path: Path) -> None:
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbouring features
             array = array.reshape(-1, 2, half_head, array.shape[1]).swapaxes(1, 2)
         array = array.reshape(tensor.shape).astype("f2" if tensor.ndim == 2 else "f4")
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), array)
+        writer.add_tensor(str(names.get_name(name, try_suffixes=[".weight"])), array)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -195,18 +195,17 @@ def main() -> None:
     print(
         f"A ratio is that engine's figure over ampc's: median (range) of {options.rounds} rounds\n"
     )
-    columns = {
-        f"A token after {options.length:,}, ms": 1e3,
-        "The prompt, ms": 1e3,
-        "Peak memory, MB": 1e-6,
-    }
-    print_row("Engine", *(cell for name in columns for cell in (name, "Ratio")), is_heading=True)
-    for name, own in zip(engines, turns, strict=True):
+    headings = f"A token after {options.length:,}, ms", "The prompt, ms", "Peak memory, MB"
+    print_row("Engine", *(cell for name in headings for cell in (name, "Ratio")), is_heading=True)
+    tables = [
+        np.array([(1e3 * t.token_seconds, 1e3 * t.prompt_seconds, t.peak_bytes / 1e6) for t in own])
+        for own in turns
+    ]
+    for name, table in zip(engines, tables, strict=True):
         cells = []
-        for field, unit in zip((1, 0, 2), columns.values(), strict=True):
-            figures, ours = ([np.float64(t[field]) for t in each] for each in (own, turns[0]))
-            ratio = spread(ratios(figures, ours)) if own is not turns[0] else ""
-            cells += [f"{statistics.median(figures) * unit:,.{int(field == 1)}f}", ratio]
+        for theirs, ours, digits in zip(table.T, tables[0].T, (1, 0, 0), strict=True):
+            ratio = "" if table is tables[0] else spread(ratios(theirs, ours))
+            cells += [f"{np.median(theirs):,.{digits}f}", ratio]
         print_row(name, *cells)
     for pipe in pipes:
         pipe.send(None)

@@ -1,7 +1,7 @@
 // multiply_thin(), as a part of strip.inc. Nothing is packed, as each element of b is used only a few
 // times. So b comes from memory, and the first tile of rows fetches it ahead.
 
-enum { THIN_ROWS = 3, THIN_WIDTH = 4, LINES_AHEAD = 16 };
+enum { THIN_ROWS = 3, THIN_WIDTH = 4, THIN_COLUMNS = THIN_WIDTH * LANES, LINES_AHEAD = 16 };
 
 typedef Vector ThinSums[THIN_ROWS][THIN_WIDTH];
 typedef float Quad __attribute__((vector_size(4 * sizeof(float))));
@@ -100,7 +100,7 @@ PART void add_rows(const Product *product, DType type, int64_t row, int rows, in
 
 PART void multiply_by_rows(const Product *product, DType type, int64_t row, int rows) {
     int64_t column = 0;
-    for (; column + THIN_WIDTH * LANES <= product->columns; column += THIN_WIDTH * LANES)
+    for (; column + THIN_COLUMNS <= product->columns; column += THIN_COLUMNS)
         add_rows(product, type, row, rows, column, THIN_WIDTH);
     for (; column + LANES <= product->columns; column += LANES)
         add_rows(product, type, row, rows, column, 1);

@@ -12,10 +12,11 @@ Made made_as(const Declaration *input) {
         return is_matrix ? MADE_MASK : MADE_NOT;
     if (type.dtype != DTYPE_I64 && type.dtype != DTYPE_I32)
         return MADE_NOT;
+    if (mentions(name, "position"))
+        return input->rank <= 2 ? MADE_POSITIONS : MADE_NOT;
     return mentions(name, "seqlens")          ? MADE_LAST_POSITION
            : mentions(name, "total_seq")      ? MADE_TOTAL
            : mentions(name, "logits_to_keep") ? MADE_ONE
-           : mentions(name, "position")       ? (input->rank <= 2 ? MADE_POSITIONS : MADE_NOT)
            : is_matrix                        ? MADE_IDS
                                               : MADE_NOT;
 }

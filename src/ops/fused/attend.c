@@ -247,12 +247,12 @@ static AttentionTask with_heads_as_queries(AttentionTask task) {
     return task;
 }
 
-void attend(const AttentionTask *given) {
-    AttentionTask task = with_heads_as_queries(*given);
-    Stack stack = stack_of(&task, INT64_MAX);
-    if (task.dtype == DTYPE_F32 && !task.shown.data &&
+void attend(const AttentionTask *task) {
+    AttentionTask grouped = with_heads_as_queries(*task);
+    Stack stack = stack_of(&grouped, INT64_MAX);
+    if (task->dtype == DTYPE_F32 && !task->shown.data &&
         stack.keys > (stack.queries <= FEW_QUERIES ? PART_KEYS : SPAN_KEYS))
-        attend_by_spans(&task);
+        attend_by_spans(&grouped);
     else
         run_stack(&stack, stack.items * stack.blocks,
                   dims_count((int64_t[]){stack.block_rows, stack.keys + stack.value_size}, 2),
