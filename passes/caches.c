@@ -2,7 +2,8 @@
 //
 // Needs: a model with lowered types.
 // Leaves: an Append in place of the Concat from a past input to a present output, with no Casts
-// between those and attention, and a Spread in place of an Expand that only attention reads.
+// between those and attention, and strides in place of an Expand or a Transpose that only
+// attention or a product reads.
 #include "passes/caches.h"
 
 #include "ir/edit.h"
@@ -16,6 +17,10 @@ static bool is_cast(const Node *node) {
 
 static bool hands_on(const Node *node) {
     return is_cast(node) || (node_is(node, "Identity") && op_has(node, OP_VIEW));
+}
+
+static bool turns(const Node *node) {
+    return node->def == &op_Turn || (node_is(node, "Transpose") && swaps_last_axes(node));
 }
 
 static bool is_result_of_if(const Use *use) {
@@ -53,7 +58,7 @@ static bool take_strides(const Value *value, Form form, Readers *readers) {
             takes = take_strides(node->outputs[0], form, readers);
         } else if (node->def == &op_Spread || (readers->passes_casts && node_is(node, "Expand"))) {
             takes = form != RESHAPED && take_strides(node->outputs[0], RESHAPED, readers);
-        } else if (op_has(node, OP_VIEW)) {
+        } else if (op_has(node, OP_VIEW) || turns(node)) {
             Form next = node_is(node, "Unsqueeze") ? MAX(form, WITH_MORE_AXES) : RESHAPED;
             takes = i == 0 && take_strides(node->outputs[0], next, readers);
         } else {
@@ -79,7 +84,7 @@ static void drop_casts(Value *value, DType dtype) {
             use = value->uses;
             continue;
         }
-        if (op_has(node, OP_VIEW) || node_is(node, "Expand"))
+        if (op_has(node, OP_VIEW) || node_is(node, "Expand") || turns(node))
             drop_casts(node->outputs[0], dtype);
         use = use->next;
     }
@@ -180,11 +185,11 @@ static void widen_in_branches(Node *node) {
     }
 }
 
-static void spread(Node *node) {
-    if (node_is(node, "Expand") && !op_has(node, OP_SHAPE_ONLY) &&
+static void leave_in_place(Node *node) {
+    if ((node_is(node, "Expand") || turns(node)) && !op_has(node, OP_SHAPE_ONLY) &&
         dtype_in(node->outputs[0]->type.dtype, MIXED_FLOATS) &&
         take_strides(node->outputs[0], RESHAPED, &(Readers){0}))
-        redefine_node(node, &op_Spread);
+        redefine_node(node, turns(node) ? &op_Turn : &op_Spread);
 }
 
 void pass_expose_caches(Model *model) {
@@ -194,7 +199,7 @@ void pass_expose_caches(Model *model) {
     }
     pass_remove_dead_code(model);
     FOR_ALL_NODES(node, model->graph)
-        spread(node);
+        leave_in_place(node);
 }
 
 // ---- The route

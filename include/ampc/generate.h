@@ -17,6 +17,7 @@
  *   "ids"          The prompt as "1,2,3", where the call gives none.
  *   "input"        DATA for the inputs that it cannot make, such as an encoder's result. A sample
  *                  of ampc_options_add_sample serves too.
+ *   "prefill-chunk"   The most tokens of the prompt in one call.
  *   "record"       A folder to which it adds the inputs of its calls, as samples. */
 #ifndef AMPC_GENERATE_H
 #define AMPC_GENERATE_H

@@ -74,11 +74,8 @@ static void make_gemm_layer(Node *gemm) {
 // As q @ k.transpose(-2, -1) does where it is not in a fused attention. Null for another value.
 static Value *before_turning(const Value *factor, const Node *product) {
     const Node *transpose = made_only_by(factor, "Transpose", product);
-    Ints perm = permutation_of(transpose);
-    bool turns = perm.count >= 2 && perm.items[perm.count - 1] == (int64_t)perm.count - 2 &&
-                 !weight_behind(node_input(transpose, 0));
-    for (size_t axis = 0; turns && axis + 2 < perm.count; axis++)
-        turns = perm.items[axis] == (int64_t)axis;
+    bool turns =
+        transpose && swaps_last_axes(transpose) && !weight_behind(node_input(transpose, 0));
     return turns ? node_input(transpose, 0) : NULL;
 }
 

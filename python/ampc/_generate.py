@@ -4,7 +4,7 @@ import os
 import pathlib
 import threading
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar, Unpack, cast, overload
 
 from . import _native
@@ -40,6 +40,27 @@ def end_tokens_in(folder: pathlib.Path) -> list[int]:
         if ids is not None:
             return ids if isinstance(ids, list) else [ids]
     return []
+
+
+class TextStream:
+    """Gives the text that each token adds, which is None within a character."""
+
+    def __init__(self, tokenizer: Any, prompt: list[int]) -> None:
+        from tokenizers.decoders import DecodeStream
+
+        self.tokenizer, self.waiting = tokenizer, list[int]()
+        self.start = partial(DecodeStream, skip_special_tokens=True)
+        self.stream = self.start(prompt)
+
+    def __call__(self, token: int) -> str | None:
+        self.waiting.append(token)
+        try:
+            piece: str | None = self.stream.step(self.tokenizer, token)
+        except Exception:  # bytes that are no UTF-8 would change text that is out already
+            piece = self.tokenizer.decode(self.waiting)
+            self.stream = self.start([token])
+        self.waiting = self.waiting if piece is None else []
+        return piece
 
 
 class Generation(Generic[Piece]):
@@ -127,6 +148,8 @@ class Decoder(Session):
 
         With `state=State(decoder)`, only the part of the prompt that is new to it is computed.
         """
+        if unknown := options.keys() - GenerateOptions.__optional_keys__:
+            raise UsageError(f"'{min(unknown)}' is no option of a generation")
         ids = self.tokenizer.encode(prompt).ids if isinstance(prompt, str) else prompt
         ids = [operator.index(token) for token in ids]
         keys: dict[str, Any] = {**options, "ids": json.dumps(ids) if ids else None}
@@ -137,12 +160,7 @@ class Decoder(Session):
         settings = Options(keys)
         settings.add_samples("input", others, self.inputs)
         handle = _native.generation_new(self._handle, state and state._handle, settings.handle)
-        text = None
-        if isinstance(prompt, str):
-            from tokenizers.decoders import DecodeStream
-
-            stream, tokenizer = DecodeStream(ids, skip_special_tokens=True), self.tokenizer
-            text = lambda token: stream.step(tokenizer, token)  # noqa: E731
+        text = TextStream(self.tokenizer, ids) if isinstance(prompt, str) else None
         return Generation(
             handle, state._lock if state else threading.Lock(), (self, settings), text
         )

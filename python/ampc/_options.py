@@ -93,6 +93,7 @@ class GenerateOptions(CacheOptions, RunOptions, total=False):
     top_p: float | None
     seed: int | None
     input: Path | Inputs | None
+    prefill_chunk: int | None
     record: Path | None
 
 

@@ -63,9 +63,12 @@ static NamedTensors other_inputs(Arena *arena, const ampc_session *session,
                                  const MeasureOptions *options) {
     if (options->samples.count + (options->input != NULL) > 1)
         fail_as(STATUS_USAGE, "a generation takes one sample of other inputs");
-    if (options->input)
-        return data_read(arena, arena, options->input, &session->signature.wanted).tensors;
-    return options->samples.count ? options->samples.items[0] : (NamedTensors){0};
+    if (!options->input)
+        return options->samples.count ? options->samples.items[0] : (NamedTensors){0};
+    Arrays arrays = data_read(arena, arena, options->input, &session->signature.wanted);
+    for (size_t i = 0; i < arrays.unread.count; i++) // to be told of as unused
+        PUSH(arena, arrays.tensors, (NamedTensor){arrays.unread.items[i]});
+    return arrays.tensors;
 }
 
 static ampc_generation *begin(ampc_session *session, ampc_state *state, Ids prompt,

@@ -238,6 +238,8 @@ static bool set_generation(Arena *arena, GenerateOptions *options, const char *k
         options->max_length = parse_count(value, INT32_MAX);
     else if (same(key, "max-tokens"))
         options->max_tokens = parse_count(value, INT32_MAX);
+    else if (same(key, "prefill-chunk"))
+        options->prefill_chunk = parse_count(value, INT32_MAX);
     else if (same(key, "ids") || same(key, "stop"))
         add_ids(arena, same(key, "ids") ? &options->ids : &options->stops, value);
     else if (same(key, "temperature"))
@@ -245,7 +247,8 @@ static bool set_generation(Arena *arena, GenerateOptions *options, const char *k
     else if (same(key, "top-k"))
         sampling->top_k = parse_count(value, INT32_MAX);
     else if (same(key, "top-p"))
-        sampling->top_p = parse_within(arena, value, DBL_TRUE_MIN, 1, "a probability above 0");
+        sampling->top_p =
+            parse_within(arena, value, DBL_TRUE_MIN, 1, "a number above 0 and at most 1");
     else if (same(key, "record"))
         options->record = value;
     else

@@ -75,6 +75,8 @@ const Command GENERATE = {
         GROUP(NULL, {"ids", "IDS", "the prompt's token ids, as in 1,2,3", IS_OPTION | IS_REQUIRED},
               {"max-tokens", "N", "the most tokens to make (default: 128)", IS_OPTION},
               {"stop", "IDS", "end after any of these tokens", IS_OPTION},
+              {"prefill-chunk", "N", "read the prompt so many tokens at a time, in less memory",
+               IS_OPTION},
               {"record", "FOLDER",
                "add the calls' inputs to this folder, for --calibrate and check", IS_OPTION},
               {"input", "DATA", "inputs that cannot be made from ids, such as an encoder's result",

@@ -67,7 +67,7 @@ typedef struct {
     bool last_position;
     VEC(StateRule) pairs;
     DType cache_type;
-    int64_t max_length, max_tokens;
+    int64_t max_length, max_tokens, prefill_chunk;
     IdList ids, stops;
     Sampling sampling;
     const char *record;

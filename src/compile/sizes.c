@@ -314,6 +314,16 @@ static void align_decoder(Solver *solver, const Decoder *decoder) {
     make_alike(solver, decoder->encoded);
 }
 
+// onnxruntime-genai leaves the size of its heads open, and only an empty cache fits any.
+static void empty_unknown_cache(Solver *solver, const Decoder *decoder) {
+    InputAxis place = decoder->pasts.items[0];
+    int last = solver->graph->inputs.items[place.input].rank - 1;
+    Size *past = size_at(solver, place);
+    if (last > place.axis && !solver->axes[place.input][last]->is_settled && !past->is_settled &&
+        !is_formula(past))
+        past->value = 0;
+}
+
 static void fit_decoder(Solver *solver, const Decoder *decoder) {
     InputAxis ids = decoder->tokens.items[0];
     Size *past = size_at(solver, decoder->pasts.items[0]), *tokens = size_at(solver, ids);
@@ -377,6 +387,8 @@ InputShapes choose_shapes(Arena *arena, const Graph *graph, const NamedShape *gi
     separate_cache(&solver, &decoder);
     for (size_t i = 0; i < count; i++)
         give(&solver, &given[i]);
+    if (decoder.pasts.count && !usual)
+        empty_unknown_cache(&solver, &decoder);
     align_decoder(&solver, &decoder);
     if (decoder.pasts.count)
         fit_decoder(&solver, &decoder);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "data/unread.h"
+
 Made made_as(const Declaration *input) {
     const char *name = input->value->name;
     Type type = input->value->type;
@@ -43,50 +45,82 @@ static void require_free_length(const Declaration *input, int64_t allowed) {
     if (length >= 0 && length != allowed)
         fail_as(STATUS_UNSUPPORTED,
                 "input '%s' has the fixed length %" PRId64
-                ", but generating needs a model that was "
-                "exported with a dynamic one",
+                ", but generating needs a model that was exported with a dynamic one",
                 input->value->name, length);
 }
 
-// A long prompt goes in pieces, which bounds the memory and spares most of the masked scores. But a
-// merged decoder's second branch may have been traced with one token, and so lack a causal mask.
-static void choose_steps(Feeder *feeder, const Declaration *ids) {
-    enum { PIECE = 256 };
+// A decoder may have been traced with one token after its past, and so lack a causal mask there.
+// That is the rule for a merged one, and likely for one that reads no mask of the whole length.
+static bool takes_tokens_after_a_past(const Feeder *feeder) {
     const ampc_state *state = feeder->state;
-    require_free_length(ids, state->pairs.count ? 1 : -1);
-    bool takes_one = ids->rank == 2 && ids->dims[1].size == 1;
-    feeder->most_first = takes_one                                    ? 1
-                         : state->cache_switch || !state->pairs.count ? INT64_MAX
-                                                                      : PIECE;
-    feeder->most_later = takes_one || state->cache_switch ? 1 : PIECE;
+    const Graph *graph = state->session->prepared->graph;
+    bool reads_length = false;
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        reads_length |= (feeder->made[i] == MADE_MASK || feeder->made[i] == MADE_TOTAL) &&
+                        graph->inputs.items[i].value->uses;
+    return reads_length && !state->cache_switch && !state_uncuttable(state);
 }
 
-Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs) {
+static void choose_steps(Feeder *feeder, const Declaration *ids, int64_t chunk) {
+    bool has_state = feeder->state->pairs.count;
+    require_free_length(ids, has_state ? 1 : -1);
+    if (ids->rank == 2 && ids->dims[1].size == 1)
+        chunk = 1;
+    feeder->most_first = chunk && has_state ? chunk : INT64_MAX;
+    feeder->most_later = takes_tokens_after_a_past(feeder) ? feeder->most_first : 1;
+}
+
+// The list that takes the input if it is given; null if the feeder or the state must make it.
+static NamedTensors *list_for(Feeder *feeder, const Declaration *input, Made made,
+                              const Pair *pair) {
+    if (made || input == feeder->state->cache_switch)
+        return NULL;
+    if (pair && pair->axis < 0)
+        return &feeder->firsts;
+    return !pair || (pair->is_encoded && !feeder->state->cache_switch) ? &feeder->others : NULL;
+}
+
+static void take_given(Arena *arena, Feeder *feeder, const Pair *const *pairs, NamedTensors inputs,
+                       const ampc_options *options) {
+    const Graph *graph = feeder->state->session->prepared->graph;
+    Map given = tensors_by_name(arena, inputs), taken = {0};
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Value *input = graph->inputs.items[i].value;
+        NamedTensors *list = list_for(feeder, &graph->inputs.items[i], feeder->made[i], pairs[i]);
+        const Tensor *tensor = list ? map_get(&given, input->name) : NULL;
+        if (tensor) {
+            PUSH(arena, *list, (NamedTensor){input->name, *tensors_copy(arena, tensor, 1)});
+            map_put(arena, &taken, input->name, list);
+        } else if (list == &feeder->others && !input->initializer &&
+                   !type_is_optional(input->type)) {
+            fail("input '%s' cannot be made from token ids. Give it with --input or, if one of the "
+                 "outputs continues it, pair the two with --state",
+                 input->name);
+        }
+    }
+    Names unused = {0};
+    for (size_t i = 0; i < inputs.count; i++)
+        if (!map_get(&taken, inputs.items[i].name))
+            PUSH(arena, unused, inputs.items[i].name);
+    if (unused.count)
+        send_note(options, "%s: generating takes only what it cannot make from token ids",
+                  unread_text(arena, &(Unread){unused}));
+}
+
+Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs,
+                  const ampc_options *options) {
     const Graph *graph = state->session->prepared->graph;
     Feeder feeder = {state, NEW_ARRAY(arena, Made, graph->inputs.count)};
     const Pair **pairs = NEW_ARRAY(arena, const Pair *, graph->inputs.count);
     for (size_t i = 0; i < state->pairs.count; i++)
         pairs[state->pairs.items[i].input] = &state->pairs.items[i];
-    for (size_t i = 0; i < graph->inputs.count; i++)
-        feeder.made[i] = pairs[i] ? MADE_NOT : made_as(&graph->inputs.items[i]);
-    choose_steps(&feeder, choose_ids(graph, feeder.made));
-    Map given = tensors_by_name(arena, inputs);
     for (size_t i = 0; i < graph->inputs.count; i++) {
-        const Declaration *input = &graph->inputs.items[i];
-        const Tensor *tensor = map_get(&given, input->value->name);
+        feeder.made[i] = pairs[i] ? MADE_NOT : made_as(&graph->inputs.items[i]);
         if (feeder.made[i] == MADE_MASK)
-            require_free_length(input, -1);
-        if (feeder.made[i] || input == state->cache_switch ||
-            (pairs[i] && (state->cache_switch || !pairs[i]->is_encoded)))
-            continue;
-        if (tensor)
-            PUSH(arena, feeder.others,
-                 (NamedTensor){input->value->name, *tensors_copy(arena, tensor, 1)});
-        else if (!input->value->initializer && !type_is_optional(input->value->type))
-            fail("input '%s' cannot be made from token ids. Give it with --input or, if one of the "
-                 "outputs continues it, pair the two with --state",
-                 input->value->name);
+            require_free_length(&graph->inputs.items[i], -1);
     }
+    choose_steps(&feeder, choose_ids(graph, feeder.made), options->generate.prefill_chunk);
+    take_given(arena, &feeder, pairs, inputs, options);
     return feeder;
 }
 
@@ -129,5 +163,7 @@ NamedTensors feeder_inputs(Arena *arena, const Feeder *feeder, const int64_t *id
     }
     for (size_t i = 0; i < feeder->others.count; i++)
         PUSH(arena, inputs, feeder->others.items[i]);
+    for (size_t i = 0; past == 0 && i < feeder->firsts.count; i++)
+        PUSH(arena, inputs, feeder->firsts.items[i]);
     return inputs;
 }

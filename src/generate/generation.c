@@ -33,11 +33,12 @@ ampc_generation *generation_new(ampc_state *state, Ids prompt, NamedTensors inpu
     *generation = (ampc_generation){arena,
                                     *options,
                                     state,
-                                    feeder_new(arena, state, inputs),
+                                    feeder_new(arena, state, inputs, options),
                                     require_logits(state->session->declared)->value->name,
                                     .prompt_count = prompt.count};
     subject_close(&subject);
-    generation->context = generation->feeder.others.count ? atomic_fetch_add(&contexts, 1) + 1 : 0;
+    bool has_inputs = generation->feeder.others.count || generation->feeder.firsts.count;
+    generation->context = has_inputs ? atomic_fetch_add(&contexts, 1) + 1 : 0;
     for (size_t i = 0; i < prompt.count; i++)
         PUSH(arena, generation->ids, prompt.items[i]);
     GenerateOptions *own = &generation->options.generate;

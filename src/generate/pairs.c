@@ -44,7 +44,10 @@ static Pair pair_new(const ampc_session *session, size_t input, size_t output) {
     CacheRoute route = cache_route(past->value);
     if (route.output && use_index(route.output) == output && route.axis < past->rank &&
         route.axis >= -past->rank)
-        pair = (Pair){input, output, axis_of(route.axis, past->rank), true, false, route.dtype};
+        pair =
+            (Pair){input, output, axis_of(route.axis, past->rank), true, .in_place = route.dtype};
+    pair.counts_tokens = pair.axis >= 0 && !pair.is_encoded && past->dims[pair.axis].size < 0;
+    pair.appends &= pair.counts_tokens;
     return pair;
 }
 
@@ -117,7 +120,7 @@ Shape first_shape(const ampc_session *session, const Pair *pair, const RunReques
         if (size < 0 && is_batch)
             size = leading_size(request);
         // Append gives an empty cache the sizes of its first entries.
-        if (size < 0 && !(pair->appends && input->dims[pair->axis].size < 0))
+        if (size < 0 && !pair->appends)
             fail("the size of its axis %d is unknown, so give its first value as an input", axis);
         has_batch |= is_batch;
         shape_push(&shape, size < 0 ? 1 : size);

@@ -5,9 +5,10 @@
 
 typedef struct {
     size_t input, output; // of the prepared graph
-    int axis;             // that counts its tokens; negative if it is no cache
+    int axis;             // of its tokens; negative if it is no cache
     bool appends;         // the graph is seen to append to it, so it can be cut back
     bool is_encoded;      // it is made from an encoder's result, and only once
+    bool counts_tokens;   // it is the decoder's own, and no buffer of fixed size
     DType in_place; // the type that attention would have it in; unset unless it can grow there
 } Pair;
 typedef VEC(Pair) Pairs;

@@ -60,11 +60,12 @@ static void require_whole(const ampc_state *state) {
 
 // ---- Running
 
-static bool is_given(const RunRequest *request, const char *name) {
+// Null if the caller leaves it to the state.
+static const ampc_tensor *given_as(const RunRequest *request, const char *name) {
     for (size_t i = 0; i < request->input_count; i++)
         if (request->inputs[i].name && same(request->inputs[i].name, name))
-            return true;
-    return false;
+            return &request->inputs[i];
+    return NULL;
 }
 
 static Kept first_value(ampc_state *state, const Pair *pair, const RunRequest *request) {
@@ -74,9 +75,9 @@ static Kept first_value(ampc_state *state, const Pair *pair, const RunRequest *r
     if (pair->in_place) {
         DType stored = state->cache_type ? state->cache_type : pair->in_place;
         kept.cache = kv_cache_new(state->memory, pair->axis, dtype == DTYPE_F32 ? stored : dtype,
-                                  dtype, state->longest);
+                                  dtype, pair->counts_tokens ? state->longest : 0);
     }
-    if (is_given(request, input->name))
+    if (given_as(request, input->name))
         return kept;
     Subject subject;
     subject_open_named(&subject, "input", input->name);
@@ -125,13 +126,11 @@ static void require_room(const ampc_state *state, const Pair *pair, const Tensor
     if (pair->axis >= result->shape.rank)
         fail("the cache for input '%s' comes back with the shape %s", input_of(state, pair)->name,
              shape_text(&result->shape).chars);
-    if (pair->axis >= 0 && !pair->is_encoded)
+    if (pair->counts_tokens)
         require_within_limit(result->shape.dims[pair->axis], state->longest);
 }
 
-static void keep(ampc_state *state, const Pair *pair, Kept *kept, Tensor *result) {
-    if (pair->is_encoded && tensor_count(result) == 0)
-        return; // as a merged decoder gives it after its first call
+static void keep(ampc_state *state, Kept *kept, const Tensor *result) {
     if (kept->cache) {
         if (result->strided)
             kv_cache_resize(kept->cache, &result->shape);
@@ -160,8 +159,10 @@ static const Tensor **held_inputs(Arena *arena, const ampc_state *state, const K
     bool has_past = state->kept;
     for (size_t i = 0; i < state->pairs.count; i++) {
         const Pair *pair = &state->pairs.items[i];
-        held[pair->input] = &kept[i].value;
-        has_past = has_past || is_given(request, input_of(state, pair)->name);
+        Tensor *lent = arena_copy(arena, &kept[i].value, 1, sizeof *lent);
+        lent->buffer = NULL; // so that an output which is a view of it gets a copy
+        held[pair->input] = lent;
+        has_past = has_past || given_as(request, input_of(state, pair)->name);
         if (kept[i].value.strided)
             kv_cache_resize(kept[i].cache, &kept[i].value.shape);
     }
@@ -188,7 +189,7 @@ NamedTensors state_run(Arena *arena, ampc_state *state, const RunRequest *reques
     for (size_t i = 0; i < state->pairs.count; i++) {
         const char *name = input_of(state, &pairs[i])->name;
         require_room(state, &pairs[i], &results.items[pairs[i].output].tensor);
-        if (fed && !is_given(request, name))
+        if (fed && !given_as(request, name))
             PUSH(arena, *fed, (NamedTensor){name, copy_of(arena, &pairs[i], &kept[i])});
     }
     if (fed && state->cache_switch)
@@ -198,7 +199,13 @@ NamedTensors state_run(Arena *arena, ampc_state *state, const RunRequest *reques
     state->is_torn = true;
     bool was_exempt = budget_exempt(true);
     for (size_t i = 0; i < state->pairs.count; i++) {
-        keep(state, &pairs[i], &kept[i], &results.items[pairs[i].output].tensor);
+        Tensor result = results.items[pairs[i].output].tensor;
+        const ampc_tensor *given = given_as(request, input_of(state, &pairs[i])->name);
+        // A merged decoder returns what it made of an encoder's result only in its first call.
+        if (!pairs[i].is_encoded || tensor_count(&result) > 0)
+            keep(state, &kept[i], &result);
+        else if (given)
+            keep(state, &kept[i], (Tensor[]){tensor_from_caller(arena, given)});
         results.items[pairs[i].output].name = NULL;
     }
     budget_exempt(was_exempt);
@@ -226,7 +233,7 @@ int64_t state_length(const ampc_state *state) {
     int64_t length = 0;
     for (size_t i = 0; state->kept && i < state->pairs.count; i++) {
         const Pair *pair = &state->pairs.items[i];
-        if (pair->axis >= 0 && !pair->is_encoded)
+        if (pair->counts_tokens)
             length = MAX(length, state->kept[i].value.shape.dims[pair->axis]);
     }
     return length;

@@ -65,6 +65,10 @@ void heap_use_recycler(Heap *heap, Recycler *recycler) {
     }
 }
 
+Arena *heap_arena(const Heap *heap) {
+    return heap->arena;
+}
+
 size_t heap_size(const Heap *heap) {
     return heap->size;
 }

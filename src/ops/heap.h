@@ -8,7 +8,8 @@ typedef struct Heap Heap;
 
 // Buffers that are still held go with the arena, so a failure leaks nothing.
 Heap *heap_new(Arena *arena);
-size_t heap_size(const Heap *heap); // the bytes that are held
+Arena *heap_arena(const Heap *heap); // that it ends with
+size_t heap_size(const Heap *heap);  // the bytes that are held
 // Takes its buffers from the recycler from now on, unless it has one already.
 void heap_use_recycler(Heap *heap, Recycler *recycler);
 

@@ -194,6 +194,16 @@ static inline int op_past_of(const OpDef *def, size_t output) {
     return output < COUNT_OF(def->pasts) ? __builtin_ffs((int)def->pasts[output]) - 1 : -1;
 }
 
+// Whether the node's `perm` transposes each matrix of a stack.
+static inline bool swaps_last_axes(const Node *node) {
+    Ints perm = attr_ints(node, "perm");
+    int64_t rank = (int64_t)perm.count;
+    bool swaps = rank >= 2;
+    for (int64_t axis = 0; axis < rank; axis++)
+        swaps &= perm.items[axis] == (axis < rank - 2 ? axis : 2 * rank - 3 - axis);
+    return swaps;
+}
+
 // Whether the node is a Cast among fp32 and the half types.
 static inline bool is_precision_cast(const Node *node) {
     return node_is(node, "Cast") && dtype_in(node_input(node, 0)->type.dtype, MIXED_FLOATS) &&

@@ -19,6 +19,7 @@ IN_PLACE = [
     "merged",
     "masked_by_where",
     "computed_scale",
+    "turned_as_a_stack",
 ]
 COPIED = ["sliding_window", "read_by_others"]
 
@@ -78,7 +79,14 @@ def attend(g, form, qkv, pasts, names):
         if form == "repeated":
             y = g.Attention(q, keys, values, seen)
         else:
-            keys = keys if turn else g.Transpose(keys, perm=[0, 1, 3, 2])
+            if form == "turned_as_a_stack":
+                rows, batch = size_of(g, keys, 2), size_of(g, keys, 0)
+                stack = g.Transpose(
+                    g.Reshape(keys, g.Concat([-1], rows, [SIZE], axis=0)), perm=[0, 2, 1]
+                )
+                keys = g.Reshape(stack, g.Concat(batch, [HEADS, SIZE], rows, axis=0))
+            elif not turn:
+                keys = g.Transpose(keys, perm=[0, 1, 3, 2])
             if form == "computed_scale":
                 size = g.Cast(g.Slice(g.Shape(q), [-1], [2**63 - 1]), to=TensorProto.FLOAT)
                 root = g.Sqrt(g.Div(f32([1]), g.Sqrt(size)))

@@ -47,13 +47,21 @@ def test_each_form_writes_what_the_plain_loop_writes(save, form):
         assert half["state_bytes"] * (2 if form in IN_PLACE else 1) == whole["state_bytes"]
 
 
-@pytest.mark.parametrize("form", ["spelled_out", "attention", "group_query", "merged"])
+@pytest.mark.parametrize(
+    "form", ["spelled_out", "attention", "group_query", "merged", "sliding_window"]
+)
 def test_a_long_prompt_and_a_cache_that_grows(save, rng, form):
     prompt = rng.integers(0, WORDS, 300).tolist()
     got = generate(save(form), ids=prompt, count=230)
     assert got["ids"] == PlainLoop(decoder(form)).greedy(prompt, 230)
-    assert got["state_bytes"] == 4 * ELEMENTS_PER_TOKEN * 529
-    assert got["calls"] == 230 + (form != "merged")
+    assert got["state_bytes"] == 4 * ELEMENTS_PER_TOKEN * (529 if form in IN_PLACE else 6)
+    assert got["calls"] == 230
+
+
+@pytest.mark.parametrize(("form", "calls"), [("spelled_out", 3), ("group_query", 3), ("merged", 4)])
+def test_a_prompt_in_chunks(save, form, calls):
+    got = generate(save(form), "--prefill-chunk", 2)
+    assert (got["ids"], got["calls"]) == (PlainLoop(decoder(form)).greedy(PROMPT, 12), calls + 11)
 
 
 def test_without_a_cache_the_whole_text_is_read_again(save):
@@ -98,15 +106,18 @@ def test_a_recurrent_state_is_named_and_other_inputs_are_given(save, tmp_path, r
     weights = normal(rng, 1, 24, 8), normal(rng, 1, 24, 8)
     g.GRU(x, *weights, None, None, first, hidden_size=8, outputs=["", "memory_out"])
     case = g.case(g.MatMul(g.Squeeze("memory_out", [0]), normal(rng, 8, WORDS)), "memory_out")
-    ids, session = list(PROMPT), onnxruntime_session(case.model)
+    ids, session, memory = list(PROMPT), onnxruntime_session(case.model), 9 * normal(rng, 1, 1, 8)
     for _ in range(12):
-        feeds = case.feeds | {"tokens": i64([ids]), "memory_in": np.zeros((1, 1, 8), "f")}
+        feeds = case.feeds | {"tokens": i64([ids]), "memory_in": memory}
         ids.append(int(session.run(None, feeds)[0].argmax()))
-    np.savez(data := tmp_path / "topic.npz", topic=case.feeds["topic"])
+    np.savez(data := tmp_path / "topic.npz", topic=case.feeds["topic"], memory_in=memory, typo=1)
     path = save(case.model)
     assert generate(path, "--state", "*_in=*_out", "--input", data)["ids"] == ids[len(PROMPT) :]
+    assert (
+        "'typo'"
+        in ampc("generate", path, "--ids", 1, "--state", "*_in=*_out", "--input", data).stderr
+    )
     ampc_fails("input 'topic' cannot be made", "generate", path, "--ids", 1)
-    ampc_fails("--state", "generate", path, "--ids", 1, "--input", data)
     ampc_fails("'h', which is not one of", "generate", path, "--ids", 1, "--state", "memory_in=h")
 
 
@@ -160,7 +171,7 @@ def test_a_logit_that_is_no_number_is_an_error(save, logit):
         ("not a list of token ids", ["--ids", "1,-2"], 2),
         ("not a list of token ids", ["--ids", "[]"], 2),
         ("--ids is missing", [], 2),
-        ("not a probability", ["--ids", 1, "--top-p", 1.5], 2),
+        ("above 0 and at most 1", ["--ids", 1, "--top-p", 1.5], 2),
         ("not a number from 0 up", ["--ids", 1, "--temperature", -1], 2),
         ("past the max-length of 2", ["--ids", "[1, 2, 3]", "--max-length", 2], 2),
         (f"index {WORDS}", ["--ids", WORDS], 1),
@@ -196,6 +207,10 @@ def test_recorded_calls_are_the_plain_loops_and_serve_as_samples(save, tmp_path,
     report = json.loads(ampc("check", path, half, "--input", folder, "--json").stdout)
     assert report["samples"] == 3
     assert report["generation"] == {"prompt_tokens": 5, "tokens": 32, "same_tokens": 32}
+
+
+def test_check_makes_up_a_cache_whose_head_size_is_open(save):
+    assert "all 32 tokens" in ampc("check", save("group_query"), save("group_query")).stdout
 
 
 def test_a_recording_adds_to_its_folder_and_thins_out(save, tmp_path):

@@ -141,6 +141,17 @@ def test_keys_values_and_mask_may_differ_in_type(rng, types):
     assert_close(node("Attention", *operands).run(), [want.astype(types[0])])
 
 
+@pytest.mark.parametrize("queries", [1, 3, 200])
+def test_many_keys_under_a_mask_that_hides_their_end_or_all(rng, queries):
+    operands = attention_operands(rng, queries, 900)
+    ends = rng.integers(300, 700, (2, 6, queries, 1)) * (rng.random((2, 6, queries, 1)) > 0.2)
+    operands.append(np.where(np.arange(900) < ends, 8 * normal(rng, 900), -np.float32("inf")))
+    want = by_reference(operands, {"qk_matmul_output_mode": 1})[0].astype(np.float32)
+    one, three = (node("Attention", *operands).run("--threads", count) for count in (1, 3))
+    assert_close(one, [want])
+    np.testing.assert_array_equal(one, three)
+
+
 def test_a_window_skips_the_keys_that_it_hides(rng):
     q, k, v = attention_operands(rng, 3, 40)
     operands, window = [q, k, v, None, None, None, i64([30, 30])], {"left_window_size": 4}

@@ -12,7 +12,7 @@ import onnx
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from decoders import COPIED, IN_PLACE, WIDTH, WORDS, PlainLoop, decoder, step_inputs
+from decoders import COPIED, IN_PLACE, SIZE, WIDTH, WORDS, PlainLoop, decoder, step_inputs
 from installation import call
 from support import ROOT, Graph, assert_close, f32, i64, normal, onnxruntime_session, relative_error
 
@@ -132,6 +132,40 @@ def test_a_recurrent_state(package, rng):
     pieces = [state.run({"x": piece})["y"] for piece in np.split(case.feeds["x"], 3)]
     assert_close([np.vstack(pieces), *state.values().values()], case.onnxruntime())
     assert state.length == 0
+
+
+def test_an_output_that_is_a_view_of_the_state_is_the_callers_own(package):
+    g = Graph()
+    total = g.input(np.zeros((1, 4), "f"), "total")
+    case = g.case(
+        g.Squeeze(total, outputs=["y"]), g.Add(total, g.input(f32(1), "x"), outputs=["sum"])
+    )
+    state = package.State(package.Session(case.model), state="total=sum")
+    earlier = [state.run({"x": f32(1)})["y"] for _ in range(3)]
+    state.reset()
+    for _ in range(3):
+        state.run({"x": f32(7)})
+    assert np.array(earlier).tolist() == [[0] * 4, [1] * 4, [2] * 4]
+
+
+def test_a_buffer_of_fixed_size_counts_no_tokens(package):
+    model = decoder("group_query")
+    for port in [*model.graph.input[3:], *model.graph.output[1:]]:
+        port.type.tensor_type.shape.dim[2].dim_value = 64
+        port.type.tensor_type.shape.dim[3].dim_value = SIZE
+    session = package.Decoder(model)
+    state = package.State(session, max_length=8)
+    assert session.generate(PROMPT, state=state) == PlainLoop(decoder()).greedy(PROMPT, 4)
+    assert state.length == 0
+    with pytest.raises(package.UsageError, match="reset but not cut back"):
+        state.truncate(2)
+
+
+def test_bytes_that_are_no_text_do_not_end_a_stream(package):
+    tokenizer = Tokenizer(models.BPE({"a": 0, "<0x0A>": 1, "<0xE2>": 2}, [], byte_fallback=True))
+    tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    stream = package._generate.TextStream(tokenizer, [0])
+    assert [stream(token) for token in (1, 2, 0, 0)] == ["\n", None, "\ufffda", "a"]
 
 
 def test_a_merged_decoder_keeps_what_it_made_of_the_encoders_result(package, rng):

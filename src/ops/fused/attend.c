@@ -97,7 +97,25 @@ static void add_span(const Stack *stack, const Block *block, Partial partial) {
                                     .accumulate = true});
 }
 
+// Exports spell a causal mask out, and it hides nearly half of a prompt's keys from a block.
+static Span without_hidden_end(const Stack *stack, Block block, Span keys) {
+    block.keys = keys;
+    Matrix mask = block_operand(stack, &block, ATTENTION_MASK);
+    if (!mask.data)
+        return keys;
+    int64_t count = 0;
+    for (int64_t row = mask.row_stride ? block.rows - 1 : 0; row >= 0; row--) {
+        const float *bias = (const float *)mask.data + row * mask.row_stride;
+        int64_t end = keys.count;
+        while (end > count && bias[(end - 1) * mask.column_stride] == -INFINITY)
+            end--;
+        count = end;
+    }
+    return (Span){keys.first, count};
+}
+
 static void sum_keys(const Stack *stack, Block block, Span keys, Partial partial) {
+    keys = without_hidden_end(stack, block, keys);
     memset(partial.peaks, 0, (size_t)partial_size(stack) * sizeof(float));
     for (int64_t row = 0; row < block.rows; row++)
         partial.peaks[row] = -INFINITY;

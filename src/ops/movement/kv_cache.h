@@ -38,3 +38,5 @@ enum { APPEND_PAST, APPEND_FRESH, APPEND_STARTS, APPEND_LENGTH };
 extern const OpDef op_Append;
 // Expand, with a strided result. A view must be able to have its input's shape.
 extern const OpDef op_Spread;
+// A Transpose of the last two axes, with a strided result.
+extern const OpDef op_Turn;

@@ -90,6 +90,25 @@ const OpDef op_Spread = {AMPC_OP("Spread", "CB", "C"),
                          .run = spread_run,
                          .strided_inputs = INPUT(0)};
 
+// The axes before the last two may stay as the view has them, repeated heads too.
+static void turn_run(const OpCall *call) {
+    const Tensor *x = call->in[0];
+    View *to = call->strided;
+    const int64_t *matrix = x->shape.dims + x->shape.rank - 2;
+    *to = x->strided ? *x->strided : view_of(x);
+    if (to->shape.rank < 2 ||
+        memcmp(to->shape.dims + to->shape.rank - 2, matrix, 2 * sizeof *matrix) != 0)
+        *to = view_of_strided(heap_arena(call->heap), x);
+    int64_t order[MAX_RANK];
+    for (int axis = 0, rank = to->shape.rank; axis < rank; axis++)
+        order[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    *to = view_permuted(to, order);
+    call->out[0]->strided = to;
+}
+
+const OpDef op_Turn = {AMPC_OP("Turn", "C", "C"), .traits = OP_MOVES | OP_VIEW | OP_STRIDES,
+                       .shape = transpose_shape, .run = turn_run, .strided_inputs = INPUT(0)};
+
 static void tile_shape(const OpCall *call) {
     const Shape *from = &call->in[0]->shape;
     require_count(call->in[1], "repeats", from->rank);
