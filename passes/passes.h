@@ -55,7 +55,8 @@ void pass_absorb_transposes(Model *model);
 // Each includes those before it.
 typedef enum {
     FUSE_BIASES,     // all that has a gradient: norms, attention, the channels last, and a bias
-    FUSE_EPILOGUES,  // whole epilogues, and chains of elementwise operators
+    FUSE_EPILOGUES,  // whole epilogues
+    FUSE_CHAINS,     // chains of elementwise operators
     FUSE_EXPANSIONS, // pairs of convolutions, which pays only where they multiply fp32
 } Fusions;
 // Joins nodes that run faster as one.

@@ -45,7 +45,7 @@ void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fusions >= FUSE_EPILOGUES ? absorb_into_layer : absorb_bias);
     if (fusions >= FUSE_EXPANSIONS)
         for_each_node(model, fuse_expansion);
-    if (fusions >= FUSE_EPILOGUES)
+    if (fusions >= FUSE_CHAINS)
         FOR_GRAPHS(graph, model->graph)
             fuse_chains(graph);
     pass_remove_dead_code(model);

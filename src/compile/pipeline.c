@@ -32,6 +32,13 @@ static bool multiplies_halves(const Model *model, Arithmetic arithmetic) {
     return halves && arithmetic == ARITHMETIC_HALF;
 }
 
+// Where fp16 tensors are stored, a chain would hide from the guard which of them overflows.
+static Fusions inference_fusions(const Model *model, bool is_half) {
+    if (!is_half)
+        return FUSE_EXPANSIONS;
+    return dtype_in(DTYPE_F16, model_dtypes(model)) ? FUSE_EPILOGUES : FUSE_CHAINS;
+}
+
 // The list of passes. `training` is null for inference.
 static void run_passes(Model *model, PipelineOptions options, TrainingDraft *training) {
     void (*fold)(Model *) = options.is_watched ? pass_fold_weights : pass_fold;
@@ -47,7 +54,7 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
         pass_absorb_transposes(model);
     fold(model);
     if (!options.strict)
-        pass_fuse(model, training ? FUSE_BIASES : is_half ? FUSE_EPILOGUES : FUSE_EXPANSIONS);
+        pass_fuse(model, training ? FUSE_BIASES : inference_fusions(model, is_half));
     if (training)
         pass_differentiate(training);
     pass_lower_types(model,

@@ -45,6 +45,9 @@ static void shape_chain(const OpCall *call) {
 
 // ---- A program for one row. Its registers are the mapping's operands, and then its own rows.
 
+// No more values wait than the links so far have made, nor than the others can read.
+enum { MOST_ROWS = ((LINK_OPERANDS - 1) * MOST_LINKS + 1) / LINK_OPERANDS };
+
 typedef struct {
     RowFunction *function;
     double alpha, beta;
@@ -60,7 +63,7 @@ typedef struct {
 
 static void run_row(const Row *row) {
     const RowProgram *program = row->context;
-    _Alignas(BUFFER_ALIGNMENT) float rows[MOST_LINKS - 1][ROW_LENGTH];
+    _Alignas(BUFFER_ALIGNMENT) float rows[MOST_ROWS][ROW_LENGTH];
     Row part = {.count = row->count};
     for (const Instruction *at = program->code, *last = at + program->count - 1; at <= last; at++) {
         for (int k = 0; k < at->count; k++)
