@@ -198,8 +198,12 @@ TARGET __attribute__((noinline)) static void multiply_full_tile(const Strip *res
 
 TARGET __attribute__((noinline)) static void multiply_last_rows(const Strip *restrict strip,
                                                                 int64_t row) {
-    while (row < strip->rows)
-        row += RUN_SHORT_TILE(multiply_tile, strip, row, strip->rows);
+    // As several tiles, so many would take longer than a full one.
+    if (strip->rows - row == TILE_ROWS - 1)
+        multiply_tile(strip, row, TILE_ROWS - 1);
+    else
+        while (row < strip->rows)
+            row += RUN_SHORT_TILE(multiply_tile, strip, row, strip->rows);
 }
 
 TARGET static void multiply_strip(const Strip *strip) {

@@ -11,7 +11,7 @@
 #include "runtime/cpu/layer.h"
 #include "runtime/cpu/winograd_maps.h"
 
-enum { BLOCK_DEPTH = 128, STORED_TILES = 8 };
+enum { BLOCK_DEPTH = 64, STORED_TILES = 8 };
 enum { SKEW = CACHE_LINE / sizeof(float) }; // keeps the points' planes in different cache sets
 
 typedef struct {
@@ -24,8 +24,9 @@ typedef struct {
 
 // One worker's memory, and the tiles whose pixels it has mapped.
 typedef struct {
-    Planes pixels, weights, sums; // [tiles, inputs], [pieces, depth, panel] and [tiles, panel]
-    Planes taps, results;         // [depth, panel] and [STORED_TILES, panel]
+    Planes pixels;        // [tiles, depth], for each point of each block of the inputs
+    Planes weights, sums; // [pieces, depth, panel] and [tiles, panel]
+    Planes taps, results; // [depth, panel] and [STORED_TILES, panel]
     float *zeros;
     int64_t *places; // of each tile's results, in elements; negative outside the images
     int64_t first_tile, tiles;
@@ -52,7 +53,8 @@ static Work work_new(Arena *arena, const Layer *layer, const Tiling *tiling) {
     int64_t width = layer->kernel->panel_width, inputs = layer->window.channels;
     int64_t panel_size = MIN(inputs, BLOCK_DEPTH) * width, tiles = tiling->block_tiles;
     int64_t results = (int64_t)scheme->down.results * scheme->across.results;
-    return (Work){planes_new(arena, tiling->points, (tiles + tiling->spare_tiles) * inputs),
+    return (Work){planes_new(arena, divide_up(inputs, BLOCK_DEPTH) * tiling->points,
+                             (tiles + tiling->spare_tiles) * MIN(inputs, BLOCK_DEPTH)),
                   planes_new(arena, tiling->points, tiling->pieces * panel_size),
                   planes_new(arena, tiling->points, tiles * width),
                   planes_new(arena, (int64_t)scheme->down.taps * scheme->across.taps, panel_size),
@@ -84,8 +86,11 @@ static void map_tile(const Winograd *conv, const Work *work, int64_t t, int64_t 
              j++, x += across.dilation)
             *pixel++ = x >= 0 && x < width ? images + (row + x) * channels : zeros;
     }
-    scheme.map_pixels((Planes){work->pixels.data + t * channels, work->pixels.plane_size}, pixels,
-                      0, channels);
+    for (int64_t k = 0, first = 0; k < channels; k += BLOCK_DEPTH, first += conv->tiling.points) {
+        int64_t depth = MIN(channels - k, BLOCK_DEPTH);
+        scheme.map_pixels((Planes){plane(work->pixels, first) + t * depth, work->pixels.plane_size},
+                          pixels, k, depth);
+    }
     int64_t *place = work->places + t * scheme.down.results * scheme.across.results;
     for (int64_t i = 0, y = top; i < scheme.down.results; i++, y += down.dilation) {
         int64_t width = y < down.output ? across.output : 0,
@@ -207,17 +212,18 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
         map_weights(conv, work, panel, k, depth);
         bool is_last = k + depth == inputs;
         for (int64_t point = 0; point < tiling->points; point++) {
+            int64_t number = k / BLOCK_DEPTH * tiling->points + point;
             Strip strip = {work->tiles,
                            depth,
-                           .a = plane(work->pixels, point) + k,
-                           .a_stride = inputs,
+                           .a = plane(work->pixels, number),
+                           .a_stride = depth,
                            .panel = plane(work->weights, point),
                            .panel_type = DTYPE_F32,
                            .c = plane(work->sums, point),
                            .c_stride = layer->kernel->panel_width,
                            .accumulate = k > 0,
                            .pieces = tiling->pieces - (ends_short && point + 1 == tiling->points),
-                           .piece_step = layer->window.across.dilation * inputs};
+                           .piece_step = layer->window.across.dilation * depth};
             if (point < taps_of(layer))
                 strip.upcoming[strip.upcoming_count++] = lines_of_tap(
                     layer, is_last ? next_panel : panel, point, is_last ? 0 : k + depth);
@@ -335,7 +341,8 @@ static bool fits(const Layer *layer, const Scheme *scheme) {
            (may_cut || across->kernel == scheme->across.taps) &&
            MAX(down->dilation, across->dilation) <= MOST_DILATION &&
            (scheme->is_exact || down->output * across->output >= FEWEST_PIXELS) &&
-           layer->window.channels >= MAP_LANES && layer->outputs % MAP_LANES == 0;
+           (layer->window.channels - 1) % BLOCK_DEPTH + 1 >= MAP_LANES &&
+           layer->outputs % MAP_LANES == 0;
 }
 
 static int64_t tiles_along(const WindowAxis *axis, AxisScheme scheme) {

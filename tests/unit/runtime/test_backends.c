@@ -155,7 +155,7 @@ static Trial *random_conv(Dice *dice, Types types, bool is_plain) {
 static Trial *random_long_conv(Dice *dice, Types types, bool is_plain) {
     (void)is_plain;
     Trial *trial = trial_new(dice, &op_FusedConv, DTYPE_F32);
-    int64_t inputs = PICK(dice, 8 + roll(dice, 50), 32, 125 + roll(dice, 20)),
+    int64_t inputs = PICK(dice, 8 + roll(dice, 50), 32, 120 + roll(dice, 30)),
             outputs = 8 * (2 + roll(dice, 5));
     bool is_square = roll(dice, 2);
     int64_t sizes[] = {is_square ? 3 : 1, is_square ? 3 : 3 + roll(dice, 11)}, dilations[2],
