@@ -215,7 +215,8 @@ static void add_terms(const Gemm *gemm, MatrixBlock block, Matrix sums, int64_t 
         }
         if (strip.finish)
             finish = finish_from(gemm->finish, block.row * product->columns, column);
-        if (end - column >= width)
+        strip.is_half_wide = !strip.codes && end - column <= width / 2;
+        if (end - column >= (strip.is_half_wide ? width / 2 : width))
             blocked->kernel->multiply(&strip);
         else
             multiply_narrow(blocked->kernel, &strip, end - column, buffers);

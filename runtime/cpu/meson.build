@@ -11,4 +11,4 @@ sources += files(
   'strip_plain.c',
   'work.c',
 )
-contracted_sources += files('winograd.c', 'winograd_maps.c')
+contracted_sources += files('winograd.c', 'winograd_maps.c', 'winograd_results.c')

@@ -56,6 +56,7 @@ typedef struct {
     float *c;
     int64_t c_stride;
     bool accumulate;
+    bool is_half_wide;    // it has only the first half of the columns. Not for codes
     const Finish *finish; // null if more of the depth is to come
     // What later strips will use. Fetching it meanwhile hides the latency of memory.
     CacheLines upcoming[MOST_UPCOMING];

@@ -23,9 +23,9 @@ _Static_assert((int)PANEL_WIDTH <= WIDEST_PANEL && TILE_ROWS <= 8, "the tile is 
 
 typedef Vector Sums[TILE_ROWS][TILE_VECTORS];
 
-#define FOR_SUMS(rows)                                                                             \
-    UNROLLED for (int64_t i = 0; i < (rows); i++)                                                  \
-        UNROLLED for (int64_t j = 0; j < TILE_VECTORS; j++)
+#define FOR_TILE(rows, vectors)                                                                    \
+    UNROLLED for (int64_t i = 0; i < (rows); i++) UNROLLED for (int64_t j = 0; j < (vectors); j++)
+#define FOR_SUMS(rows) FOR_TILE(rows, TILE_VECTORS)
 
 PART Vector load(const float *from) {
     Vector vector;
@@ -119,25 +119,32 @@ PART void add_pieces(Sums sums, int rows, const Strip *strip, const float *a) {
             add_step(sums, 0, rows, strip, DTYPE_F32, a, k);
 }
 
-PART void store_sums(Vector (*sums)[TILE_VECTORS], int rows, const Strip *strip, int64_t row) {
+PART void store_tile(Vector (*sums)[TILE_VECTORS], int rows, int vectors, const Strip *strip,
+                     int64_t row) {
     int64_t stride = strip->c_stride;
     float *c = strip->c + row * stride;
     const Finish *finish = strip->finish;
     if (strip->accumulate)
-        FOR_SUMS(rows) sums[i][j] += load(c + i * stride + j * LANES);
+        FOR_TILE(rows, vectors) sums[i][j] += load(c + i * stride + j * LANES);
     if (finish && finish->scale)
-        FOR_SUMS(rows) sums[i][j] *= load(finish->scale + j * LANES);
+        FOR_TILE(rows, vectors) sums[i][j] *= load(finish->scale + j * LANES);
     if (finish && finish->bias)
-        FOR_SUMS(rows) sums[i][j] += load(finish->bias + j * LANES);
+        FOR_TILE(rows, vectors) sums[i][j] += load(finish->bias + j * LANES);
     if (finish && finish->residual)
-        FOR_SUMS(rows) sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
+        FOR_TILE(rows, vectors)
+    sums[i][j] += load(finish->residual + (row + i) * stride + j * LANES);
     if (finish)
-        FOR_SUMS(rows)
+        FOR_TILE(rows, vectors)
     sums[i][j] = at_most(at_least(sums[i][j], splat(finish->low)), splat(finish->high));
-    FOR_SUMS(rows) store(c + i * stride + j * LANES, sums[i][j]);
+    FOR_TILE(rows, vectors) store(c + i * stride + j * LANES, sums[i][j]);
 }
 
-PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
+PART void store_sums(Vector (*sums)[TILE_VECTORS], int rows, const Strip *strip, int64_t row) {
+    store_tile(sums, rows, TILE_VECTORS, strip, row);
+}
+
+// The sums that it does not store are never computed.
+PART void multiply_vectors(const Strip *strip, int64_t row, int rows, int vectors) {
     const float *a = strip->a + row * strip->a_stride;
     Sums sums;
     FOR_SUMS(TILE_ROWS) sums[i][j] = splat(0);
@@ -149,7 +156,11 @@ PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
         add_terms(sums, rows, strip, DTYPE_F16, a);
     else
         add_terms(sums, rows, strip, DTYPE_BF16, a);
-    store_sums(sums, rows, strip, row);
+    store_tile(sums, rows, vectors, strip, row);
+}
+
+PART void multiply_tile(const Strip *strip, int64_t row, int rows) {
+    multiply_vectors(strip, row, rows, TILE_VECTORS);
 }
 
 #include "runtime/cpu/strip_codes.inc"
@@ -206,6 +217,15 @@ TARGET __attribute__((noinline)) static void multiply_last_rows(const Strip *res
             row += RUN_SHORT_TILE(multiply_tile, strip, row, strip->rows);
 }
 
+TARGET __attribute__((noinline)) static void multiply_half_tile(const Strip *restrict strip,
+                                                                int64_t row) {
+    if (strip->rows - row >= TILE_ROWS)
+        multiply_vectors(strip, row, TILE_ROWS, TILE_VECTORS / 2);
+    else
+        for (; row < strip->rows; row++)
+            multiply_vectors(strip, row, 1, TILE_VECTORS / 2);
+}
+
 TARGET static void multiply_strip(const Strip *strip) {
     if (strip->codes) {
         decode_strip(strip);
@@ -221,7 +241,12 @@ TARGET static void multiply_strip(const Strip *strip) {
         for (int i = 0; i < strip->upcoming_count; i++)
             fetch_some(&upcoming[i], shares[i]);
         prefetch_results(strip, row);
-        (strip->rows - row >= TILE_ROWS ? multiply_full_tile : multiply_last_rows)(strip, row);
+        if (strip->is_half_wide)
+            multiply_half_tile(strip, row);
+        else if (strip->rows - row >= TILE_ROWS)
+            multiply_full_tile(strip, row);
+        else
+            multiply_last_rows(strip, row);
     }
 }
 

@@ -7,9 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/parallel.h"
-#include "base/vectorize.h"
-#include "runtime/cpu/layer.h"
-#include "runtime/cpu/winograd_maps.h"
+#include "runtime/cpu/winograd_results.h"
 
 enum { BLOCK_DEPTH = 64, STORED_TILES = 8 };
 enum { SKEW = CACHE_LINE / sizeof(float) }; // keeps the points' planes in different cache sets
@@ -44,19 +42,18 @@ static Planes planes_new(Arena *arena, int64_t count, int64_t size) {
     return (Planes){arena_buffer(arena, (size_t)(count * size), sizeof(float)), size};
 }
 
-static float *plane(Planes planes, int64_t number) {
-    return planes.data + number * planes.plane_size;
-}
-
 static Work work_new(Arena *arena, const Layer *layer, const Tiling *tiling) {
     const Scheme *scheme = tiling->scheme;
     int64_t width = layer->kernel->panel_width, inputs = layer->window.channels;
     int64_t panel_size = MIN(inputs, BLOCK_DEPTH) * width, tiles = tiling->block_tiles;
     int64_t results = (int64_t)scheme->down.results * scheme->across.results;
+    Planes sums = planes_new(arena, tiling->points, tiles * width);
+    if (layer->outputs % width != 0) // the last panel may leave half of them unset
+        memset(sums.data, 0, (size_t)(tiling->points * sums.plane_size) * sizeof(float));
     return (Work){planes_new(arena, divide_up(inputs, BLOCK_DEPTH) * tiling->points,
                              (tiles + tiling->spare_tiles) * MIN(inputs, BLOCK_DEPTH)),
                   planes_new(arena, tiling->points, tiling->pieces * panel_size),
-                  planes_new(arena, tiling->points, tiles * width),
+                  sums,
                   planes_new(arena, (int64_t)scheme->down.taps * scheme->across.taps, panel_size),
                   planes_new(arena, results, STORED_TILES * width),
                   NEW_ARRAY(arena, float, MAX(inputs, panel_size)),
@@ -205,6 +202,7 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
     const Tiling *tiling = &conv->tiling;
     int64_t next_panel = (panel + 1) % panels_in(layer->kernel, layer->outputs),
             inputs = layer->window.channels;
+    int64_t width = layer->kernel->panel_width;
     // The point at infinity is a piece's last tap, which the last piece may lack.
     bool ends_short = tiling->pieces > 1 && taps_of(layer) % tiling->scheme->across.taps != 0;
     for (int64_t k = 0; k < inputs; k += BLOCK_DEPTH) {
@@ -220,8 +218,9 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
                            .panel = plane(work->weights, point),
                            .panel_type = DTYPE_F32,
                            .c = plane(work->sums, point),
-                           .c_stride = layer->kernel->panel_width,
+                           .c_stride = width,
                            .accumulate = k > 0,
+                           .is_half_wide = layer->outputs - panel * width <= width / 2,
                            .pieces = tiling->pieces - (ends_short && point + 1 == tiling->points),
                            .piece_step = layer->window.across.dilation * depth};
             if (point < taps_of(layer))
@@ -236,63 +235,6 @@ static void multiply_panel(const Winograd *conv, const Work *work, int64_t panel
 
 // ---- The results
 
-typedef int32_t LaneBits __attribute__((vector_size(sizeof(Lanes))));
-
-INLINED void replace_where(Lanes *values, const LaneBits *condition, float other) {
-    *values =
-        (Lanes)(((LaneBits)*values & ~*condition) | ((LaneBits)(other - (Lanes){0}) & *condition));
-}
-
-// Finishes a panel's worth of the results of some tiles. They stay in their planes if there is an
-// activation to come. Returns whether all were finite before.
-VECTORIZED static bool finish_results(const Layer *layer, Planes results, int64_t count,
-                                      const int64_t *places, int64_t tiles, int64_t first) {
-    const Finish finish = finish_of(&layer->epilogue);
-    int64_t width = layer->kernel->panel_width, end = MIN(first + width, layer->outputs);
-    float *y = layer->epilogue.activation ? NULL : layer->epilogue.result.data;
-    bool clamps = finish.low > -INFINITY || finish.high < INFINITY;
-    LaneBits nans = {0};
-    for (int64_t c = first; c < end; c += MAP_LANES) {
-        Lanes bias = {0}, scale = bias + 1;
-        if (finish.scale)
-            memcpy(&scale, finish.scale + c, sizeof scale);
-        if (finish.bias)
-            memcpy(&bias, finish.bias + c, sizeof bias);
-        const int64_t *place = places;
-        for (int64_t t = 0; t < tiles; t++)
-            for (int64_t i = 0; i < count; i++, place++) {
-                if (*place < 0)
-                    continue;
-                LooseLanes *held = (LooseLanes *)(plane(results, i) + t * width + c - first);
-                nans |= *held * 0 != 0;
-                Lanes values = *held * scale + bias;
-                if (finish.residual)
-                    values += *(const LooseLanes *)(finish.residual + *place + c);
-                if (clamps) {
-                    LaneBits is_low = values < finish.low;
-                    replace_where(&values, &is_low, finish.low);
-                    LaneBits is_high = values > finish.high;
-                    replace_where(&values, &is_high, finish.high);
-                }
-                *(y ? (LooseLanes *)(y + *place + c) : held) = values;
-            }
-    }
-    return !memcmp(&nans, &(LaneBits){0}, sizeof nans);
-}
-
-VECTORIZED static void activate_results(const Layer *layer, Planes results, int64_t count,
-                                        const int64_t *places, int64_t tiles, int64_t first) {
-    int64_t width = layer->kernel->panel_width, columns = MIN(width, layer->outputs - first);
-    float *y = (float *)layer->epilogue.result.data + first;
-    for (int64_t i = 0; i < count; i++)
-        epilogue_activate(&layer->epilogue, plane(results, i), tiles * width);
-    for (int64_t t = 0; t < tiles; t++)
-        for (int64_t i = 0; i < count; i++, places++)
-            for (int64_t c = 0; *places >= 0 && c < columns; c += MAP_LANES)
-                *(LooseLanes *)(y + *places + c) =
-                    *(const LooseLanes *)(plane(results, i) + t * width + c);
-}
-
 static void map_sums(Winograd *conv, const Work *work, int64_t panel) {
     const Layer *layer = conv->layer;
     const Scheme *scheme = conv->tiling.scheme;
@@ -305,10 +247,8 @@ static void map_sums(Winograd *conv, const Work *work, int64_t panel) {
         int64_t tiles = MIN(work->tiles - t, STORED_TILES);
         const int64_t *places = work->places + t * count;
         scheme->map_sums(work->results, sums, t * width, tiles * width);
-        if (!finish_results(layer, work->results, count, places, tiles, panel * width))
+        if (!store_tiles(layer, &(TileResults){work->results, count, tiles, places, panel * width}))
             conv->has_overflowed = true;
-        if (layer->epilogue.activation)
-            activate_results(layer, work->results, count, places, tiles, panel * width);
     }
 }
 

@@ -16,6 +16,10 @@ typedef struct {
     int64_t plane_size;
 } Planes;
 
+static inline float *plane(Planes planes, int64_t number) {
+    return planes.data + number * planes.plane_size;
+}
+
 // Maps elements `first` to `first + count` of each array, of which there are at least MAP_LANES.
 typedef void PointMap(Planes to, const float *const *from, int64_t first, int64_t count);
 

@@ -39,7 +39,7 @@ static Layout layout_of(const Shape *shape, const Shape *result) {
 
 static inline bool repeats_short_vector(const Layout *layout) {
     return layout->rank > 1 && layout->strides[0] != 0 && layout->dims[0] <= ROW_LENGTH / 2 &&
-           layout->dims[0] * layout->dims[1] >= 4 * ROW_LENGTH;
+           layout->dims[0] * layout->dims[1] / ROW_LENGTH >= 4;
 }
 
 // One thread's place in an operand.
