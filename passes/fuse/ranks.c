@@ -25,7 +25,6 @@ static bool keeps_rank(const Node *node) {
                                         "MaxPool",
                                         "Pad",
                                         "Resize",
-                                        "Slice",
                                         "Softmax",
                                         "Split",
                                         "Tile",
@@ -58,6 +57,18 @@ static bool is_last_size(const Node *node) {
            is_only(ints_of(node_input(node, 2)), MAX_RANK, INT64_MAX) && !node_input(node, 4);
 }
 
+static int64_t bound_within(int64_t bound, int count) {
+    return bound < 0 ? MAX(bound + count, 0) : MIN(bound, count);
+}
+
+static Extent of_slice(const Node *node, Extent x) {
+    Ints starts = ints_of(node_input(node, 1)), ends = ints_of(node_input(node, 2));
+    if (x.rank != 1 || x.count < 0 || starts.count != 1 || ends.count != 1 || node_input(node, 4))
+        return is_last_size(node) ? (Extent){1, 1} : (Extent){x.rank, -1};
+    int64_t count = bound_within(ends.items[0], x.count) - bound_within(starts.items[0], x.count);
+    return (Extent){1, (int)MAX(count, 0)};
+}
+
 static Extent of_concat(const Extents *extents, const Node *node) {
     Extent whole = {-1, 0};
     for (size_t i = 0; i < node->input_count; i++) {
@@ -78,8 +89,8 @@ static Extent infer(const Extents *extents, const Node *node) {
     Extent x = extent_of(extents, node_input(node, 0)), y = extent_of(extents, node_input(node, 1));
     if (node->def == &op_FusedConv && layer_least_rank(node) > 0)
         return (Extent){layer_least_rank(node), -1};
-    if (is_last_size(node))
-        return (Extent){1, 1};
+    if (node_is(node, "Slice"))
+        return of_slice(node, x);
     if (keeps_rank(node))
         return (Extent){x.rank, -1};
     if (op_has(node, OP_ELEMENTWISE) || node->def == &op_FusedNorm)

@@ -80,7 +80,7 @@ def attend(g, form, qkv, pasts, names):
             y = g.Attention(q, keys, values, seen)
         else:
             if form == "turned_as_a_stack":
-                rows, batch = size_of(g, keys, 2), size_of(g, keys, 0)
+                rows, batch = (g.Slice(g.Shape(keys), [i], [i + 1]) for i in (-2, 0))
                 stack = g.Transpose(
                     g.Reshape(keys, g.Concat([-1], rows, [SIZE], axis=0)), perm=[0, 2, 1]
                 )
