@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/parallel.h"
+#include "base/sanitizer.h"
 #include "ops/floats.h"
 #include "ops/fused/conv.h"
 #include "runtime/cache.h"
@@ -293,7 +294,7 @@ static void sweep(Arena *arena, const char *isa, Family family) {
         sweep(arena, isa, (Family){random_conv, 250, 2});                                          \
     }                                                                                              \
     TEST(backends, long_convolutions_##name) {                                                     \
-        sweep(arena, isa, (Family){random_long_conv, 24, 0});                                      \
+        sweep(arena, isa, (Family){random_long_conv, IS_SANITIZED ? 4 : 24, 0});                   \
     }                                                                                              \
     TEST(backends, tiny_convolutions_##name) {                                                     \
         sweep(arena, isa, (Family){random_tiny_conv, 150, 2});                                     \
