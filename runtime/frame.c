@@ -37,7 +37,7 @@ OpCall *frame_call(Frame *frame, const Node *node) {
 
 static void fetch(const void *first, size_t size) {
     enum { CACHE_LINE = 64 };
-    for (size_t done = 0; done < size; done += CACHE_LINE)
+    for (size_t done = 0; first && done < size; done += CACHE_LINE)
         __builtin_prefetch((const char *)first + done);
 }
 

@@ -70,7 +70,7 @@ static bool match_scores(Match *match, Value *scores) {
     const Node *product = made_only_by(unscaled(match, scores), "MatMul", match->last);
     for (size_t i = ATTENTION_Q; product && i <= ATTENTION_KEYS; i++) {
         Value *factor = node_input(product, i), *value = unscaled(match, factor);
-        if (!has_two_axes(match->extents, factor, DEPTH))
+        if (weight_behind(factor) || !has_two_axes(match->extents, factor, DEPTH))
             return false;
         value = i == ATTENTION_KEYS ? without_computed_scale(match, value) : value;
         match->operands[i] = untransposed(match, value, factor);

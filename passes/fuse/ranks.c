@@ -95,7 +95,7 @@ static Extent infer(const Extents *extents, const Node *node) {
         return (Extent){x.rank, -1};
     if (op_has(node, OP_ELEMENTWISE) || node->def == &op_FusedNorm)
         return of_broadcast(extents, node);
-    if (node->def == &op_FusedMatMul && MIN(x.rank, y.rank) >= 2)
+    if ((node->def == &op_FusedMatMul || node_is(node, "MatMul")) && MIN(x.rank, y.rank) >= 2)
         return (Extent){MAX(x.rank, y.rank), -1};
     if (node_is(node, "Flatten") || node_is(node, "Gemm"))
         return (Extent){2, -1};
@@ -107,6 +107,8 @@ static Extent infer(const Extents *extents, const Node *node) {
         return (Extent){y.count, x.count};
     if (node_is(node, "Gather") && x.rank > 0 && y.rank >= 0)
         return (Extent){x.rank + y.rank - 1, x.rank == 1 ? y.count : -1};
+    if (node_is(node, "Squeeze") && x.count == 1 && !node_input(node, 1))
+        return (Extent){0, 1};
     if (x.rank < 0 || y.count <= 0)
         return UNKNOWN;
     if (node_is(node, "Unsqueeze"))
