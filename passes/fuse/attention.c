@@ -54,12 +54,28 @@ static bool has_two_axes(const Extents *extents, const Value *value, int depth) 
     return false;
 }
 
+static const Node *before_roots(const Value *value) {
+    const Node *node = before_casts(value)->producer;
+    return node && node_is(node, "Sqrt") ? before_roots(node_input(node, 0)) : node;
+}
+
+// One over a whole number, with any roots. That is at most 1, so nothing overflows by it.
+static bool is_inverse_size(const Value *value) {
+    const Node *node = before_roots(value);
+    bool divides = node && node_is(node, "Div") && is_scalar(operand_of(node, 0), 1);
+    if (!divides && !(node && node_is(node, "Reciprocal")))
+        return false;
+    node = before_roots(node_input(node, divides));
+    return node && node_is(node, "Cast") && node_input(node, 0)->type.dtype == DTYPE_I64;
+}
+
 // TorchScript computes a scale from the size of the heads, and puts it on q and on the keys. On q
 // alone it spares a pass over all keys.
 static Value *without_computed_scale(Match *match, Value *keys) {
     const Node *product = made_only_by(keys, "Mul", match->last);
     Extent factor = extent_of(match->extents, product ? node_input(product, 1) : NULL);
-    if (factor.count != 1 || factor.rank < 0 || factor.rank > 1)
+    if (factor.count != 1 || factor.rank < 0 || factor.rank > 1 ||
+        !is_inverse_size(node_input(product, 1)))
         return keys;
     match->computed_scale = operand_of(product, 1);
     return operand_of(product, 0);

@@ -84,6 +84,16 @@ static Extent of_shape(const Node *node, int rank) {
     return (Extent){1, start >= 0 && start <= end && (end <= rank) ? (int)(end - start) : -1};
 }
 
+// An axis may be listed twice.
+static int rank_without(int rank, const Value *list, int count) {
+    Ints axes = ints_of(list);
+    unsigned gone = 0;
+    for (size_t i = 0; i < axes.count; i++)
+        if (axes.items[i] >= -rank && axes.items[i] < rank)
+            gone |= 1U << axis_of(axes.items[i], rank);
+    return axes.count ? rank - __builtin_popcount(gone) : count == 1 ? rank - 1 : -1;
+}
+
 // Of the node's first result.
 static Extent infer(const Extents *extents, const Node *node) {
     Extent x = extent_of(extents, node_input(node, 0)), y = extent_of(extents, node_input(node, 1));
@@ -114,7 +124,7 @@ static Extent infer(const Extents *extents, const Node *node) {
     if (node_is(node, "Unsqueeze"))
         return (Extent){x.rank + y.count, x.count};
     if (node_is(node, "Squeeze") || is_reduction(node))
-        return (Extent){x.rank - y.count, -1};
+        return (Extent){rank_without(x.rank, node_input(node, 1), y.count), -1};
     return node_is(node, "Expand") ? (Extent){MAX(x.rank, y.count), -1} : UNKNOWN;
 }
 

@@ -4,6 +4,7 @@ sources += files(
   'code_panels.c',
   'conv.c',
   'depthwise.c',
+  'evenness.c',
   'expanding.c',
   'recurrent.c',
   'strip_avx2.c',

@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "base/parallel.h"
+#include "runtime/cpu/evenness.h"
 #include "runtime/cpu/winograd_results.h"
 
 enum { BLOCK_DEPTH = 64, STORED_TILES = 8 };
@@ -322,7 +323,7 @@ static double cost_of(const Layer *layer, const Tiling *tiling) {
 }
 
 // It has no scheme if patches are cheaper.
-static Tiling cheapest_tiling(const Layer *layer) {
+static Tiling cheapest_tiling(const Layer *layer, bool may_round) {
     const ImageWindow *window = &layer->window;
     double least = (double)(window->images * window->down.output * window->across.output) *
                    (double)step_of(layer, taps_of(layer), 0) *
@@ -330,7 +331,9 @@ static Tiling cheapest_tiling(const Layer *layer) {
     least *= 0.9; // a smaller gain is not worth the rounding
     Tiling best = {0};
     for (const Scheme *scheme = SCHEMES; scheme < SCHEMES + SCHEME_COUNT; scheme++) {
-        Tiling tiling = fits(layer, scheme) ? tiling_of(layer, scheme) : (Tiling){0};
+        Tiling tiling = (may_round || scheme->is_exact) && fits(layer, scheme)
+                            ? tiling_of(layer, scheme)
+                            : (Tiling){0};
         if (tiling.scheme && cost_of(layer, &tiling) < least) {
             best = tiling;
             least = cost_of(layer, &tiling);
@@ -340,8 +343,10 @@ static Tiling cheapest_tiling(const Layer *layer) {
 }
 
 bool convolve_by_winograd(const Layer *layer) {
-    Winograd conv = {layer, cheapest_tiling(layer)};
+    Winograd conv = {layer, cheapest_tiling(layer, true)};
     const Tiling *tiling = &conv.tiling;
+    if (tiling->scheme && !tiling->scheme->is_exact && !bears_large_tiles(layer))
+        conv.tiling = cheapest_tiling(layer, false);
     if (!tiling->scheme)
         return false;
     Arena *scratch = layer->epilogue.call->scratch;

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from support import NEWEST_OPSET, Graph, assert_close, f32, normal, relative_error
+from support import NEWEST_OPSET, Const, Graph, assert_close, f32, node, normal, relative_error
 
 every_weight_type = pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
 
@@ -551,3 +551,38 @@ def test_gated_units_after_convolutions(rng):
     gate, value = (g.Conv(x, normal(rng, 8, 3, 3, 3)) for _ in range(2))
     pixel = g.Conv(g.GeGLU(gate, value), normal(rng, 4, 8, 3, 3) / 200)
     g.case(g.SwiGLU(pixel, normal(rng, 1, 4, 1, 1))).check("reference")
+
+
+def test_a_convolved_mask_keeps_its_exact_counts():
+    mask = np.ones((1, 64, 32, 32), np.float32)
+    for has_holes in (False, True):
+        mask[..., 7:22, 9:26] = not has_holes
+        case = node("Conv", mask, Const(np.ones((64, 64, 3, 3), np.float32)), pads=[1] * 4)
+        case.check(rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("window", [(7,), (11,), (3, 3)])
+@pytest.mark.parametrize("later", [0, 1e9])
+def test_a_convolution_leaks_nothing_into_silence_or_from_a_loud_part(rng, window, later):
+    x = normal(rng, 1, 64, *([802] if len(window) == 1 else [32, 34]))
+    x[..., x.shape[-1] // 2 :] *= later
+    case = node("Conv", x, Const(normal(rng, 64, 64, *window) / 24))
+    (got,), (want,) = case.run(), case.onnxruntime()
+    np.testing.assert_array_equal(got == 0, want == 0)
+    quiet = x.shape[-1] // 2 - window[-1] + 1
+    assert_close(got[..., :quiet], want[..., :quiet])
+
+
+def test_an_axis_that_a_reduction_lists_twice_goes_once(rng):
+    g = Graph()
+    image = g.Conv(g.input(normal(rng, 1, 4, 4, 4)), normal(rng, 4, 4, 1, 1))
+    row = g.ReduceSum(g.input(normal(rng, 4, 4)), [0, -2], keepdims=0)
+    g.case(g.Mul(image, row)).check()
+
+
+def test_a_computed_scale_that_may_be_large_stays_on_the_keys(rng):
+    g = Graph()
+    q, k, v = (g.input((size * normal(rng, 1, 12, 12)).astype("f2")) for size in (3000, 1e-4, 1))
+    keys = g.Mul(g.Transpose(k, perm=[0, 2, 1]), g.Abs(g.input(np.array(100, "f2"))))
+    case = g.case(g.MatMul(g.Softmax(g.MatMul(q, keys)), v))
+    assert np.isfinite(case.run("--arithmetic", "half")[0]).all()
