@@ -94,6 +94,19 @@ static int rank_without(int rank, const Value *list, int count) {
     return axes.count ? rank - __builtin_popcount(gone) : count == 1 ? rank - 1 : -1;
 }
 
+// For a node whose second input, `y`, lists axes or sizes.
+static Extent of_listed_axes(const Node *node, Extent x, Extent y) {
+    if (node_is(node, "Squeeze") && x.count == 1 && !node_input(node, 1))
+        return (Extent){0, 1};
+    if (x.rank < 0 || y.count <= 0)
+        return UNKNOWN;
+    if (node_is(node, "Unsqueeze"))
+        return (Extent){x.rank + y.count, x.count};
+    if (node_is(node, "Squeeze") || is_reduction(node))
+        return (Extent){rank_without(x.rank, node_input(node, 1), y.count), -1};
+    return node_is(node, "Expand") ? (Extent){MAX(x.rank, y.count), -1} : UNKNOWN;
+}
+
 // Of the node's first result.
 static Extent infer(const Extents *extents, const Node *node) {
     Extent x = extent_of(extents, node_input(node, 0)), y = extent_of(extents, node_input(node, 1));
@@ -117,15 +130,7 @@ static Extent infer(const Extents *extents, const Node *node) {
         return (Extent){y.count, x.count};
     if (node_is(node, "Gather") && x.rank > 0 && y.rank >= 0)
         return (Extent){x.rank + y.rank - 1, x.rank == 1 ? y.count : -1};
-    if (node_is(node, "Squeeze") && x.count == 1 && !node_input(node, 1))
-        return (Extent){0, 1};
-    if (x.rank < 0 || y.count <= 0)
-        return UNKNOWN;
-    if (node_is(node, "Unsqueeze"))
-        return (Extent){x.rank + y.count, x.count};
-    if (node_is(node, "Squeeze") || is_reduction(node))
-        return (Extent){rank_without(x.rank, node_input(node, 1), y.count), -1};
-    return node_is(node, "Expand") ? (Extent){MAX(x.rank, y.count), -1} : UNKNOWN;
+    return of_listed_axes(node, x, y);
 }
 
 Extents infer_extents(Arena *arena, const Model *model) {

@@ -38,9 +38,9 @@ void require_within_limit(int64_t length, int64_t longest) {
              longest);
 }
 
-// Doubling makes the copies cost as little as the appends. Room that is not used is not resident.
+// Growing by a share keeps the copies in proportion to the appends.
 void kv_cache_resize(KvCache *cache, const Shape *shape) {
-    enum { LEAST_CAPACITY = 64 };
+    enum { LEAST_ROOM = 64 };
     int64_t length = shape->dims[cache->axis];
     require_within_limit(length, cache->longest);
     Shape alike = cache->entries.shape;
@@ -48,7 +48,7 @@ void kv_cache_resize(KvCache *cache, const Shape *shape) {
     if (length == 0 || !shape_equal(&alike, shape))
         move_entries(cache, *shape, 0, 0, cache->preferred);
     if (length > cache->capacity) {
-        int64_t capacity = MAX(2 * length, LEAST_CAPACITY);
+        int64_t capacity = length + MAX(length / 4, LEAST_ROOM);
         move_entries(cache, *shape, length_of(cache),
                      cache->longest ? MIN(capacity, cache->longest) : capacity,
                      cache->entries.dtype);
