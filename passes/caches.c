@@ -40,6 +40,10 @@ typedef struct {
 // What has become of the value on the way.
 typedef enum { AS_IT_IS, WITH_MORE_AXES, RESHAPED } Form;
 
+static Form form_after(const Node *view, Form form) {
+    return node_is(view, "Unsqueeze") ? MAX(form, WITH_MORE_AXES) : RESHAPED;
+}
+
 // Whether all that reads the value's elements could take them strided.
 static bool take_strides(const Value *value, Form form, Readers *readers) {
     for (const Use *use = value ? value->uses : NULL; use; use = use->next) {
@@ -59,8 +63,7 @@ static bool take_strides(const Value *value, Form form, Readers *readers) {
         } else if (node->def == &op_Spread || (readers->passes_casts && node_is(node, "Expand"))) {
             takes = form != RESHAPED && take_strides(node->outputs[0], RESHAPED, readers);
         } else if (op_has(node, OP_VIEW) || turns(node)) {
-            Form next = node_is(node, "Unsqueeze") ? MAX(form, WITH_MORE_AXES) : RESHAPED;
-            takes = i == 0 && take_strides(node->outputs[0], next, readers);
+            takes = i == 0 && take_strides(node->outputs[0], form_after(node, form), readers);
         } else {
             takes = input_in(i, node->def->strided_inputs);
             readers->factor_types |= ONLY(node->factor_type ? node->factor_type : DTYPE_F32);

@@ -74,7 +74,7 @@ static bool is_inverse_size(const Value *value) {
 static Value *without_computed_scale(Match *match, Value *keys) {
     const Node *product = made_only_by(keys, "Mul", match->last);
     Extent factor = extent_of(match->extents, product ? node_input(product, 1) : NULL);
-    if (factor.count != 1 || factor.rank < 0 || factor.rank > 1 ||
+    if (!product || factor.count != 1 || factor.rank < 0 || factor.rank > 1 ||
         !is_inverse_size(node_input(product, 1)))
         return keys;
     match->computed_scale = operand_of(product, 1);
