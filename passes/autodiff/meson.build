@@ -2,6 +2,7 @@ sources += files(
   'autodiff.c',
   'loss.c',
   'modes.c',
+  'prepare.c',
   'simplify.c',
   'training.c',
   'untie.c',

@@ -21,8 +21,11 @@ typedef VEC(WeightRule) WeightRules;
 typedef struct {
     Policy policy;
     LossKind loss;
-    const char *target; // what the labels are called
+    const char *target;  // what the labels are called
+    const char *loss_on; // the output that the loss judges; null for the default
+    double label_smoothing;
     WeightRules weight_rules;
+    bool recomputes;    // activations in the backward pass, in place of keeping them
     bool wants_outputs; // the model's own, beside the loss
     Arithmetic arithmetic;
     const Plan *plan; // to replay, of a model whose nodes have the same ids; may be null
@@ -35,6 +38,7 @@ typedef struct {
     // An initializer or a Constant node's output in the model that was given: read it with
     // value_literal(), and store the trained one with value_set_literal(). It may be half.
     Value *source;
+    bool is_undecayed; // weight decay leaves it alone
 } Weight;
 typedef VEC(Weight) Weights;
 

@@ -99,6 +99,8 @@ class GenerateOptions(CacheOptions, RunOptions, total=False):
 
 class TrainOptions(RunningPolicyOptions, total=False):
     target: str | None
+    loss_on: str | None
+    label_smoothing: float | None
     freeze: Rules | None
     train: Rules | None
     optimizer: Literal["sgd", "adam", "adamw"] | None
@@ -116,6 +118,8 @@ class TrainOptions(RunningPolicyOptions, total=False):
     epochs: int | None
     batch_size: int | None
     no_shuffle: bool | None
+    keep_best: bool | None
+    recompute: bool | None
     seed: int | None
     loss_scale: Literal["dynamic", "none"] | float | None
     initial_scale: float | None

@@ -151,6 +151,8 @@ static const FlagGroup DATA_FLAGS = {
     "Data",
     FLAGS({"target", "NAME", "the array of labels (default: target)", IS_OPTION},
           {"validate", "DATA", "evaluate on this after each epoch and at the end"},
+          {"keep-best", NULL, "write the weights that had the lowest validation loss",
+           IS_OPTION | IS_SPELLED_OUT},
           {"epochs", "N", "how many passes over the data (default: 1)", IS_OPTION},
           {"steps", "N", "how many steps, in place of --epochs", IS_OPTION},
           {"batch-size", "N", "rows in a batch, over all ranks (default: 32)", IS_OPTION},
@@ -159,11 +161,25 @@ static const FlagGroup DATA_FLAGS = {
           {"seed", "N", "the seed for shuffling and dropout (default: 0)", IS_OPTION}),
 };
 
-static const FlagGroup UPDATE_FLAGS = {
-    "Updates",
+static const FlagGroup LOSS_FLAGS = {
+    "The loss",
+    FLAGS({"loss-on", "OUTPUT", "the output that the loss reads (default: the first float one)",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"label-smoothing", "X", "the share of a label that goes to all classes (default: 0)",
+           IS_OPTION | IS_SPELLED_OUT}),
+};
+
+static const FlagGroup WEIGHT_FLAGS = {
+    "What is trained",
     FLAGS({"freeze", "GLOB", "leave these weights as they are; node:GLOB names those of nodes",
            IS_OPTION},
-          {"train", "GLOB", "train these too, even if an earlier --freeze names them", IS_OPTION},
+          {"train", "GLOB", "train these too, even if an earlier --freeze names them", IS_OPTION}),
+};
+
+static const FlagGroup UPDATE_FLAGS = {
+    "Updates",
+    FLAGS({"recompute", NULL, "save memory by computing activations again in the backward pass",
+           IS_OPTION | IS_SPELLED_OUT},
           {"optimizer", "NAME", "sgd, adam or adamw (default: adamw)", IS_OPTION},
           {"lr", "X", "the learning rate (default: 0.001)", IS_OPTION},
           {"momentum", "X", "SGD's momentum (default: 0)", IS_OPTION},
@@ -217,7 +233,7 @@ const Command TRAIN = {
                      {"loss", "NAME", "mse, cross-entropy, bce, or model for the model's own",
                       IS_OPTION | IS_REQUIRED},
                      OUTPUT_FLAG("where to write the trained model"), EXTERNAL_DATA_FLAG),
-               &DATA_FLAGS, &UPDATE_FLAGS, &RUNNING_POLICY_FLAGS, &SCALE_FLAGS, &RECORD_FLAGS,
-               &RANK_FLAGS),
+               &DATA_FLAGS, &LOSS_FLAGS, &WEIGHT_FLAGS, &UPDATE_FLAGS, &RUNNING_POLICY_FLAGS,
+               &SCALE_FLAGS, &RECORD_FLAGS, &RANK_FLAGS),
     .run = train,
 };

@@ -5,8 +5,10 @@ sources += files(
   'dataset.c',
   'fit.c',
   'flat_weights.c',
+  'graphs.c',
   'history.c',
   'log.c',
+  'overview.c',
   'own_loop.c',
   'ranks.c',
   'results.c',
@@ -15,5 +17,6 @@ sources += files(
   'scan.c',
   'settings.c',
   'step.c',
+  'trained_model.c',
   'trainer.c',
 )

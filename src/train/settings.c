@@ -31,6 +31,8 @@ typedef struct {
 static const Field FIELDS[] = {
     {"loss", AT(loss), IS_CHOICE, .choices = LOSSES},
     {"target", AT(target), IS_TEXT},
+    {"loss-on", AT(loss_on), IS_TEXT},
+    {"label-smoothing", AT(label_smoothing), IS_REAL, 0, 1},
     {"optimizer", AT(optimizer), IS_CHOICE, .choices = OPTIMIZERS},
     {"lr", AT(rate), IS_REAL, 0, 1e30},
     {"momentum", AT(update.momentum), IS_REAL, 0, 1},
@@ -54,6 +56,8 @@ static const Field FIELDS[] = {
     {"min-scale", AT(scale.minimum), SCALES},
     {"max-scale", AT(scale.maximum), SCALES},
     {"reduce-dtype", AT(reduce_dtype), IS_CHOICE, .choices = REDUCE_DTYPES},
+    {"keep-best", AT(keeps_best), IS_SWITCH},
+    {"recompute", AT(recomputes), IS_SWITCH, .is_incidental = true},
     {"log", AT(log), IS_TEXT, .is_incidental = true},
     {"profile", AT(profiles), IS_SWITCH, .is_incidental = true},
     {"checkpoint", AT(checkpoint), IS_TEXT, .is_incidental = true},

@@ -10,7 +10,8 @@
 
 typedef struct {
     int loss; // a LossKind; negative until it is given
-    const char *target;
+    const char *target, *loss_on;
+    double label_smoothing;
     WeightRules weight_rules;
 
     int optimizer, schedule, reduce_dtype; // places in their lists of names
@@ -23,7 +24,7 @@ typedef struct {
 
     int64_t steps, epochs, batch_size; // 0 where not given
     int64_t accumulate, seed;
-    bool in_order, profiles;
+    bool in_order, profiles, recomputes, keeps_best;
 
     const char *log, *checkpoint, *resume;
     int64_t checkpoint_every;

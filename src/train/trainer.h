@@ -132,6 +132,13 @@ const char *trainer_report(Arena *arena, const ampc_trainer *trainer);
 
 // ---- Their parts
 
+// Sets the request, the training and the runners.
+void build_graphs(ampc_trainer *trainer, const ampc_options *options);
+// The model with these values, which are laid out as the trainer's own.
+ampc_model *trained_model(const ampc_trainer *trainer, const float *parameters,
+                          const float *statistics);
+void put_overview(json_t *report, const ampc_trainer *trainer);
+
 // The checkpoint to resume from, the one to write, and the log.
 void training_claim_files(Claims *claims, const Settings *settings);
 
