@@ -1,6 +1,7 @@
 // Running the steps of a graph.
 #include "base/budget.h"
 #include "ops/evaluate.h"
+#include "ops/random/seed.h"
 #include "runtime/context.h"
 
 // One pass through a graph.
@@ -75,7 +76,8 @@ static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedSte
     call->executor = pass->context;
     call->ignores_threads = pass->context->shared->purpose == FOR_MEASURING;
     if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
-        call->seed = pass->context->options.seed += 0x9E3779B97F4A7C15u;
+        call->seed = pass->context->options.seed +=
+            pass->context->options.seed == CONSTANT_SEED ? 0 : 0x9E3779B97F4A7C15u;
     if (step->kind == STEP_DYNAMIC)
         return run_dynamic(pass, call);
     if (step->allocates)

@@ -118,6 +118,7 @@ class TrainOptions(RunningPolicyOptions, total=False):
     epochs: int | None
     batch_size: int | None
     no_shuffle: bool | None
+    no_group_by_length: bool | None
     keep_best: bool | None
     recompute: bool | None
     seed: int | None

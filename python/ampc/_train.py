@@ -1,9 +1,10 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, Unpack
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeGuard, Unpack
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
@@ -12,8 +13,8 @@ from ._model import Model, Source
 from ._options import Options, Path, TrainOptions
 
 Loss: TypeAlias = Literal["mse", "cross-entropy", "bce", "model"]
-# The model's inputs and the labels, by name.
-Rows: TypeAlias = Mapping[str, ArrayLike]
+# The model's inputs and the labels, by name. Rows of different lengths come as lists.
+Rows: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike]]
 
 
 class Step(NamedTuple):
@@ -122,7 +123,17 @@ class Trainer:
 def give_rows(rows: Rows) -> list["_native.Given"]:
     if not isinstance(rows, Mapping):
         raise TypeError(f"data is a dict of the inputs and the labels, not {type(rows).__name__}")
-    return [give(name, value) for name, value in rows.items()]
+    return [
+        give(name, list(value), is_sequence=True) if is_ragged(value) else give(name, value)
+        for name, value in rows.items()
+    ]
+
+
+def is_ragged(value: object) -> TypeGuard[Iterable[ArrayLike]]:
+    """Whether these are rows that make no single array."""
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and value.ndim == 1
+    return isinstance(value, list | tuple) and len({np.shape(row) for row in value}) > 1
 
 
 def train(

@@ -158,6 +158,8 @@ static const FlagGroup DATA_FLAGS = {
           {"batch-size", "N", "rows in a batch, over all ranks (default: 32)", IS_OPTION},
           {"accumulate", "N", "batches whose gradients add up to a step (default: 1)", IS_OPTION},
           {"no-shuffle", NULL, "take the rows in their order", IS_OPTION},
+          {"no-group-by-length", NULL, "shuffle rows without regard to their lengths",
+           IS_OPTION | IS_SPELLED_OUT},
           {"seed", "N", "the seed for shuffling and dropout (default: 0)", IS_OPTION}),
 };
 

@@ -4,6 +4,7 @@ sources += files(
   'drop_in.c',
   'environment.c',
   'formula.c',
+  'input_kinds.c',
   'inputs.c',
   'model.c',
   'options.c',

@@ -1,8 +1,8 @@
 // Inputs that fit a model, the same each time.
 #pragma once
 
+#include "compile/input_kinds.h"
 #include "compile/tensors.h"
-#include "probe/kinds.h"
 
 // For the sizes that a model leaves free.
 typedef struct {

@@ -1,6 +1,5 @@
 sources += files(
   'examples.c',
-  'kinds.c',
   'make_up.c',
   'probe.c',
   'repair.c',

@@ -47,7 +47,7 @@ Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
     }
     executor_run(run->runner->executor, heap_new(arena), inputs, outputs,
                  &(RunOptions){.watcher = run->watcher,
-                               .seed = batch_seed(trainer, run->number),
+                               .seed = run->seed ? run->seed : batch_seed(trainer, run->number),
                                .profile = run->profile,
                                .destinations = destinations});
     return outputs;
@@ -64,6 +64,7 @@ bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor
                                    MAX(fixed, 1));
         if (cursor->done < ours.count) {
             *batch = selection_part(ours, cursor->done, fixed ? fixed : ours.count);
+            batch->count = rows_alike(work->rows, *batch);
             cursor->done += batch->count;
             return true;
         }

@@ -8,7 +8,8 @@
 #include "train/trainer.h"
 
 #define FORMAT "ampc-checkpoint"
-#define VERSION "1"
+#define VERSION "2"
+#define FIRST_VERSION "1"
 
 static const char *moment_prefix(Arena *arena, const Optimizer *optimizer, size_t i) {
     return arena_format(arena, "optimizer/%s/", optimizer_moment_name(optimizer, i));
@@ -30,6 +31,8 @@ json_t *place_json(Arena *arena, const ampc_trainer *trainer) {
     put_integer(state, "row", place->row);
     put_integer(state, "rows", place->rows);
     put_integer(state, "seed", place->seed);
+    put_integer(state, "grouped_rows", place->grouped_rows);
+    put_json(state, "never_groups", json_boolean(place->never_groups));
     put_real(state, "loss", place->loss);
     put_real(state, "scale", scaler->scale);
     put_integer(state, "good_steps", scaler->good_steps);
@@ -92,7 +95,7 @@ static void read_scaler(Scaler *scaler, const json_t *state, int64_t steps, bool
     scaler->overflowed = json_is_true(json_object_get(state, "overflowed"));
 }
 
-static void read_place(ampc_trainer *trainer, const json_t *state) {
+static void read_place(ampc_trainer *trainer, const json_t *state, bool is_first_version) {
     Place *place = &trainer->place;
     place->steps = count_of(state, "step", INT64_MAX / 2);
     trainer->optimizer.updates = count_of(state, "updates", place->steps);
@@ -103,6 +106,8 @@ static void read_place(ampc_trainer *trainer, const json_t *state) {
         fail("its \"row\" is not at the start of a batch");
     if (!map_get(&trainer->settings.given, "seed"))
         place->seed = count_of(state, "seed", INT64_MAX);
+    place->grouped_rows = is_first_version ? 0 : count_of(state, "grouped_rows", INT64_MAX);
+    place->never_groups = is_first_version || json_is_true(json_object_get(state, "never_groups"));
     const json_t *loss = json_object_get(state, "loss");
     place->loss = json_is_number(loss) ? json_number_value(loss) : NAN;
 }
@@ -148,9 +153,11 @@ void checkpoint_read(ampc_trainer *trainer, const char *path) {
     Safetensors contents = safetensors_read(arena, input_file_open(arena, path)->bytes);
     if (!same(text_of(contents.metadata, "format"), FORMAT))
         fail("it is a safetensors file, but not a checkpoint of ampc's");
-    if (!same(text_of(contents.metadata, "version"), VERSION))
-        fail_as(STATUS_UNSUPPORTED, "the checkpoint has version '%s', and this ampc reads %s",
-                text_of(contents.metadata, "version"), VERSION);
+    const char *version = text_of(contents.metadata, "version");
+    if (!same(version, VERSION) && !same(version, FIRST_VERSION))
+        fail_as(STATUS_UNSUPPORTED,
+                "the checkpoint has version '%s', and this ampc reads %s and %s", version,
+                FIRST_VERSION, VERSION);
     if (!same(text_of(contents.metadata, "model"), model_hash(arena, trainer)))
         fail("it is the checkpoint of another model than %s: their nodes or first weights differ",
              trainer->source->path);
@@ -159,11 +166,12 @@ void checkpoint_read(ampc_trainer *trainer, const char *path) {
         fail("it was written with --optimizer %s", text_of(settings, "optimizer"));
     read_tensors(arena, trainer, contents.tensors);
     const json_t *state = object_of(arena, contents.metadata, "state");
-    read_place(trainer, state);
+    read_place(trainer, state, same(version, FIRST_VERSION));
     read_scaler(&trainer->scaler.scaler, state, trainer->place.steps,
                 same(text_of(settings, "loss-scale"), "dynamic"));
     subject_close(&subject);
 
+    settings_add_defaults(arena, settings);
     const char *changes = settings_difference(arena, without_length(arena, trainer->settings_json),
                                               "now", without_length(arena, settings), "before");
     trainer_note(trainer, "resuming after step %" PRId64 "%s%s", trainer->place.steps,

@@ -5,11 +5,12 @@
 #include "data/claim.h"
 #include "data/unread.h"
 #include "train/dataset.h"
+#include "train/padding.h"
 
 // Of a dataset's files. The others are opened for each read.
 enum { MOST_OPEN_FILES = 32 };
 
-static const Declaration *column_input(const ampc_trainer *trainer, size_t column) {
+const Declaration *column_input(const ampc_trainer *trainer, size_t column) {
     return &trainer->training->step.model->graph->inputs.items[column];
 }
 
@@ -130,20 +131,31 @@ static void check_input_shape(const Declaration *declared, const Shape *shape) {
                  declared->dims[axis].size, axis, shape_text(shape).chars);
 }
 
-static void check_like(const Tensor *first, const Tensor *tensor, bool is_shared) {
-    Shape rows = first->shape;
+static void check_like(const ampc_trainer *trainer, Rows *rows, size_t column,
+                       const Tensor *tensor) {
+    const Tensor *first = &rows->shards.items[0].columns[column];
+    bool is_shared = rows->is_shared[column];
+    Shape shape = first->shape;
     if (!is_shared)
-        rows.dims[0] = tensor->shape.dims[0];
-    if (!shape_equal(&rows, &tensor->shape))
-        fail("its shape is %s, but %s in the first sample; rows must be alike to share a batch",
-             shape_text(&tensor->shape).chars, shape_text(&first->shape).chars);
+        shape.dims[0] = tensor->shape.dims[0];
+    if (!shape_equal(&shape, &tensor->shape)) {
+        bool is_length = !is_shared && shape.rank == tensor->shape.rank;
+        if (!is_length || !(rows->is_ragged || takes_mask(trainer)))
+            fail("its shape is %s, but %s in the first sample; rows must be alike to share a "
+                 "batch%s",
+                 shape_text(&tensor->shape).chars, shape_text(&first->shape).chars,
+                 is_length ? ". To pad them, ampc needs a model that takes a mask of shape [batch, "
+                             "length], such as attention_mask"
+                           : "");
+        rows->is_ragged = true;
+    }
     for (int64_t i = 0; is_shared && i < tensor_count(first); i++)
         if (tensor_real(first, i) != tensor_real(tensor, i))
             fail("it %s, so it must be the same in every sample, but it differs from the first",
-                 rows.rank ? "has no batch axis" : "is a scalar");
+                 shape.rank ? "has no batch axis" : "is a scalar");
 }
 
-static void check_column(const ampc_trainer *trainer, const Rows *rows, size_t column,
+static void check_column(const ampc_trainer *trainer, Rows *rows, size_t column,
                          const Tensor *tensor) {
     if (tensor->kind != TENSOR_DENSE || !dtype_in(tensor->dtype, RUNNABLE))
         fail_as(STATUS_UNSUPPORTED, "training takes tensors of numbers alone");
@@ -156,7 +168,7 @@ static void check_column(const ampc_trainer *trainer, const Rows *rows, size_t c
         check_input_shape(column_input(trainer, column), &tensor->shape);
     }
     if (rows->shards.count > 0)
-        check_like(&rows->shards.items[0].columns[column], tensor, rows->is_shared[column]);
+        check_like(trainer, rows, column, tensor);
 }
 
 static int64_t count_rows(const ampc_dataset *dataset, const Tensor *columns) {
@@ -237,7 +249,9 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
                          dataset->column_names[i]);
     if (unread->names.count)
         trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
-    try_extreme_rows(trainer, dataset, scan_rows(trainer, dataset, trainer->options.progress));
+    const Extremes *extremes = scan_rows(trainer, dataset, trainer->options.progress);
+    try_extreme_rows(trainer, dataset, extremes);
+    settle_padding(trainer, dataset, extremes);
     subject_close(&subject);
     arena_move(dataset->arena, NULL);
     return dataset;
@@ -284,25 +298,85 @@ NamedTensors named_from_caller(Arena *arena, const ampc_tensor *tensors, size_t 
     return arrays;
 }
 
+// One row of a sequence, or of an array with as many rows. Any other array holds for all rows.
+static Tensor row_of_list(Tensor whole, int64_t row, int64_t count) {
+    if (whole.kind == TENSOR_SEQUENCE) {
+        Tensor item = ((const Tensor *)whole.data)[row];
+        whole = (Tensor){TENSOR_DENSE, item.dtype, SHAPE(1), item.data};
+        for (int axis = 0; axis < item.shape.rank; axis++)
+            shape_push(&whole.shape, item.shape.dims[axis]);
+    } else if (whole.kind == TENSOR_DENSE && whole.shape.rank > 0 && whole.shape.dims[0] == count) {
+        whole.shape.dims[0] = 1;
+        whole.data = element_at(&whole, row * tensor_count(&whole));
+    }
+    return whole;
+}
+
+// The number of rows that the sequences among the tensors list; negative if there are none.
+static int64_t listed_rows(const Wanted *wanted, NamedTensors tensors) {
+    const NamedTensor *first = NULL, *end = tensors.items + tensors.count;
+    for (const NamedTensor *each = tensors.items; each < end && !first; each++)
+        if (each->tensor.kind == TENSOR_SEQUENCE && map_get(&wanted->names, each->name))
+            first = each;
+    for (const NamedTensor *each = tensors.items; first && each < end; each++) {
+        const Declaration *declared = map_get(&wanted->names, each->name);
+        const Shape *shape = &each->tensor.shape;
+        if (!declared || shape->rank == 0 || shape->dims[0] == first->tensor.shape.dims[0])
+            continue;
+        if (each->tensor.kind == TENSOR_SEQUENCE || declared->rank < 1 ||
+            declared->dims[0].size != shape->dims[0])
+            fail("the rows differ in number: '%s' has %" PRId64 ", but '%s' has %" PRId64,
+                 first->name, first->tensor.shape.dims[0], each->name, shape->dims[0]);
+    }
+    return first ? first->tensor.shape.dims[0] : -1;
+}
+
+// Rows of different lengths come as sequences, and each is a shard.
+static void add_callers_rows(ampc_dataset *dataset, const ampc_trainer *trainer, Arrays arrays) {
+    Arena *scratch = scratch_arena();
+    Wanted wanted = wanted_for(scratch, dataset, trainer);
+    NamedTensors whole = arrays.tensors;
+    int64_t count = listed_rows(&wanted, whole);
+    if (count == 0)
+        fail("%s has no rows", dataset->name);
+    if (count < 0)
+        add_shard(dataset, trainer, dataset->name, arrays);
+    for (int64_t row = 0; row < count; row++) {
+        arena_reset(scratch);
+        arrays.tensors = (NamedTensors){0};
+        for (size_t i = 0; i < whole.count; i++) {
+            Tensor tensor = whole.items[i].tensor;
+            bool is_other_list = tensor.kind == TENSOR_SEQUENCE && tensor.shape.dims[0] != count;
+            PUSH(scratch, arrays.tensors,
+                 (NamedTensor){whole.items[i].name,
+                               is_other_list ? tensor : row_of_list(tensor, row, count)});
+        }
+        add_shard(dataset, trainer, arena_format(scratch, "%s, row %" PRId64, dataset->name, row),
+                  arrays);
+        budget_check();
+    }
+    arena_free(scratch);
+}
+
 ampc_dataset *dataset_from_caller(ampc_trainer *trainer, const ampc_tensor *tensors, size_t count) {
     ampc_dataset *made = dataset_new(scratch_arena(), trainer, "the data");
     Arena *scratch = scratch_arena();
     Wanted wanted = wanted_for(scratch, made, trainer);
     Arrays arrays = data_select(scratch, named_from_caller(made->arena, tensors, count), &wanted);
-    add_shard(made, trainer, made->name, arrays);
+    add_callers_rows(made, trainer, arrays);
     Unread unread = {0};
     unread_add(scratch, &unread, arrays.unread);
     return finish(made, trainer, &unread);
 }
 
-const ampc_dataset *batch_from_caller(Arena *arena, const ampc_trainer *trainer,
+const ampc_dataset *batch_from_caller(Arena *arena, ampc_trainer *trainer,
                                       const ampc_tensor *tensors, size_t count) {
     ampc_dataset *batch = dataset_new(arena, trainer, "the batch");
-    add_shard(batch, trainer, batch->name, (Arrays){named_from_caller(arena, tensors, count)});
+    add_callers_rows(batch, trainer, (Arrays){named_from_caller(arena, tensors, count)});
     Subject subject;
     subject_open_text(&subject, batch->name);
     check_row_count(trainer, batch->rows.count, trainer->ranks.others > 0);
-    scan_rows(trainer, batch, (Progress){0});
+    pad_callers_batch(trainer, batch, scan_rows(trainer, batch, (Progress){0}));
     subject_close(&subject);
     return batch;
 }
@@ -317,4 +391,5 @@ void dataset_require_fit(const ampc_dataset *dataset, const ampc_trainer *traine
         fail_as(STATUS_USAGE, "%s was opened for a model with other inputs or labels",
                 dataset->name);
     check_row_count(trainer, rows->count, false);
+    require_batches(trainer, rows);
 }

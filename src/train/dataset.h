@@ -7,12 +7,13 @@
 ampc_dataset *dataset_open(const char *path, ampc_trainer *trainer);
 ampc_dataset *dataset_from_caller(ampc_trainer *trainer, const ampc_tensor *tensors, size_t count);
 
+const Declaration *column_input(const ampc_trainer *trainer, size_t column);
 bool is_label_column(const ampc_trainer *trainer, size_t column);
 // Checks the tensors and their names, and borrows them.
 NamedTensors named_from_caller(Arena *arena, const ampc_tensor *tensors, size_t count);
 
 // Checks a caller's batch as a dataset is checked, but for what running it shows anyway.
-const ampc_dataset *batch_from_caller(Arena *arena, const ampc_trainer *trainer,
+const ampc_dataset *batch_from_caller(Arena *arena, ampc_trainer *trainer,
                                       const ampc_tensor *tensors, size_t count);
 // Fails if the dataset was opened for a model with other inputs.
 void dataset_require_fit(const ampc_dataset *dataset, const ampc_trainer *trainer);

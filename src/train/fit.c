@@ -53,18 +53,36 @@ static Run run_new(ampc_trainer *trainer, const ampc_dataset *data,
     return run;
 }
 
+// An epoch keeps the grouping that it began with, so that it takes each row once.
+static int64_t grouped_rows(const Run *run) {
+    const ampc_trainer *trainer = run->trainer;
+    if (!run->order || !run->data->rows.lengths || trainer->place.never_groups)
+        return 0;
+    if (trainer->place.row > 0)
+        return trainer->place.grouped_rows;
+    return trainer->settings.is_ungrouped ? 0 : rows_per_step(trainer);
+}
+
+static void order_rows(Run *run) {
+    const Place *place = &run->trainer->place;
+    uint64_t key = fingerprint_number(1, (uint64_t)place->seed);
+    key = fingerprint_number(key, (uint64_t)place->epoch);
+    rows_shuffle(run->order, place->rows, key);
+    if (grouped_rows(run))
+        rows_group(run->order, &run->data->rows, grouped_rows(run), key);
+    run->order_epoch = place->epoch;
+}
+
 // Returns whether the step ended an epoch.
 static bool advance(Run *run) {
     ampc_trainer *trainer = run->trainer;
     Place *place = &trainer->place;
-    if (run->order && run->order_epoch != place->epoch) {
-        uint64_t key = fingerprint_number(1, (uint64_t)place->seed);
-        rows_shuffle(run->order, place->rows, fingerprint_number(key, (uint64_t)place->epoch));
-        run->order_epoch = place->epoch;
-    }
+    if (run->order && run->order_epoch != place->epoch)
+        order_rows(run);
     Selection rows =
         selection_part((Selection){run->order, 0, place->rows}, place->row, rows_per_step(trainer));
     take_step(trainer, &(Work){&run->data->rows, rows, trainer->settings.batch_size, true});
+    place->grouped_rows = grouped_rows(run);
     place->row = (place->row + rows.count) % place->rows;
     place->epoch += place->row == 0;
     return place->row == 0;

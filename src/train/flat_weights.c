@@ -11,16 +11,20 @@ FlatWeights flat_new(Arena *arena, Weights weights) {
         flat.count += (shape_count(&weights.items[i].shape) + LINE - 1) / LINE * LINE;
     }
     flat.values = flat_vector(arena, &flat);
-    for (size_t i = 0; i < weights.count; i++) {
-        const Literal *literal = value_literal(weights.items[i].source);
-        Tensor tensor = flat_tensor(&flat, flat.values, i);
+    flat_fill_initial(&flat, flat.values);
+    return flat;
+}
+
+void flat_fill_initial(const FlatWeights *flat, float *vector) {
+    for (size_t i = 0; i < flat->weights.count; i++) {
+        const Literal *literal = value_literal(flat->weights.items[i].source);
+        Tensor tensor = flat_tensor(flat, vector, i);
         Arena *scratch = scratch_arena();
         convert_elements(DTYPE_F32, tensor.data, literal->dtype, literal_elements(scratch, literal),
                          literal->count);
         input_file_evict(literal->file, literal->bytes.data, literal->bytes.size);
         arena_free(scratch);
     }
-    return flat;
 }
 
 float *flat_vector(Arena *arena, const FlatWeights *flat) {

@@ -14,6 +14,8 @@ typedef struct {
 
 // With the values that the weights have in their model.
 FlatWeights flat_new(Arena *arena, Weights weights);
+// Fills a vector with those values.
+void flat_fill_initial(const FlatWeights *flat, float *vector);
 // Another vector with the same layout, of zeros.
 float *flat_vector(Arena *arena, const FlatWeights *flat);
 Tensor flat_tensor(const FlatWeights *flat, const float *vector, size_t i);

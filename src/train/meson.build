@@ -10,6 +10,8 @@ sources += files(
   'log.c',
   'overview.c',
   'own_loop.c',
+  'padding.c',
+  'padding_trial.c',
   'ranks.c',
   'results.c',
   'rows.c',

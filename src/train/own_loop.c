@@ -46,6 +46,9 @@ void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
     if (rows->count == 0 || (fixed && rows->count != fixed))
         fail("the batch has %" PRId64 " rows, but the model takes %s%" PRId64, rows->count,
              fixed ? "" : "at least ", MAX(fixed, 1));
+    if (rows->is_ragged && !rows->padding)
+        fail("the batch's rows differ in length, and padding would change the loss; give rows of "
+             "one length at a time");
     if (trainer->tally.gradient_terms > 0 || trainer->tally.batches == 0)
         begin_step(trainer); // what is there is left from a step that failed
     const FlatWeights *flat = &trainer->parameters;

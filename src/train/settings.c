@@ -48,6 +48,7 @@ static const Field FIELDS[] = {
     {"epochs", AT(epochs), IS_WHOLE, 1, 1e9},
     {"batch-size", AT(batch_size), IS_WHOLE, 1, 1e12},
     {"no-shuffle", AT(in_order), IS_SWITCH},
+    {"no-group-by-length", AT(is_ungrouped), IS_SWITCH},
     {"seed", AT(seed), IS_WHOLE, 0, 0x1p63},
     {"loss-scale", AT(loss_scale), IS_TEXT},
     {"initial-scale", AT(scale.initial), SCALES},
@@ -241,6 +242,13 @@ json_t *settings_json(Arena *arena, const Settings *settings) {
         if (!field->is_incidental)
             put_field(object, field, (const char *)settings + field->offset);
     return object;
+}
+
+void settings_add_defaults(Arena *arena, json_t *settings) {
+    Settings defaults = default_settings();
+    defaults.loss = LOSS_MSE; // which has none
+    if (json_object_update_missing(settings, settings_json(arena, &defaults)))
+        fail_no_memory();
 }
 
 static const char *value_text(Arena *arena, const json_t *value) {

@@ -24,7 +24,7 @@ typedef struct {
 
     int64_t steps, epochs, batch_size; // 0 where not given
     int64_t accumulate, seed;
-    bool in_order, profiles, recomputes, keeps_best;
+    bool in_order, is_ungrouped, profiles, recomputes, keeps_best;
 
     const char *log, *checkpoint, *resume;
     int64_t checkpoint_every;
@@ -38,6 +38,8 @@ bool training_option_add(ampc_options *options, const char *key, const char *val
 Settings settings_read(Arena *arena, const ampc_options *options);
 // Those that decide what training computes, by their keys.
 json_t *settings_json(Arena *arena, const Settings *settings);
+// Adds the default of each such key that the object lacks.
+void settings_add_defaults(Arena *arena, json_t *settings);
 // In words, the members in which two objects differ: "lr is 0.1 <here> but 0.2 <there>". Null if
 // there are none.
 const char *settings_difference(Arena *arena, json_t *ours, const char *here, json_t *theirs,

@@ -37,7 +37,9 @@ typedef struct {
     int64_t epoch, row; // the next step starts at this place in this epoch's order
     int64_t rows;       // of the data that `row` is about
     int64_t seed;
-    double loss; // of the last step
+    int64_t grouped_rows; // this epoch's order is grouped by length for steps of so many; or 0
+    bool never_groups;    // the run began before there was grouping
+    double loss;          // of the last step
 } Place;
 
 typedef struct {
@@ -62,6 +64,8 @@ typedef struct {
 
 // Adds the step or, if it is the last one again, what has been measured since.
 void history_add(Arena *arena, History *history, const ampc_step *step);
+
+typedef enum { UNTRIED, IS_HARMLESS, IS_HARMFUL } Verdict;
 
 struct ampc_trainer {
     Arena *arena;
@@ -90,6 +94,9 @@ struct ampc_trainer {
     ampc_step last_step;
     char overflow[MESSAGE_SIZE], remedy[MESSAGE_SIZE]; // of the last skipped step, on any rank
     int64_t planned_steps;                             // 0 while unknown
+
+    // What trials have shown of padding a caller's batches, by the mask's filler and the side.
+    Verdict padding_verdicts[2][2];
 
     Ranks ranks;
     bool has_agreed;            // with the other ranks, on all but the data
@@ -154,6 +161,7 @@ typedef struct {
     float *gradients;
     const Watcher *watcher;
     NodeProfile *profile;
+    uint64_t seed; // 0 for that of the step and the number
 } BatchRun;
 Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run);
 // The number of terms in the mean that is the batch's loss.

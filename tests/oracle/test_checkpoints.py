@@ -138,7 +138,7 @@ def with_state(**changes):
 
 EDITS = {
     "not a checkpoint of ampc's": lambda tensors, metadata: metadata.pop("format"),
-    "has version '2'": lambda tensors, metadata: metadata.update(version="2"),
+    "has version '3'": lambda tensors, metadata: metadata.update(version="3"),
     '"state" is missing or damaged': lambda tensors, metadata: metadata.update(state="[]"),
     '"row" is missing or out of range': with_state(row=50),
     '"updates" is missing or out of range': with_state(updates=-1),

@@ -3,6 +3,7 @@
 
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/random/seed.h"
 
 static const uint64_t GOLDEN_RATIO = 0x9e3779b97f4a7c15;
 
@@ -19,6 +20,8 @@ Stream stream_of_seed(uint64_t seed) {
 Stream stream_for(const OpCall *call) {
     const Attribute *attribute = attr_find(call->node, "seed");
     uint64_t seed = call->seed;
+    if (!attribute && seed == CONSTANT_SEED)
+        return (Stream){.is_constant = true};
     if (attribute && attribute->kind == ATTR_INT) {
         seed = (uint64_t)attribute->ints[0];
     } else if (attribute) {
@@ -40,6 +43,8 @@ VECTORIZED static void draw(uint64_t start, int64_t count, double *numbers) {
 
 void stream_draw(Stream stream, int64_t first, int64_t count, double *numbers) {
     draw(stream.key + (uint64_t)first * GOLDEN_RATIO, count, numbers);
+    for (int64_t i = 0; stream.is_constant && i < count; i++)
+        numbers[i] = 0.96875;
 }
 
 void block_read(const Block *block, const Tensor *tensor, double *elements) {

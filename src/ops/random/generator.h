@@ -6,6 +6,7 @@
 
 typedef struct {
     uint64_t key;
+    bool is_constant; // see seed.h
 } Stream;
 
 Stream stream_of_seed(uint64_t seed);

@@ -27,3 +27,5 @@ typedef struct {
 
 // One for each input of the graph.
 const InputUse *find_input_uses(Arena *arena, const Graph *graph);
+// The kind alone, for which no weight is read.
+InputKind input_kind(const Declaration *input);

@@ -1,4 +1,4 @@
-#include "probe/kinds.h"
+#include "compile/input_kinds.h"
 
 #include <math.h>
 
@@ -208,13 +208,13 @@ static InputKind kind_of_integers(const Declaration *input, const Clues *clues) 
     return input->rank > 1 && (clues->masks || clues->is_number) ? INPUT_MASK : INPUT_PLAIN;
 }
 
-static InputUse use_of(const Declaration *input) {
+static InputUse use_of(const Declaration *input, bool reads_tables) {
     DType dtype = input->value->type.dtype;
     Clues clues = {dtype_in(dtype, FLOATS)};
     follow(&clues, input->value, 0);
     bool is_named_mask = mentions(input->value->name, "mask");
     if (clues.indexes && clues.lowest <= clues.highest)
-        return ids_for(&clues);
+        return reads_tables ? ids_for(&clues) : (InputUse){INPUT_IDS};
     if (dtype == DTYPE_BOOL || is_named_mask || (clues.are_floats && clues.masks))
         return (InputUse){is_small(input) ? INPUT_PLAIN : INPUT_MASK};
     if ((clues.are_floats || dtype == DTYPE_U8) && channel_axis(input) >= 0)
@@ -232,6 +232,10 @@ const InputUse *find_input_uses(Arena *arena, const Graph *graph) {
     InputUse *uses = NEW_ARRAY(arena, InputUse, graph->inputs.count);
     for (size_t i = 0; i < graph->inputs.count; i++)
         if (!graph->inputs.items[i].value->initializer)
-            uses[i] = use_of(&graph->inputs.items[i]);
+            uses[i] = use_of(&graph->inputs.items[i], true);
     return uses;
+}
+
+InputKind input_kind(const Declaration *input) {
+    return use_of(input, false).kind;
 }

@@ -1,0 +1,7 @@
+#pragma once
+
+#include <stdint.h>
+
+// A run with this seed draws one number throughout, so that its results do not depend on where an
+// element lies. Dropout then keeps everything.
+#define CONSTANT_SEED (UINT64_MAX - 1)
