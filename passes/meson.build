@@ -2,6 +2,7 @@ sources += files(
   'caches.c',
   'collapse_sizes.c',
   'dead_code.c',
+  'decoder.c',
   'expand.c',
   'fold.c',
   'fold_quantized.c',

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "ir/quantized.h"
+#include "ops/backward/objective.h"
 #include "ops/movement/indexing.h"
 
 InputSet quantized_inputs(const Node *node) {
@@ -51,6 +52,11 @@ typedef struct {
     const Kernel *inner;
 } Dequantizing;
 
+static void run_inner(const Kernel *base, const OpCall *call) {
+    const Kernel *inner = ((const Dequantizing *)base)->inner;
+    inner->run(inner, call);
+}
+
 static void run_dequantizing(const Kernel *base, const OpCall *call) {
     const Kernel *inner = ((const Dequantizing *)base)->inner;
     const Tensor **in =
@@ -78,6 +84,10 @@ const Kernel *kernel_reading_codes(Arena *arena, const Node *node, const Kernel 
     InputSet factors = quantized_inputs(node) & node->def->factor_inputs & ~kernel->packed_inputs;
     if (!factors)
         return kernel;
+    if (node->def == &op_LinearObjective) { // which decodes a slab at a time
+        Dequantizing reader = {{kernel->name, factors, run_inner}, kernel};
+        return arena_copy(arena, &reader, 1, sizeof reader);
+    }
     Dequantizing wrapper = {{arena_format(arena, "%s after dequantising", kernel->name),
                              kernel->packed_inputs | factors, run_dequantizing},
                             kernel};

@@ -1,8 +1,7 @@
 // Finds what the loss judges, and adds the objective.
 #include "ir/edit.h"
-#include "ops/build.h"
-#include "ops/constant.h"
 #include "passes/autodiff/steps.h"
+#include "passes/fuse/fuse.h"
 
 static bool is_declared_single(const Declaration *output) {
     bool is_single = output->rank >= 0;
@@ -11,12 +10,21 @@ static bool is_declared_single(const Declaration *output) {
     return is_single;
 }
 
-// The first float output; for a model's own loss, the first that is one number, if there is one.
-static size_t loss_source(const Graph *graph, LossKind loss) {
+static bool is_float_tensor(const Value *value) {
+    return value->type.container == CONTAINER_TENSOR && dtype_in(value->type.dtype, FLOATS);
+}
+
+// The first float output. But a model's own loss is the first that is one number, and a language
+// model's scores are its logits, if there are such.
+static size_t default_source(const Graph *graph, LossKind loss) {
     size_t count = graph->results->input_count, first = count;
+    if (loss == LOSS_NEXT_TOKEN && find_logits(graph))
+        return (size_t)(find_logits(graph) - graph->outputs);
+    if (loss == LOSS_NEXT_TOKEN)
+        fail("no output holds a decoder's logits; export it with its language-model head, or name "
+             "them with --loss-on");
     for (size_t i = 0; i < count; i++) {
-        Type type = graph->outputs[i].value->type;
-        if (type.container != CONTAINER_TENSOR || !dtype_in(type.dtype, FLOATS))
+        if (!is_float_tensor(graph->outputs[i].value))
             continue;
         if (loss != LOSS_MODEL || is_declared_single(&graph->outputs[i]))
             return i;
@@ -25,6 +33,102 @@ static size_t loss_source(const Graph *graph, LossKind loss) {
     if (first == count)
         fail("the model has no floating-point output for a loss to judge");
     return first;
+}
+
+static bool could_be_judged(const Value *output) {
+    return is_float_tensor(output) && !mentions(output->name, "present past_ cache");
+}
+
+// The float outputs that are no caches, but for one. Empty if there are none.
+static const char *other_outputs(Arena *arena, const Graph *graph, const Value *skipped) {
+    enum { MOST_NAMES = 8 };
+    Text text = text_new(arena);
+    size_t count = 0;
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        const Value *output = graph->outputs[i].value;
+        if (output != skipped && could_be_judged(output) && count++ < MOST_NAMES)
+            text_add(&text, "%s'%s'", text.length ? ", " : "", output->name);
+    }
+    if (count > MOST_NAMES)
+        text_add(&text, " and %zu more", count - MOST_NAMES);
+    return text.length ? text.chars : "";
+}
+
+static size_t named_source(Arena *arena, const Graph *graph, const char *name) {
+    const Declaration *output = graph_output_named(graph, name);
+    if (output && is_float_tensor(output->value))
+        return (size_t)(output - graph->outputs);
+    const char *others = other_outputs(arena, graph, NULL);
+    fail("--loss-on %s: %s; the model's floating-point outputs are %s", name,
+         output ? arena_format(arena, "that output is %s, which has no gradient",
+                               type_name(arena, output->value->type))
+                : "there is no such output",
+         *others ? others : "none");
+}
+
+typedef enum { OF_WEIGHTS, OF_DATA, OF_SOURCE, LEARNED_FROM_SOURCE } Origin;
+
+static Origin origin_of_results(const Node *node, const Origin *origins) {
+    Origin origin = node_subgraph_after(node, NULL) ? OF_DATA : OF_WEIGHTS;
+    bool has_weight = false;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *input = node_input(node, i);
+        origin = input ? MAX(origin, origins[input->id]) : origin;
+        has_weight |= input && origins[input->id] == OF_WEIGHTS;
+    }
+    if (op_has(node, OP_SHAPE_ONLY))
+        return MIN(origin, OF_DATA);
+    bool is_layer = has_weight && node->def && node->def->precision == CLASS_ALLOW;
+    return origin == OF_SOURCE && is_layer ? LEARNED_FROM_SOURCE : origin;
+}
+
+// The last output that a product with weights computes from this one; null if there is none.
+static const Value *learned_from(const Graph *graph, Value *source) {
+    Arena *scratch = scratch_arena();
+    Origin *origins = NEW_ARRAY(scratch, Origin, graph->model->value_count);
+    for (size_t i = 0; i < graph->inputs.count; i++)
+        if (!graph->inputs.items[i].value->initializer)
+            origins[graph->inputs.items[i].value->id] = OF_DATA;
+    source = behind_copies(source);
+    FOR_NODES(node, graph) {
+        Origin origin = origin_of_results(node, origins);
+        for (size_t k = 0; k < node->output_count; k++)
+            if (node->outputs[k])
+                origins[node->outputs[k]->id] = node->outputs[k] == source ? OF_SOURCE : origin;
+    }
+    const Value *found = NULL;
+    for (size_t i = 0; i < graph->results->input_count; i++) {
+        const Value *output = graph->outputs[i].value;
+        if (could_be_judged(output) && origins[output->id] == LEARNED_FROM_SOURCE)
+            found = output;
+    }
+    arena_free(scratch);
+    return found;
+}
+
+static bool is_only_number(const Graph *graph, size_t index) {
+    for (size_t i = 0; i < graph->results->input_count; i++)
+        if (is_float_tensor(graph->outputs[i].value) &&
+            is_declared_single(&graph->outputs[i]) != (i == index))
+            return false;
+    return true;
+}
+
+static void note_other_outputs(Arena *arena, const Graph *graph, LossKind loss,
+                               Training *training) {
+    Value *source = graph->outputs[training->loss_source].value;
+    const char *others = other_outputs(arena, graph, source);
+    if (!*others || (loss == LOSS_MODEL && is_only_number(graph, training->loss_source)))
+        return;
+    const Value *later = learned_from(graph, source);
+    if (later)
+        ADD_NOTE(arena, training,
+                 "the loss reads the output '%s', which looks like features: a layer with weights "
+                 "computes '%s' from it, and is not trained. You probably want --loss-on %s",
+                 source->name, later->name, later->name);
+    else
+        ADD_NOTE(arena, training, "the loss reads the output '%s' and not %s; --loss-on chooses",
+                 source->name, others);
 }
 
 static bool only_rearranges(const Node *node) {
@@ -37,7 +141,7 @@ static bool is_part_of(LossKind loss, const Node *node) {
         return false;
     if (loss == LOSS_BCE)
         return node_is(node, "Sigmoid");
-    return loss == LOSS_CROSS_ENTROPY && (node_is(node, "Softmax") || node_is(node, "LogSoftmax"));
+    return loss_takes_classes(loss) && (node_is(node, "Softmax") || node_is(node, "LogSoftmax"));
 }
 
 static bool keeps_axes(const Node *node) {
@@ -76,8 +180,12 @@ static ClassHint class_hint(const Model *model, Value *scores) {
     return (ClassHint){feature_axis(behind_copies(scores), true)};
 }
 
-void choose_loss_source(const Model *model, LossKind loss, Training *training) {
-    training->loss_source = loss_source(model->graph, loss);
+void choose_loss_source(Arena *arena, const Model *model, const TrainingRequest *request,
+                        Training *training) {
+    training->loss_source = request->loss_on ? named_source(arena, model->graph, request->loss_on)
+                                             : default_source(model->graph, request->loss);
+    if (!request->loss_on)
+        note_other_outputs(arena, model->graph, request->loss, training);
     training->class_hint = class_hint(model, model->graph->outputs[training->loss_source].value);
 }
 
@@ -130,10 +238,41 @@ Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Valu
     node_set_input(node, OBJECTIVE_SCALE, scale);
     attr_set_int(node, "kind", loss);
     attr_set_string(node, "labels", target->name);
+    attr_set_float(node, "smoothing", (float)draft->request->label_smoothing);
     attr_set_int(node, "axis", draft->training->class_hint.axis);
     attr_set_int(node, "is_certain", draft->training->class_hint.is_certain);
     for (size_t k = 0; k < COUNT_OF(OUTPUTS) - !draft->is_step; k++)
         node_set_output(node, k,
                         value_derived(graph, prediction, OUTPUTS[k], tensor_type(DTYPE_F32)));
     return node;
+}
+
+static Node *output_layer(const Node *objective) {
+    Node *layer = operand_of(objective, OBJECTIVE_PREDICTION)->producer;
+    int64_t axis = attr_int(objective, "axis", 0);
+    if (attr_int(objective, "kind", 0) != LOSS_NEXT_TOKEN || axis == 1 || axis == -2 || !layer ||
+        layer->def != &op_FusedMatMul || attr_int(layer, "transA", 0))
+        return NULL;
+    const Literal *weights = weight_behind(node_input(layer, LAYER_WEIGHTS));
+    return weights && weights->rank == 2 && weights->count > 0 ? layer : NULL;
+}
+
+void fuse_output_layer(TrainingDraft *draft) {
+    Node *objective = draft->objective, *layer = output_layer(objective);
+    if (!layer)
+        return;
+    Node *fused = node_instead(objective, &op_LinearObjective, LINEAR_INPUTS);
+    fused->provenance = layer->provenance;
+    node_set_input(fused, LINEAR_HIDDEN, node_input(layer, LAYER_X));
+    node_set_input(fused, LINEAR_WEIGHTS, node_input(layer, LAYER_WEIGHTS));
+    node_set_input(fused, LINEAR_BIAS, node_input(layer, LAYER_BIAS));
+    node_set_input(fused, LINEAR_TARGET, node_input(objective, OBJECTIVE_TARGET));
+    node_set_input(fused, LINEAR_SCALE, node_input(objective, OBJECTIVE_SCALE));
+    attr_set_int(fused, "transB", attr_int(layer, "transB", 0));
+    attr_set_float(fused, "smoothing", attr_float(objective, "smoothing", 0));
+    for (size_t k = 0; k < OBJECTIVE_GRADIENT; k++)
+        node_set_output(fused, k, objective->outputs[k]);
+    node_remove(objective);
+    draft->objective = fused;
+    retire_unread(fused->graph);
 }

@@ -1,5 +1,6 @@
 sources += files(
   'autodiff.c',
+  'caches.c',
   'loss.c',
   'modes.c',
   'prepare.c',

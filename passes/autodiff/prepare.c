@@ -35,7 +35,7 @@ Training *training_new(Arena *arena, Model *model, const TrainingRequest *reques
     Training *training = NEW(arena, Training);
     training->fixed_batch = fixed_batch(model->graph);
     untie_weights(arena, model, training);
-    choose_loss_source(model, request->loss, training);
+    choose_loss_source(arena, model, request, training);
     choose_weights(arena, model, &request->weight_rules, training);
     note_idle_dropout(arena, model, training);
     return training;

@@ -7,7 +7,8 @@
 
 void untie_weights(Arena *arena, Model *model, Training *training);
 // Sets the loss source and the class hint.
-void choose_loss_source(const Model *model, LossKind loss, Training *training);
+void choose_loss_source(Arena *arena, const Model *model, const TrainingRequest *request,
+                        Training *training);
 // Sets the parameters and the statistics.
 void choose_weights(Arena *arena, const Model *model, const WeightRules *rules, Training *training);
 
@@ -30,6 +31,8 @@ Value *behind_copies(Value *value);
 
 // Settles what Dropout's training_mode inputs say, and drops the seeds of random operators.
 void set_random_modes(TrainingDraft *draft);
+// For LOSS_NEXT_TOKEN: takes a decoder's caches off the inputs, and tells what the others are.
+void empty_caches(TrainingDraft *draft);
 // The output that the loss judges, but without a final Softmax or Sigmoid that the loss includes.
 Value *prediction_for(TrainingDraft *draft, LossKind loss);
 // Has each BatchNormalization use the batch's statistics or the running ones.
@@ -39,6 +42,8 @@ void drop_copies(Model *model);
 // Appends the objective. The target is null for LOSS_MODEL.
 Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Value *target,
                     Value *scale);
+// After fusion: lets a next-token objective do the output layer's work, if that gives its logits.
+void fuse_output_layer(TrainingDraft *draft);
 
 // Appends the backward pass, from the gradient of one value, and returns those of the parameters.
 Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient);

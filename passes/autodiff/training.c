@@ -109,7 +109,7 @@ static void add_inputs(TrainingDraft *draft, const TrainingRequest *request,
     Graph *graph = draft->model->graph;
     if (request->loss != LOSS_MODEL)
         add_input(graph, request->target ? request->target : "target",
-                  request->loss == LOSS_CROSS_ENTROPY ? DTYPE_I64 : DTYPE_F32);
+                  loss_takes_classes(request->loss) ? DTYPE_I64 : DTYPE_F32);
     result->data_count = result->scale_input = graph->inputs.count;
     add_input(graph, "loss scale", DTYPE_F32);
     result->parameter_input = feed_weights(draft, &draft->training->parameters, draft->parameters);
@@ -161,6 +161,8 @@ void pass_add_loss(TrainingDraft *draft) {
     const TrainingRequest *request = draft->request;
     Graph *graph = draft->model->graph;
     set_random_modes(draft);
+    if (request->loss == LOSS_NEXT_TOKEN)
+        empty_caches(draft);
     append_outputs(graph, (Value *[]){prediction_for(draft, request->loss)}, 1);
     settle_precision(draft);
     complete_sources(graph);
@@ -174,12 +176,23 @@ void pass_add_loss(TrainingDraft *draft) {
     drop_copies(draft->model);
 }
 
+// An objective that has the output layer within it is differentiated like any other node.
+static Value **gradients_of_loss(TrainingDraft *draft) {
+    Node *objective = draft->objective;
+    if (objective->def != &op_LinearObjective)
+        return differentiate(draft, node_input(objective, OBJECTIVE_PREDICTION),
+                             objective->outputs[OBJECTIVE_GRADIENT]);
+    Graph *graph = objective->graph;
+    Node *seed = cast_new(graph, graph->last, node_input(objective, LINEAR_SCALE), DTYPE_F32);
+    return differentiate(draft, objective->outputs[OBJECTIVE_LOSS], seed->outputs[0]);
+}
+
 void pass_differentiate(TrainingDraft *draft) {
+    fuse_output_layer(draft);
     if (!draft->is_step)
         return;
     Graph *graph = draft->model->graph;
-    Value **gradients = differentiate(draft, node_input(draft->objective, OBJECTIVE_PREDICTION),
-                                      draft->objective->outputs[OBJECTIVE_GRADIENT]);
+    Value **gradients = gradients_of_loss(draft);
     draft->result->gradient_output = graph->results->input_count;
     append_outputs(graph, gradients, draft->training->parameters.count);
     pass_fold(draft->model);

@@ -7,6 +7,7 @@
 
 #include "ops/arithmetic.h"
 #include "ops/backward/objective.h"
+#include "passes/decoder.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
 
@@ -46,7 +47,7 @@ typedef VEC(Weight) Weights;
 typedef struct {
     const Model *model;
     // The data come first: the model's inputs, then the labels unless the loss is the model's.
-    // Labels are int64 for cross-entropy, else fp32; their shape is checked when the graph runs.
+    // Labels are int64 for classes, else fp32; their shape is checked when the graph runs.
     size_t data_count;
     size_t scale_input;     // an fp32 scalar that multiplies the gradients
     size_t parameter_input; // one for each parameter
@@ -65,12 +66,15 @@ typedef struct {
 
 typedef struct Training {
     Weights parameters;
-    Weights statistics;      // the running means and variances of batch normalisation
-    size_t frozen_count;     // weights that a rule took out of the default set
-    int64_t frozen_values;   // and their elements
-    int64_t fixed_batch;     // the size that the inputs declare for axis 0; 0 if it is free
-    size_t loss_source;      // the output of the model that the loss judges
-    ClassHint class_hint;    // for class_axis()
+    Weights statistics;    // the running means and variances of batch normalisation
+    size_t frozen_count;   // weights that a rule took out of the default set
+    int64_t frozen_values; // and their elements
+    int64_t fixed_batch;   // the size that the inputs declare for axis 0; 0 if it is free
+    size_t loss_source;    // the output of the model that the loss judges
+    ClassHint class_hint;  // for class_axis()
+    // For LOSS_NEXT_TOKEN: what each of the graphs' data inputs is. Null for another loss.
+    const Made *token_inputs;
+    bool needs_right_padding;
     VEC(const char *) notes; // for the user
     TrainingGraph step;
     // With running statistics and without dropout. It takes the same inputs as the step.
@@ -91,7 +95,7 @@ TrainingDraft *draft_new(Arena *arena, const Model *original, Training *training
 Model *draft_model(const TrainingDraft *draft);
 // Needs the newest opset. Decides the precisions, feeds the weights as inputs and appends the loss.
 void pass_add_loss(TrainingDraft *draft);
-// Appends a step's backward pass, and does nothing for an evaluation.
+// Needs a fused model. Settles the objective's form, and appends a step's backward pass.
 void pass_differentiate(TrainingDraft *draft);
 // Completes the training's step, with its fixed batch size, or its evaluation.
 void draft_finish(TrainingDraft *draft);

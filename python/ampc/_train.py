@@ -12,7 +12,7 @@ from ._arrays import Array, give, take_all
 from ._model import Model, Source
 from ._options import Options, Path, TrainOptions
 
-Loss: TypeAlias = Literal["mse", "cross-entropy", "bce", "model"]
+Loss: TypeAlias = Literal["mse", "cross-entropy", "next-token", "bce", "model"]
 # The model's inputs and the labels, by name. Rows of different lengths come as lists.
 Rows: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike]]
 
@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 class Evaluation(NamedTuple):
     loss: float
-    accuracy: float  # NaN unless the loss is cross-entropy or bce
+    accuracy: float  # NaN unless the loss is cross-entropy, next-token or bce
 
 
 def read_step(fields: tuple[Any, ...]) -> Step:

@@ -1,8 +1,8 @@
 #include "check/same_text.h"
 
 #include "base/json.h"
-#include "compile/decoder.h"
 #include "generate/generation.h"
+#include "passes/decoder.h"
 
 enum { TOKENS = 32, SAMPLES_SEEN = 8, LONGEST_PROMPT = 256 };
 

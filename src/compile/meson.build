@@ -1,6 +1,5 @@
 sources += files(
   'convert.c',
-  'decoder.c',
   'drop_in.c',
   'environment.c',
   'formula.c',

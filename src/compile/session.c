@@ -1,8 +1,8 @@
 #include "compile/session.h"
 
 #include "base/lock.h"
-#include "compile/decoder.h"
 #include "compile/pipeline.h"
+#include "passes/decoder.h"
 #include "runtime/isa.h"
 
 // The model to run, held until the arena ends.

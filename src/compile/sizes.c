@@ -6,8 +6,8 @@
 #include <math.h>
 
 #include "base/limits.h"
-#include "compile/decoder.h"
 #include "compile/formula.h"
+#include "passes/decoder.h"
 
 enum { USUAL_SIZE = 64 };
 static const double LARGEST_SIZE = (int64_t)1 << MAX_ELEMENTS_LOG2;

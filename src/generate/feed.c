@@ -4,42 +4,6 @@
 
 #include "data/unread.h"
 
-Made made_as(const Declaration *input) {
-    const char *name = input->value->name;
-    Type type = input->value->type;
-    bool is_matrix = input->rank == 2 || input->rank < 0;
-    if (type.container != CONTAINER_TENSOR || mentions(name, "encoder cross type"))
-        return MADE_NOT;
-    if (mentions(name, "mask"))
-        return is_matrix ? MADE_MASK : MADE_NOT;
-    if (type.dtype != DTYPE_I64 && type.dtype != DTYPE_I32)
-        return MADE_NOT;
-    if (mentions(name, "position"))
-        return input->rank <= 2 ? MADE_POSITIONS : MADE_NOT;
-    return mentions(name, "seqlens")          ? MADE_LAST_POSITION
-           : mentions(name, "total_seq")      ? MADE_TOTAL
-           : mentions(name, "logits_to_keep") ? MADE_ONE
-           : is_matrix                        ? MADE_IDS
-                                              : MADE_NOT;
-}
-
-// Several inputs could be the ids, as a table of integers is all that shows them.
-static const Declaration *choose_ids(const Graph *graph, Made *made) {
-    size_t best = 0, fit = 0;
-    for (size_t i = 0; i < graph->inputs.count; i++) {
-        const char *name = graph->inputs.items[i].value->name;
-        size_t own =
-            made[i] == MADE_IDS ? 1U + mentions(name, "ids token") + mentions(name, "input") : 0;
-        best = own > fit ? i : best;
-        fit = MAX(own, fit);
-        made[i] = own ? MADE_NOT : made[i];
-    }
-    if (!fit)
-        fail("it is no decoder of token ids: no input is integers of the shape [batch, tokens]");
-    made[best] = MADE_IDS;
-    return &graph->inputs.items[best];
-}
-
 static void require_free_length(const Declaration *input, int64_t allowed) {
     int64_t length = input->rank > 0 ? input->dims[input->rank - 1].size : -1;
     if (length >= 0 && length != allowed)
@@ -119,7 +83,10 @@ Feeder feeder_new(Arena *arena, const ampc_state *state, NamedTensors inputs,
         if (feeder.made[i] == MADE_MASK)
             require_free_length(&graph->inputs.items[i], -1);
     }
-    choose_steps(&feeder, choose_ids(graph, feeder.made), options->generate.prefill_chunk);
+    const Declaration *ids = choose_ids(graph, feeder.made);
+    if (!ids)
+        fail("it is no decoder of token ids: no input is integers of the shape [batch, tokens]");
+    choose_steps(&feeder, ids, options->generate.prefill_chunk);
     take_given(arena, &feeder, pairs, inputs, options);
     return feeder;
 }

@@ -2,19 +2,7 @@
 #pragma once
 
 #include "generate/state.h"
-
-typedef enum {
-    MADE_NOT,
-    MADE_IDS,
-    MADE_MASK,
-    MADE_POSITIONS,
-    MADE_LAST_POSITION, // these two are GroupQueryAttention's
-    MADE_TOTAL,
-    MADE_ONE, // the number of positions to give logits for
-} Made;
-
-// Whether the input is one of those, by its name, type and rank.
-Made made_as(const Declaration *input);
+#include "passes/decoder.h"
 
 typedef struct {
     const ampc_state *state;

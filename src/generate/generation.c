@@ -4,8 +4,8 @@
 
 #include "base/budget.h"
 #include "base/json.h"
-#include "compile/decoder.h"
 #include "generate/sample.h"
+#include "passes/decoder.h"
 
 static void check_prompt(const ampc_state *state, Ids prompt) {
     if (prompt.count == 0)

@@ -1,21 +1,7 @@
 #include "generate/pairs.h"
 
-#include "compile/decoder.h"
 #include "passes/caches.h"
-
-static const Declaration *present_of(Arena *arena, const Map *outputs, const char *name) {
-    static const char *const PASTS[] = {"past_key_values", "past_key_value", "past"};
-    for (size_t i = 0; i < COUNT_OF(PASTS); i++) {
-        const char *at = strstr(name, PASTS[i]);
-        const Declaration *output =
-            at ? map_get(outputs, arena_format(arena, "%.*spresent%s", (int)(at - name), name,
-                                               at + strlen(PASTS[i])))
-               : NULL;
-        if (output)
-            return output;
-    }
-    return NULL;
-}
+#include "passes/decoder.h"
 
 static void apply_rule(Arena *arena, const ampc_session *session, StateRule rule,
                        const Declaration **outputs) {
@@ -55,7 +41,7 @@ Pairs find_pairs(Arena *arena, const ampc_session *session, const GenerateOption
     Arena *scratch = scratch_arena();
     const Declaration **outputs = NEW_ARRAY(scratch, const Declaration *, session->input_count);
     for (size_t i = 0; i < session->input_count; i++)
-        outputs[i] = present_of(scratch, &session->signature.outputs, session->inputs[i].name);
+        outputs[i] = find_present(scratch, &session->signature.outputs, session->inputs[i].name);
     for (size_t i = 0; i < options->pairs.count; i++)
         apply_rule(scratch, session, options->pairs.items[i], outputs);
     Pairs pairs = {0};

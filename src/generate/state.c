@@ -3,8 +3,8 @@
 #include <inttypes.h>
 
 #include "base/budget.h"
-#include "compile/decoder.h"
 #include "ops/evaluate.h"
+#include "passes/decoder.h"
 
 static void release_session(void *session) {
     session_release(session);

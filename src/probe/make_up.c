@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "compile/decoder.h"
 #include "compile/sizes.h"
+#include "passes/decoder.h"
 #include "probe/signals.h"
 
 enum { SPECIAL_IDS = 32, PADDED_ONE_IN = 4, COLOURS = 3, CHECKED_EVERY = 1 << 16 };

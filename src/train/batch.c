@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "runtime/optim/fingerprint.h"
-#include "train/trainer.h"
+#include "train/tokens.h"
 
 Runner runner_new(Arena *arena, const TrainingGraph *graph) {
     return (Runner){graph, executor_new(arena, graph->model, FOR_TRAINING)};
@@ -36,6 +36,7 @@ Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
     Destination *destinations = NEW_ARRAY(arena, Destination, output_count);
 
     rows_gather(arena, run->rows, run->selection, inputs);
+    make_up_columns(arena, trainer, run->rows, inputs);
     inputs[graph->scale_input] =
         (Tensor){TENSOR_DENSE, DTYPE_F32, .data = &trainer->scaler.scaler.scale};
     feed(inputs + graph->parameter_input, &trainer->parameters, trainer->parameters.values);
@@ -94,7 +95,7 @@ Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
     }
     ranks_sum(&trainer->ranks, sums, SUMS);
     bool classifies =
-        trainer->settings.loss == LOSS_CROSS_ENTROPY || trainer->settings.loss == LOSS_BCE;
+        loss_takes_classes((LossKind)trainer->settings.loss) || trainer->settings.loss == LOSS_BCE;
     return (Scores){sums[LOSS] / sums[TERMS], classifies ? sums[CORRECT] / sums[TERMS] : NAN};
 }
 

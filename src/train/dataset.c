@@ -6,6 +6,7 @@
 #include "data/unread.h"
 #include "train/dataset.h"
 #include "train/padding.h"
+#include "train/tokens.h"
 
 // Of a dataset's files. The others are opened for each read.
 enum { MOST_OPEN_FILES = 32 };
@@ -27,10 +28,11 @@ static ampc_dataset *dataset_new(Arena *arena, const ampc_trainer *trainer, cons
     size_t count = trainer->training->step.data_count;
     ampc_dataset *dataset = NEW(arena, ampc_dataset);
     DType *dtypes = NEW_ARRAY(arena, DType, count);
-    *dataset = (ampc_dataset){arena,
-                              arena_format(arena, "%s", name),
-                              {count, dtypes, NEW_ARRAY(arena, bool, count)},
-                              NEW_ARRAY(arena, const char *, count)};
+    *dataset = (ampc_dataset){
+        arena,
+        arena_format(arena, "%s", name),
+        {count, dtypes, NEW_ARRAY(arena, bool, count), NEW_ARRAY(arena, bool, count)},
+        NEW_ARRAY(arena, const char *, count)};
     for (size_t i = 0; i < count; i++) {
         dtypes[i] = column_input(trainer, i)->value->type.dtype;
         dataset->column_names[i] = arena_format(arena, "%s", column_name(trainer, i));
@@ -42,6 +44,7 @@ static Wanted wanted_for(Arena *arena, const ampc_dataset *dataset, const ampc_t
     Wanted wanted = wanted_new(arena, trainer->source->ir->graph);
     for (size_t i = 0; i < dataset->rows.column_count; i++)
         map_put(arena, &wanted.names, dataset->column_names[i], (void *)column_input(trainer, i));
+    want_token_arrays(arena, trainer, &wanted);
     wanted.needs_labels = wanted.names.count > 1;
     return wanted;
 }
@@ -58,8 +61,20 @@ static _Noreturn void fail_missing(Arena *arena, const ampc_trainer *trainer, Ar
     fail("the model's input '%s' is missing (it has %s)", name, others);
 }
 
+// The first sample settles which array a column holds.
+static void settle_source(ampc_dataset *dataset, size_t column, const char *name, bool is_made_up) {
+    const char **settled = &dataset->column_names[column];
+    if (dataset->rows.shards.count == 0) {
+        *settled = arena_format(dataset->arena, "%s", name);
+        dataset->rows.is_made_up[column] = is_made_up;
+    } else if (is_made_up != dataset->rows.is_made_up[column] || !same(name, *settled)) {
+        fail("array '%s' is in some samples and not in others", is_made_up ? *settled : name);
+    }
+}
+
 // One for each column.
-static NamedTensor *find_arrays(Arena *arena, const ampc_trainer *trainer, Arrays arrays) {
+static NamedTensor *find_arrays(Arena *arena, ampc_dataset *dataset, const ampc_trainer *trainer,
+                                Arrays arrays) {
     Map by_name = {0};
     for (size_t i = 0; i < arrays.tensors.count; i++)
         map_put(arena, &by_name, arrays.tensors.items[i].name, &arrays.tensors.items[i]);
@@ -67,8 +82,11 @@ static NamedTensor *find_arrays(Arena *arena, const ampc_trainer *trainer, Array
     NamedTensor *columns = NEW_ARRAY(arena, NamedTensor, count);
     for (size_t i = 0; i < count; i++) {
         const NamedTensor *array = map_get(&by_name, column_name(trainer, i));
+        bool is_made_up = false;
+        array = array ? array : token_array(arena, trainer, &by_name, i, &is_made_up);
         if (!array)
             fail_missing(arena, trainer, arrays, i);
+        settle_source(dataset, i, array->name, is_made_up);
         columns[i] = *array;
     }
     return columns;
@@ -108,6 +126,8 @@ static void find_shared(const ampc_trainer *trainer, const NamedTensor *columns,
 }
 
 static void check_label_type(const ampc_trainer *trainer, DType given) {
+    if (trainer->settings.loss == LOSS_NEXT_TOKEN && dtype_in(given, FLOATS))
+        fail("next-token takes token ids as integers, not %s", dtype_name(given));
     if (trainer->settings.loss == LOSS_CROSS_ENTROPY && dtype_in(given, FLOATS))
         fail("cross-entropy takes class indices as integers, not %s; for one-hot rows, save their "
              "argmax",
@@ -159,7 +179,10 @@ static void check_column(const ampc_trainer *trainer, Rows *rows, size_t column,
                          const Tensor *tensor) {
     if (tensor->kind != TENSOR_DENSE || !dtype_in(tensor->dtype, RUNNABLE))
         fail_as(STATUS_UNSUPPORTED, "training takes tensors of numbers alone");
-    if (is_label_column(trainer, column)) {
+    if (rows->is_made_up[column]) {
+        if (tensor->shape.rank == 0)
+            return;
+    } else if (is_label_column(trainer, column)) {
         check_label_type(trainer, tensor->dtype);
         if (tensor->shape.rank == 0)
             fail("it is a scalar, not a label for each row");
@@ -208,7 +231,7 @@ static void add_shard(ampc_dataset *dataset, const ampc_trainer *trainer, const 
     subject_open_text(&whole, name);
     Arena *arena = dataset->arena, *scratch = scratch_arena();
     Rows *rows = &dataset->rows;
-    NamedTensor *columns = find_arrays(scratch, trainer, arrays);
+    NamedTensor *columns = find_arrays(scratch, dataset, trainer, arrays);
     join_batches(trainer, columns, rows->column_count);
     if (rows->shards.count == 0)
         find_shared(trainer, columns, rows);
@@ -247,6 +270,7 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
         if (dataset->rows.is_shared[i] && dataset->rows.shards.items[0].columns[i].shape.rank > 0)
             trainer_note(trainer, "%s: every batch gets the whole of '%s'", dataset->name,
                          dataset->column_names[i]);
+    note_token_arrays(trainer, dataset);
     if (unread->names.count)
         trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
     const Extremes *extremes = scan_rows(trainer, dataset, trainer->options.progress);
@@ -385,7 +409,9 @@ void dataset_require_fit(const ampc_dataset *dataset, const ampc_trainer *traine
     const Rows *rows = &dataset->rows;
     bool fits = rows->column_count == trainer->training->step.data_count;
     for (size_t i = 0; fits && i < rows->column_count; i++)
-        fits = same(dataset->column_names[i], column_name(trainer, i)) &&
+        fits = (same(dataset->column_names[i], column_name(trainer, i)) ||
+                (trainer->training->token_inputs && is_label_column(trainer, i))) &&
+               (!rows->is_made_up[i] || trainer->training->token_inputs) &&
                rows->dtypes[i] == column_input(trainer, i)->value->type.dtype;
     if (!fits)
         fail_as(STATUS_USAGE, "%s was opened for a model with other inputs or labels",

@@ -19,6 +19,7 @@ sources += files(
   'scan.c',
   'settings.c',
   'step.c',
+  'tokens.c',
   'trained_model.c',
   'trainer.c',
 )

@@ -28,6 +28,7 @@ typedef struct {
     size_t column_count;
     const DType *dtypes; // by column: as the graph takes it
     bool *is_shared;     // by column: it has no axis of rows, and holds for all of them
+    bool *is_made_up;    // by column: the data lack it; see tokens.h
     VEC(Shard) shards;
     int64_t count;
     bool is_ragged;         // the shards' rows differ in shape

@@ -107,7 +107,8 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
     trainer->ranks = (Ranks){given->rank, given->other_ranks, given->reduce, given->reduce_user};
     trainer->settings = settings_read(arena, options);
     if (trainer->settings.loss < 0)
-        fail_as(STATUS_USAGE, "no loss is given: choose mse, cross-entropy, bce or model");
+        fail_as(STATUS_USAGE,
+                "no loss is given: choose mse, cross-entropy, next-token, bce or model");
 
     ampc_model *copy = model_handle_new(model->path);
     model_hold(copy->arena, model);

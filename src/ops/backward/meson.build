@@ -3,6 +3,7 @@ sources += files(
   'gather.c',
   'grid.c',
   'likelihood.c',
+  'linear_objective.c',
   'moved.c',
   'objective.c',
   'plain_norm.c',

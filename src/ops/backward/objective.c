@@ -38,6 +38,29 @@ int class_axis(const Shape *scores, const Shape *labels, ClassHint hint) {
         shape_text(labels).chars, shape_text(scores).chars);
 }
 
+int token_class_axis(const Shape *scores, const Shape *labels, ClassHint hint) {
+    if (scores->rank != 3 || labels->rank != 2 || scores->dims[0] != labels->dims[0] ||
+        (scores->dims[1] != labels->dims[1] && scores->dims[2] != labels->dims[1]))
+        fail("next-token needs labels of [batch, tokens] and scores of [batch, tokens, "
+             "vocabulary], but the labels have shape %s and the model's output has shape %s",
+             shape_text(labels).chars, shape_text(scores).chars);
+    return class_axis(scores, labels, hint);
+}
+
+const int64_t *next_tokens(Arena *arena, const Tensor *labels, int64_t classes) {
+    const int64_t *given = labels->data;
+    int64_t count = tensor_count(labels), length = labels->shape.dims[1];
+    int64_t *next = NEW_ARRAY(arena, int64_t, count);
+    for (int64_t i = 0; i < count; i++) {
+        if (given[i] != IGNORED_LABEL && (given[i] < 0 || given[i] >= classes))
+            fail("the labels hold token %" PRId64 ", which is out of range for the model's "
+                 "vocabulary of %" PRId64,
+                 given[i], classes);
+        next[i] = (i + 1) % length ? given[i + 1] : IGNORED_LABEL;
+    }
+    return next;
+}
+
 typedef struct {
     double loss;
     int64_t correct;
@@ -51,6 +74,8 @@ typedef struct {
     int64_t piece;  // in elements
     float factor;   // the scale over the number of terms
     Tally *tallies; // by piece
+    const int64_t *labels;
+    float smoothing;
 } Loss;
 
 // These overwrite the prediction with its gradient.
@@ -82,13 +107,21 @@ static bool is_first_largest(const float *line, Lines lines, int64_t label) {
     return true;
 }
 
+static double line_mean(const float *line, Lines lines) {
+    double sum = lines.inner == 1 ? floats_sum(line, lines.length) : 0;
+    for (int64_t i = 0; lines.inner > 1 && i < lines.length; i++)
+        sum += line[i * lines.inner];
+    return sum / (double)lines.length;
+}
+
 VECTORIZED static Tally score_classes(const Loss *loss, float *x, float *logs,
                                       const int64_t *labels) {
     Lines lines = loss->lines;
     Tally tally = {0};
     log_softmax_along(logs, &(Tensor){.dtype = DTYPE_F32, SHAPE(lines.length, lines.inner), x}, 0);
+    float smoothing = loss->smoothing, uniform = smoothing / (float)lines.length;
     for (int64_t i = 0; loss->gradient && i < loss->piece; i++)
-        x[i] = vector_probability(logs[i]) * loss->factor;
+        x[i] = (vector_probability(logs[i]) - uniform) * loss->factor;
     for (int64_t j = 0; j < lines.inner; j++) {
         if (labels[j] == IGNORED_LABEL) {
             for (int64_t i = j; i < loss->piece; i += lines.inner)
@@ -96,9 +129,11 @@ VECTORIZED static Tally score_classes(const Loss *loss, float *x, float *logs,
             continue;
         }
         int64_t at = labels[j] * lines.inner + j;
-        tally.loss -= logs[at];
+        tally.loss -= (1.0 - smoothing) * logs[at];
+        if (smoothing > 0)
+            tally.loss -= smoothing * line_mean(logs + j, lines);
         tally.correct += is_first_largest(logs + j, lines, labels[j]);
-        x[at] = vector_expm1(logs[at]) * loss->factor;
+        x[at] = (vector_expm1(logs[at]) + smoothing - uniform) * loss->factor;
     }
     return tally;
 }
@@ -111,10 +146,9 @@ static void score_pieces(void *context, int64_t begin, int64_t end) {
         int64_t first = piece * loss->piece;
         int64_t count = MIN(tensor_count(loss->prediction) - first, loss->piece);
         floats_copy(x, loss->prediction, first, count);
-        if (loss->kind == LOSS_CROSS_ENTROPY) {
-            const int64_t *labels = loss->target->data;
+        if (loss_takes_classes(loss->kind)) {
             loss->tallies[piece] =
-                score_classes(loss, x, spare, labels + piece * loss->lines.inner);
+                score_classes(loss, x, spare, loss->labels + piece * loss->lines.inner);
         } else {
             if (loss->kind != LOSS_MODEL)
                 floats_copy(spare, loss->target, first, count);
@@ -127,7 +161,7 @@ static void score_pieces(void *context, int64_t begin, int64_t end) {
 }
 
 static int64_t count_labels(const Loss *loss, const char *name) {
-    const int64_t *labels = loss->target->data;
+    const int64_t *labels = loss->labels;
     int64_t counted = 0;
     for (int64_t i = 0, count = tensor_count(loss->target); i < count; i++) {
         if (labels[i] == IGNORED_LABEL)
@@ -151,13 +185,18 @@ static void check_probabilities(const Tensor *target, const char *name) {
 static Loss loss_of(const OpCall *call) {
     enum { PIECE = 2048 };
     const Node *node = call->node;
-    Loss loss = {call->in[OBJECTIVE_PREDICTION], call->in[OBJECTIVE_TARGET],
-                 call->out[OBJECTIVE_GRADIENT], (LossKind)attr_int(node, "kind", 0),
-                 .piece = PIECE};
+    Loss loss = {call->in[OBJECTIVE_PREDICTION],
+                 call->in[OBJECTIVE_TARGET],
+                 call->out[OBJECTIVE_GRADIENT],
+                 (LossKind)attr_int(node, "kind", 0),
+                 .piece = PIECE,
+                 .smoothing = attr_float(node, "smoothing", 0)};
     const Shape *shape = &loss.prediction->shape, *labels = &loss.target->shape;
-    if (loss.kind == LOSS_CROSS_ENTROPY) {
+    if (loss_takes_classes(loss.kind)) {
         ClassHint hint = {attr_int(node, "axis", 0), attr_int(node, "is_certain", 0)};
-        loss.lines = lines_along(shape, class_axis(shape, labels, hint));
+        int axis = loss.kind == LOSS_NEXT_TOKEN ? token_class_axis(shape, labels, hint)
+                                                : class_axis(shape, labels, hint);
+        loss.lines = lines_along(shape, axis);
         loss.piece = MAX(loss.lines.length * loss.lines.inner, 1);
     } else if (loss.kind != LOSS_MODEL && !fits(shape, -1, labels)) {
         fail("'%s' has shape %s, but the model's output has shape %s",
@@ -176,7 +215,10 @@ static void objective_run(const OpCall *call) {
     Loss loss = loss_of(call);
     const char *name = attr_string(call->node, "labels", "");
     int64_t count = tensor_count(loss.prediction), pieces = (count + loss.piece - 1) / loss.piece;
-    int64_t terms = loss.kind == LOSS_CROSS_ENTROPY ? count_labels(&loss, name) : count;
+    loss.labels = loss.kind == LOSS_NEXT_TOKEN
+                      ? next_tokens(call->scratch, loss.target, loss.lines.length)
+                      : loss.target->data;
+    int64_t terms = loss_takes_classes(loss.kind) ? count_labels(&loss, name) : count;
     if (loss.kind == LOSS_BCE)
         check_probabilities(loss.target, name);
     loss.factor = (float)(tensor_real(call->in[OBJECTIVE_SCALE], 0) / (double)MAX(terms, 1));

@@ -84,6 +84,8 @@ static Value *padded(Expansion *e, Value *x, int64_t axis, Value *before, Value 
 
 static Value *appended(const Step *step, Value *past, Value *fresh) {
     Expansion *e = step->e;
+    if (attr_int(e->node, "only_prompts", 0)) // which training sets
+        return fresh;
     Value *none = PART_INTS(e, 0);
     if (!past)
         past = PART(e, "Slice", fresh, none, none, PART_INTS(e, 2));

@@ -1,4 +1,4 @@
-#include "compile/decoder.h"
+#include "passes/decoder.h"
 
 #include "ops/movement/kv_cache.h"
 
@@ -141,4 +141,53 @@ Decoder find_decoder(Arena *arena, const Graph *graph) {
     const Declaration *cache = &graph->inputs.items[decoder.pasts.items[0].input];
     decoder.appends = growing_axis(cache->value, cache->rank, MOST_CASTS) >= 0;
     return decoder;
+}
+
+const Declaration *find_present(Arena *arena, const Map *outputs, const char *name) {
+    static const char *const PASTS[] = {"past_key_values", "past_key_value", "past"};
+    for (size_t i = 0; i < COUNT_OF(PASTS); i++) {
+        const char *at = strstr(name, PASTS[i]);
+        const Declaration *output =
+            at ? map_get(outputs, arena_format(arena, "%.*spresent%s", (int)(at - name), name,
+                                               at + strlen(PASTS[i])))
+               : NULL;
+        if (output)
+            return output;
+    }
+    return NULL;
+}
+
+Made made_as(const Declaration *input) {
+    const char *name = input->value->name;
+    Type type = input->value->type;
+    bool is_matrix = input->rank == 2 || input->rank < 0;
+    if (type.container != CONTAINER_TENSOR || mentions(name, "encoder cross type"))
+        return MADE_NOT;
+    if (mentions(name, "mask"))
+        return is_matrix ? MADE_MASK : MADE_NOT;
+    if (type.dtype != DTYPE_I64 && type.dtype != DTYPE_I32)
+        return MADE_NOT;
+    if (mentions(name, "position"))
+        return input->rank <= 2 ? MADE_POSITIONS : MADE_NOT;
+    return mentions(name, "seqlens")          ? MADE_LAST_POSITION
+           : mentions(name, "total_seq")      ? MADE_TOTAL
+           : mentions(name, "logits_to_keep") ? MADE_ONE
+           : is_matrix                        ? MADE_IDS
+                                              : MADE_NOT;
+}
+
+const Declaration *choose_ids(const Graph *graph, Made *made) {
+    size_t best = 0, fit = 0;
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const char *name = graph->inputs.items[i].value->name;
+        size_t own =
+            made[i] == MADE_IDS ? 1U + mentions(name, "ids token") + mentions(name, "input") : 0;
+        best = own > fit ? i : best;
+        fit = MAX(own, fit);
+        made[i] = own ? MADE_NOT : made[i];
+    }
+    if (!fit)
+        return NULL;
+    made[best] = MADE_IDS;
+    return &graph->inputs.items[best];
 }

@@ -35,3 +35,22 @@ const Declaration *find_cache_switch(const Graph *graph);
 // The output of that name, or else the first of floats that is no cache.
 const Declaration *find_logits(const Graph *graph);
 const Declaration *require_logits(const Graph *graph);
+// Among outputs by name, the one that has "present" where this input has "past"; else null.
+const Declaration *find_present(Arena *arena, const Map *outputs, const char *name);
+
+// The inputs that follow from a row of token ids.
+typedef enum {
+    MADE_NOT,
+    MADE_IDS,
+    MADE_MASK,
+    MADE_POSITIONS,
+    MADE_LAST_POSITION, // these two are GroupQueryAttention's
+    MADE_TOTAL,
+    MADE_ONE, // the number of positions to give logits for
+} Made;
+
+// Whether the input is one of those, by its name, type and rank.
+Made made_as(const Declaration *input);
+// Several inputs could be the ids, as a table of integers is all that shows them. This keeps the
+// likeliest in `made`, which is by input, and returns it. Null if there is none.
+const Declaration *choose_ids(const Graph *graph, Made *made);

@@ -1,0 +1,161 @@
+#include "train/tokens.h"
+
+static size_t label_column(const ampc_trainer *trainer) {
+    return trainer->training->step.data_count - 1;
+}
+
+static const Declaration *input_of(const ampc_trainer *trainer, size_t column) {
+    return &trainer->training->step.model->graph->inputs.items[column];
+}
+
+// The labels' if there is none.
+static size_t column_made_as(const ampc_trainer *trainer, Made made) {
+    size_t column = 0;
+    while (column < label_column(trainer) && trainer->training->token_inputs[column] != made)
+        column++;
+    return column;
+}
+
+// A tokenizer's mask tells the padding, even if the model takes none.
+static const char *mask_name(const ampc_trainer *trainer) {
+    size_t column = column_made_as(trainer, MADE_MASK);
+    return column < label_column(trainer) ? input_of(trainer, column)->value->name
+                                          : "attention_mask";
+}
+
+static bool chooses_labels(const ampc_trainer *trainer) {
+    return trainer->training->token_inputs && !map_get(&trainer->settings.given, "target");
+}
+
+void want_token_arrays(Arena *arena, const ampc_trainer *trainer, Wanted *wanted) {
+    if (!chooses_labels(trainer))
+        return;
+    const char *const names[] = {"labels", mask_name(trainer)};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (!map_get(&wanted->names, names[i]))
+            map_put(arena, &wanted->names, names[i],
+                    (void *)input_of(trainer, label_column(trainer)));
+}
+
+const NamedTensor *token_array(Arena *arena, const ampc_trainer *trainer, const Map *arrays,
+                               size_t column, bool *is_made_up) {
+    static const int64_t ZERO = 0;
+    const Made *made = trainer->training->token_inputs;
+    bool is_label = column == label_column(trainer);
+    if (is_label ? !chooses_labels(trainer) : !made || made[column] <= MADE_IDS)
+        return NULL;
+    if (is_label && map_get(arrays, "labels"))
+        return map_get(arrays, "labels");
+    if (is_label && column_made_as(trainer, MADE_IDS) == column)
+        return NULL;
+    *is_made_up = true;
+    if (is_label && map_get(arrays, mask_name(trainer)))
+        return map_get(arrays, mask_name(trainer));
+    NamedTensor scalar = {input_of(trainer, column)->value->name,
+                          {TENSOR_DENSE, DTYPE_I64, .data = (void *)&ZERO}};
+    return arena_copy(arena, &scalar, 1, sizeof scalar);
+}
+
+static const char *labels_text(Arena *arena, const ampc_trainer *trainer,
+                               const ampc_dataset *dataset) {
+    size_t column = label_column(trainer);
+    const char *name = dataset->column_names[column];
+    if (!dataset->rows.is_made_up[column])
+        return arena_format(arena, "the array '%s'", name);
+    return arena_format(arena, "the tokens of '%s', %s",
+                        dataset->column_names[column_made_as(trainer, MADE_IDS)],
+                        dataset->rows.is_shared[column]
+                            ? "all of them, as no mask tells the padding"
+                            : arena_format(arena, "but for those where '%s' is 0", name));
+}
+
+void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset) {
+    Arena *scratch = scratch_arena();
+    size_t labels = label_column(trainer);
+    if (chooses_labels(trainer) && (dataset->rows.is_made_up[labels] ||
+                                    !same(dataset->column_names[labels], trainer->settings.target)))
+        trainer_note(trainer, "%s: the labels are %s; --target names others", dataset->name,
+                     labels_text(scratch, trainer, dataset));
+    Text names = text_new(scratch);
+    for (size_t i = 0; i < labels; i++)
+        if (dataset->rows.is_made_up[i])
+            text_add(&names, "%s'%s'", names.length ? ", " : "", dataset->column_names[i]);
+    if (names.length)
+        trainer_note(trainer, "%s lacks %s, which ampc makes up as transformers does",
+                     dataset->name, names.chars);
+    arena_free(scratch);
+}
+
+// ---- A batch
+
+typedef struct {
+    int64_t rows, length;
+    const Tensor *mask; // null if all are tokens
+} Tokens;
+
+static bool is_token(const Tensor *mask, int64_t i) {
+    return !mask || tensor_real(mask, i) > 0;
+}
+
+static Tensor labels_from(Arena *arena, const Tensor *ids, const Tensor *column) {
+    const Tensor *mask = column->shape.rank ? column : NULL;
+    if (mask && !shape_equal(&mask->shape, &ids->shape))
+        fail("the mask has shape %s, but the token ids have shape %s",
+             shape_text(&mask->shape).chars, shape_text(&ids->shape).chars);
+    int64_t *labels = NEW_ARRAY(arena, int64_t, tensor_count(ids));
+    for (int64_t i = 0; i < tensor_count(ids); i++)
+        labels[i] = is_token(mask, i) ? tensor_int(ids, i) : IGNORED_LABEL;
+    return (Tensor){TENSOR_DENSE, DTYPE_I64, ids->shape, labels};
+}
+
+static Shape made_shape(const Tokens *tokens, Made made, int rank) {
+    if (made == MADE_MASK || made == MADE_POSITIONS)
+        return rank == 1 ? SHAPE(tokens->length) : SHAPE(tokens->rows, tokens->length);
+    int64_t count = made == MADE_LAST_POSITION ? tokens->rows : 1;
+    return rank == 0 ? (Shape){0} : rank == 2 ? SHAPE(count, 1) : SHAPE(count);
+}
+
+static int64_t made_element(const Tokens *tokens, Made made, int64_t i) {
+    if (made == MADE_MASK || made == MADE_POSITIONS)
+        return made == MADE_MASK ? 1 : i % tokens->length;
+    return tokens->length - (made == MADE_LAST_POSITION);
+}
+
+static Tensor made_input(Arena *arena, const Tokens *tokens, const Declaration *input, Made made) {
+    Shape shape = made_shape(tokens, made, input->rank);
+    int64_t *numbers = NEW_ARRAY(arena, int64_t, shape_count(&shape));
+    for (int64_t i = 0; i < shape_count(&shape); i++)
+        numbers[i] = made_element(tokens, made, i);
+    return tensor_retyped(arena, &(Tensor){TENSOR_DENSE, DTYPE_I64, shape, numbers},
+                          input->value->type.dtype);
+}
+
+// Such a model counts the mask's ones, and takes that many tokens from the start.
+static void require_right_padding(const Tokens *tokens, const char *name) {
+    for (int64_t i = 1; tokens->mask && i < tensor_count(tokens->mask); i++)
+        if (i % tokens->length && is_token(tokens->mask, i) && !is_token(tokens->mask, i - 1))
+            fail("'%s' has a token after padding, but the model's GroupQueryAttention takes rows "
+                 "that are padded on the right alone",
+                 name);
+}
+
+void make_up_columns(Arena *arena, const ampc_trainer *trainer, const Rows *rows, Tensor *columns) {
+    const Made *made = trainer->training->token_inputs;
+    if (!made)
+        return;
+    size_t labels = label_column(trainer), mask = column_made_as(trainer, MADE_MASK);
+    if (rows->is_made_up[labels])
+        columns[labels] =
+            labels_from(arena, &columns[column_made_as(trainer, MADE_IDS)], &columns[labels]);
+    const Shape *shape = &columns[column_made_as(trainer, MADE_IDS)].shape;
+    if (shape->rank != 2 || shape->dims[1] == 0)
+        fail("--loss next-token takes tokens of the shape [batch, tokens], not %s",
+             shape_text(shape).chars);
+    Tokens tokens = {shape->dims[0], shape->dims[1],
+                     mask < labels && !rows->is_made_up[mask] ? &columns[mask] : NULL};
+    if (trainer->training->needs_right_padding)
+        require_right_padding(&tokens, mask_name(trainer));
+    for (size_t i = 0; i < labels; i++)
+        if (rows->is_made_up[i])
+            columns[i] = made_input(arena, &tokens, input_of(trainer, i), made[i]);
+}
