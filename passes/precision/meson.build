@@ -2,7 +2,6 @@ sources += files(
   'cause.c',
   'decide.c',
   'hazard.c',
-  'layers.c',
   'masks.c',
   'min_cut.c',
   'naming.c',
@@ -25,7 +24,6 @@ sources += files(
   'slots.c',
   'sources.c',
   'storage.c',
-  'tables.c',
   'target.c',
   'widen.c',
 )

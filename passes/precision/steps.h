@@ -1,8 +1,8 @@
 // The steps of plan_decide(), in the order in which it takes them.
 #pragma once
 
-#include "passes/precision/layers.h"
 #include "passes/precision/precision.h"
+#include "passes/weights/layers.h"
 
 void apply_rules(Plan *plan);
 void choose_interface(Plan *plan);

@@ -1,7 +1,7 @@
 // Chooses the type in which each constant is stored, once its users' precisions are known.
 #include "ops/constant.h"
 #include "passes/precision/steps.h"
-#include "passes/precision/tables.h"
+#include "passes/weights/tables.h"
 
 // A table this large, such as a position embedding, is worth storing in half even if it is used
 // in fp32. Runtimes widen it once, when they load the model.

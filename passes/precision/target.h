@@ -2,8 +2,8 @@
 // and the attention masks that its optimisers must find whole. docs/onnxruntime.md has the sources.
 #pragma once
 
-#include "passes/precision/layers.h"
 #include "passes/precision/precision.h"
+#include "passes/weights/layers.h"
 
 // ---- target.c
 

@@ -34,7 +34,11 @@ static uint64_t add_literal(uint64_t hash, const Literal *literal) {
         return add_literal(add_literal(hash, literal->sparse_values), literal->sparse_indices);
     hash = fingerprint_number(hash, literal->dtype);
     hash = fingerprint_bytes(hash, literal->dims, literal->rank * sizeof *literal->dims);
-    hash = fingerprint_bytes(hash, literal->bytes.data, literal->bytes.size);
+    Arena *scratch = scratch_arena();
+    Bytes bytes = literal->sum ? (Bytes){literal_elements(scratch, literal), literal_size(literal)}
+                               : literal->bytes;
+    hash = fingerprint_bytes(hash, bytes.data, bytes.size);
+    arena_free(scratch);
     input_file_evict(literal->file, literal->bytes.data, literal->bytes.size);
     return hash;
 }

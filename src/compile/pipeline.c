@@ -2,6 +2,7 @@
 
 #include "compile/model.h"
 #include "ir/clone.h"
+#include "ir/low_rank.h"
 #include "ir/verify.h"
 #include "ops/constant.h"
 #include "passes/passes.h"
@@ -13,6 +14,7 @@ Model *model_working_copy(Arena *arena, const Model *model) {
         pass_infer(copy);
         model_verify(copy, "inlining");
     }
+    compute_low_rank_sums(copy);
     return copy;
 }
 

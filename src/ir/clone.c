@@ -73,6 +73,7 @@ Node *clone_nodes(Cloner *cloner, const Graph *from, Graph *into, Node *previous
                          : node->name;
         copy->domain = node->domain;
         copy->overload = node->overload;
+        copy->module = node->module;
         copy->schema = node->schema;
         copy->def = node->def;
         copy->misfit = node->misfit;

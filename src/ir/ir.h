@@ -95,6 +95,7 @@ struct Node {
     const char *name;             // may be empty, and need not be unique
     const char *op_type, *domain; // the standard domain is ""
     const char *overload;
+    const char *module; // its path in PyTorch, where the node's metadata has it; else null
     size_t input_count, output_count;
     Use *inputs;
     Value **outputs; // null for an omitted output

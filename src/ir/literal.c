@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "ir/codes.h"
+#include "ir/low_rank.h"
 #include "ir/quantized.h"
 
 // Large reads go piece by piece, so that little of a mapped file is resident at a time.
@@ -61,6 +62,7 @@ Literal *literal_retyped(Arena *arena, const Literal *literal, DType dtype) {
         // One conversion is pending already, and its rounding has to happen.
         retyped->held_as = literal->dtype;
         retyped->quantization = NULL;
+        retyped->sum = NULL;
         retyped->bytes = (Bytes){literal_elements(arena, literal), literal_size(literal)};
         retyped->file = NULL;
     }
@@ -81,6 +83,10 @@ static void convert_halves(DType to_type, uint8_t *to, DType from_type, const ui
 void literal_read(const Literal *literal, int64_t first, int64_t count, void *elements) {
     if (literal->quantization) {
         quantized_read(literal->quantization, first, count, literal->dtype, elements);
+        return;
+    }
+    if (literal->sum) {
+        low_rank_read(literal->sum, first, count, elements);
         return;
     }
     size_t size = dtype_size(literal->dtype);

@@ -20,6 +20,8 @@ typedef struct Literal {
     const void *origin; // see ir.h
     // Set for floats that are held as codes (quantized.h). Their own `bytes` are empty.
     const struct Quantization *quantization;
+    // The same for a sum that is computed as it is read (low_rank.h).
+    const struct LowRankSum *sum;
 } Literal;
 
 // The product of the dims. Fails if one is negative or the tensor could not be addressed.

@@ -5,6 +5,7 @@ sources += files(
   'edit.c',
   'ir.c',
   'literal.c',
+  'low_rank.c',
   'quantized.c',
   'schema.c',
   'sort.c',

@@ -36,6 +36,9 @@ typedef struct Scope {
 void read_graph(Scope *scope, const GraphProto *proto);
 void read_function_body(Scope *scope, const FunctionProto *proto);
 
+// The module that PyTorch's exporter names in a node's metadata; else null.
+const char *read_module(Arena *arena, const NodeProto *proto);
+
 // The kind that the attribute states or, in old files, that its value shows.
 AttrKind read_attribute_kind(const AttributeProto *proto);
 Attribute read_attribute(const Scope *scope, const AttributeProto *proto);

@@ -63,6 +63,7 @@ static void create_node(Scope *scope, const NodeProto *proto) {
     node->name = or_empty(proto->name);
     node->domain = canonical_domain(proto->domain);
     node->overload = or_empty(proto->overload);
+    node->module = read_module(scope->source->arena, proto);
     node->origin = proto;
     for (size_t i = 0; i < proto->n_output; i++)
         if (*proto->output[i])

@@ -7,7 +7,7 @@
 #include "ops/random/generator.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
-#include "passes/precision/tables.h"
+#include "passes/weights/tables.h"
 
 static Plan *decide(Arena *arena, const char *source, const Policy *policy) {
     Model *model = parse(arena, source);

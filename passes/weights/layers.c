@@ -1,8 +1,8 @@
-#include "passes/precision/layers.h"
+#include "passes/weights/layers.h"
 
 #include "ops/constant.h"
 #include "ops/op.h"
-#include "passes/precision/tables.h"
+#include "passes/weights/tables.h"
 
 typedef struct {
     const Value *table; // the largest stored tensor that it is a form of; null if none

@@ -1,6 +1,6 @@
 // Learned weights look like noise: they have both signs, few repeats, and no likeness to their
 // neighbours. Each test here sees that within the first elements, so a large weight is not read.
-#include "passes/precision/tables.h"
+#include "passes/weights/tables.h"
 
 #include <math.h>
 

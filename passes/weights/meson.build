@@ -1,0 +1,4 @@
+sources += files(
+  'layers.c',
+  'tables.c',
+)
