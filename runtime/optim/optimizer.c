@@ -16,11 +16,17 @@ Optimizer optimizer_new(Arena *arena, UpdateRule rule, int64_t count) {
     return optimizer;
 }
 
+void optimizer_spare(Arena *arena, Optimizer *optimizer, int64_t begin, int64_t end) {
+    PUSH(arena, optimizer->decay_switches, begin);
+    PUSH(arena, optimizer->decay_switches, end);
+}
+
 const char *optimizer_moment_name(const Optimizer *optimizer, size_t i) {
     return optimizer->rule.kind == OPTIMIZER_SGD ? "momentum_buffer" : i ? "exp_avg_sq" : "exp_avg";
 }
 
 typedef struct {
+    const Optimizer *optimizer;
     float *weights, *first, *second;
     const float *gradients;
     float unscale, rate;
@@ -78,12 +84,28 @@ static void set_adam(Update *update, const UpdateRule *rule, int64_t number, dou
     update->epsilon = (float)rule->epsilon;
 }
 
-void optimizer_update(Optimizer *optimizer, float *weights, Gradient gradient, double rate) {
+static void update_range(void *context, int64_t begin, int64_t end) {
     static ParallelBody *const BY_MOMENTS[] = {plain_sgd, momentum_sgd, adam};
+    Update decayed = *(Update *)context, spared = decayed;
+    spared.penalty = 0;
+    spared.shrink = 1;
+    const Optimizer *optimizer = decayed.optimizer;
+    size_t count = optimizer->decay_switches.count;
+    for (size_t i = 0; i <= count && begin < end; i++) {
+        int64_t stop = i < count ? MIN(optimizer->decay_switches.items[i], end) : end;
+        if (stop <= begin)
+            continue;
+        BY_MOMENTS[optimizer->moment_count](i % 2 ? &spared : &decayed, begin, stop);
+        begin = stop;
+    }
+}
+
+void optimizer_update(Optimizer *optimizer, float *weights, Gradient gradient, double rate) {
     enum { WEIGHTS_PER_THREAD = 16384 };
     const UpdateRule *rule = &optimizer->rule;
     double clip = rule->clip_norm > 0 ? fmin(rule->clip_norm / (gradient.norm + 1e-6), 1) : 1;
-    Update update = {.first = optimizer->moments[0],
+    Update update = {.optimizer = optimizer,
+                     .first = optimizer->moments[0],
                      .second = optimizer->moments[1],
                      .gradients = gradient.vector,
                      .unscale = (float)(gradient.factor * clip),
@@ -94,8 +116,7 @@ void optimizer_update(Optimizer *optimizer, float *weights, Gradient gradient, d
     optimizer->updates++;
     if (rule->kind != OPTIMIZER_SGD)
         set_adam(&update, rule, optimizer->updates, rate);
-    parallel_for(optimizer->count, WEIGHTS_PER_THREAD, BY_MOMENTS[optimizer->moment_count],
-                 &update);
+    parallel_for(optimizer->count, WEIGHTS_PER_THREAD, update_range, &update);
 }
 
 double schedule_rate(const Schedule *schedule, int64_t done, int64_t steps) {

@@ -22,9 +22,12 @@ typedef struct {
     int64_t updates; // so far
     size_t moment_count;
     float *moments[MAX_MOMENTS];
+    VEC(int64_t) decay_switches; // rising places at which weight decay goes off, on, off...
 } Optimizer;
 
 Optimizer optimizer_new(Arena *arena, UpdateRule rule, int64_t count);
+// Leaves a range of the weights, which must come after any earlier one, without weight decay.
+void optimizer_spare(Arena *arena, Optimizer *optimizer, int64_t begin, int64_t end);
 const char *optimizer_moment_name(const Optimizer *optimizer, size_t i); // PyTorch's
 
 // The true gradient is `factor` times the vector, and has the finite L2 norm `norm`.
@@ -33,7 +36,7 @@ typedef struct {
     double factor, norm;
 } Gradient;
 
-// Unscales, clips and updates in one pass.
+// Unscales, clips and updates in one pass. Never fails.
 void optimizer_update(Optimizer *optimizer, float *weights, Gradient gradient, double rate);
 
 typedef struct {

@@ -12,12 +12,24 @@ void scaler_adjust(Scaler *scaler, bool is_finite) {
     scaler->overflowed = !is_finite;
     scaler->stuck_steps = !is_finite && was_at_minimum ? scaler->stuck_steps + 1 : 0;
     if (!is_finite) {
-        scaler->scale = (float)fmax(scaler->scale / rule->factor, rule->minimum);
+        scaler->scale =
+            (float)fmax(scaler->scale / rule->factor, fmin(rule->minimum, scaler->scale));
         scaler->good_steps = 0;
     } else if (++scaler->good_steps >= rule->period) {
         scaler->scale = (float)fmin(scaler->scale * rule->factor, rule->maximum);
         scaler->good_steps = 0;
     }
+}
+
+bool scaler_may_go_lower(const Scaler *scaler) {
+    return scaler_is_dynamic(scaler) && scaler->scale <= (float)scaler->rule.minimum &&
+           scaler->scale > (float)scaler->rule.lowest;
+}
+
+void scaler_go_lower(Scaler *scaler) {
+    const ScaleRule *rule = &scaler->rule;
+    *scaler = (Scaler){*rule, (float)fmax(scaler->scale / rule->factor, rule->lowest),
+                       .overflowed = true};
 }
 
 bool scaler_is_stuck(const Scaler *scaler) {

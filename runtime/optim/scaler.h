@@ -8,9 +8,10 @@
 typedef struct {
     double initial, minimum, maximum, factor;
     int64_t period;
+    double lowest; // at most the minimum: how far it may fall where that is known to cure overflow
 } ScaleRule;
 
-#define DEFAULT_SCALE_RULE ((ScaleRule){0x1p16, 1, 0x1p24, 2, 2000})
+#define DEFAULT_SCALE_RULE ((ScaleRule){0x1p16, 1, 0x1p24, 2, 2000, 0x1p-24})
 
 typedef struct {
     ScaleRule rule;
@@ -26,6 +27,10 @@ void scaler_adjust(Scaler *scaler, bool is_finite);
 static inline bool scaler_is_dynamic(const Scaler *scaler) {
     return scaler->rule.minimum < scaler->rule.maximum;
 }
+
+// Whether only scaler_go_lower() can lower the scale now. That takes the place of an adjustment.
+bool scaler_may_go_lower(const Scaler *scaler);
+void scaler_go_lower(Scaler *scaler);
 
 // Whether overflow has lasted so long at the minimum that it will not pass.
 bool scaler_is_stuck(const Scaler *scaler);

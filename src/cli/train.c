@@ -202,7 +202,8 @@ static const FlagGroup SCALE_FLAGS = {
           {"initial-scale", "X", "where a dynamic scale starts (default: 65536)", IS_OPTION},
           {"scale-factor", "X", "the factor by which it grows and shrinks (default: 2)", IS_OPTION},
           {"scale-period", "N", "finite steps in a row before it grows (default: 2000)", IS_OPTION},
-          {"min-scale", "X", "the smallest dynamic scale (default: 1)", IS_OPTION},
+          {"min-scale", "X", "the smallest dynamic scale (default: 1, or less where that helps)",
+           IS_OPTION},
           {"max-scale", "X", "the largest dynamic scale (default: 16777216)", IS_OPTION}),
 };
 

@@ -63,6 +63,9 @@ void print_outcome(const char *path, const json_t *report) {
     if (!isnan(real_at(report, "validation_loss")))
         printf("  validation  loss %.5g%s\n", real_at(report, "validation_loss"),
                accuracy_label(real_at(report, "validation_accuracy")).chars);
+    if (integer_at(report, "best_step"))
+        printf("  weights     those after step %s, which validated best\n",
+               count_label(integer_at(report, "best_step")).chars);
     if (isnan(real_at(report, "seconds_per_step")))
         return;
     printf("  time        %.2f ms a step\n", 1e3 * real_at(report, "seconds_per_step"));

@@ -10,6 +10,8 @@
 #define FORMAT "ampc-checkpoint"
 #define VERSION "2"
 #define FIRST_VERSION "1"
+#define BEST_PREFIX "best/"
+#define HISTORY_NAME "history/loss_and_scale"
 
 static const char *moment_prefix(Arena *arena, const Optimizer *optimizer, size_t i) {
     return arena_format(arena, "optimizer/%s/", optimizer_moment_name(optimizer, i));
@@ -41,6 +43,19 @@ json_t *place_json(Arena *arena, const ampc_trainer *trainer) {
     return state;
 }
 
+static void put_best(Arena *arena, Safetensors *contents, const ampc_trainer *trainer) {
+    const Best *best = &trainer->best;
+    size_t before = contents->tensors.count;
+    flat_list(arena, &trainer->parameters, best->parameters, BEST_PREFIX, &contents->tensors);
+    flat_list(arena, &trainer->statistics, best->statistics, BEST_PREFIX, &contents->tensors);
+    json_t *about = json_own(arena, json_object());
+    put_integer(about, "step", best->step);
+    put_integer(about, "tensors", (int64_t)(contents->tensors.count - before));
+    put_real(about, "validation_loss", best->scores.loss);
+    put_real(about, "validation_accuracy", best->scores.accuracy);
+    put_text(contents->metadata, "best", json_line(arena, about, 0));
+}
+
 void checkpoint_write(ampc_trainer *trainer, const char *path) {
     Arena *arena = scratch_arena();
     claim_output(&trainer->files, ROLE_CHECKPOINT, "the checkpoint", path);
@@ -55,6 +70,14 @@ void checkpoint_write(ampc_trainer *trainer, const char *path) {
     for (size_t i = 0; i < trainer->optimizer.moment_count; i++)
         flat_list(arena, &trainer->parameters, trainer->optimizer.moments[i],
                   moment_prefix(arena, &trainer->optimizer, i), &contents.tensors);
+    if (trainer->best.step)
+        put_best(arena, &contents, trainer);
+    if (trainer->history.points.count) {
+        PUSH(arena, contents.tensors,
+             (NamedTensor){HISTORY_NAME, history_points(arena, &trainer->history)});
+        put_text(contents.metadata, "history",
+                 json_line(arena, history_events(arena, &trainer->history), JSON_COMPACT));
+    }
     OutputFile *file = output_file_open(arena, path);
     safetensors_write(file, &contents);
     output_file_commit_durably(file);
@@ -89,7 +112,7 @@ static void read_scaler(Scaler *scaler, const json_t *state, int64_t steps, bool
     if (!(scale > 0))
         fail("its \"scale\" is missing or out of range");
     if (was_dynamic)
-        scaler->scale = (float)fmin(fmax(scale, scaler->rule.minimum), scaler->rule.maximum);
+        scaler->scale = (float)fmin(fmax(scale, scaler->rule.lowest), scaler->rule.maximum);
     scaler->good_steps = count_of(state, "good_steps", steps);
     scaler->stuck_steps = count_of(state, "stuck_steps", steps);
     scaler->overflowed = json_is_true(json_object_get(state, "overflowed"));
@@ -108,8 +131,7 @@ static void read_place(ampc_trainer *trainer, const json_t *state, bool is_first
         place->seed = count_of(state, "seed", INT64_MAX);
     place->grouped_rows = is_first_version ? 0 : count_of(state, "grouped_rows", INT64_MAX);
     place->never_groups = is_first_version || json_is_true(json_object_get(state, "never_groups"));
-    const json_t *loss = json_object_get(state, "loss");
-    place->loss = json_is_number(loss) ? json_number_value(loss) : NAN;
+    place->loss = real_or_nan(json_object_get(state, "loss"));
 }
 
 static void read_vector(const FlatWeights *flat, float *vector, NamedTensors tensors,
@@ -122,19 +144,52 @@ static void read_vector(const FlatWeights *flat, float *vector, NamedTensors ten
     }
 }
 
-static void read_tensors(Arena *arena, ampc_trainer *trainer, NamedTensors tensors) {
+// How many of its tensors are the best weights and the history.
+static size_t count_extras(Arena *arena, const Safetensors *contents) {
+    const json_t *metadata = contents->metadata;
+    size_t count = json_object_get(metadata, "history") && contents->tensors.count > 0;
+    if (json_object_get(metadata, "best"))
+        count += (size_t)count_of(object_of(arena, metadata, "best"), "tensors",
+                                  (int64_t)(contents->tensors.count - count));
+    return count;
+}
+
+static void read_tensors(Arena *arena, ampc_trainer *trainer, const Safetensors *contents) {
+    NamedTensors tensors = contents->tensors;
+    size_t count = tensors.count - count_extras(arena, contents);
     const FlatWeights *flat = &trainer->parameters;
     const Optimizer *optimizer = &trainer->optimizer;
     size_t expected =
         flat->weights.count * (1 + optimizer->moment_count) + trainer->statistics.weights.count;
-    if (tensors.count != expected)
+    if (count != expected)
         fail("it holds %zu tensors, and this run has %zu: give the --freeze, --train, --optimizer "
              "and --momentum that it was written with",
-             tensors.count, expected);
+             count, expected);
     read_vector(flat, flat->values, tensors, "");
     read_vector(&trainer->statistics, trainer->statistics.values, tensors, "");
     for (size_t i = 0; i < optimizer->moment_count; i++)
         read_vector(flat, optimizer->moments[i], tensors, moment_prefix(arena, optimizer, i));
+}
+
+static void read_best(Arena *arena, ampc_trainer *trainer, const Safetensors *contents) {
+    Best *best = &trainer->best;
+    if (!trainer->settings.keeps_best || !json_object_get(contents->metadata, "best"))
+        return;
+    const json_t *about = object_of(arena, contents->metadata, "best");
+    best->step = count_of(about, "step", trainer->place.steps);
+    best->scores = (Scores){real_or_nan(json_object_get(about, "validation_loss")),
+                            real_or_nan(json_object_get(about, "validation_accuracy"))};
+    read_vector(&trainer->parameters, best->parameters, contents->tensors, BEST_PREFIX);
+    read_vector(&trainer->statistics, best->statistics, contents->tensors, BEST_PREFIX);
+}
+
+static void read_history(Arena *arena, ampc_trainer *trainer, const Safetensors *contents) {
+    if (!json_object_get(contents->metadata, "history"))
+        return;
+    Map by_name = tensors_by_name(arena, contents->tensors);
+    trainer->history =
+        history_read(trainer->arena, map_get(&by_name, HISTORY_NAME),
+                     object_of(arena, contents->metadata, "history"), trainer->place.steps);
 }
 
 // Running for longer is what resuming is for, and the seed is part of the state.
@@ -164,11 +219,13 @@ void checkpoint_read(ampc_trainer *trainer, const char *path) {
     json_t *settings = object_of(arena, contents.metadata, "settings");
     if (!same(text_of(settings, "optimizer"), text_of(trainer->settings_json, "optimizer")))
         fail("it was written with --optimizer %s", text_of(settings, "optimizer"));
-    read_tensors(arena, trainer, contents.tensors);
+    read_tensors(arena, trainer, &contents);
     const json_t *state = object_of(arena, contents.metadata, "state");
     read_place(trainer, state, same(version, FIRST_VERSION));
     read_scaler(&trainer->scaler.scaler, state, trainer->place.steps,
                 same(text_of(settings, "loss-scale"), "dynamic"));
+    read_best(arena, trainer, &contents);
+    read_history(arena, trainer, &contents);
     subject_close(&subject);
 
     settings_add_defaults(arena, settings);

@@ -14,7 +14,7 @@ typedef struct {
     int64_t *order; // of the rows in `order_epoch`; null for their own
     int64_t order_epoch;
     StepLog *log;
-    bool is_stopped;
+    bool is_stopped, is_validated;
 } Run;
 
 static int64_t rows_per_step(const ampc_trainer *trainer) {
@@ -91,7 +91,6 @@ static bool advance(Run *run) {
 static void tell_of_step(Run *run) {
     ampc_trainer *trainer = run->trainer;
     const TrainingOptions *options = &trainer->options.training;
-    step_log_add(run->log, &trainer->last_step);
     bool wants_stop = options->on_step && options->on_step(options->step_user, &trainer->last_step);
     require_progress(trainer);
     run->is_stopped = ranks_any(&trainer->ranks, wants_stop);
@@ -103,20 +102,39 @@ static void validate(Run *run) {
         return;
     Subject subject;
     subject_open_text(&subject, run->validation->name);
-    trainer->validation = evaluate(trainer, run->validation);
+    Scores scores = evaluate(trainer, run->validation);
     subject_close(&subject);
-    trainer->last_step.validation_loss = trainer->validation.loss;
-    trainer->last_step.validation_accuracy = trainer->validation.accuracy;
-    history_add(trainer->arena, &trainer->history, &trainer->last_step);
+    history_add_validation(trainer->arena, &trainer->history, trainer->place.steps, scores);
+    trainer->validation = scores;
+    trainer->last_step.validation_loss = scores.loss;
+    trainer->last_step.validation_accuracy = scores.accuracy;
+    run->is_validated = true;
+    if (best_offer(trainer, scores) && trainer->place.steps >= trainer->planned_steps)
+        trainer->owes_checkpoint = true;
 }
 
 // The log goes to the disk first, so that it never ends before a checkpoint does.
 static void save(const Run *run) {
     ampc_trainer *trainer = run->trainer;
-    if (!trainer->settings.checkpoint || trainer->ranks.rank != 0)
-        return;
-    step_log_sync(run->log);
-    checkpoint_write(trainer, trainer->settings.checkpoint);
+    if (trainer->owes_checkpoint && trainer->settings.checkpoint && trainer->ranks.rank == 0) {
+        step_log_sync(run->log);
+        checkpoint_write(trainer, trainer->settings.checkpoint);
+    }
+    trainer->owes_checkpoint = false;
+}
+
+// All that follows a step. What a failure leaves undone, the next call does.
+static void finish_step(Run *run) {
+    ampc_trainer *trainer = run->trainer;
+    if (trainer->owes_log) {
+        if (trainer->place.row == 0)
+            validate(run);
+        step_log_add(run->log, &trainer->last_step);
+        trainer->owes_log = false;
+        tell_of_step(run);
+    }
+    trainer->owes_checkpoint |= run->is_stopped;
+    save(run);
 }
 
 void training_claim_files(Claims *claims, const Settings *settings) {
@@ -130,10 +148,13 @@ static void open_files(Run *run) {
     if (settings->checkpoint) // a path that cannot be written shows now, not hours later
         output_path_try(settings->checkpoint);
     if (settings->log)
-        run->log = step_log_open(scratch_arena(), settings->log, run->trainer->place.steps);
+        run->log = step_log_open(scratch_arena(), settings->log,
+                                 run->trainer->place.steps - run->trainer->owes_log);
 }
 
 void trainer_fit(ampc_trainer *trainer, const ampc_dataset *data, const ampc_dataset *validation) {
+    if (trainer->settings.keeps_best && !validation)
+        fail_as(STATUS_USAGE, "--keep-best needs --validate, to tell which weights are the best");
     // The data may have been opened for another trainer, and the paths may lead elsewhere by now.
     claims_add(&trainer->files, &data->files);
     if (validation)
@@ -141,23 +162,28 @@ void trainer_fit(ampc_trainer *trainer, const ampc_dataset *data, const ampc_dat
     training_claim_files(&trainer->files, &trainer->settings);
     Run run = run_new(trainer, data, validation);
     const Place *place = &trainer->place;
-    if (place->steps >= trainer->planned_steps)
+    if (place->steps >= trainer->planned_steps && !trainer->owes_log && !trainer->owes_checkpoint)
         trainer_note(trainer, "%" PRId64 " steps are done already; ask for more with --%s",
                      place->steps, trainer->settings.steps ? "steps" : "epochs");
     if (trainer->ranks.rank == 0)
         open_files(&run);
-    bool is_validated = false;
-    while (place->steps < trainer->planned_steps && !run.is_stopped) {
-        is_validated = advance(&run);
-        if (is_validated)
-            validate(&run);
-        tell_of_step(&run);
-        if (run.is_stopped || place->steps == trainer->planned_steps ||
-            place->steps % trainer->settings.checkpoint_every == 0)
-            save(&run);
-    }
-    if (!is_validated && !run.is_stopped)
+    best_rescore(trainer, validation);
+    finish_step(&run);
+    // A checkpoint may have been written between an epoch's last step and its validation.
+    if (trainer->settings.keeps_best && place->steps > 0 && place->row == 0 &&
+        !history_has_validation(&trainer->history, place->steps))
         validate(&run);
+    while (place->steps < trainer->planned_steps && !run.is_stopped) {
+        advance(&run);
+        run.is_validated = false;
+        trainer->owes_log = true;
+        trainer->owes_checkpoint = place->steps == trainer->planned_steps ||
+                                   place->steps % trainer->settings.checkpoint_every == 0;
+        finish_step(&run);
+    }
+    if (!run.is_validated && !run.is_stopped)
+        validate(&run);
+    save(&run); // if that found the best weights
     // This also holds the others back until rank 0 has written the checkpoint.
     require_agreement(trainer, NULL, NULL);
 }

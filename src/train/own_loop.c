@@ -49,10 +49,11 @@ void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
     if (rows->is_ragged && !rows->padding)
         fail("the batch's rows differ in length, and padding would change the loss; give rows of "
              "one length at a time");
-    if (trainer->tally.gradient_terms > 0 || trainer->tally.batches == 0)
-        begin_step(trainer); // what is there is left from a step that failed
+    Undo *undo = undo_open(trainer);
+    if (trainer->tally.batches == 0)
+        begin_step(trainer);
     const FlatWeights *flat = &trainer->parameters;
-    Arena *output_arena = scratch_arena(), *arena = scratch_arena(), *undo = scratch_arena();
+    Arena *output_arena = scratch_arena(), *arena = scratch_arena(), *holder = scratch_arena();
     Work work = callers_work(trainer, rows, 1);
     BatchRun run = {outputs ? full_stepper(trainer) : &trainer->stepper, rows, work.selection,
                     trainer->tally.batches, flat_vector(arena, flat)};
@@ -66,9 +67,10 @@ void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
     NamedTensors list = {0};
     flat_list(arena, flat, run.gradients, "", &list);
     ampc_tensors *made = tensors_for_caller(arena, list);
-    arena_move(arena, undo); // until nothing can fail
+    arena_move(arena, holder); // until nothing can fail
     if (outputs)
         *outputs = model_outputs(output_arena, trainer, results);
+    undo_cancel(undo);
     if (gradients) {
         arena_move(arena, NULL);
         *gradients = made;
@@ -87,11 +89,13 @@ void trainer_update(ampc_trainer *trainer, NamedTensors gradients) {
     if (!trainer->has_agreed)
         require_agreement(trainer, NULL, NULL);
     Tally *tally = &trainer->tally;
-    if (tally->gradient_terms > 0 || tally->batches == 0) { // they were computed elsewhere
+    Undo *undo = undo_open(trainer);
+    if (tally->batches == 0) { // they were computed elsewhere
         begin_step(trainer);
         tally->terms = 1;
     }
     tally->gradient_terms = tally->terms * trainer->scaler.scaler.scale;
     conclude_step(trainer, NULL);
+    undo_cancel(undo);
     require_progress(trainer);
 }

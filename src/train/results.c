@@ -21,6 +21,8 @@ ampc_tensors *trainer_weights(const ampc_trainer *trainer) {
 }
 
 ampc_model *trainer_model(const ampc_trainer *trainer) {
+    if (trainer->best.step)
+        return trained_model(trainer, trainer->best.parameters, trainer->best.statistics);
     return trained_model(trainer, trainer->parameters.values, trainer->statistics.values);
 }
 
@@ -46,8 +48,11 @@ const char *trainer_report(Arena *arena, const ampc_trainer *trainer) {
              (double)place->epoch + (double)place->row / (double)MAX(place->rows, 1));
     put_real(report, "loss", place->loss);
     put_real(report, "scale", trainer->scaler.scaler.scale);
-    put_real(report, "validation_loss", trainer->validation.loss);
-    put_real(report, "validation_accuracy", trainer->validation.accuracy);
+    Scores written = trainer->best.step ? trainer->best.scores : trainer->validation;
+    put_real(report, "validation_loss", written.loss);
+    put_real(report, "validation_accuracy", written.accuracy);
+    if (trainer->best.step)
+        put_integer(report, "best_step", trainer->best.step);
     put_costs(report, trainer);
     put_json(report, "settings", json_incref(trainer->settings_json));
     put_overview(report, trainer);

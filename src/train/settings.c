@@ -195,6 +195,8 @@ static void settle_scale(Settings *settings) {
         rule->maximum = fmax(rule->maximum, rule->initial);
     if (!is_given(settings, "initial-scale"))
         rule->initial = fmin(rule->initial, rule->maximum);
+    rule->lowest =
+        is_given(settings, "min-scale") ? rule->minimum : fmin(rule->lowest, rule->minimum);
     if (rule->initial < rule->minimum || rule->initial > rule->maximum)
         fail_as(STATUS_USAGE, "--initial-scale %g is not between --min-scale %g and --max-scale %g",
                 rule->initial, rule->minimum, rule->maximum);
@@ -280,7 +282,7 @@ const char *settings_difference(Arena *arena, json_t *ours, const char *here, js
 ScaleRule settings_scale_rule(const Settings *settings, const Policy *policy) {
     bool has_fp16 = policy->half == DTYPE_F16 && (policy->half_compute || policy->half_results);
     double fixed = settings->loss_scale ? fixed_scale(settings->loss_scale) : !has_fp16;
-    return fixed > 0 ? (ScaleRule){fixed, fixed, fixed, 1, INT64_MAX} : settings->scale;
+    return fixed > 0 ? (ScaleRule){fixed, fixed, fixed, 1, INT64_MAX, fixed} : settings->scale;
 }
 
 Schedule settings_schedule(const Settings *settings) {

@@ -13,6 +13,35 @@ static void copy_vector(float *to, const float *from, const FlatWeights *flat) {
     memcpy(to, from, (size_t)flat->count * sizeof *to);
 }
 
+struct Undo {
+    Arena *arena;
+    ampc_trainer *trainer; // null once it is cancelled
+    Tally tally;
+    float *statistics;
+};
+
+static void put_back(void *resource) {
+    const Undo *undo = resource;
+    if (!undo->trainer)
+        return;
+    undo->trainer->tally = undo->tally;
+    copy_vector(undo->trainer->pending_statistics, undo->statistics, &undo->trainer->statistics);
+}
+
+Undo *undo_open(ampc_trainer *trainer) {
+    Arena *arena = scratch_arena();
+    Undo *undo = NEW(arena, Undo);
+    *undo = (Undo){arena, trainer, trainer->tally, flat_vector(arena, &trainer->statistics)};
+    copy_vector(undo->statistics, trainer->pending_statistics, &trainer->statistics);
+    arena_defer(arena, put_back, undo);
+    return undo;
+}
+
+void undo_cancel(Undo *undo) {
+    undo->trainer = NULL;
+    arena_free(undo->arena);
+}
+
 void begin_step(ampc_trainer *trainer) {
     trainer->tally = (Tally){0};
     copy_vector(trainer->pending_statistics, trainer->statistics.values, &trainer->statistics);
@@ -79,6 +108,27 @@ static void describe_overflow(ampc_trainer *trainer, Overflow overflow) {
     arena_free(scratch);
 }
 
+// A scale below the usual minimum costs precision, so it is for overflow that it really cures.
+static void try_lowest_scale(ampc_trainer *trainer, const Work *work, int64_t first_number) {
+    Arena *scratch = scratch_arena();
+    ampc_trainer *lowest = arena_copy(scratch, trainer, 1, sizeof *trainer);
+    float scale = lowest->scaler.scaler.scale = (float)trainer->scaler.scaler.rule.lowest;
+    BatchRun run = {&trainer->stepper, work->rows, .number = first_number,
+                    .gradients = trainer->gradients};
+    bool is_finite = true;
+    for (WorkCursor cursor = {0}; is_finite && work_next(trainer, work, &cursor, &run.selection);
+         run.number++) {
+        Arena *batch = scratch_arena();
+        const Tensor *outputs = run_batch(batch, lowest, &run);
+        is_finite = isfinite(tensor_real(&outputs[run.runner->graph->loss_output], 0) +
+                             vector_norm(run.gradients, trainer->parameters.count, 1 / scale));
+        arena_free(batch);
+    }
+    arena_free(scratch);
+    trainer->tally.needs_lower_scale = is_finite;
+    trainer->tally.overflows_at_any_scale = !is_finite;
+}
+
 void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number) {
     Overflow first = {0};
     Watcher watcher = overflow_watcher(&first);
@@ -90,8 +140,11 @@ void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number
         run_batch(scratch, trainer, &run);
         arena_free(scratch);
     }
-    if (first.value)
-        describe_overflow(trainer, first);
+    if (!first.value)
+        return;
+    describe_overflow(trainer, first);
+    if (scaler_may_go_lower(&trainer->scaler.scaler))
+        try_lowest_scale(trainer, work, first_number);
 }
 
 // Leaves every rank with the same gradients and statistics, and so with the same verdict on them.
@@ -118,12 +171,38 @@ static Gradient combine(ampc_trainer *trainer, double *loss) {
                       vector_norm(trainer->gradients, count, (float)factor)};
 }
 
-static void keep_text(char *to, Arena *arena, Ranks *ranks, const char *ours) {
-    const char *text = ranks_first_text(arena, ranks, *ours ? ours : NULL);
-    snprintf(to, MESSAGE_SIZE, "%s", text ? text : "");
+// What the ranks together know of a step that overflowed.
+typedef struct {
+    const char *overflow, *remedy; // null if unknown
+    bool needs_lower_scale;
+} Diagnosis;
+
+static Diagnosis diagnose(Arena *arena, ampc_trainer *trainer, const Work *work) {
+    const Tally *tally = &trainer->tally;
+    Ranks *ranks = &trainer->ranks;
+    if (work)
+        find_overflow(trainer, work, 0);
+    Diagnosis found = {0};
+    found.overflow = ranks_first_text(arena, ranks, *tally->overflow ? tally->overflow : NULL);
+    found.remedy = ranks_first_text(arena, ranks, *tally->remedy ? tally->remedy : NULL);
+    found.needs_lower_scale = scaler_may_go_lower(&trainer->scaler.scaler) &&
+                              ranks_any(ranks, tally->needs_lower_scale) &&
+                              !ranks_any(ranks, tally->overflows_at_any_scale);
+    return found;
+}
+
+static void skip_step(ampc_trainer *trainer, Diagnosis found) {
+    snprintf(trainer->overflow, MESSAGE_SIZE, "%s", found.overflow ? found.overflow : "");
+    snprintf(trainer->remedy, MESSAGE_SIZE, "%s", found.remedy ? found.remedy : "");
+    trainer->last_step.overflow = found.overflow ? trainer->overflow : NULL;
+    if (found.needs_lower_scale)
+        scaler_go_lower(&trainer->scaler.scaler);
+    else
+        scaler_adjust(&trainer->scaler.scaler, false);
 }
 
 void conclude_step(ampc_trainer *trainer, const Work *work) {
+    Arena *scratch = scratch_arena();
     Place *place = &trainer->place;
     FlatWeights *statistics = &trainer->statistics;
     double rate = schedule_rate(&trainer->schedule, place->steps, trainer->planned_steps), loss = 0;
@@ -132,33 +211,32 @@ void conclude_step(ampc_trainer *trainer, const Work *work) {
                       trainer->pending_statistics};
     bool is_finite =
         isfinite(loss) && isfinite(gradient.norm) && tensor_finiteness(&pending) == ALL_FINITE;
+    Diagnosis found = is_finite ? (Diagnosis){0} : diagnose(scratch, trainer, work);
+    ampc_step step = {.step = place->steps + 1,
+                      .steps = trainer->planned_steps,
+                      .loss = loss,
+                      .scale = trainer->scaler.scaler.scale,
+                      .learning_rate = rate,
+                      .gradient_norm = gradient.norm,
+                      .skipped = !is_finite,
+                      .overflow = found.overflow,
+                      .validation_loss = NAN,
+                      .validation_accuracy = NAN};
+    history_add(trainer->arena, &trainer->history, &step); // the last thing that can fail
+
+    trainer->last_step = step;
+    trainer->owes_log = false;
+    place->steps++;
+    place->loss = loss;
     if (is_finite) {
         optimizer_update(&trainer->optimizer, trainer->parameters.values, gradient, rate);
         copy_vector(statistics->values, trainer->pending_statistics, statistics);
+        scaler_adjust(&trainer->scaler.scaler, true);
     } else {
-        if (work)
-            find_overflow(trainer, work, 0);
-        Arena *scratch = scratch_arena();
-        keep_text(trainer->overflow, scratch, &trainer->ranks, trainer->tally.overflow);
-        keep_text(trainer->remedy, scratch, &trainer->ranks, trainer->tally.remedy);
-        arena_free(scratch);
+        skip_step(trainer, found);
     }
-    place->steps++;
-    place->loss = loss;
-    trainer->last_step =
-        (ampc_step){.step = place->steps,
-                    .steps = trainer->planned_steps,
-                    .loss = loss,
-                    .scale = trainer->scaler.scaler.scale,
-                    .learning_rate = rate,
-                    .gradient_norm = gradient.norm,
-                    .skipped = !is_finite,
-                    .overflow = !is_finite && *trainer->overflow ? trainer->overflow : NULL,
-                    .validation_loss = NAN,
-                    .validation_accuracy = NAN};
-    scaler_adjust(&trainer->scaler.scaler, is_finite);
     begin_step(trainer);
-    history_add(trainer->arena, &trainer->history, &trainer->last_step);
+    arena_free(scratch);
 }
 
 void require_schedule(const ampc_trainer *trainer) {
@@ -182,11 +260,14 @@ void take_step(ampc_trainer *trainer, const Work *work) {
     require_schedule(trainer);
     if (trainer->spent.steps == 1 && !trainer->is_warm)
         forget_first_costs(trainer);
+    watch_learning_rate(trainer, work);
     double start = clock_seconds();
     Ranks before = trainer->ranks;
+    Undo *undo = undo_open(trainer);
     begin_step(trainer);
     accumulate(trainer, work);
     conclude_step(trainer, work);
+    undo_cancel(undo);
     trainer->spent.steps++;
     trainer->spent.seconds += clock_seconds() - start;
     trainer->spent.reduce_seconds += trainer->ranks.seconds - before.seconds;

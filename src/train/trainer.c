@@ -72,11 +72,19 @@ static void start_state(ampc_trainer *trainer) {
     trainer->pending_statistics = flat_vector(arena, &trainer->statistics);
     trainer->next_statistics = flat_vector(arena, &trainer->statistics);
     trainer->optimizer = optimizer_new(arena, settings->update, trainer->parameters.count);
+    const FlatWeights *flat = &trainer->parameters;
+    for (size_t i = 0; i < flat->weights.count; i++)
+        if (flat->weights.items[i].is_undecayed)
+            optimizer_spare(arena, &trainer->optimizer, flat->offsets[i],
+                            flat->offsets[i] + shape_count(&flat->weights.items[i].shape));
+    if (settings->keeps_best)
+        trainer->best = (Best){flat_vector(arena, flat), flat_vector(arena, &trainer->statistics)};
     trainer->schedule = settings_schedule(settings);
     trainer->scaler.scaler = scaler_new(settings_scale_rule(settings, &trainer->request.policy));
     trainer->place = (Place){.seed = settings->seed, .loss = NAN};
     trainer->planned_steps = settings->steps;
     trainer->validation = (Scores){NAN, NAN};
+    trainer->rate_watch = (RateWatch){.is_open = true, .usual_loss = NAN};
 }
 
 // One command line can then be run again and again, even if it was killed before its first

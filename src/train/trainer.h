@@ -1,6 +1,8 @@
 // A trainer's state, and what the files of this folder do with it.
 #pragma once
 
+#include <math.h>
+
 #include "compile/model.h"
 #include "compile/pipeline.h"
 #include "compile/tensors.h"
@@ -29,6 +31,7 @@ typedef struct {
     int64_t batches;
     double gradient_terms; // the gradient vector times this is the sum of the terms' gradients
     char overflow[MESSAGE_SIZE], remedy[MESSAGE_SIZE]; // empty if none is known
+    bool needs_lower_scale, overflows_at_any_scale;    // than the scaler's minimum
 } Tally;
 
 // How far training has come. With the weights, the optimizer and the scaler, it is a checkpoint.
@@ -56,14 +59,36 @@ typedef struct {
     float loss, scale;
 } Point;
 
-// The steps that a trainer has taken, for its report page.
+// The steps of a run, for its report page. The points are of steps in a row, up to the last.
 typedef struct {
     VEC(Point) points;
     VEC(ampc_step) events; // the steps that were skipped or validated
 } History;
 
-// Adds the step or, if it is the last one again, what has been measured since.
+// Each adds all or nothing.
 void history_add(Arena *arena, History *history, const ampc_step *step);
+void history_add_validation(Arena *arena, History *history, int64_t step, Scores scores);
+bool history_has_validation(const History *history, int64_t step);
+// For a checkpoint: the points as a tensor, and the events as JSON.
+Tensor history_points(Arena *arena, const History *history);
+json_t *history_events(Arena *arena, const History *history);
+// The reverse, for a run of so many steps.
+History history_read(Arena *arena, const Tensor *points, const json_t *events, int64_t steps);
+
+// The weights that had the lowest validation loss, under --keep-best.
+typedef struct {
+    float *parameters, *statistics;
+    int64_t step; // 0 while there are none
+    Scores scores;
+} Best;
+
+// What the first steps have shown of the learning rate.
+typedef struct {
+    bool is_open;
+    double usual_loss; // the highest that the first weights are known to give
+    int64_t step;      // the last that was looked at
+    int comparisons, worse_in_a_row;
+} RateWatch;
 
 typedef enum { UNTRIED, IS_HARMLESS, IS_HARMFUL } Verdict;
 
@@ -87,6 +112,8 @@ struct ampc_trainer {
     Schedule schedule;
     ampc_scaler scaler;
     Place place;
+    History history;
+    Best best;
 
     float *gradients, *more_gradients; // the second is made when batches first accumulate
     float *pending_statistics, *next_statistics;
@@ -107,7 +134,9 @@ struct ampc_trainer {
     NodeProfile *profile; // of the same steps, by the stepper's node ids; may be null
     bool is_warm;
     Scores validation;
-    History history;
+    RateWatch rate_watch;
+    // What ampc_trainer_fit still owes for the last step, if it failed after that.
+    bool owes_log, owes_checkpoint;
 };
 
 struct ampc_dataset {
@@ -182,10 +211,24 @@ bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor
 
 Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data);
 
+// Keeps the present weights if these scores of theirs are the best, and says so. Never fails.
+bool best_offer(ampc_trainer *trainer, Scores scores);
+// Scores the best weights anew, since they may have been chosen on other data.
+void best_rescore(ampc_trainer *trainer, const ampc_dataset *validation);
+
+// Before a step: suggests a lower rate, once, if the first steps have made the loss much worse. It
+// spoils the trainer's gradients.
+void watch_learning_rate(ampc_trainer *trainer, const Work *work);
+
 // Fails on every rank, saying what differs, unless all have the same model, settings and state, and
 // the same data. Either dataset may be null.
 void require_agreement(ampc_trainer *trainer, const ampc_dataset *data,
                        const ampc_dataset *validation);
+
+// What put_real() wrote.
+static inline double real_or_nan(const json_t *number) {
+    return json_is_number(number) ? json_number_value(number) : NAN;
+}
 
 // The place, and the state of the scaler.
 json_t *place_json(Arena *arena, const ampc_trainer *trainer);

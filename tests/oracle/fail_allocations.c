@@ -1,6 +1,7 @@
 // fail_allocations convert|run|train MODEL DATA: does that work again and again, and each time lets
 // a later allocation of ampc's or Jansson's fail. The call must say so, succeed when it is tried
-// again, give the usual results and leak nothing. Prints the number of allocations.
+// again, give the usual results and leak nothing. Prints the number of allocations. The work "loop"
+// is done twice: as it is, and with every call failing at each of its allocations in turn.
 #include <ampc/ampc.h>
 #include <dirent.h>
 #include <jansson.h>
@@ -146,6 +147,65 @@ static void train(const ampc_model *model, ampc_options *options, const char *da
     ampc_trainer_free(trainer);
 }
 
+static bool is_harsh;
+static long failures;
+
+static void add_file(const char *path) {
+    FILE *file = fopen(path, "rb");
+    require(file != NULL, "a file is missing");
+    for (int byte; (byte = getc(file)) != EOF;)
+        add_to_digest(&byte, sizeof byte);
+    fclose(file);
+}
+
+// The first try fails at its first allocation, the second at its second, until one succeeds.
+#define PERSIST(function, ...)                                                                     \
+    for (long tries = 1;                                                                           \
+         doomed = is_harsh ? allocations + tries : 0, ran_out(function(__VA_ARGS__, &error));      \
+         tries++)                                                                                  \
+    failures++
+
+static int count_step(void *user, const ampc_step *step) {
+    (void)user;
+    add_to_digest(&step->step, sizeof step->step);
+    return 0;
+}
+
+// The checkpoint holds all the state, and the history.
+static void loop(const ampc_model *model, ampc_options *options, const char *data) {
+    static const char *const SETTINGS[][2] = {
+        {"loss", "mse"},     {"steps", "9"}, {"initial-scale", "1e6"}, {"scale-factor", "1000"},
+        {"batch-size", "1"}, {"log", "log"}, {"keep-best", "true"},    {"checkpoint", "checkpoint"},
+        {"lr", "1"}};
+    for (size_t i = 0; i < sizeof SETTINGS / sizeof *SETTINGS; i++)
+        CALL(ampc_options_set, options, SETTINGS[i][0], SETTINGS[i][1]);
+    ampc_options_on_step(options, count_step, NULL);
+    ampc_trainer *trainer = NULL;
+    ampc_dataset *dataset = NULL;
+    CALL(ampc_trainer_new, model, options, &trainer);
+    CALL(ampc_dataset_open, data, trainer, &dataset);
+    float numbers[32];
+    for (int i = 0; i < 32; i++)
+        numbers[i] = (float)(i * i % 7) - 3;
+    const ampc_tensor batch[] = {{"x", AMPC_FP32, 4, (int64_t[]){1, 2, 4, 4}, numbers},
+                                 {"target", AMPC_FP32, 2, (int64_t[]){1, 16}, numbers}};
+    for (int i = 0; i < 2; i++) {
+        ampc_tensors *gradients = NULL, *outputs = NULL;
+        PERSIST(ampc_trainer_gradients, trainer, batch, 2, NULL, &gradients, i ? &outputs : NULL);
+        PERSIST(ampc_trainer_update, trainer, ampc_tensors_items(gradients),
+                ampc_tensors_count(gradients), NULL);
+        PERSIST(ampc_trainer_step, trainer, batch, 2, NULL);
+        add_and_free(gradients);
+        add_and_free(outputs);
+    }
+    PERSIST(ampc_trainer_fit, trainer, dataset, dataset);
+    doomed = 0;
+    add_file("checkpoint");
+    add_file("log");
+    ampc_dataset_free(dataset);
+    ampc_trainer_free(trainer);
+}
+
 static int count_entries(const char *path) {
     DIR *folder = opendir(path);
     int count = 0;
@@ -170,6 +230,8 @@ static uint64_t work(char **words) {
         run(model, options, words[2]);
     else if (strcmp(words[0], "generate") == 0)
         generate(model, options);
+    else if (strcmp(words[0], "loop") == 0)
+        loop(model, options, words[2]);
     else
         train(model, options, words[2]);
     ampc_model_free(model);
@@ -181,6 +243,14 @@ int main(int argc, char **argv) {
     require(argc == 4, "wrong arguments");
     json_set_alloc_funcs(__wrap_malloc, __wrap_free);
     uint64_t usual = work(argv + 1);
+    if (strcmp(argv[1], "loop") == 0) {
+        is_harsh = true;
+        require(remove("log") == 0 && remove("checkpoint") == 0, "a file is missing");
+        require(work(argv + 1) == usual, "the results differ");
+        require(live == 0, "memory leaked");
+        printf("%ld\n", failures);
+        return 0;
+    }
     long count = allocations;
     int descriptors = count_entries("/proc/self/fd"), files = count_entries(".");
     for (doomed = 1; doomed <= count; doomed++) {

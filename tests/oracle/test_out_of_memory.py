@@ -10,13 +10,18 @@ from decoders import decoder
 from support import AMPC, Graph, normal
 
 
-@pytest.mark.parametrize("work", ["convert", "run", "generate", "train"])
+@pytest.mark.parametrize("work", ["convert", "run", "generate", "train", "loop"])
 def test_each_allocation_may_fail(work, tmp_path, rng):
-    g = Graph(11)
+    g = Graph(17 if work == "loop" else 11)
     data = {"x": normal(rng, 2, 2, 4, 4)}
-    features = g.Flatten(g.Relu(g.Conv(g.input(data["x"], "x"), normal(rng, 4, 2, 3, 3))))
+    x = g.input(data["x"], "x", ["N", 2, 4, 4] if work == "loop" else None)
+    features = g.Relu(g.Conv(x, normal(rng, 4, 2, 3, 3)))
+    if work == "loop":  # which has state beside the weights
+        features = g.BatchNormalization(features, *(1 + normal(rng, 4) / 9 for _ in range(4)))
+        features = g.Dropout(features, 0.25, np.array(True))
+    features = g.Flatten(features)
     y = g.MatMul(features, normal(rng, 16, 16))
-    if work == "train":
+    if work in ("train", "loop"):
         data["target"] = normal(rng, 2, 16)
     else:
         arm = g.child()
