@@ -12,6 +12,7 @@
 typedef struct {
     TrainingDraft *draft;
     Arena *arena;
+    const Routes *routes;
     // By value id, for the forward pass.
     const bool *is_behind_loss;
     bool *is_trained, *is_data; // whether it depends on a parameter, and on the batch
@@ -25,13 +26,6 @@ Value *behind_copies(Value *value) {
     return value;
 }
 
-static bool passes_gradient(const Node *node, size_t input) {
-    const Value *value = node_input(node, input);
-    if (!value || (value->type.dtype && !dtype_in(value->type.dtype, FLOATS)))
-        return false;
-    return !op_has(node, OP_SHAPE_ONLY) && !(node->def && input_in(input, node->def->fixed_inputs));
-}
-
 static bool any_output_in(const Node *node, const bool *set) {
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i] && set[node->outputs[i]->id])
@@ -41,25 +35,36 @@ static bool any_output_in(const Node *node, const bool *set) {
 
 // Goes through the inputs that take a gradient, and the values that the node's subgraphs capture.
 // Puts them in the set if it `marks`, and returns whether any is there.
-static bool visit_inputs(const Node *node, bool *set, bool marks) {
+static bool visit_inputs(const Routes *routes, const Node *node, bool *set, bool marks) {
+    const Value *through = straight_through(routes, node);
+    if (through)
+        return set[through->id] |= marks;
     bool found = false;
     for (size_t i = 0; i < node->input_count; i++)
-        if (passes_gradient(node, i))
+        if (passes_gradient(routes, node, i))
             found |= set[node_input(node, i)->id] |= marks;
     for (Graph *subgraph = NULL; (subgraph = node_subgraph_after(node, subgraph));) {
         FOR_NODES(inner, subgraph)
-            found |= visit_inputs(inner, set, marks);
-        found |= visit_inputs(subgraph->results, set, marks);
+            found |= visit_inputs(routes, inner, set, marks);
+        found |= visit_inputs(routes, subgraph->results, set, marks);
     }
     return found;
 }
 
-bool *values_behind(Arena *arena, const Model *model, const Value *goal) {
+static bool *behind_along(Arena *arena, const Model *model, const Routes *routes,
+                          const Value *goal) {
     bool *is_behind = NEW_ARRAY(arena, bool, model->value_count);
     is_behind[goal->id] = true;
     for (const Node *node = model->graph->last; node; node = node->previous)
         if (any_output_in(node, is_behind))
-            visit_inputs(node, is_behind, true);
+            visit_inputs(routes, node, is_behind, true);
+    return is_behind;
+}
+
+bool *values_behind(Arena *arena, const Model *model, const Value *goal) {
+    Arena *scratch = scratch_arena();
+    bool *is_behind = behind_along(arena, model, find_routes(scratch, model), goal);
+    arena_free(scratch);
     return is_behind;
 }
 
@@ -72,7 +77,8 @@ static void trace_dependence(const Driver *driver) {
         driver->is_data[graph->inputs.items[i].value->id] =
             !driver->is_trained[graph->inputs.items[i].value->id];
     FOR_NODES(node, graph) {
-        bool is_trained = visit_inputs(node, driver->is_trained, false), is_data = false;
+        bool is_trained = visit_inputs(driver->routes, node, driver->is_trained, false),
+             is_data = false;
         for (size_t i = 0; i < node->input_count; i++)
             is_data |= node_input(node, i) && driver->is_data[node_input(node, i)->id];
         for (size_t i = 0; i < node->output_count; i++)
@@ -84,7 +90,8 @@ static void trace_dependence(const Driver *driver) {
 }
 
 static DType gradient_type(const Driver *driver, const Value *value) {
-    return driver->is_data[value->id] ? value->type.dtype : DTYPE_F32;
+    bool is_code = driver->routes->is_code[value->id];
+    return driver->is_data[value->id] && !is_code ? value->type.dtype : DTYPE_F32;
 }
 
 static Value *kept_copy(const Driver *driver, const Node *node, Value *y) {
@@ -105,7 +112,8 @@ static Backward backward_new(const Driver *driver, Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         Value *x = b.x[i] = node_input(node, i);
         if (x)
-            b.operands[i] = (InputGradient){passes_gradient(node, i) && driver->is_trained[x->id],
+            b.operands[i] = (InputGradient){passes_gradient(driver->routes, node, i) &&
+                                                driver->is_trained[x->id],
                                             gradient_type(driver, x)};
     }
     for (size_t k = 0; k < node->output_count; k++) {
@@ -156,12 +164,32 @@ static bool is_reached(const Driver *driver, const Node *node) {
     return false;
 }
 
+static void note_straight_through(const Driver *driver, const Node *end) {
+    const Node *first = NULL;
+    size_t count = 0;
+    for (const Node *node = end; node; node = node->previous)
+        if (hides_rounding(node) && is_reached(driver, node)) {
+            first = node;
+            count++;
+        }
+    if (count == 1)
+        ADD_NOTE(driver->draft->arena, driver->draft->training,
+                 "the gradient passes straight through the rounding at node '%s'",
+                 node_label(first));
+    else if (count)
+        ADD_NOTE(driver->draft->arena, driver->draft->training,
+                 "gradients pass straight through the rounding at %zu nodes, such as '%s'", count,
+                 node_label(first));
+}
+
 Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient) {
     Arena *scratch = scratch_arena();
     uint32_t count = draft->model->value_count;
+    const Routes *routes = laid_routes(scratch, draft->model);
     Driver driver = {draft,
                      scratch,
-                     values_behind(scratch, draft->model, value),
+                     routes,
+                     behind_along(scratch, draft->model, routes, value),
                      NEW_ARRAY(scratch, bool, count),
                      NEW_ARRAY(scratch, bool, count),
                      NEW_ARRAY(scratch, Value *, count)};
@@ -170,6 +198,7 @@ Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient) {
     for (Node *node = gradient->producer->previous; node; node = node->previous)
         if (is_reached(&driver, node))
             differentiate_node(&driver, node);
+    note_straight_through(&driver, gradient->producer->previous);
 
     Backward b = {gradient->producer};
     Value **gradients = NEW_ARRAY(draft->arena, Value *, draft->training->parameters.count);
@@ -177,6 +206,7 @@ Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient) {
         Value *parameter = draft->parameters[i], *sum = driver.gradients[parameter->id];
         gradients[i] = sum ? emit_cast(&b, sum, DTYPE_F32) : emit_zeros(&b, parameter, DTYPE_F32);
     }
+    remove_routes(draft->model);
     arena_free(scratch);
     return gradients;
 }

@@ -1,9 +1,11 @@
 sources += files(
   'autodiff.c',
   'caches.c',
+  'codes.c',
   'loss.c',
   'modes.c',
   'prepare.c',
+  'routes.c',
   'simplify.c',
   'training.c',
   'untie.c',

@@ -1,10 +1,14 @@
 // The operators that act differently in training.
+#include "ir/clone.h"
 #include "ir/edit.h"
+#include "ops/build.h"
 #include "ops/constant.h"
 #include "ops/fused/fused.h"
 #include "passes/autodiff/steps.h"
 
-enum { DROPOUT_MODE = 2, BATCH_NORM_MEAN = 3 };
+enum { DROPOUT_MODE = 2, BATCH_NORM_SCALE = 1, BATCH_NORM_MEAN = 3, BATCH_NORM_VARIANCE };
+
+// ---- Dropout
 
 static bool is_dropout_switch(const Value *input) {
     FOR_USES(use, input)
@@ -49,6 +53,56 @@ void set_random_modes(TrainingDraft *draft) {
     }
 }
 
+// ---- Batch normalisation
+
+// Before opset 14 it is the further outputs that say so.
+static bool is_in_training_mode(const Node *norm) {
+    bool has_more = false;
+    for (size_t k = 1; k < norm->output_count; k++)
+        has_more |= norm->outputs[k] != NULL;
+    return has_more || attr_int(norm, "training_mode", 0);
+}
+
+static bool is_stored(const Value *value) {
+    return value->trained || value_literal(value);
+}
+
+bool always_measures(const Node *norm) {
+    return is_in_training_mode(norm) &&
+           (!is_stored(behind_copies(node_input(norm, BATCH_NORM_MEAN))) ||
+            !is_stored(behind_copies(node_input(norm, BATCH_NORM_VARIANCE))) ||
+            is_stored(before_rearranging(node_input(norm, 0))));
+}
+
+// Its further outputs become copies of the statistics that it reads.
+static void use_running_statistics(Node *norm) {
+    for (size_t k = 1; k < norm->output_count; k++) {
+        Value *output = norm->outputs[k];
+        node_set_output(norm, k, NULL);
+        if (!output || !output->uses)
+            continue;
+        Node *copy = op_node_new(norm->graph, norm, "Identity", 1, 1);
+        node_set_input(copy, 0, node_input(norm, BATCH_NORM_MEAN + (k - 1) % 2));
+        node_set_output(copy, 0, output);
+        copy->provenance = norm->provenance;
+    }
+    norm->output_count = 1;
+    attr_remove(norm, "training_mode");
+}
+
+// Only its further outputs need the statistics. Without those the scale stands in, as a vector that
+// costs nothing.
+static void measure_alone(Node *norm) {
+    for (size_t k = 1; k < norm->output_count; k++)
+        if (norm->outputs[k] && norm->outputs[k]->uses)
+            return;
+    use_running_statistics(norm);
+    make_channel_norm(norm);
+    attr_set_int(norm, "training_mode", 1);
+    node_set_input(norm, BATCH_NORM_MEAN, node_input(norm, BATCH_NORM_SCALE));
+    node_set_input(norm, BATCH_NORM_VARIANCE, node_input(norm, BATCH_NORM_SCALE));
+}
+
 // Its index among the statistics, or their count.
 static size_t statistic_at(const TrainingDraft *draft, const Node *node, size_t input) {
     const Value *value = behind_copies(node_input(node, input));
@@ -73,19 +127,74 @@ static void use_batch_statistics(TrainingDraft *draft, Node *node, const size_t 
 void set_batch_norm_modes(TrainingDraft *draft) {
     size_t count = draft->training->statistics.count;
     draft->new_statistics = arena_copy(draft->arena, draft->statistics, count, sizeof(Value *));
-    FOR_NODES(node, draft->model->graph) {
+    FOR_ALL_NODES(node, draft->model->graph) {
         if (!node_is(node, "BatchNormalization"))
             continue;
-        size_t statistics[2];
-        for (size_t k = 0; k < 2; k++) {
-            statistics[k] = statistic_at(draft, node, BATCH_NORM_MEAN + k);
-            if (node_output(node, 1 + k)) { // it was exported in training mode
-                value_replace_uses(node->outputs[1 + k], node_input(node, BATCH_NORM_MEAN + k));
-                node_set_output(node, 1 + k, NULL);
-            }
+        if (always_measures(node)) {
+            measure_alone(node);
+            continue;
         }
-        attr_remove(node, "training_mode");
-        if (draft->is_step && statistics[0] < count && statistics[1] < count)
+        size_t statistics[] = {statistic_at(draft, node, BATCH_NORM_MEAN),
+                               statistic_at(draft, node, BATCH_NORM_VARIANCE)};
+        use_running_statistics(node);
+        if (draft->is_step && !node->graph->owner && statistics[0] < count && statistics[1] < count)
             use_batch_statistics(draft, node, statistics);
     }
+}
+
+// ---- The model that is written
+
+static bool acts_as_in_training(const Node *node) {
+    if (node_is(node, "BatchNormalization"))
+        return is_in_training_mode(node) && !always_measures(node);
+    return node_is(node, "Dropout") && !is_dropout_off(node);
+}
+
+// What a function's node does depends on the call.
+static bool has_function_in_training_mode(const Model *model) {
+    Arena *scratch = scratch_arena();
+    Model *inlined = model->functions.count ? model_clone(scratch, model) : NULL;
+    bool found = false;
+    if (inlined && pass_inline(inlined)) {
+        pass_infer(inlined);
+        FOR_ALL_NODES(node, inlined->graph)
+            found |= node->call && acts_as_in_training(node);
+    }
+    arena_free(scratch);
+    return found;
+}
+
+// An input that only switches dropout goes on doing so, but is off by default.
+static void turn_dropout_off(Node *dropout) {
+    Value *mode = node_input(dropout, DROPOUT_MODE);
+    if (mode->is_input && !mode->graph->owner && is_dropout_switch(mode)) {
+        if (mode->initializer)
+            mode->initializer = literal_new(
+                mode->graph->model->arena, DTYPE_BOOL, mode->initializer->rank,
+                mode->initializer->dims,
+                NEW_ARRAY(mode->graph->model->arena, uint8_t, mode->initializer->count));
+        return;
+    }
+    node_truncate_inputs(dropout, node_input(dropout, 1) ? DROPOUT_MODE : 1);
+    if (mode->uses || mode->is_input)
+        return;
+    mode->initializer = NULL;
+    if (mode->producer && node_is(mode->producer, "Constant"))
+        node_remove(mode->producer);
+}
+
+void set_inference_modes(Model *model) {
+    if (has_function_in_training_mode(model)) {
+        pass_inline(model);
+        pass_infer(model);
+    }
+    bool has_changed = false;
+    FOR_ALL_NODES(node, model->graph)
+        if (acts_as_in_training(node)) {
+            (node_is(node, "Dropout") ? turn_dropout_off : use_running_statistics)(node);
+            has_changed = true;
+        }
+    if (has_changed)
+        FOR_GRAPHS(graph, model->graph)
+            graph_prune_values(graph);
 }

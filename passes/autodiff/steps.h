@@ -1,6 +1,7 @@
 // The steps of the functions in training.h, in the order in which they are taken.
 #pragma once
 
+#include "passes/autodiff/routes.h"
 #include "passes/autodiff/training.h"
 
 // ---- On the model that was given.
@@ -51,6 +52,9 @@ Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient);
 // ---- Shared by several steps.
 
 bool is_dropout_off(const Node *dropout);
+// Whether a BatchNormalization in training mode has no running statistics to use instead: its
+// statistics are computed, or it standardises a weight.
+bool always_measures(const Node *norm);
 // By value id: whether a gradient flows back to it from `goal`.
 bool *values_behind(Arena *arena, const Model *model, const Value *goal);
 

@@ -164,10 +164,14 @@ void pass_add_loss(TrainingDraft *draft) {
     if (request->loss == LOSS_NEXT_TOKEN)
         empty_caches(draft);
     append_outputs(graph, (Value *[]){prediction_for(draft, request->loss)}, 1);
+    const Routes *routes = find_routes(draft->arena, draft->model);
     settle_precision(draft);
     complete_sources(graph);
     add_inputs(draft, request, draft->result);
     set_batch_norm_modes(draft);
+    if (draft->is_step)
+        lay_routes(draft->model, routes);
+    multiply_codes_as_floats(draft->model);
     draft->objective = add_loss(draft, request, draft->result);
     if (draft->is_step) {
         draft->result->statistic_output = graph->results->input_count;

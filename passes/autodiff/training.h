@@ -86,6 +86,10 @@ typedef struct Training {
 // result borrows from the model, but not from the request.
 Training *training_new(Arena *arena, Model *model, const TrainingRequest *request);
 
+// Has a model's batch normalisation and dropout act as they do in the evaluation graph. Its
+// functions are inlined if one of their nodes has to change.
+void set_inference_modes(Model *model);
+
 // A copy of the model on its way through the pipeline, to become a TrainingGraph. A node's
 // provenance tells which node of the model to deny if it overflows.
 typedef struct TrainingDraft TrainingDraft;

@@ -54,6 +54,7 @@ ampc_model *trained_model(const ampc_trainer *trainer, const float *parameters,
     constants = constants_by_name(scratch, model);
     store(trained->arena, &constants, &trainer->parameters, parameters);
     store(trained->arena, &constants, &trainer->statistics, statistics);
+    set_inference_modes(model);
     trained->ir = model;
     return model_for_caller(trained);
 }

@@ -118,10 +118,11 @@ static void expand_linear(Expansion *e) {
 }
 
 const OpDef op_contrib_QuantizeLinear = {
-    CONTRIB_OP("QuantizeLinear"),     .precision = CLASS_DENY, .exact_inputs = INPUT(1),
-    .result = {.fallback = DTYPE_U8}, .types = HOLDABLE,       .expand = expand_linear};
+    CONTRIB_OP("QuantizeLinear"),       .precision = CLASS_DENY, .exact_inputs = INPUT(1),
+    .result = {.fallback = DTYPE_U8},   .types = HOLDABLE,       .expand = expand_linear,
+    .fixed_inputs = INPUT(1) | INPUT(2)};
 
 const OpDef op_contrib_DequantizeLinear = {
     CONTRIB_OP("DequantizeLinear"),   .precision = CLASS_DENY,
     .classify = classify_dequantizer, .types = HOLDABLE,
-    .expand = expand_linear,          .fixed_inputs = ALL_INPUTS};
+    .expand = expand_linear,          .fixed_inputs = INPUT(1) | INPUT(2)};

@@ -63,10 +63,11 @@ BINARY(div_i64, int64_t, quotient(a, b))
 BINARY(div_u64, uint64_t, a / nonzero(b))
 FORMULA(div, div_f32, div_f64, div_i64, div_u64)
 
-PARTIAL(DivisorGrad, -dy *(a / b) / b)
+FORMULA_OP(DividendGrad, OPERAND(dy, 0); OPERAND(b, 1), UNLESS_NO_GRADIENT(dy / b))
+PARTIAL(DivisorGrad, UNLESS_NO_GRADIENT(-dy *(a / b) / b))
 
 static void div_gradient(Backward *b) {
-    give_broadcast(b, 0, EMIT(b, "Div", b->dy, b->x[1]));
+    give_broadcast(b, 0, EMIT_OP(b, &op_DividendGrad, b->dy, b->x[1]));
     give_broadcast(b, 1, EMIT_OP(b, &op_DivisorGrad, b->dy, b->x[0], b->x[1]));
 }
 
@@ -208,6 +209,9 @@ static void run_clip(const OpCall *call) {
 PARTIAL(WhereLess, a < b ? dy : 0)
 
 static void clip_gradient(Backward *b) {
+    for (size_t i = 0; i < 3; i++) // the codes of a quantised tensor have gradients too
+        if (b->x[i] && !dtype_in(b->x[i]->type.dtype, FLOATS))
+            b->x[i] = emit_cast(b, b->x[i], DTYPE_F32);
     Value *x = b->x[0], *clipped = EMIT(b, "Clip", x, b->x[1], b->x[2]); // cheaper than keeping y
     give(b, 0, emit_where_equal(b, b->dy, x, clipped));
     give_broadcast(b, 1, EMIT_OP(b, &op_WhereLess, b->dy, x, clipped));

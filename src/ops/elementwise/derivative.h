@@ -35,6 +35,9 @@
 // The same where a rounded y will do.
 #define GRADIENT_IN_KEPT_Y(Name, formula) UNARY_RULE(Name, y, b->kept_y, formula, )
 
+// For a slope that is infinite somewhere: a result that has no gradient there passes none on.
+#define UNLESS_NO_GRADIENT(formula) (dy == 0 ? 0 : (formula))
+
 // dy where a equals b, and else 0.
 Value *emit_where_equal(Backward *b, Value *dy, Value *left, Value *right);
 // A quotient that is 0 where the divisor is, as the gradient of a norm is taken to be at 0.

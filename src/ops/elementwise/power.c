@@ -6,7 +6,9 @@
 FLOAT_UNARY(sqrt, sqrt(x))
 FORMULA(sqrt, sqrt_f32, sqrt_f64)
 
-GRADIENT_IN_Y(Sqrt, dy / (2 * y))
+// Exporters spell norms, distances and deviations with a root, and PyTorch gives those no gradient
+// at 0.
+GRADIENT_IN_Y(Sqrt, y == 0 ? 0 : dy / (2 * y))
 
 const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true, BY_FORMULA(sqrt),
                        .gradient = gradient_of_Sqrt};
@@ -14,7 +16,7 @@ const OpDef op_Sqrt = {"Sqrt", UNARY_OP(CLASS_FOLLOW), .is_never_negative = true
 FLOAT_UNARY(reciprocal, 1 / x)
 FORMULA(reciprocal, reciprocal_f32, reciprocal_f64)
 
-GRADIENT_IN_Y(Reciprocal, -dy *y *y)
+GRADIENT_IN_Y(Reciprocal, UNLESS_NO_GRADIENT(-dy *y *y))
 
 const OpDef op_Reciprocal = {"Reciprocal", UNARY_OP(CLASS_FOLLOW), .divisor_inputs = INPUT(0),
                              BY_FORMULA(reciprocal), .gradient = gradient_of_Reciprocal};
@@ -88,7 +90,8 @@ static Formula formula_of_pow(const OpCall *call) {
     return general;
 }
 
-PARTIAL(BaseGrad, a == 0 ? 0 : dy * a * b)
+// `a` is the exponent, and `b` the next lower power. A root has no gradient at 0, like Sqrt.
+PARTIAL(BaseGrad, UNLESS_NO_GRADIENT(a == 0 || (a > 0 && a < 1 && isinf(b)) ? 0 : dy * a * b))
 PARTIAL(ExponentGrad, a == 0 ? 0 : dy * log(a) * b, .cost = COST_CALL)
 
 static void pow_gradient(Backward *b) {

@@ -27,7 +27,7 @@ UNARY(log_f32, float, vector_log(x))
 UNARY(log_f64, double, log(x))
 FORMULA(log, log_f32, log_f64, .cost = COST_POLYNOMIAL)
 
-GRADIENT_IN_X(Log, dy / x)
+GRADIENT_IN_X(Log, UNLESS_NO_GRADIENT(dy / x))
 
 const OpDef op_Log = {"Log", UNARY_OP(CLASS_DENY), BY_FORMULA(log), .gradient = gradient_of_Log};
 
@@ -35,7 +35,7 @@ UNARY(log1p_f32, float, copysignf(vector_log1p(x), x)) // -0 keeps its sign
 UNARY(log1p_f64, double, log1p(x))
 FORMULA(log1p, log1p_f32, log1p_f64, .cost = COST_POLYNOMIAL)
 
-GRADIENT_IN_X(Log1p, dy / (1 + x))
+GRADIENT_IN_X(Log1p, UNLESS_NO_GRADIENT(dy / (1 + x)))
 
 const OpDef op_Log1p = {"Log1p", UNARY_OP(CLASS_DENY), BY_FORMULA(log1p),
                         .gradient = gradient_of_Log1p};
@@ -107,13 +107,13 @@ const OpDef op_Cosh = {"Cosh", UNARY_OP(CLASS_DENY), BY_FORMULA(cosh),
                        .gradient = gradient_of_Cosh};
 
 FROM_LIBRARY(asin)
-GRADIENT_IN_X(Asin, dy / sqrt(1 - x * x))
+GRADIENT_IN_X(Asin, UNLESS_NO_GRADIENT(dy / sqrt(1 - x * x)))
 
 const OpDef op_Asin = {"Asin", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(asin),
                        .gradient = gradient_of_Asin};
 
 FROM_LIBRARY(acos)
-GRADIENT_IN_X(Acos, -dy / sqrt(1 - x * x))
+GRADIENT_IN_X(Acos, UNLESS_NO_GRADIENT(-dy / sqrt(1 - x * x)))
 
 const OpDef op_Acos = {"Acos", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(acos),
                        .gradient = gradient_of_Acos};
@@ -131,13 +131,13 @@ const OpDef op_Asinh = {"Asinh", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(asinh),
                         .gradient = gradient_of_Asinh};
 
 FROM_LIBRARY(acosh)
-GRADIENT_IN_X(Acosh, dy / sqrt(x * x - 1))
+GRADIENT_IN_X(Acosh, UNLESS_NO_GRADIENT(dy / sqrt(x * x - 1)))
 
 const OpDef op_Acosh = {"Acosh", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(acosh),
                         .gradient = gradient_of_Acosh};
 
 FROM_LIBRARY(atanh)
-GRADIENT_IN_X(Atanh, dy / (1 - x * x))
+GRADIENT_IN_X(Atanh, UNLESS_NO_GRADIENT(dy / (1 - x * x)))
 
 const OpDef op_Atanh = {"Atanh", UNARY_OP(CLASS_FOLLOW), BY_FORMULA(atanh),
                         .gradient = gradient_of_Atanh};

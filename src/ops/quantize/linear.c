@@ -1,7 +1,9 @@
 // Between real numbers and integer levels: x = (level - zero point) * scale.
+#include <float.h>
 #include <inttypes.h>
 #include <tgmath.h>
 
+#include "ops/gradient.h"
 #include "ops/quantize/groups.h"
 #include "ops/quantize/quantize.h"
 #include "ops/reduce/fold.h"
@@ -182,6 +184,44 @@ static void run_quantize(const OpCall *call) {
         map_with_parameters(call, call->out[0], quantizer(division_type(call), levels));
 }
 
+// The slope of the codes, as if they were not rounded. It is 0 where they saturate.
+#define SLOPE(name, steps)                                                                         \
+    ROW_FUNCTION(name, float, float, OPERAND(a, 0); OPERAND(b, 1); OPERAND(zero, 2);               \
+                 Number level = (steps) + zero, level >= alpha && level <= beta ? 1 / b : 0)
+
+SLOPE(integer_slope, rint(a / b))
+SLOPE(minifloat_slope, a / b)
+
+static float largest_minifloat(DType dtype) {
+    float largest = FLT_MAX;
+    uint8_t code = 0;
+    convert_rounding(dtype, &code, DTYPE_F32, &largest, 1, (MinifloatRounding){0});
+    convert_elements(DTYPE_F32, &largest, dtype, &code, 1);
+    return largest;
+}
+
+static void run_slope(const OpCall *call) {
+    DType levels = (DType)attr_int(call->node, "levels", 0);
+    bool is_float = dtype_in(levels, MINIFLOATS);
+    map_with_parameters(
+        call, call->out[0],
+        (Mapping){is_float ? minifloat_slope : integer_slope,
+                  .takes = {DTYPE_F32, DTYPE_F32, DTYPE_F32}, .gives = DTYPE_F32,
+                  .alpha = is_float ? -largest_minifloat(levels) : lowest_level(levels),
+                  .beta = is_float ? largest_minifloat(levels) : highest_level(levels)});
+}
+
+static const OpDef op_QuantizeSlope = {AMPC_OP("QuantizeSlope", "AAa", "A"),
+                                       .traits = OP_ANY_FLOATS, .shape = shape_linear,
+                                       .run = run_slope};
+
+static void quantize_gradient(Backward *b) {
+    Value *zero = b->x[2] ? emit_cast(b, b->x[2], DTYPE_F32) : NULL;
+    Value *slope = EMIT_OP(b, &op_QuantizeSlope, b->x[0], emit_cast(b, b->x[1], DTYPE_F32), zero);
+    with_int(with_attributes(b, slope), "levels", b->y->type.dtype);
+    give(b, 0, EMIT(b, "Mul", b->dy, slope));
+}
+
 const OpDef op_QuantizeLinear = {"QuantizeLinear",
                                  .traits = OP_TAKES_HALF,
                                  .precision = CLASS_DENY,
@@ -189,7 +229,9 @@ const OpDef op_QuantizeLinear = {"QuantizeLinear",
                                  .result = {.attribute = "output_dtype", .fallback = DTYPE_U8},
                                  .shape = shape_linear,
                                  .run = run_quantize,
-                                 .types = HOLDABLE};
+                                 .types = HOLDABLE,
+                                 .gradient = quantize_gradient,
+                                 .fixed_inputs = INPUT(1) | INPUT(2)};
 
 // ---- DequantizeLinear
 
@@ -214,6 +256,21 @@ static void run_dequantize(const OpCall *call) {
         (Mapping){DEQUANTIZERS[levels], .takes = {levels, DTYPE_F32, levels}, .gives = DTYPE_F32});
 }
 
+static void run_dequantize_gradient(const OpCall *call) {
+    map_with_parameters(
+        call, call->out[0],
+        (Mapping){dequantize_f32, .takes = {DTYPE_F32, DTYPE_F32, DTYPE_F32}, .gives = DTYPE_F32});
+}
+
+static const OpDef op_DequantizeGrad = {AMPC_OP("DequantizeGrad", "AA", "A"),
+                                        .traits = OP_ANY_FLOATS, .shape = shape_linear,
+                                        .run = run_dequantize_gradient};
+
+static void dequantize_gradient(Backward *b) {
+    Value *scale = emit_cast(b, b->x[1], DTYPE_F32);
+    give(b, 0, with_attributes(b, EMIT_OP(b, &op_DequantizeGrad, b->dy, scale)));
+}
+
 const OpDef op_DequantizeLinear = {"DequantizeLinear",
                                    .traits = OP_TAKES_HALF,
                                    .precision = CLASS_DENY,
@@ -222,7 +279,8 @@ const OpDef op_DequantizeLinear = {"DequantizeLinear",
                                    .shape = shape_linear,
                                    .run = run_dequantize,
                                    .types = HOLDABLE,
-                                   .fixed_inputs = ALL_INPUTS};
+                                   .gradient = dequantize_gradient,
+                                   .fixed_inputs = INPUT(1) | INPUT(2)};
 
 // ---- DynamicQuantizeLinear
 
@@ -255,6 +313,13 @@ static void run_dynamic(const OpCall *call) {
         *(uint8_t *)call->out[2]->data = (uint8_t)zero;
 }
 
+// The codes span the input, so none saturates.
+static void dynamic_gradient(Backward *b) {
+    Value *scale =
+        node_output(b->node, 1) ? b->node->outputs[1] : add_output(b->node, 1, DTYPE_F32);
+    give(b, 0, EMIT(b, "Div", b->dy, scale));
+}
+
 const OpDef op_DynamicQuantizeLinear = {"DynamicQuantizeLinear", .precision = CLASS_DENY,
                                         .shape = shape_dynamic, .run = run_dynamic,
-                                        .fixed_inputs = ALL_INPUTS};
+                                        .gradient = dynamic_gradient};
