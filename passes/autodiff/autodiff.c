@@ -122,8 +122,10 @@ static Backward backward_new(const Driver *driver, Node *node) {
             b.output_gradients[k] =
                 emit_cast(&b, driver->gradients[y->id], gradient_type(driver, y));
     }
-    b.dy = take_gradient(&b, 0);
-    b.kept_y = kept_copy(driver, node, b.y);
+    if (b.y) { // a recurrent layer may give its final state alone
+        b.dy = take_gradient(&b, 0);
+        b.kept_y = kept_copy(driver, node, b.y);
+    }
     return b;
 }
 

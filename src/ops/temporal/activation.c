@@ -59,12 +59,13 @@ void read_activations(const Node *node, const ActivationKind *defaults, size_t c
 
 #define EACH(expression)                                                                           \
     for (int64_t i = 0; i < count; i++) {                                                          \
-        float x = at_least(at_most(values[i], clip), -clip);                                       \
-        values[i] = (expression);                                                                  \
+        float x = at_least(at_most(inputs[i], clip), -clip);                                       \
+        results[i] = (expression);                                                                 \
     }                                                                                              \
     return
 
-VECTORIZED void activate(Activation activation, float clip, float *values, int64_t count) {
+VECTORIZED void activate(Activation activation, float clip, const float *inputs,
+                         float *restrict results, int64_t count) {
     float alpha = activation.alpha, beta = activation.beta;
     switch (activation.kind) {
     case ACTIVATION_RELU:
@@ -89,5 +90,42 @@ VECTORIZED void activate(Activation activation, float clip, float *values, int64
         EACH(x / (1 + fabsf(x)));
     case ACTIVATION_SOFTPLUS:
         EACH(vector_softplus(x));
+    }
+}
+
+#define EACH_SLOPE(expression)                                                                     \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+        __attribute__((unused)) float x = inputs[i], y = results[i];                               \
+        gradient[i] *= fabsf(x) > clip ? 0 : (expression);                                         \
+    }                                                                                              \
+    return
+
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a table of formulas
+VECTORIZED void activate_backward(Activation activation, float clip, const float *inputs,
+                                  const float *results, float *restrict gradient, int64_t count) {
+    float alpha = activation.alpha, beta = activation.beta;
+    switch (activation.kind) {
+    case ACTIVATION_RELU:
+        EACH_SLOPE(x > 0 ? 1.0F : 0);
+    case ACTIVATION_TANH:
+        EACH_SLOPE(1 - y * y);
+    case ACTIVATION_SIGMOID:
+        EACH_SLOPE(y * (1 - y));
+    case ACTIVATION_AFFINE:
+        EACH_SLOPE(alpha);
+    case ACTIVATION_LEAKY_RELU:
+        EACH_SLOPE(x > 0 ? 1 : alpha);
+    case ACTIVATION_THRESHOLDED_RELU:
+        EACH_SLOPE(x > alpha ? 1.0F : 0);
+    case ACTIVATION_SCALED_TANH:
+        EACH_SLOPE(beta * (alpha - y * vector_tanh(beta * x)));
+    case ACTIVATION_HARD_SIGMOID:
+        EACH_SLOPE(y > 0 && y < 1 ? alpha : 0);
+    case ACTIVATION_ELU:
+        EACH_SLOPE(x > 0 ? 1 : y + alpha);
+    case ACTIVATION_SOFTSIGN:
+        EACH_SLOPE(1 / ((1 + fabsf(x)) * (1 + fabsf(x))));
+    case ACTIVATION_SOFTPLUS:
+        EACH_SLOPE(vector_sigmoid(x));
     }
 }

@@ -26,5 +26,9 @@ typedef struct {
 void read_activations(const Node *node, const ActivationKind *defaults, size_t count,
                       size_t directions, Activation *activations);
 
-// In place, after limiting the magnitudes to `clip`.
-void activate(Activation activation, float clip, float *values, int64_t count);
+// The inputs' magnitudes are first limited to `clip`.
+void activate(Activation activation, float clip, const float *inputs, float *results,
+              int64_t count);
+// Turns the gradient of those results into that of the inputs, in place.
+void activate_backward(Activation activation, float clip, const float *inputs, const float *results,
+                       float *gradient, int64_t count);

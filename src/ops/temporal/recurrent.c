@@ -7,44 +7,19 @@
 #include "base/vectorize.h"
 #include "ops/floats.h"
 #include "ops/layers/expect.h"
-
-enum {
-    IN_X,
-    IN_W = RECURRENT_W,
-    IN_R = RECURRENT_R,
-    IN_BIAS,
-    IN_LENGTHS,
-    IN_HIDDEN,
-    IN_MEMORY,
-    IN_PEEPHOLES
-};
-enum { OUT_Y, OUT_HIDDEN, OUT_MEMORY };
-
-typedef enum { FORWARD, REVERSE, BIDIRECTIONAL } Direction;
-
-typedef struct {
-    const OpCall *call;
-    const Cell *cell;
-    Direction direction;
-    bool is_batch_first;
-    int64_t steps, batch, inputs, directions, size;
-    int64_t width; // of all gates
-    Activation activations[2 * MAX_CELL_ACTIVATIONS];
-    float clip;
-} Layer;
+#include "ops/temporal/recurrent_layer.h"
 
 // One direction of a layer.
 typedef struct {
     const Layer *layer;
     int64_t number;
-    bool goes_back;
-    float *gates; // a row for each row of X
+    float *gates;        // a row for each row of X
+    int64_t gates_width; // more than the layer's if they lie on the tape
     const float *w_bias;
     Step step; // all but the samples' part
 } Sweep;
 
-static Layer layer_of(const OpCall *call) {
-    const Cell *cell = cell_of(call->node);
+Layer recurrent_layer(const OpCall *call, const Cell *cell) {
     static const char *const directions[] = {"forward", "reverse", "bidirectional", NULL};
     expect_rank("X", call->in[IN_X], 3);
     expect_rank("R", call->in[IN_R], 3);
@@ -68,7 +43,7 @@ static Layer layer_of(const OpCall *call) {
 }
 
 void shape_recurrent(const OpCall *call) {
-    Layer layer = layer_of(call);
+    Layer layer = recurrent_layer(call, cell_of(call->node));
     int64_t directions = layer.directions, batch = layer.batch, size = layer.size;
     Shape state =
         layer.is_batch_first ? SHAPE(batch, directions, size) : SHAPE(directions, batch, size);
@@ -84,6 +59,8 @@ void shape_recurrent(const OpCall *call) {
                                           : SHAPE(layer.steps, directions, batch, size));
     set_output_shape(call, OUT_HIDDEN, state);
     set_output_shape(call, OUT_MEMORY, state);
+    set_output_shape(call, OUT_TAPE,
+                     SHAPE(directions, layer.steps, batch, tape_width(layer.cell, size)));
 }
 
 VECTORIZED static void add_bias(float *restrict to, int64_t stride, int64_t rows, const float *bias,
@@ -107,35 +84,13 @@ void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const f
 
 // ---- Going through time
 
-static int64_t length_of(const Layer *layer, int64_t sample) {
-    const Tensor *lengths = layer->call->in[IN_LENGTHS];
-    return lengths ? ((const int32_t *)lengths->data)[sample] : layer->steps;
-}
-
-// A sample's row of a state or, one state after another, of Y.
-static float *state_row(const Sweep *sweep, const Tensor *tensor, int64_t sample, int64_t time,
-                        int64_t steps) {
-    const Layer *layer = sweep->layer;
-    int64_t row = layer->is_batch_first
-                      ? (sample * steps + time) * layer->directions + sweep->number
-                      : (time * layer->directions + sweep->number) * layer->batch + sample;
-    return (float *)tensor->data + row * layer->size;
-}
-
-// Copies a row, or clears it if there is no source.
-static void set_row(float *to, const float *from, int64_t size) {
-    if (from)
-        memcpy(to, from, (size_t)size * sizeof *to);
-    else
-        memset(to, 0, (size_t)size * sizeof *to);
-}
-
 static float *initial_state(Arena *arena, const Sweep *sweep, const Tensor *tensor, int64_t begin,
                             int64_t end) {
     int64_t size = sweep->layer->size;
     float *state = NEW_ARRAY(arena, float, (end - begin) * size);
     for (int64_t sample = begin; tensor && sample < end; sample++)
-        set_row(state + (sample - begin) * size, state_row(sweep, tensor, sample, 0, 1), size);
+        set_row(state + (sample - begin) * size,
+                state_row(sweep->layer, sweep->number, tensor, sample, 0, 1), size);
     return state;
 }
 
@@ -144,13 +99,24 @@ static void store_final_state(const Sweep *sweep, const Tensor *tensor, const fl
                               int64_t begin, int64_t end) {
     int64_t size = sweep->layer->size;
     for (int64_t sample = begin; tensor && sample < end; sample++)
-        set_row(state_row(sweep, tensor, sample, 0, 1),
+        set_row(state_row(sweep->layer, sweep->number, tensor, sample, 0, 1),
                 length_of(sweep->layer, sample) > 0 ? state + (sample - begin) * size : NULL, size);
+}
+
+static void record_states(const Layer *layer, const Step *step) {
+    const Cell *cell = layer->cell;
+    for (int64_t row = 0, size = step->size; row < step->rows; row++) {
+        float *states = step->gates + row * step->gates_stride + layer->width;
+        set_row(states, step->hidden + row * size, size);
+        if (cell->has_memory || cell->resets)
+            set_row(states + size, (cell->resets ? step->aside : step->memory) + row * size, size);
+    }
 }
 
 // Past its length a sample keeps its states and yields zeros, which also makes a backward sweep
 // start at the sample's own end.
-static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
+static void sweep_samples(const void *sweeps, int64_t number, int64_t begin, int64_t end) {
+    const Sweep *sweep = (const Sweep *)sweeps + number;
     const Layer *layer = sweep->layer;
     const OpCall *call = layer->call;
     int64_t size = layer->size;
@@ -163,17 +129,20 @@ static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
     step.memory = memory;
     step.next_hidden = NEW_ARRAY(arena, float, step.rows *size);
     step.next_memory = NEW_ARRAY(arena, float, step.rows *size);
-    step.gates_stride = (layer->is_batch_first ? layer->steps : 1) * layer->width;
-    int64_t time_stride = (layer->is_batch_first ? 1 : layer->batch) * layer->width;
+    step.aside = floats_new(arena, step.rows * size);
+    step.opened = floats_new(arena, step.rows * layer->width);
+    step.gates_stride = row_at(layer, 1, 0) * sweep->gates_width;
 
     for (int64_t done = 0; done < layer->steps; done++) {
         budget_check();
-        int64_t time = sweep->goes_back ? layer->steps - 1 - done : done;
-        step.gates = sweep->gates + time * time_stride + begin * step.gates_stride;
+        int64_t time = time_after(layer, number, done);
+        step.gates = sweep->gates + row_at(layer, begin, time) * sweep->gates_width;
         step.turn = done;
         if (sweep->w_bias)
             add_bias(step.gates, step.gates_stride, step.rows, sweep->w_bias, layer->width);
         layer->cell->step(&step);
+        if (call->out[OUT_TAPE])
+            record_states(layer, &step);
         for (int64_t sample = begin, at = 0; sample < end; sample++, at += size) {
             bool is_live = time < length_of(layer, sample);
             if (is_live)
@@ -181,7 +150,7 @@ static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
             if (is_live && layer->cell->has_memory)
                 set_row(memory + at, step.next_memory + at, size);
             if (call->out[OUT_Y])
-                set_row(state_row(sweep, call->out[OUT_Y], sample, time, layer->steps),
+                set_row(state_row(layer, number, call->out[OUT_Y], sample, time, layer->steps),
                         is_live ? hidden + at : NULL, size);
         }
     }
@@ -190,71 +159,79 @@ static void sweep_samples(const Sweep *sweep, int64_t begin, int64_t end) {
     arena_free(arena);
 }
 
-// One direction's part of an input that has the directions as its first axis, or null.
-static const float *direction_part(const Layer *layer, size_t input, int64_t number) {
-    const Tensor *tensor = layer->call->in[input];
-    return tensor ? (const float *)tensor->data + number * tensor_count(tensor) / layer->directions
-                  : NULL;
+Step blank_step(const Layer *layer, int64_t direction) {
+    const Cell *cell = layer->cell;
+    const float *bias = direction_part(layer, IN_BIAS, direction);
+    return (Step){
+        .size = layer->size,
+        .activations = layer->activations + (size_t)direction * cell->activation_count,
+        .clip = layer->clip,
+        .is_variant =
+            cell->variant_attribute && attr_int(layer->call->node, cell->variant_attribute, 0),
+        .peepholes = direction_part(layer, IN_PEEPHOLES, direction),
+        .first_gate = direction * cell->gate_count,
+        .r_bias = bias ? bias + layer->width : NULL,
+    };
 }
 
 static Sweep start_sweep(const Layer *layer, int64_t number, const GateWeights *w,
                          const GateWeights *r) {
-    const Cell *cell = layer->cell;
     const OpCall *call = layer->call;
-    const float *bias = direction_part(layer, IN_BIAS, number);
+    const Tensor *tape = call->out[OUT_TAPE];
     int64_t rows = layer->steps * layer->batch;
-    float *gates = floats_tensor(call->scratch, SHAPE(rows, layer->width)).data;
-    w->multiply(w, number * cell->gate_count,
+    int64_t width = tape ? tape_width(layer->cell, layer->size) : layer->width;
+    float *gates = tape ? (float *)tape->data + number * rows * width
+                        : floats_tensor(call->scratch, SHAPE(rows, width)).data;
+    Step step = blank_step(layer, number);
+    step.r = r;
+    w->multiply(w, step.first_gate,
                 &(Product){DTYPE_F32, rows, layer->width, layer->inputs,
                            matrix_by_rows(call->in[IN_X]->data, layer->inputs), .c = gates,
-                           .c_stride = layer->width},
+                           .c_stride = width},
                 0);
-    Step step = {
-        .size = layer->size,
-        .activations = layer->activations + (size_t)number * cell->activation_count,
-        .clip = layer->clip,
-        .is_variant = cell->variant_attribute && attr_int(call->node, cell->variant_attribute, 0),
-        .peepholes = direction_part(layer, IN_PEEPHOLES, number),
-        .r = r,
-        .first_gate = number * cell->gate_count,
-        .r_bias = bias ? bias + layer->width : NULL,
-    };
-    return (Sweep){layer, number, layer->direction == REVERSE || number == 1, gates, bias, step};
+    return (Sweep){layer, number, gates, width, direction_part(layer, IN_BIAS, number), step};
 }
 
-// Directions and samples are independent. A part is a direction's sweep over one group of samples.
+// A part is a direction's sweep over one group of samples.
 typedef struct {
-    Sweep sweeps[2];
-    int64_t groups;
+    SweepBody *body;
+    const void *context;
+    int64_t batch, groups;
 } Parts;
 
 static void run_parts(void *context, int64_t begin, int64_t end) {
     const Parts *parts = context;
-    int64_t batch = parts->sweeps[0].layer->batch, groups = parts->groups;
+    int64_t batch = parts->batch, groups = parts->groups;
     for (int64_t part = begin; part < end; part++)
-        sweep_samples(&parts->sweeps[part / groups], part % groups * batch / groups,
-                      (part % groups + 1) * batch / groups);
+        parts->body(parts->context, part / groups, part % groups * batch / groups,
+                    (part % groups + 1) * batch / groups);
+}
+
+void for_each_sweep(const Layer *layer, SweepBody *body, const void *context) {
+    enum { SAMPLES_PER_GROUP = 4 };
+    Parts parts = {body, context, layer->batch,
+                   MAX(parallel_threads_available() / layer->directions, 1)};
+    // A product's sums go in an order that depends on its number of rows.
+    if (layer->call->ignores_threads || layer->batch < SAMPLES_PER_GROUP * parts.groups)
+        parts.groups = 1;
+    // Threads that share each step's product must meet after it, so that pays only if they are
+    // more.
+    int64_t count = layer->directions * parts.groups;
+    bool shares_steps =
+        parallel_workers(product_work(layer->batch, layer->width, layer->size), 1).count > count;
+    parallel_for(count, shares_steps ? count : 1, run_parts, &parts);
 }
 
 void run_recurrent_with(const OpCall *call, const GateWeights *w, const GateWeights *r) {
-    enum { SAMPLES_PER_GROUP = 4 };
-    Layer layer = layer_of(call);
+    Layer layer = recurrent_layer(call, cell_of(call->node));
     for (int64_t sample = 0; sample < layer.batch; sample++)
         if (length_of(&layer, sample) < 0 || length_of(&layer, sample) > layer.steps)
             fail("sequence_lens must be between 0 and %" PRId64 ", not %" PRId64, layer.steps,
                  length_of(&layer, sample));
-    Parts parts = {.groups = MAX(parallel_threads_available() / layer.directions, 1)};
-    // A product's sums go in an order that depends on its number of rows.
-    if (call->ignores_threads || layer.batch < SAMPLES_PER_GROUP * parts.groups)
-        parts.groups = 1;
+    Sweep sweeps[2];
     for (int64_t number = 0; number < layer.directions; number++)
-        parts.sweeps[number] = start_sweep(&layer, number, w, r);
-    // Threads that share each step's product must meet after it, so that pays only if they are
-    // more.
-    int64_t count = layer.directions * parts.groups;
-    bool shares_steps =
-        parallel_workers(product_work(layer.batch, layer.width, layer.size), 1).count > count;
-    parallel_for(count, shares_steps ? count : 1, run_parts, &parts);
+        sweeps[number] = start_sweep(&layer, number, w, r);
+    for_each_sweep(&layer, sweep_samples, sweeps);
 }
 
 // ---- Weights that lie as in the model

@@ -21,10 +21,12 @@ typedef struct GateWeights {
 // One time step of some samples, in one direction. Arrays have a row for each sample.
 typedef struct {
     int64_t rows, size; // `size` is that of one gate, and of a state
-    float *gates;       // x W + Wb at first; the cell may overwrite them
+    float *gates;       // x W + Wb at first; the cell leaves there what it activates
     int64_t gates_stride;
     const float *hidden, *memory; // the states; only an LSTM has the second
     float *next_hidden, *next_memory;
+    float *opened; // room for the activated gates
+    float *aside;  // room for a state. A GRU leaves there its reset state, or the product to reset
 
     const Activation *activations;
     float clip;
@@ -36,6 +38,19 @@ typedef struct {
     const float *r_bias;
 } Step;
 
+// The same step on the way back.
+typedef struct {
+    Step step; // its states are unset: they follow its gates on the tape
+    const Multiplier *multiplier;
+    Matrix r; // [all gates, size]
+    // The gradients of the next states, which the cell turns into those of its states.
+    float *hidden, *memory;
+    // For the cell to fill: the gradients of the gates, and then what `Cell` says.
+    float *gates;
+    int64_t gates_stride;
+    float *spare; // as large as a state
+} BackStep;
+
 typedef struct {
     int64_t gate_count;
     size_t activation_count;
@@ -43,9 +58,24 @@ typedef struct {
     bool has_memory;
     const char *variant_attribute; // may be null
     void (*step)(const Step *step);
+    // After the gates' gradients, a GRU that scales a product writes the gradient of that. An LSTM
+    // with peepholes writes their gradients.
+    void (*step_back)(const BackStep *back);
+    bool resets; // a gate scales the last gate's product with R, or the state before it
 } Cell;
 
+// A row of the tape has a step's gates, the hidden state before it, and then the memory before it
+// or what the cell put aside.
+static inline int64_t tape_width(const Cell *cell, int64_t size) {
+    return (cell->gate_count + 1 + (cell->has_memory || cell->resets)) * size;
+}
+
+// The operator that the attribute `form` names, with the tape as a fourth output.
+extern const OpDef op_TapedRecurrent;
+
+const Cell *cell_named(const char *op_type);
 const Cell *cell_of(const Node *node); // null for another operator
+void recurrent_gradient(struct Backward *b);
 void shape_recurrent(const OpCall *call);
 void run_recurrent(const OpCall *call);
 // The same, without reading the elements of W and R.
@@ -54,3 +84,6 @@ void run_recurrent_with(const OpCall *call, const GateWeights *w, const GateWeig
 // to += state R + Rb, for `count` gates from `first` on.
 void step_add_recurrence(const Step *step, float *to, int64_t to_stride, const float *state,
                          int64_t first, int64_t count);
+// to += gradient R, for as many gates.
+void step_back_recurrence(const BackStep *back, float *to, const float *gradient, int64_t first,
+                          int64_t count);
