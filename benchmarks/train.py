@@ -28,11 +28,11 @@ TOLERANCES = {"fp16": 2e-2, "bf16": 5e-2, "fp32": 5e-3}  # of a loss, against Py
 
 
 class SentenceClassifier(nn.Module):  # type: ignore[misc]
-    """MiniLM-L6, with a linear layer on its first token."""
+    """MiniLM, with a linear layer on its first token."""
 
-    def __init__(self) -> None:
+    def __init__(self, layers: int = 6) -> None:
         super().__init__()
-        sizes = {"hidden_size": 384, "num_hidden_layers": 6, "intermediate_size": 1536}
+        sizes = {"hidden_size": 384, "num_hidden_layers": layers, "intermediate_size": 1536}
         dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
         config = transformers.BertConfig(**sizes, **dropout)
         self.encoder = transformers.BertModel(config, add_pooling_layer=False)

@@ -75,7 +75,9 @@ static const Kernel *run_kernel(const Pass *pass, OpCall *call, const PlannedSte
     call->run_graph = run_subgraph;
     call->executor = pass->context;
     call->ignores_threads = pass->context->shared->purpose == FOR_MEASURING;
-    if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
+    if (op_has(call->node, OP_RANDOM) && attr_find(call->node, DRAWS_AS))
+        call->seed = pass->context->frame.calls[attr_int(call->node, DRAWS_AS, 0)].seed;
+    else if (op_has(call->node, OP_RANDOM)) // so that no other node changes what it draws
         call->seed = pass->context->options.seed +=
             pass->context->options.seed == CONSTANT_SEED ? 0 : 0x9E3779B97F4A7C15u;
     if (step->kind == STEP_DYNAMIC)

@@ -5,6 +5,7 @@ sources += files(
   'loss.c',
   'modes.c',
   'prepare.c',
+  'recompute.c',
   'routes.c',
   'simplify.c',
   'training.c',

@@ -49,6 +49,9 @@ void fuse_output_layer(TrainingDraft *draft);
 // Appends the backward pass, from the gradient of one value, and returns those of the parameters.
 Value **differentiate(TrainingDraft *draft, Value *value, Value *gradient);
 
+// Has the backward pass compute most activations again, so that they need not be kept for it.
+void recompute_activations(TrainingDraft *draft);
+
 // ---- Shared by several steps.
 
 bool is_dropout_off(const Node *dropout);

@@ -205,6 +205,8 @@ void pass_differentiate(TrainingDraft *draft) {
 void draft_finish(TrainingDraft *draft) {
     Training *training = draft->training;
     complete_sources(draft->model->graph);
+    if (draft->is_step && draft->request->recomputes)
+        recompute_activations(draft);
     bool *is_backward = NEW_ARRAY(draft->arena, bool, draft->model->node_count), has_turned = false;
     FOR_ALL_NODES(node, draft->model->graph)
         is_backward[node->id] = has_turned |= node == draft->objective && draft->is_step;

@@ -209,10 +209,11 @@ static void run_clip(const OpCall *call) {
 PARTIAL(WhereLess, a < b ? dy : 0)
 
 static void clip_gradient(Backward *b) {
-    for (size_t i = 0; i < 3; i++) // the codes of a quantised tensor have gradients too
-        if (b->x[i] && !dtype_in(b->x[i]->type.dtype, FLOATS))
-            b->x[i] = emit_cast(b, b->x[i], DTYPE_F32);
-    Value *x = b->x[0], *clipped = EMIT(b, "Clip", x, b->x[1], b->x[2]); // cheaper than keeping y
+    Value *in[] = {b->x[0], b->x[1], b->x[2]};
+    for (size_t i = 0; i < COUNT_OF(in); i++) // the codes of a quantised tensor have gradients too
+        if (in[i] && !dtype_in(in[i]->type.dtype, FLOATS))
+            in[i] = emit_cast(b, in[i], DTYPE_F32);
+    Value *x = in[0], *clipped = EMIT(b, "Clip", x, in[1], in[2]); // cheaper than keeping y
     give(b, 0, emit_where_equal(b, b->dy, x, clipped));
     give_broadcast(b, 1, EMIT_OP(b, &op_WhereLess, b->dy, x, clipped));
     give_broadcast(b, 2, EMIT_OP(b, &op_WhereLess, b->dy, clipped, x));
