@@ -61,6 +61,10 @@ typedef enum {
 } Fusions;
 // Joins nodes that run faster as one.
 void pass_fuse(Model *model, Fusions fusions);
+// Computes only the first or the last position where no other is read.
+void pass_select_early(Model *model);
+// Joins an Add with the products that it adds. For training, after the types are lowered.
+void pass_fuse_sums(Model *model);
 
 // What becomes of a tensor between two nodes that the model has in a half type.
 typedef enum {

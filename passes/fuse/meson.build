@@ -11,4 +11,6 @@ sources += files(
   'match.c',
   'ranks.c',
   'replace.c',
+  'select_early.c',
+  'sums.c',
 )

@@ -18,6 +18,7 @@ static bool keeps_rank(const Node *node) {
                                         "DepthToSpace",
                                         "FusedChannelNorm",
                                         "FusedConv",
+                                        "GatherElements",
                                         "GlobalAveragePool",
                                         "GlobalMaxPool",
                                         "Identity",
@@ -37,11 +38,14 @@ static bool keeps_rank(const Node *node) {
 
 static Extent of_broadcast(const Extents *extents, const Node *node) {
     Extent whole = {0, 1};
+    int length = -1; // of a vector that is not broadcast
     for (size_t i = 0; i < node->input_count && whole.rank >= 0; i++) {
         Extent own = node_input(node, i) ? extent_of(extents, node_input(node, i)) : (Extent){0, 1};
         whole = (Extent){own.rank < 0 ? -1 : MAX(whole.rank, own.rank),
                          own.count == 1 ? whole.count : -1};
+        length = own.count > 1 ? own.count : length;
     }
+    whole.count = whole.rank == 1 && length > 1 ? length : whole.count;
     return whole;
 }
 
@@ -126,6 +130,8 @@ static Extent infer(const Extents *extents, const Node *node) {
         return of_concat(extents, node);
     if (node_is(node, "Shape"))
         return of_shape(node, x.rank);
+    if (node_is(node, "ConstantOfShape"))
+        return (Extent){x.count, -1};
     if (node_is(node, "Reshape"))
         return (Extent){y.count, x.count};
     if (node_is(node, "Gather") && x.rank > 0 && y.rank >= 0)

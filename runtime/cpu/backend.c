@@ -2,7 +2,7 @@
 // read them.
 #include "ops/constant.h"
 #include "ops/floats.h"
-#include "ops/fused/product.h"
+#include "ops/fused/product_sum.h"
 #include "runtime/cpu/layer.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/work.h"
@@ -73,6 +73,14 @@ static void run_product(const Kernel *base, const OpCall *call) {
     product_close(&task);
 }
 
+static void run_product_sum(const Kernel *base, const OpCall *call) {
+    ProductSumTask task;
+    if (product_sum_open(call, &task))
+        blocked_multiply_sum(((const CpuKernel *)base)->strips, &task);
+    else
+        run_reference(base, call);
+}
+
 // An x without data stays so.
 static Layer layer_of(const CpuKernel *kernel, ConvTask *task, const Packed *weights) {
     const Tensor *x = &task->tensors[CONV_IMAGES];
@@ -121,6 +129,8 @@ static const Kernel *make_kernel(const KernelRequest *request) {
         (CpuKernel){{best_strip_kernel()->name, 0, run_reference}, {multiply}, best_strip_kernel()};
     if (work == WORK_PRODUCT || work == WORK_PACKED_PRODUCT)
         kernel->base.run = run_product;
+    else if (work == WORK_PRODUCT_SUM)
+        kernel->base.run = run_product_sum;
     else if (work != WORK_OTHER && work != WORK_CONV_BY_TAPS)
         kernel->base.run = work == WORK_EXPANDING_CONV ? run_expanding : run_conv;
     if (work == WORK_PACKED_PRODUCT)

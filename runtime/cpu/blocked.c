@@ -12,15 +12,17 @@
 
 // A block of a that is copied is shallower, and so many sums wait to be rounded, to stay in cache.
 enum { BLOCK_ROWS = 144, BLOCK_DEPTH = 384, COPIED_DEPTH = 256, ROUNDED_COLUMNS = 512 };
+// Where b is copied too, that is done for each block, so those are taller.
+enum { TALL_ROWS = 2 * BLOCK_ROWS };
 // Copied rows lie an odd number of cache lines apart, so that they spread over the cache's sets.
 enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 _Static_assert(LINE_FLOATS % MOST_CODES_PER_WORD == 0, "a step of the depth starts a word");
 
 typedef struct {
-    _Alignas(BUFFER_ALIGNMENT) float a[BLOCK_ROWS * (COPIED_DEPTH + LINE_FLOATS)];
+    _Alignas(BUFFER_ALIGNMENT) float a[TALL_ROWS * (COPIED_DEPTH + LINE_FLOATS)];
     float panel[BLOCK_DEPTH * WIDEST_PANEL];
-    float narrow[BLOCK_ROWS * WIDEST_PANEL];
-    float sums[BLOCK_ROWS * (ROUNDED_COLUMNS + LINE_FLOATS)];
+    float narrow[TALL_ROWS * WIDEST_PANEL];
+    float sums[TALL_ROWS * (ROUNDED_COLUMNS + LINE_FLOATS)];
 } Buffers;
 
 // They are too large for a small stack, and products are too many to allocate them each time.
@@ -135,12 +137,18 @@ static void announce_panel(const BlockedProduct *blocked, MatrixBlock block, int
     Matrix next = panel_at(blocked, k, column);
     int64_t size = (int64_t)dtype_size(matrix_dtype(next));
     int64_t rows = MIN(strip->depth, blocked->product.depth - k), step = next.row_stride * size;
+    int64_t columns = MIN(blocked->kernel->panel_width, blocked->product.columns - column);
     if (block.rows <= blocked->kernel->tile_rows)
         strip->next_panel = blocked->b_is_packed && rows == strip->depth ? next.data : NULL;
-    else if (next.column_stride == 1) // the CPU foresees contiguous columns by itself
+    else if (blocked->b_is_packed)
         strip->upcoming[strip->upcoming_count++] =
-            blocked->b_is_packed ? (CacheLines){next.data, rows * step / CACHE_LINE, CACHE_LINE}
-                                 : (CacheLines){next.data, rows, step};
+            (CacheLines){next.data, rows * step / CACHE_LINE, CACHE_LINE};
+    else if (next.column_stride == 1)
+        strip->upcoming[strip->upcoming_count++] =
+            (CacheLines){next.data, rows, step, columns * size};
+    else if (next.row_stride == 1)
+        strip->upcoming[strip->upcoming_count++] =
+            (CacheLines){next.data, columns, next.column_stride * size, rows * size};
 }
 
 // With small weights, it is the rows that must come from memory. Each strip of a block names its
@@ -242,28 +250,36 @@ static int64_t depth_step(const BlockedProduct *blocked) {
     return even_step(product->depth, reads_a_in_place(blocked) ? limit : COPIED_DEPTH, LINE_FLOATS);
 }
 
-static void multiply_block(const Gemm *gemm, MatrixBlock block, Buffers *buffers) {
-    const Product *product = &gemm->blocked.product;
+// Products with one result. Each but the first adds to it, and the last alone has the epilogue.
+typedef struct {
+    const Gemm *first, *last;
+} Gemms;
+
+static void multiply_block(Gemms gemms, MatrixBlock block, Buffers *buffers) {
+    const Product *product = &gemms.last->blocked.product;
     Matrix sums =
         product->c
             ? matrix_from(matrix_by_rows(product->c, product->c_stride), block.row, block.column)
             : matrix_by_rows(buffers->sums,
                              (divide_up(block.columns, LINE_FLOATS) | 1) * LINE_FLOATS);
-    int64_t step = depth_step(&gemm->blocked), k = 0;
-    do {
-        add_terms(gemm, block, sums, k, MIN(product->depth - k, step), buffers);
-        k += step;
-    } while (k < product->depth);
-    if (!product->c || gemm->rest.residual || gemm->rest.activation)
-        finish_block(gemm, block, sums);
+    for (const Gemm *gemm = gemms.first; gemm <= gemms.last; gemm++) {
+        int64_t depth = gemm->blocked.product.depth, step = depth_step(&gemm->blocked), k = 0;
+        do {
+            add_terms(gemm, block, sums, k, MIN(depth - k, step), buffers);
+            k += step;
+        } while (k < depth);
+    }
+    if (!product->c || gemms.last->rest.residual || gemms.last->rest.activation)
+        finish_block(gemms.last, block, sums);
 }
 
 // ---- Cutting the result into blocks
 
 typedef struct {
-    const Gemm *gemm;
+    const Gemm *gemm;      // the one that the cuts are chosen for
     int64_t tiles, panels; // in all
     int64_t down, across;  // blocks
+    Gemms gemms;
 } Grid;
 
 // Each block loads its rows of a and its columns of b. This is the time that all that takes, as a
@@ -298,8 +314,10 @@ static Grid choose_grid(const Gemm *gemm, int workers) {
     enum { BLOCKS_PER_WORKER = 8 };
     const double affordable = 0.015; // for one more halving
     const Product *product = &blocked->product;
+    bool copies_both = !blocked->b_is_packed && !reads_a_in_place(blocked);
     Grid grid = {gemm, divide_up(product->rows, blocked->kernel->tile_rows),
-                 panels_in(blocked->kernel, product->columns), divide_up(product->rows, BLOCK_ROWS),
+                 panels_in(blocked->kernel, product->columns),
+                 divide_up(product->rows, copies_both ? TALL_ROWS : BLOCK_ROWS),
                  product->c ? 1 : divide_up(product->columns, ROUNDED_COLUMNS)};
     int64_t enough = workers > 1 ? (int64_t)workers * BLOCKS_PER_WORKER : 1;
     if (grid.down * grid.across < enough) {
@@ -307,6 +325,9 @@ static Grid choose_grid(const Gemm *gemm, int workers) {
         taller.down = divide_up(grid.down, workers) * workers;
         bool evens_rows = taller.down <= grid.tiles && product->rows >= product->columns;
         grid = evens_rows ? taller : grid;
+        int64_t even_across = divide_up(grid.across, workers) * workers;
+        if (grid.down * grid.across % workers != 0 && grid.across > 1 && even_across <= grid.panels)
+            grid.across = even_across;
         if (grid.down * grid.across % workers != 0)
             refine(&grid, workers);
     }
@@ -332,7 +353,7 @@ static void run_block(void *context, int worker, int64_t task) {
             width = blocked->kernel->panel_width;
     int64_t top = piece_start(i, grid->down, rows, height),
             left = piece_start(j, grid->across, columns, width);
-    multiply_block(grid->gemm,
+    multiply_block(grid->gemms,
                    (MatrixBlock){top, piece_start(i + 1, grid->down, rows, height) - top, left,
                                  piece_start(j + 1, grid->across, columns, width) - left},
                    thread_buffers());
@@ -357,14 +378,37 @@ static Gemm gemm_of(const BlockedProduct *blocked) {
     return gemm;
 }
 
-void blocked_multiply(const BlockedProduct *blocked) {
+static void run_gemms(Gemms gemms) {
+    const Gemm *deepest = gemms.first;
+    int64_t depth = 0;
+    for (const Gemm *gemm = gemms.first; gemm <= gemms.last; gemm++) {
+        depth += gemm->blocked.product.depth;
+        deepest = gemm->blocked.product.depth > deepest->blocked.product.depth ? gemm : deepest;
+    }
+    const BlockedProduct *blocked = &deepest->blocked;
     const Product *product = &blocked->product;
     if (product->rows == 0 || product->columns == 0)
         return;
     enum { ROWS_PER_FETCH = 4 }; // that take as long as a weight does to come from memory
     int64_t rows = blocked->b_is_packed ? MAX(product->rows, ROWS_PER_FETCH) : product->rows;
-    Workers workers = parallel_workers(product_work(rows, product->columns, product->depth), 1);
-    Gemm gemm = gemm_of(blocked);
-    Grid grid = choose_grid(&gemm, workers.count);
+    Workers workers = parallel_workers(product_work(rows, product->columns, depth), 1);
+    Grid grid = choose_grid(deepest, workers.count);
+    grid.gemms = gemms;
     parallel_tasks(grid.down * grid.across, workers, run_block, &grid);
+}
+
+void blocked_multiply(const BlockedProduct *blocked) {
+    Gemm gemm = gemm_of(blocked);
+    run_gemms((Gemms){&gemm, &gemm});
+}
+
+void blocked_multiply_sum(const StripKernel *kernel, const ProductSumTask *task) {
+    Gemm gemms[MOST_TERMS];
+    for (int i = 0; i < task->count; i++) {
+        gemms[i] =
+            gemm_of(&(BlockedProduct){kernel, task->products[i], .epilogue = &task->epilogue});
+        gemms[i].blocked.product.accumulate = i > 0;
+        gemms[i].blocked.epilogue = i + 1 == task->count ? &task->epilogue : NULL;
+    }
+    run_gemms((Gemms){gemms, gemms + task->count - 1});
 }

@@ -2,6 +2,7 @@
 // type, and b as codes too. They become fp32 a block at a time.
 #pragma once
 
+#include "ops/fused/product_sum.h"
 #include "runtime/cpu/strip.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
 
 // Threaded, except inside a parallel loop. The results do not depend on the number of threads.
 void blocked_multiply(const BlockedProduct *blocked);
+void blocked_multiply_sum(const StripKernel *kernel, const ProductSumTask *task);
 
 static inline int64_t divide_up(int64_t count, int64_t step) {
     return (count + step - 1) / step;

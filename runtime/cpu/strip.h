@@ -14,6 +14,7 @@ enum { CACHED_ELEMENTS = 1 << 21 };
 typedef struct {
     const char *first;
     int64_t count, step; // the step is in bytes
+    int64_t extent;      // if set, so many bytes are wanted at each step
 } CacheLines;
 
 static inline CacheLines lines_of(const float *floats, int64_t count) {

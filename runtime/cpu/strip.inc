@@ -57,8 +57,11 @@ PART Vector load_panel(const void *panel, DType type, int64_t at) {
 // Asks for the next `share` of the lines, and takes them off.
 PART void fetch_some(CacheLines *lines, int64_t share) {
     CacheLines left = *lines;
-    for (; share > 0 && left.count > 0; share--, left.count--, left.first += left.step)
+    for (; share > 0 && left.count > 0; share--, left.count--, left.first += left.step) {
         __builtin_prefetch(left.first, 0, 2);
+        for (int64_t rest = left.extent - 1; rest > 0; rest -= CACHE_LINE)
+            __builtin_prefetch(left.first + rest, 0, 2);
+    }
     *lines = left;
 }
 

@@ -46,6 +46,26 @@ PART void copy_turned(float *to, int64_t to_stride, Matrix from, DType type) {
     }
 }
 
+// The same for halves, and for twice the columns. Turned before they are widened, they take fewer
+// shuffles, none of which crosses the middle of a vector.
+PART void copy_turned_halves(float *to, int64_t to_stride, Matrix from, DType type) {
+    const uint16_t *halves = from.data;
+    __m256i lines[LANES], mixed[LANES];
+    UNROLLED for (int j = 0; j < LANES; j++) lines[j] =
+        _mm256_set_m128i(load_halves(halves + (j + LANES) * from.column_stride),
+                         load_halves(halves + j * from.column_stride));
+    UNROLLED for (int round = 0; round < 3; round++) {
+        UNROLLED for (int j = 0; j < LANES; j++) mixed[j] =
+            j % 2 ? _mm256_unpackhi_epi16(lines[j / 2], lines[j / 2 + LANES / 2])
+                  : _mm256_unpacklo_epi16(lines[j / 2], lines[j / 2 + LANES / 2]);
+        UNROLLED for (int j = 0; j < LANES; j++) lines[j] = mixed[j];
+    }
+    UNROLLED for (int i = 0; i < LANES; i++) {
+        store(to + i * to_stride, load_panel(&lines[i], type, 0));
+        store(to + i * to_stride + LANES, load_panel(&lines[i], type, LANES));
+    }
+}
+
 PART void copy_as(float *to, int64_t to_stride, Matrix from, int64_t rows, int64_t columns,
                   DType type) {
     from.dtype = type;
@@ -58,7 +78,12 @@ PART void copy_as(float *to, int64_t to_stride, Matrix from, int64_t rows, int64
                                  load_panel(from.data, type, i * from.row_stride + j));
     } else if (from.row_stride == 1) {
         vector_rows = rows / LANES * LANES;
-        for (int64_t j = 0; j < vector_columns; j += LANES)
+        int64_t j = 0;
+        for (; type != DTYPE_F32 && j + PANEL_WIDTH <= columns; j += PANEL_WIDTH)
+            for (int64_t i = 0; i < vector_rows; i += LANES)
+                copy_turned_halves(to + i * to_stride + j, to_stride, matrix_from(from, i, j),
+                                   type);
+        for (; j < vector_columns; j += LANES)
             for (int64_t i = 0; i < vector_rows; i += LANES)
                 copy_turned(to + i * to_stride + j, to_stride, matrix_from(from, i, j), type);
     }

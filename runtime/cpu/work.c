@@ -2,7 +2,7 @@
 
 #include "ops/constant.h"
 #include "ops/fused/conv.h"
-#include "ops/fused/product.h"
+#include "ops/fused/product_sum.h"
 #include "ops/temporal/recurrent.h"
 #include "runtime/cache.h"
 #include "runtime/cpu/strip.h"
@@ -56,6 +56,8 @@ Work work_of(const KernelRequest *request) {
         has_constant_gates(request->node, RECURRENT_W) &&
         has_constant_gates(request->node, RECURRENT_R))
         return WORK_RECURRENT;
+    if (terms_of(request->node))
+        return WORK_PRODUCT_SUM;
     if (is_product(request->node))
         return request->weights && product_weights(request->node, &is_transposed) &&
                        can_pack(product_matrix(request->node))
@@ -122,6 +124,8 @@ static Condition *const FASTER[][ISA_COUNT] = {
     // Ours fetch the next panel ahead. On AVX-512 oneDNN is as good at that, and multiplies faster.
     [WORK_PRODUCT] = {always, NULL, always, if_half_or_uneven},
     [WORK_PACKED_PRODUCT] = {always, if_half, always, if_half_or_small},
+    // Ours add in the cache.
+    [WORK_PRODUCT_SUM] = {always, NULL, always, always},
     // Ours have Winograd's method, and need no new code or layout for another size of image.
     [WORK_CONV] = {always, if_half, always, always},
     [WORK_DEPTHWISE_CONV] = {always, if_half, always, always},
@@ -150,8 +154,8 @@ bool beats_onednn(const KernelRequest *request) {
         return false;
     Work work = work_of(request);
     // oneDNN would need quantised weights as floats in each run.
-    if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_CONV_BY_TAPS &&
-        node_constant(request->node, LAYER_WEIGHTS)->quantization)
+    if (work != WORK_OTHER && work != WORK_PRODUCT && work != WORK_PRODUCT_SUM &&
+        work != WORK_CONV_BY_TAPS && node_constant(request->node, LAYER_WEIGHTS)->quantization)
         return true;
     if (attends_to_a_cache(request))
         return true;

@@ -9,6 +9,7 @@ typedef enum {
                 // does
     WORK_PRODUCT,
     WORK_PACKED_PRODUCT, // by a constant matrix
+    WORK_PRODUCT_SUM,
     WORK_CONV,
     WORK_DEPTHWISE_CONV,
     WORK_EXPANDING_CONV,

@@ -57,8 +57,10 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
     fold(model);
     if (!options.strict)
         pass_fuse(model, training ? FUSE_BIASES : inference_fusions(model, is_half));
-    if (training)
+    if (training) {
+        pass_select_early(model);
         pass_differentiate(training);
+    }
     pass_lower_types(model,
                      options.strict        ? HALVES_ROUNDED
                      : training || is_half ? HALVES_STORED
@@ -72,8 +74,10 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
     if (options.strict)
         return;
     pass_skip_code_rounding(model);
-    if (training)
+    if (training) {
+        pass_fuse_sums(model);
         return;
+    }
     pass_merge_duplicates(model);
     pass_expose_caches(model);
 }

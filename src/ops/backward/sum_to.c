@@ -100,12 +100,54 @@ static void add_up(Arena *scratch, Sum sum) {
         totals[i % kept] += sum.totals[i];
 }
 
+// ---- A few terms for each result, as heads that share their keys give: [outer, terms, inner].
+
+typedef struct {
+    const Tensor *to, *from;
+    int64_t terms, inner;
+} ShortSum;
+
+VECTORIZED static void add_few_terms(void *context, int64_t begin, int64_t end) {
+    const ShortSum *sum = context;
+    float totals[COLUMNS], buffer[COLUMNS];
+    for (int64_t width; begin < end; begin += width) {
+        int64_t column = begin % sum->inner, first = (begin - column) * sum->terms + column;
+        width = MIN(MIN(end - begin, sum->inner - column), COLUMNS);
+        floats_copy(totals, sum->from, first, width);
+        for (int64_t i = 1; i < sum->terms; i++) {
+            const float *term = floats_read(sum->from, first + i * sum->inner, width, buffer);
+            for (int64_t j = 0; j < width; j++)
+                totals[j] += term[j];
+        }
+        floats_write(sum->to, begin, width, totals);
+    }
+}
+
+// Returns false for any other sum.
+static bool sum_few_terms(const Tensor *to, const Tensor *from) {
+    enum { MOST_TERMS = 16 };
+    int64_t strides[MAX_RANK];
+    shape_strides_as(&to->shape, &from->shape, strides);
+    ShortSum sum = {to, from, 1, 1};
+    int axis = from->shape.rank - 1;
+    for (; axis >= 0 && (strides[axis] || from->shape.dims[axis] == 1); axis--)
+        sum.inner *= from->shape.dims[axis];
+    sum.terms = axis >= 0 ? from->shape.dims[axis] : 0;
+    if (sum.terms < 1 || sum.terms > MOST_TERMS || sum.inner < FEWEST_COLUMNS ||
+        sum.terms * tensor_count(to) != tensor_count(from))
+        return false;
+    parallel_for(tensor_count(to), grain_for(sum.terms), add_few_terms, &sum);
+    return true;
+}
+
 void sum_to(Arena *scratch, const Tensor *to, const Tensor *from) {
     int64_t count = tensor_count(to);
     if (count == tensor_count(from)) {
         convert_elements(to->dtype, to->data, from->dtype, from->data, count);
         return;
     }
+    if (sum_few_terms(to, from))
+        return;
     Sum sum = {from, 1, 1, 1, NEW_ARRAY(scratch, double, count)};
     AxisSet summed = 0;
     if (tensor_count(from) > 0 && measure(&sum, &to->shape, &from->shape, &summed)) {

@@ -146,7 +146,7 @@ FORMULA(swish, swish_f32, swish_f64, .fused = fused_swish, .cost = COST_POLYNOMI
 
 // The derivative of x * sigmoid(u), given that of u.
 LANEWISE float gated_slope(float x, float u, float du) {
-    float gate = vector_sigmoid(u), spread = gate * (1 - gate);
+    float gate = brief_gate(1, u * (float)-M_LOG2E), spread = gate * (1 - gate);
     return spread == 0 ? gate : gate + x * spread * du;
 }
 
@@ -226,7 +226,8 @@ static Formula formula_of_gelu(const OpCall *call) {
 // The normal distribution function, plus x times its density. The first is from formula 7.1.26 of
 // Abramowitz and Stegun, which is within 1e-7 and shares the exponential.
 LANEWISE float gelu_slope(float x) {
-    float bell = vector_exp(-0.5f * x * x), t = 1 / (1 + 0.231641888f * fabsf(x));
+    float bell = zero_if(fabsf(x) > 9, brief_exp2((float)(-0.5 * M_LOG2E) * x * x));
+    float t = 1 / (1 + 0.231641888f * fabsf(x));
     float tail =
         0.5f * bell * t *
         POLYNOMIAL(t, 1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f);

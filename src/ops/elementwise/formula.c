@@ -35,8 +35,12 @@ void apply_to(const Tensor *out, const Tensor *const *in, size_t count, Formula 
     map_elements(out, &mapping);
 }
 
+// A half result would round off what the slower form gains.
 void run_formula(const OpCall *call) {
-    apply(call, call->node->def->formula(call));
+    Formula formula = call->node->def->formula(call);
+    if (dtype_in(call->out[0]->dtype, HALVES))
+        formula.f32 = fused_function(&formula);
+    apply(call, formula);
 }
 
 void shape_by_broadcast(const OpCall *call) {

@@ -9,8 +9,9 @@ typedef struct Formula {
     RowFunction *f32, *f64;
     RowFunction *i64, *u64; // for all signed and all unsigned types; results wrap to fit
     RowFunction *boolean;
-    // In place of f32 in a fused node; may be null. It is faster, and gives 0 for the denormals of
-    // an activation's tail, which would slow down the product that reads them tenfold.
+    // In place of f32 in a fused node or for a half result; may be null. It is faster, and gives 0
+    // for the denormals of an activation's tail, which would slow down the product that reads them
+    // tenfold.
     RowFunction *fused;
     Cost cost;
     double alpha, beta; // for floats alone

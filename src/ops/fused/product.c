@@ -205,9 +205,10 @@ static const OpDef op_MatMulGrad = {AMPC_OP("MatMulGrad", "BAA", "A"),
 void product_gradient(Backward *b) {
     bool is_gemm = node_is(b->node, "Gemm");
     float alpha = is_gemm ? attr_float(b->node, "alpha", 1) : 1;
+    Value *dy = emit_factor(b, b->dy);
     for (int side = 0; side < 2; side++) {
-        Value *dx = EMIT_OP(b, &op_MatMulGrad, emit_shape(b, b->x[side]),
-                            emit_factor(b, b->x[!side]), emit_factor(b, b->dy));
+        Value *dx =
+            EMIT_OP(b, &op_MatMulGrad, emit_shape(b, b->x[side]), emit_factor(b, b->x[!side]), dy);
         with_int(with_int(dx, "transA", is_transposed_at(b->node, 0)), "transB",
                  is_transposed_at(b->node, 1));
         give(b, (size_t)side, emit_times(b, with_int(dx, "side", side), alpha));

@@ -6,8 +6,10 @@
 
 #include "base/parallel.h"
 #include "base/sanitizer.h"
+#include "ir/edit.h"
 #include "ops/floats.h"
 #include "ops/fused/conv.h"
+#include "ops/fused/product_sum.h"
 #include "runtime/cache.h"
 #include "runtime/isa.h"
 #include "runtime/sweep.h"
@@ -85,6 +87,52 @@ static Trial *random_product(Dice *dice, Types types, bool is_plain) {
     trial_input(trial, LAYER_WEIGHTS, types.weights, b, !is_plain && roll(dice, 3));
     if (!is_plain)
         add_epilogue(trial, types, true);
+    return trial;
+}
+
+// FusedMatMul with a result of that shape, or the gradient of a factor that has it.
+static Trial *random_term(Dice *dice, Types types, Shape y, bool may_have_bias) {
+    Trial *term = trial_new(dice, &op_FusedMatMul, types.x);
+    int64_t rows = y.dims[0], columns = y.dims[1];
+    int64_t depth = PICK(dice, 8, 1 + roll(dice, 70), 1 + roll(dice, 400));
+    int64_t side = roll(dice, 3) - 1; // of the gradient
+    Shape a = side == 0 ? y : side == 1 ? SHAPE(depth, rows) : SHAPE(rows, depth);
+    Shape b = side == 1 ? y : side == 0 ? SHAPE(columns, depth) : SHAPE(depth, columns);
+    bool turns_b = side < 1 && roll(dice, 2);
+    attr_set_int(term->node, "transB", turns_b);
+    trial_input(term, LAYER_X, types.x, a, false);
+    trial_input(term, LAYER_WEIGHTS, types.weights, turns_b ? SHAPE(b.dims[1], b.dims[0]) : b,
+                false);
+    if (side < 0 && may_have_bias)
+        trial_input(term, LAYER_BIAS, DTYPE_F32, SHAPE(columns), false);
+    return side < 0 ? term : trial_of_gradient(term, (size_t)side);
+}
+
+// Now and then a term or the addend is broadcast.
+static Trial *random_product_sum(Dice *dice, Types types, bool is_plain) {
+    (void)is_plain;
+    int64_t rows = 1 + roll(dice, PICK(dice, 4, 40, 330));
+    Shape y = SHAPE(rows, 1 + roll(dice, rows < 40 ? 1200 : 90));
+    Terms terms = {.count = 1 + (int)roll(dice, MOST_TERMS)};
+    Trial *parts[MOST_TERMS];
+    for (int64_t i = 0, biased = roll(dice, MOST_TERMS); i < terms.count; i++) {
+        parts[i] = random_term(dice, types, roll(dice, 12) ? y : SHAPE(1, y.dims[1]), i == biased);
+        terms.nodes[i] = parts[i]->node;
+    }
+    Trial *trial = trial_new(dice, product_sum_new(dice->arena, &terms), types.result);
+    size_t count = (size_t)terms.count * TERM_INPUTS;
+    for (size_t i = 0; i < count; i++) {
+        const Trial *part = parts[i / TERM_INPUTS];
+        const Value *input = node_input(part->node, i % TERM_INPUTS);
+        const Tensor *given = input ? &part->tensors[input->id] : NULL;
+        if (given)
+            *trial_input(trial, i, given->dtype, SHAPE(1), false) = *given;
+        else
+            node_set_input(trial->node, i, NULL);
+    }
+    if (terms.count == 1 || roll(dice, 2))
+        trial_input(trial, count, (DType)PICK(dice, DTYPE_F32, types.x),
+                    roll(dice, 6) ? y : SHAPE(2, rows, 1), false);
     return trial;
 }
 
@@ -289,6 +337,9 @@ static void sweep(Arena *arena, const char *isa, Family family) {
 #define SWEEP(name, isa)                                                                           \
     TEST(backends, products_##name) {                                                              \
         sweep(arena, isa, (Family){random_product, 120, 2});                                       \
+    }                                                                                              \
+    TEST(backends, product_sums_##name) {                                                          \
+        sweep(arena, isa, (Family){random_product_sum, 50, 0});                                    \
     }                                                                                              \
     TEST(backends, convolutions_##name) {                                                          \
         sweep(arena, isa, (Family){random_conv, 250, 2});                                          \
