@@ -3,7 +3,7 @@
 #include "passes/autodiff/steps.h"
 #include "passes/fuse/fuse.h"
 
-static bool is_declared_single(const Declaration *output) {
+bool is_declared_single(const Declaration *output) {
     bool is_single = output->rank >= 0;
     for (int axis = 0; axis < output->rank; axis++)
         is_single &= output->dims[axis].size == 1;
@@ -217,27 +217,17 @@ Value *prediction_for(TrainingDraft *draft, LossKind loss) {
     return is_part_of(loss, head) ? rearranged_alike(output, head) : output;
 }
 
-// What stands for the labels of a model that has its own loss: the shape of a batch.
-static Value *batch_shape(Graph *graph) {
-    Node *shape = op_node_new(graph, graph->last, "Shape", 1, 1);
-    Value *first = graph->inputs.items[0].value;
-    node_set_input(shape, 0, first);
-    node_set_output(shape, 0, value_derived(graph, first, "shape", tensor_type(DTYPE_I64)));
-    return shape->outputs[0];
-}
-
 Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Value *target,
                     Value *scale) {
     static const char *const OUTPUTS[] = {"loss", "weight", "correct", "gradient"};
     Graph *graph = draft->model->graph;
-    target = target ? target : batch_shape(graph);
     Node *node = def_node_new(graph, graph->last, &op_Objective, 3, 0);
     node->name = "loss";
     node_set_input(node, OBJECTIVE_PREDICTION, prediction);
     node_set_input(node, OBJECTIVE_TARGET, target);
     node_set_input(node, OBJECTIVE_SCALE, scale);
     attr_set_int(node, "kind", loss);
-    attr_set_string(node, "labels", target->name);
+    attr_set_string(node, "labels", target ? target->name : "");
     attr_set_float(node, "smoothing", (float)draft->request->label_smoothing);
     attr_set_int(node, "axis", draft->training->class_hint.axis);
     attr_set_int(node, "is_certain", draft->training->class_hint.is_certain);

@@ -2,6 +2,7 @@ sources += files(
   'autodiff.c',
   'caches.c',
   'codes.c',
+  'divisor.c',
   'loss.c',
   'modes.c',
   'prepare.c',

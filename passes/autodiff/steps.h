@@ -43,6 +43,8 @@ void drop_copies(Model *model);
 // Appends the objective. The target is null for LOSS_MODEL.
 Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Value *target,
                     Value *scale);
+// For LOSS_MODEL: sets the divisor, and gives the objective its count.
+void find_divisor(TrainingDraft *draft, bool is_declared_one);
 // After fusion: lets a next-token objective do the output layer's work, if that gives its logits.
 void fuse_output_layer(TrainingDraft *draft);
 
@@ -54,6 +56,7 @@ void recompute_activations(TrainingDraft *draft);
 
 // ---- Shared by several steps.
 
+bool is_declared_single(const Declaration *output);
 bool is_dropout_off(const Node *dropout);
 // Whether a BatchNormalization in training mode has no running statistics to use instead: its
 // statistics are computed, or it standardises a weight.

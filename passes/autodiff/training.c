@@ -160,6 +160,7 @@ static void complete_sources(const Graph *graph) {
 void pass_add_loss(TrainingDraft *draft) {
     const TrainingRequest *request = draft->request;
     Graph *graph = draft->model->graph;
+    bool is_single = is_declared_single(&graph->outputs[draft->training->loss_source]);
     set_random_modes(draft);
     if (request->loss == LOSS_NEXT_TOKEN)
         empty_caches(draft);
@@ -178,6 +179,8 @@ void pass_add_loss(TrainingDraft *draft) {
         append_outputs(graph, draft->new_statistics, draft->training->statistics.count);
     }
     drop_copies(draft->model);
+    if (request->loss == LOSS_MODEL)
+        find_divisor(draft, is_single);
 }
 
 // An objective that has the output layer within it is differentiated like any other node.

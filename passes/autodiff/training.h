@@ -43,6 +43,20 @@ typedef struct {
 } Weight;
 typedef VEC(Weight) Weights;
 
+// A loss is a sum of terms over a divisor, which follows from a count that adds up over batches.
+typedef struct {
+    bool counts_rows;    // the count is the graph's times the batch's rows
+    double least, added; // the divisor is max(count, least) + added
+    bool is_none;        // the loss is a plain sum
+    bool is_guess;       // the graph does not show it
+} Divisor;
+
+static inline double loss_divisor(const Divisor *divisor, double count) {
+    if (divisor->is_none)
+        return 1;
+    return (divisor->least > 0 && count < divisor->least ? divisor->least : count) + divisor->added;
+}
+
 // A graph, and where things are among its inputs and outputs. Each index is the first of a run.
 typedef struct {
     const Model *model;
@@ -54,7 +68,7 @@ typedef struct {
     size_t statistic_input; // one for each statistic
 
     size_t loss_output;    // an fp32 scalar: the batch's mean, not scaled; 0 if its weight is
-    size_t weight_output;  // an fp32 scalar: the number of terms in that mean
+    size_t weight_output;  // an fp32 scalar: the count for the training's divisor
     size_t correct_output; // an fp32 scalar: how many of them were predicted right; 0 for mse
     size_t model_output, model_output_count; // 0 of them unless they were asked for
     // The evaluation graph has none of these.
@@ -72,6 +86,7 @@ typedef struct Training {
     int64_t fixed_batch;   // the size that the inputs declare for axis 0; 0 if it is free
     size_t loss_source;    // the output of the model that the loss judges
     ClassHint class_hint;  // for class_axis()
+    Divisor divisor;
     // For LOSS_NEXT_TOKEN: what each of the graphs' data inputs is. Null for another loss.
     const Made *token_inputs;
     bool needs_right_padding;

@@ -28,7 +28,23 @@ static void aim(Destination *destinations, const FlatWeights *flat, const float 
     }
 }
 
+// The divisor matters only once the losses of several batches are joined.
+static void tell_divisor(ampc_trainer *trainer) {
+    const Divisor *divisor = &trainer->training->divisor;
+    if (divisor->is_guess)
+        trainer_note(trainer,
+                     "the graph does not show one count that the model's loss is divided by, so "
+                     "batches are weighted by their rows; that equals one large batch only if the "
+                     "loss is a mean in which all rows count alike");
+    else if (divisor->is_none)
+        trainer_note(trainer, "the model's loss is a sum over the rows, so the losses of a step's "
+                              "batches add up, and so do those of validation");
+    trainer->has_told_divisor = true;
+}
+
 Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
+    if ((run->number > 0 || trainer->ranks.others) && !trainer->has_told_divisor)
+        tell_divisor(trainer);
     const TrainingGraph *graph = run->runner->graph;
     size_t output_count = graph->model->graph->results->input_count;
     Tensor *inputs = NEW_ARRAY(arena, Tensor, graph->model->graph->inputs.count);
@@ -75,7 +91,7 @@ bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor
 }
 
 Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
-    enum { LOSS, TERMS, CORRECT, SUMS };
+    enum { LOSS, COUNT, CORRECT, SUMS };
     const TrainingGraph *graph = trainer->evaluator.graph;
     Work work = {&data->rows, {NULL, 0, data->rows.count}, trainer->settings.batch_size, true};
     BatchRun run = {&trainer->evaluator, &data->rows};
@@ -88,7 +104,7 @@ Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
         const Tensor *outputs = run_batch(scratch, trainer, &run);
         double terms = batch_terms(trainer, &run, outputs);
         sums[LOSS] += terms * tensor_real(&outputs[graph->loss_output], 0);
-        sums[TERMS] += terms;
+        sums[COUNT] += batch_count(trainer, &run, outputs);
         sums[CORRECT] += tensor_real(&outputs[graph->correct_output], 0);
         arena_free(scratch);
         progress_advance(&progress, (uint64_t)run.selection.count * (trainer->ranks.others + 1u));
@@ -96,12 +112,15 @@ Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
     ranks_sum(&trainer->ranks, sums, SUMS);
     bool classifies =
         loss_takes_classes((LossKind)trainer->settings.loss) || trainer->settings.loss == LOSS_BCE;
-    return (Scores){sums[LOSS] / sums[TERMS], classifies ? sums[CORRECT] / sums[TERMS] : NAN};
+    double terms = loss_divisor(&trainer->training->divisor, sums[COUNT]);
+    return (Scores){sums[LOSS] / terms, classifies ? sums[CORRECT] / terms : NAN};
 }
 
-// A loss that the model computes is taken for a mean over the rows.
+double batch_count(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs) {
+    double count = tensor_real(&outputs[run->runner->graph->weight_output], 0);
+    return trainer->training->divisor.counts_rows ? count * (double)run->selection.count : count;
+}
+
 double batch_terms(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs) {
-    return trainer->settings.loss == LOSS_MODEL
-               ? (double)run->selection.count
-               : tensor_real(&outputs[run->runner->graph->weight_output], 0);
+    return loss_divisor(&trainer->training->divisor, batch_count(trainer, run, outputs));
 }

@@ -271,6 +271,7 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
             trainer_note(trainer, "%s: every batch gets the whole of '%s'", dataset->name,
                          dataset->column_names[i]);
     note_token_arrays(trainer, dataset);
+    settle_mask(trainer, dataset);
     if (unread->names.count)
         trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
     const Extremes *extremes = scan_rows(trainer, dataset, trainer->options.progress);
@@ -400,6 +401,7 @@ const ampc_dataset *batch_from_caller(Arena *arena, ampc_trainer *trainer,
     Subject subject;
     subject_open_text(&subject, batch->name);
     check_row_count(trainer, batch->rows.count, trainer->ranks.others > 0);
+    settle_mask(trainer, batch);
     pad_callers_batch(trainer, batch, scan_rows(trainer, batch, (Progress){0}));
     subject_close(&subject);
     return batch;

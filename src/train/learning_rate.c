@@ -11,7 +11,7 @@ static bool is_above(double loss, double usual, double share) {
 }
 
 static double loss_on(ampc_trainer *trainer, const Work *work) {
-    enum { LOSS, TERMS, SUMS };
+    enum { LOSS, COUNT, SUMS };
     double sums[SUMS] = {0};
     BatchRun run = {&trainer->evaluator, work->rows};
     for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
@@ -19,11 +19,11 @@ static double loss_on(ampc_trainer *trainer, const Work *work) {
         const Tensor *outputs = run_batch(scratch, trainer, &run);
         double terms = batch_terms(trainer, &run, outputs);
         sums[LOSS] += terms * tensor_real(&outputs[run.runner->graph->loss_output], 0);
-        sums[TERMS] += terms;
+        sums[COUNT] += batch_count(trainer, &run, outputs);
         arena_free(scratch);
     }
     ranks_sum(&trainer->ranks, sums, SUMS);
-    return sums[LOSS] / sums[TERMS];
+    return sums[LOSS] / loss_divisor(&trainer->training->divisor, sums[COUNT]);
 }
 
 static double untrained_loss_on(ampc_trainer *trainer, const Work *work) {

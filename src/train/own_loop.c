@@ -92,9 +92,10 @@ void trainer_update(ampc_trainer *trainer, NamedTensors gradients) {
     Undo *undo = undo_open(trainer);
     if (tally->batches == 0) { // they were computed elsewhere
         begin_step(trainer);
-        tally->terms = 1;
+        tally->count = 1;
     }
-    tally->gradient_terms = tally->terms * trainer->scaler.scaler.scale;
+    tally->gradient_terms =
+        loss_divisor(&trainer->training->divisor, tally->count) * trainer->scaler.scaler.scale;
     conclude_step(trainer, NULL);
     undo_cancel(undo);
     require_progress(trainer);

@@ -52,7 +52,7 @@ Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, do
     *terms = batch_terms(trainer, run, outputs);
     Tally *tally = &trainer->tally;
     tally->loss += *terms * tensor_real(&outputs[run->runner->graph->loss_output], 0);
-    tally->terms += *terms;
+    tally->count += batch_count(trainer, run, outputs);
     tally->rows += (double)run->selection.count;
     tally->batches++;
     copy_vector(trainer->pending_statistics, trainer->next_statistics, &trainer->statistics);
@@ -151,11 +151,12 @@ void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number
 static Gradient combine(ampc_trainer *trainer, double *loss) {
     const Tally *tally = &trainer->tally;
     Ranks *ranks = &trainer->ranks;
-    enum { LOSS, TERMS, ROWS, SUMS };
-    double sums[SUMS] = {tally->loss, tally->terms, tally->rows};
+    enum { LOSS, COUNT, ROWS, SUMS };
+    double sums[SUMS] = {tally->loss, tally->count, tally->rows};
     ranks_sum(ranks, sums, SUMS);
-    *loss = sums[TERMS] > 0 ? sums[LOSS] / sums[TERMS] : 0;
-    double share = sums[TERMS] > 0 ? tally->gradient_terms / sums[TERMS] : 0;
+    double terms = loss_divisor(&trainer->training->divisor, sums[COUNT]);
+    *loss = terms != 0 ? sums[LOSS] / terms : 0;
+    double share = terms != 0 ? tally->gradient_terms / terms : 0;
     int64_t count = trainer->parameters.count;
     if (ranks->others) {
         // They travel scaled, which keeps them in the range of a half type.

@@ -1,5 +1,9 @@
 #include "train/tokens.h"
 
+#include <inttypes.h>
+
+#include "base/budget.h"
+
 static size_t label_column(const ampc_trainer *trainer) {
     return trainer->training->step.data_count - 1;
 }
@@ -56,6 +60,51 @@ const NamedTensor *token_array(Arena *arena, const ampc_trainer *trainer, const 
     return arena_copy(arena, &scalar, 1, sizeof scalar);
 }
 
+static void supply_mask(ampc_dataset *dataset, size_t mask, size_t ids) {
+    Rows *rows = &dataset->rows;
+    int64_t most = 0;
+    for (size_t i = 0; i < rows->shards.count; i++)
+        most = MAX(most, tensor_count(&rows->shards.items[i].columns[ids]));
+    void *ones = memset(arena_buffer(dataset->arena, (size_t)MAX(most, 1), 1), 1, (size_t)most);
+    for (size_t i = 0; i < rows->shards.count; i++) {
+        Tensor *columns = rows->shards.items[i].columns;
+        columns[mask] = (Tensor){TENSOR_DENSE, DTYPE_U8, columns[ids].shape, ones};
+    }
+    rows->is_made_up[mask] = rows->is_shared[mask] = false;
+}
+
+// Such a model counts the mask's ones, and takes that many tokens from the start.
+static void require_right_padding(const Shard *shard, size_t column, const char *name) {
+    Arena *scratch = scratch_arena();
+    const Tensor *mask = &shard->columns[column];
+    int64_t length = shape_span(&mask->shape, 1, mask->shape.rank);
+    for (int64_t row = 0; row < shard->count; row++, arena_reset(scratch)) {
+        Tensor line = {TENSOR_DENSE, mask->dtype, SHAPE(length),
+                       (void *)shard_elements(scratch, shard, column, row * length, length)};
+        for (int64_t i = 1; i < length; i++)
+            if (tensor_real(&line, i) > 0 && tensor_real(&line, i - 1) <= 0)
+                fail("array '%s' has a token after padding in row %" PRId64 ", but the model's "
+                     "GroupQueryAttention takes only rows that are padded on the right",
+                     name, shard->first + row);
+        budget_check();
+    }
+    arena_free(scratch);
+}
+
+void settle_mask(const ampc_trainer *trainer, ampc_dataset *dataset) {
+    const Rows *rows = &dataset->rows;
+    if (!trainer->training->token_inputs)
+        return;
+    size_t mask = column_made_as(trainer, MADE_MASK);
+    if (mask == label_column(trainer))
+        return;
+    if (trainer->training->needs_right_padding && !rows->is_shared[mask])
+        for (size_t i = 0; i < rows->shards.count; i++)
+            require_right_padding(&rows->shards.items[i], mask, dataset->column_names[mask]);
+    if (rows->is_ragged && rows->is_made_up[mask])
+        supply_mask(dataset, mask, column_made_as(trainer, MADE_IDS));
+}
+
 static const char *labels_text(Arena *arena, const ampc_trainer *trainer,
                                const ampc_dataset *dataset) {
     size_t column = label_column(trainer);
@@ -93,18 +142,13 @@ typedef struct {
     const Tensor *mask; // null if all are tokens
 } Tokens;
 
-static bool is_token(const Tensor *mask, int64_t i) {
-    return !mask || tensor_real(mask, i) > 0;
-}
-
-static Tensor labels_from(Arena *arena, const Tensor *ids, const Tensor *column) {
-    const Tensor *mask = column->shape.rank ? column : NULL;
+static Tensor labels_from(Arena *arena, const Tensor *ids, const Tensor *mask) {
     if (mask && !shape_equal(&mask->shape, &ids->shape))
         fail("the mask has shape %s, but the token ids have shape %s",
              shape_text(&mask->shape).chars, shape_text(&ids->shape).chars);
     int64_t *labels = NEW_ARRAY(arena, int64_t, tensor_count(ids));
     for (int64_t i = 0; i < tensor_count(ids); i++)
-        labels[i] = is_token(mask, i) ? tensor_int(ids, i) : IGNORED_LABEL;
+        labels[i] = !mask || tensor_real(mask, i) > 0 ? tensor_int(ids, i) : IGNORED_LABEL;
     return (Tensor){TENSOR_DENSE, DTYPE_I64, ids->shape, labels};
 }
 
@@ -130,31 +174,21 @@ static Tensor made_input(Arena *arena, const Tokens *tokens, const Declaration *
                           input->value->type.dtype);
 }
 
-// Such a model counts the mask's ones, and takes that many tokens from the start.
-static void require_right_padding(const Tokens *tokens, const char *name) {
-    for (int64_t i = 1; tokens->mask && i < tensor_count(tokens->mask); i++)
-        if (i % tokens->length && is_token(tokens->mask, i) && !is_token(tokens->mask, i - 1))
-            fail("'%s' has a token after padding, but the model's GroupQueryAttention takes rows "
-                 "that are padded on the right alone",
-                 name);
-}
-
 void make_up_columns(Arena *arena, const ampc_trainer *trainer, const Rows *rows, Tensor *columns) {
     const Made *made = trainer->training->token_inputs;
     if (!made)
         return;
     size_t labels = label_column(trainer), mask = column_made_as(trainer, MADE_MASK);
-    if (rows->is_made_up[labels])
-        columns[labels] =
-            labels_from(arena, &columns[column_made_as(trainer, MADE_IDS)], &columns[labels]);
-    const Shape *shape = &columns[column_made_as(trainer, MADE_IDS)].shape;
+    const Tensor *ids = &columns[column_made_as(trainer, MADE_IDS)];
+    const Shape *shape = &ids->shape;
     if (shape->rank != 2 || shape->dims[1] == 0)
         fail("--loss next-token takes tokens of the shape [batch, tokens], not %s",
              shape_text(shape).chars);
     Tokens tokens = {shape->dims[0], shape->dims[1],
                      mask < labels && !rows->is_made_up[mask] ? &columns[mask] : NULL};
-    if (trainer->training->needs_right_padding)
-        require_right_padding(&tokens, mask_name(trainer));
+    if (rows->is_made_up[labels])
+        columns[labels] =
+            labels_from(arena, ids, rows->is_shared[labels] ? tokens.mask : &columns[labels]);
     for (size_t i = 0; i < labels; i++)
         if (rows->is_made_up[i])
             columns[i] = made_input(arena, &tokens, input_of(trainer, i), made[i]);

@@ -11,6 +11,8 @@ void want_token_arrays(Arena *arena, const ampc_trainer *trainer, Wanted *wanted
 // null if nothing will do. A column that is made up holds the mask if it needs one, else a scalar.
 const NamedTensor *token_array(Arena *arena, const ampc_trainer *trainer, const Map *arrays,
                                size_t column, bool *is_made_up);
+// Checks the mask. Rows of different lengths can be padded only with one, so they get one of ones.
+void settle_mask(const ampc_trainer *trainer, ampc_dataset *dataset);
 void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset);
 
 // Completes the columns of a batch.

@@ -26,7 +26,7 @@ Runner runner_new(Arena *arena, const TrainingGraph *graph);
 
 // What the batches since the last update have added up to, on this rank.
 typedef struct {
-    double loss, terms; // the sum of the loss's terms, and their number
+    double loss, count; // the sum of the loss's terms, and what its divisor follows from
     double rows;
     int64_t batches;
     double gradient_terms; // the gradient vector times this is the sum of the terms' gradients
@@ -132,7 +132,7 @@ struct ampc_trainer {
     // For the report, and not in a checkpoint.
     Costs spent;          // by the steps, less the first once there are others
     NodeProfile *profile; // of the same steps, by the stepper's node ids; may be null
-    bool is_warm;
+    bool is_warm, has_told_divisor;
     Scores validation;
     RateWatch rate_watch;
     // What ampc_trainer_fit still owes for the last step, if it failed after that.
@@ -193,7 +193,8 @@ typedef struct {
     uint64_t seed; // 0 for that of the step and the number
 } BatchRun;
 Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run);
-// The number of terms in the mean that is the batch's loss.
+// The batch's count, and the divisor of that: the number of terms in the mean that is its loss.
+double batch_count(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs);
 double batch_terms(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs);
 
 // The rows of one step, which are run `batch_size` at a time.

@@ -13,6 +13,7 @@ import onnx
 import pytest
 
 from support import AMPC, ampc, relative_error
+from test_train_losses import OWN_LOSSES, own_loss
 from training_runs import F32, SGD, batch_norm, mlp, mlp_model, read_checkpoint, wait_for_lines
 
 # Open MPI's settings, which MPICH ignores: as root, on too few cores, and through shared memory.
@@ -139,6 +140,13 @@ def test_overflow_on_one_rank_skips_the_step_on_all(tmp_path, rng):
     assert [step["scale"] for step in together.steps] == [256, 256, 128, 128, 128, 128, 64, 64]
     assert together.steps[1]["overflow"].startswith("on rank 1, fp16 ")
     assert all(relative_error(together.weights[k], w) < 1e-2 for k, w in alone.weights.items())
+
+
+def test_ranks_share_a_models_own_token_loss(tmp_path):
+    problem = own_loss(tmp_path, OWN_LOSSES["clamped"])
+    flags = (*F32, *SGD, "--lr", 1, "--steps", 2, "--no-shuffle", "--batch-size", 8)
+    alone = problem.train(*flags)
+    assert_alike(train(problem, 3, *flags), alone, 1e-5)
 
 
 def test_running_statistics_are_averaged(tmp_path, rng):

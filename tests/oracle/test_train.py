@@ -433,7 +433,7 @@ def test_a_token_out_of_range_is_named_before_the_first_step(tmp_path, rng):
 @pytest.mark.parametrize(
     "words, flags",
     [
-        ("--loss: 'hinge' is not mse, cross-entropy, bce or model", "--loss hinge"),
+        ("--loss: 'hinge' is not mse, cross-entropy, bce, model or next-token", "--loss hinge"),
         ("--lr: '-1' is not a number from 0", "--lr -1"),
         ("--lr: 'nan' is not a number", "--lr nan"),
         ("--batch-size: '0' is not a whole number", "--batch-size 0"),

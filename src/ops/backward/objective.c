@@ -191,7 +191,8 @@ static Loss loss_of(const OpCall *call) {
                  (LossKind)attr_int(node, "kind", 0),
                  .piece = PIECE,
                  .smoothing = attr_float(node, "smoothing", 0)};
-    const Shape *shape = &loss.prediction->shape, *labels = &loss.target->shape;
+    const Shape *shape = &loss.prediction->shape,
+                *labels = loss.target ? &loss.target->shape : shape;
     if (loss_takes_classes(loss.kind)) {
         ClassHint hint = {attr_int(node, "axis", 0), attr_int(node, "is_certain", 0)};
         int axis = loss.kind == LOSS_NEXT_TOKEN ? token_class_axis(shape, labels, hint)
@@ -215,9 +216,10 @@ static void objective_run(const OpCall *call) {
     Loss loss = loss_of(call);
     const char *name = attr_string(call->node, "labels", "");
     int64_t count = tensor_count(loss.prediction), pieces = (count + loss.piece - 1) / loss.piece;
-    loss.labels = loss.kind == LOSS_NEXT_TOKEN
-                      ? next_tokens(call->scratch, loss.target, loss.lines.length)
-                      : loss.target->data;
+    if (loss_takes_classes(loss.kind))
+        loss.labels = loss.kind == LOSS_NEXT_TOKEN
+                          ? next_tokens(call->scratch, loss.target, loss.lines.length)
+                          : loss.target->data;
     int64_t terms = loss_takes_classes(loss.kind) ? count_labels(&loss, name) : count;
     if (loss.kind == LOSS_BCE)
         check_probabilities(loss.target, name);
@@ -228,12 +230,13 @@ static void objective_run(const OpCall *call) {
     Tally total = {0};
     for (int64_t i = 0; i < pieces; i++)
         total = (Tally){total.loss + loss.tallies[i].loss, total.correct + loss.tallies[i].correct};
-    bool counts_rows = loss.kind == LOSS_MODEL && tensor_count(loss.target) > 0;
+    double weight = loss.kind != LOSS_MODEL ? (double)terms
+                    : loss.target           ? tensor_real(loss.target, 0)
+                                            : 1;
     *(float *)call->out[OBJECTIVE_LOSS]->data = (float)(total.loss / (double)MAX(terms, 1));
-    *(float *)call->out[OBJECTIVE_WEIGHT]->data =
-        (float)(counts_rows ? tensor_int(loss.target, 0) : terms);
+    *(float *)call->out[OBJECTIVE_WEIGHT]->data = (float)weight;
     *(float *)call->out[OBJECTIVE_CORRECT]->data = (float)total.correct;
 }
 
-const OpDef op_Objective = {AMPC_OP("Objective", "ACA", "AAAa"), .traits = OP_ANY_FLOATS,
+const OpDef op_Objective = {AMPC_OP("Objective", "AcA", "AAAa"), .traits = OP_ANY_FLOATS,
                             .shape = objective_shape, .run = objective_run};

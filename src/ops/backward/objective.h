@@ -31,8 +31,8 @@ enum { OBJECTIVE_LOSS, OBJECTIVE_WEIGHT, OBJECTIVE_CORRECT, OBJECTIVE_GRADIENT }
 
 // Gives the loss, the number of its terms, how many of those were predicted right, and optionally
 // the prediction's gradient times the scale. Cross-entropy and bce take logits. For LOSS_MODEL the
-// prediction is the loss, and the target is the shape of a batch. Attributes: `kind`, `labels`
-// (their name), `smoothing`, and the ClassHint's `axis` and `is_certain`.
+// prediction is the loss, and the number of terms is the target, or else 1. Attributes: `kind`,
+// `labels` (their name), `smoothing`, and the ClassHint's `axis` and `is_certain`.
 extern const OpDef op_Objective;
 
 // LOSS_NEXT_TOKEN of hidden @ weights + bias, with `transB` as for Gemm. From OBJECTIVE_GRADIENT

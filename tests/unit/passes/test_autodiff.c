@@ -211,7 +211,7 @@ TEST(autodiff, a_models_own_loss_is_its_scalar_output) {
                       (TrainingRequest){FP32_POLICY, LOSS_MODEL});
     Rig rig = run_on(arena, training, &training->step, FLOATS_OF(SHAPE(2), 1, 3), (Tensor){0});
     EXPECT_OUTPUT(rig, loss_output, 40);
-    EXPECT_OUTPUT(rig, weight_output, 2);
+    cr_assert(training->divisor.is_none);
     EXPECT_OUTPUT(rig, gradient_output, 40);
 }
 
