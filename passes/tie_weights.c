@@ -3,13 +3,11 @@
 //
 // Needs: a typed model with its precisions settled, since only tensors of one type can be one.
 // Leaves: a typed model with the same results.
-#include <inttypes.h>
-
-#include "base/budget.h"
 #include "ir/edit.h"
 #include "ops/constant.h"
 #include "ops/contrib/expansion.h"
 #include "passes/passes.h"
+#include "passes/weights/matrices.h"
 
 static const Literal *matrix_of(const Value *value) {
     const Literal *literal = constant_of(value);
@@ -25,49 +23,6 @@ static bool is_embedding(const Value *value) {
             (node_is(use->node, "Cast") && is_embedding(use->node->outputs[0])))
             return true;
     return false;
-}
-
-// Tells most matrices apart by a few elements, so that the search stays linear.
-static const char *key_of(Arena *arena, const Literal *matrix, bool is_transposed) {
-    enum { SAMPLES = 4 };
-    int64_t rows = matrix->dims[is_transposed], columns = matrix->dims[!is_transposed];
-    Text key = text_new(arena);
-    text_add(&key, "%d %" PRId64 " %" PRId64, matrix->dtype, rows, columns);
-    for (int64_t i = 0; i < SAMPLES; i++) {
-        int64_t row = (rows - 1) * (i + 1) / SAMPLES, column = (columns - 1) * i / SAMPLES;
-        uint32_t bits = 0;
-        literal_read(matrix, is_transposed ? column * rows + row : row * columns + column, 1,
-                     &bits);
-        text_add(&key, " %" PRIx32, bits);
-    }
-    return key.chars;
-}
-
-// A band of rows at a time, so that little of either is resident.
-static bool are_equal(const Literal *table, const Literal *copy, bool is_transposed) {
-    enum { BAND = 1 << 20 };
-    Arena *scratch = scratch_arena();
-    int64_t rows = table->dims[0], columns = table->dims[1], height = MAX(BAND / columns, 1);
-    size_t size = dtype_size(table->dtype), most = (size_t)(MIN(height, rows) * columns);
-    char *band = arena_buffer(scratch, most, size), *line = arena_buffer(scratch, most, size);
-    bool is_equal = true;
-    for (int64_t first = 0; is_equal && first < rows; first += height) {
-        budget_check();
-        int64_t count = MIN(height, rows - first);
-        literal_read(table, first * columns, count * columns, band);
-        if (!is_transposed) {
-            literal_read(copy, first * columns, count * columns, line);
-            is_equal = memcmp(band, line, (size_t)(count * columns) * size) == 0;
-        }
-        for (int64_t column = 0; is_transposed && is_equal && column < columns; column++) {
-            literal_read(copy, column * rows + first, count, line);
-            for (int64_t i = 0; is_equal && i < count; i++)
-                is_equal = memcmp(band + (size_t)(i * columns + column) * size,
-                                  line + (size_t)i * size, size) == 0;
-        }
-    }
-    arena_free(scratch);
-    return is_equal;
 }
 
 static bool is_only_multiplied_by(const Value *value) {
@@ -119,15 +74,15 @@ static int64_t tie_in(Arena *arena, Map *tables, Graph *graph, bool for_onnxrunt
         if (!matrix || is_embedding(value) != (i < count))
             continue;
         for (int is_transposed = 0; value->initializer && is_transposed < 2; is_transposed++) {
-            Value *table = map_get(tables, key_of(arena, matrix, is_transposed));
+            Value *table = map_get(tables, matrix_key(arena, matrix, is_transposed));
             if (table && node_ancestor_in(graph->results, table->graph) &&
-                are_equal(table->initializer, matrix, is_transposed)) {
+                matrices_equal(table->initializer, matrix, is_transposed)) {
                 tie(table, value, is_transposed, for_onnxruntime);
                 elements += matrix->count;
             }
         }
         if (value->initializer && is_embedding(value))
-            map_put(arena, tables, key_of(arena, matrix, false), value);
+            map_put(arena, tables, matrix_key(arena, matrix, false), value);
     }
     graph_prune_values(graph);
     return elements;

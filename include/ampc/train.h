@@ -159,6 +159,10 @@ AMPC_API ampc_status ampc_trainer_report(const ampc_trainer *trainer, char **tex
  * step that this trainer has taken. Exclusive. */
 AMPC_API ampc_status ampc_trainer_save_page(const ampc_trainer *trainer, const char *path,
                                             ampc_error *error);
+/* Writes the adapters of the option "lora" under PEFT's names, with a new head: to one file if the
+ * path ends in .safetensors, and else to a folder that PEFT loads. Exclusive. */
+AMPC_API ampc_status ampc_trainer_save_adapters(const ampc_trainer *trainer, const char *path,
+                                                ampc_error *error);
 /* Writes a checkpoint, whole or not at all. Exclusive. */
 AMPC_API ampc_status ampc_trainer_save(const ampc_trainer *trainer, const char *path,
                                        ampc_error *error);

@@ -1,4 +1,5 @@
 // The steps that are taken on the model as a whole, before it is copied into graphs.
+#include "ir/clone.h"
 #include "passes/autodiff/steps.h"
 
 static void note_idle_dropout(Arena *arena, const Model *model, Training *training) {
@@ -31,12 +32,66 @@ static int64_t fixed_batch(const Graph *graph) {
     return agree ? size : has_outputs_size ? of_output : 0;
 }
 
+static void untie(Arena *arena, Model *model, const TrainingRequest *request, Training *training) {
+    size_t copies = request->keeps_merged ? 0 : untie_weights(model, request->is_first_release);
+    training->is_edited |= copies > 0;
+    if (copies)
+        ADD_NOTE(arena, training,
+                 "gave %zu weight%s that the exporter had merged with equal ones an initializer of "
+                 "%s own; --no-untie prevents that",
+                 copies, copies == 1 ? "" : "s", copies == 1 ? "its" : "their");
+}
+
+static void tie(Arena *arena, Model *model, const TrainingRequest *request, Training *training) {
+    if (!request->keeps_apart && !request->is_first_release)
+        tie_weights(arena, model, training);
+}
+
+static void note_ties(Arena *arena, Training *training) {
+    Arena *scratch = scratch_arena();
+    Map trained = {0};
+    for (size_t i = 0; i < training->parameters.count; i++)
+        map_put(scratch, &trained, training->parameters.items[i].name, training);
+    const Tie *first = NULL;
+    size_t count = 0;
+    for (size_t i = 0; i < training->ties.count; i++)
+        if (map_get(&trained, training->ties.items[i].original->name) && count++ == 0)
+            first = &training->ties.items[i];
+    if (first)
+        ADD_NOTE(arena, training,
+                 "'%s' is %s '%s', so the two are trained as one weight%s; --no-tie prevents that",
+                 first->copy->name, first->is_transposed ? "the transpose of" : "a copy of",
+                 first->original->name,
+                 count > 1 ? arena_format(scratch, ", and so are %zu more pairs", count - 1) : "");
+    arena_free(scratch);
+}
+
+// The head may move the loss to another output, so what was said of the first choice is void.
+static void replace_head(Arena *arena, Model *model, const TrainingRequest *request,
+                         Training *training, size_t earlier_notes) {
+    training->notes.count = earlier_notes;
+    add_head(arena, model, request, training);
+    training->is_edited = true;
+    TrainingRequest settled = *request;
+    settled.loss_on = model->graph->outputs[training->loss_source].value->name;
+    choose_loss_source(arena, model, &settled, training);
+}
+
 Training *training_new(Arena *arena, Model *model, const TrainingRequest *request) {
     Training *training = NEW(arena, Training);
     training->fixed_batch = fixed_batch(model->graph);
-    untie_weights(arena, model, training);
+    untie(arena, model, request, training);
+    training->first_new_value = model->value_count;
+    size_t notes = training->notes.count;
     choose_loss_source(arena, model, request, training);
-    choose_weights(arena, model, &request->weight_rules, training);
+    if (request->head.classes)
+        replace_head(arena, model, request, training, notes);
+    training->plain = model_clone(model->arena, model);
+    if (request->adapters.rank)
+        add_adapters(arena, model, request, training);
+    tie(arena, model, request, training);
+    choose_weights(arena, model, request, training);
+    note_ties(arena, training);
     note_idle_dropout(arena, model, training);
     return training;
 }

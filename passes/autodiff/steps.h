@@ -6,12 +6,18 @@
 
 // ---- On the model that was given.
 
-void untie_weights(Arena *arena, Model *model, Training *training);
+// Returns how many weights it added.
+size_t untie_weights(Model *model, bool as_first_release);
 // Sets the loss source and the class hint.
 void choose_loss_source(Arena *arena, const Model *model, const TrainingRequest *request,
                         Training *training);
-// Sets the parameters and the statistics.
-void choose_weights(Arena *arena, const Model *model, const WeightRules *rules, Training *training);
+// These three set what they are named for. A head may change the loss source.
+void add_head(Arena *arena, Model *model, const TrainingRequest *request, Training *training);
+void add_adapters(Arena *arena, Model *model, const TrainingRequest *request, Training *training);
+void tie_weights(Arena *arena, Model *model, Training *training);
+// Sets the parameters, the statistics and the frozen weights.
+void choose_weights(Arena *arena, const Model *model, const TrainingRequest *request,
+                    Training *training);
 
 // ---- On a copy, which becomes a TrainingGraph.
 

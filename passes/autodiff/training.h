@@ -7,17 +7,27 @@
 
 #include "ops/arithmetic.h"
 #include "ops/backward/objective.h"
+#include "passes/autodiff/adapters.h"
 #include "passes/decoder.h"
 #include "passes/passes.h"
 #include "passes/precision/precision.h"
 
-// One pattern of --freeze or --train: a glob for a weight's name, or "node:GLOB" for the weights
-// of nodes. An exact name beats a glob, which beats "*". Among equals the last wins.
+// One pattern of --freeze or --train, as weights/catalog.h matches it. An exact name beats a glob,
+// which beats "*". Among equals the last wins.
 typedef struct {
     bool trains;
     const char *pattern;
 } WeightRule;
 typedef VEC(WeightRule) WeightRules;
+
+// What a new layer reads of a row's tokens.
+typedef enum { POOL_DEFAULT, POOL_MEAN, POOL_FIRST, POOL_NONE } Pooling;
+
+typedef struct {
+    int64_t classes; // 0 for no new head
+    Pooling pooling;
+    const char *mask; // the input that tells tokens from padding; may be null
+} HeadRequest;
 
 typedef struct {
     Policy policy;
@@ -26,6 +36,15 @@ typedef struct {
     const char *loss_on; // the output that the loss judges; null for the default
     double label_smoothing;
     WeightRules weight_rules;
+    Patterns undecayed;
+    HeadRequest head;
+    AdapterRequest adapters;
+    int64_t seed;                   // of new weights
+    bool keeps_merged, keeps_apart; // what the exporter merged, and what it stored twice
+    // For a run that the first release began: weights are parted as they were then, and if there
+    // are these names, just they are trained.
+    bool is_first_release;
+    const Map *pinned_weights;
     bool recomputes;    // activations in the backward pass, in place of keeping them
     bool wants_outputs; // the model's own, beside the loss
     Arithmetic arithmetic;
@@ -40,8 +59,41 @@ typedef struct {
     // value_literal(), and store the trained one with value_set_literal(). It may be half.
     Value *source;
     bool is_undecayed; // weight decay leaves it alone
+    const char *path;  // its name in its framework, as far as that is known
 } Weight;
 typedef VEC(Weight) Weights;
+
+typedef enum {
+    NOT_FROZEN,
+    FROZEN_UNLISTED, // it is no weight at all
+    FROZEN_BY_RULE,
+    FROZEN_BY_CHECKPOINT,
+    FROZEN_BASE,
+    FROZEN_QUANTIZED,
+    FROZEN_CONSTANT,
+    FROZEN_NUMBER,
+    FROZEN_MASK,
+    FROZEN_TABLE,
+    FROZEN_STATISTIC,
+    FROZEN_UNREACHED,
+} FrozenFor;
+
+typedef struct {
+    Weight weight;
+    FrozenFor reason;
+} FrozenWeight;
+
+// Two initializers of the file that are one weight.
+typedef struct {
+    Value *original, *copy;
+    bool is_transposed;
+} Tie;
+
+typedef struct {
+    const char *module; // null if there is no new head
+    const Value *weight, *bias;
+    bool is_transposed; // the weight has the classes first
+} NewHead;
 
 // A loss is a sum of terms over a divisor, which follows from a count that adds up over batches.
 typedef struct {
@@ -80,12 +132,18 @@ typedef struct {
 
 typedef struct Training {
     Weights parameters;
-    Weights statistics;    // the running means and variances of batch normalisation
-    size_t frozen_count;   // weights that a rule took out of the default set
-    int64_t frozen_values; // and their elements
-    int64_t fixed_batch;   // the size that the inputs declare for axis 0; 0 if it is free
-    size_t loss_source;    // the output of the model that the loss judges
-    ClassHint class_hint;  // for class_axis()
+    Weights statistics; // the running means and variances of batch normalisation
+    VEC(FrozenWeight) frozen;
+    VEC(Tie) ties;
+    Adapters adapters;
+    NewHead head;
+    uint32_t first_new_value; // the id from which values belong to the head or the adapters
+    // The model before it got adapters and ties, and whether that differs from the one given.
+    const Model *plain;
+    bool is_edited;
+    int64_t fixed_batch;  // the size that the inputs declare for axis 0; 0 if it is free
+    size_t loss_source;   // the output of the model that the loss judges
+    ClassHint class_hint; // for class_axis()
     Divisor divisor;
     // For LOSS_NEXT_TOKEN: what each of the graphs' data inputs is. Null for another loss.
     const Made *token_inputs;
@@ -96,9 +154,9 @@ typedef struct Training {
     TrainingGraph evaluation;
 } Training;
 
-// Chooses what is trained, and leaves the graphs to the caller. The model is changed only where an
-// exporter made one weight stand for several equal ones: each gets an initializer of its own. The
-// result borrows from the model, but not from the request.
+// Gives the model its head, adapters and ties, parts what an exporter merged, and chooses what is
+// trained. The graphs are left to the caller. The result borrows from the model, but not from the
+// request.
 Training *training_new(Arena *arena, Model *model, const TrainingRequest *request);
 
 // Has a model's batch normalisation and dropout act as they do in the evaluation graph. Its

@@ -1,228 +1,251 @@
-// Chooses what is trained: the defaults, and the user's rules over them.
-#include <math.h>
-
+// Chooses what is trained: the parameters, with the user's rules over them.
+#include "base/json.h"
 #include "ops/constant.h"
 #include "passes/autodiff/steps.h"
+#include "passes/weights/kinds.h"
 
 enum { BATCH_NORM_MEAN = 3, BATCH_NORM_VARIANCE };
 
-typedef enum { NO_MATCH, MATCHES_ALL, MATCHES_GLOB, MATCHES_NAME } Strength;
-
 typedef struct {
-    Value *value;
-    const Literal *literal;
-    Strength strength; // of the rule that decides
+    const Stored *stored;
+    StoredKind kind;
+    Match match; // of the rule that decides
     const WeightRule *rule;
-    bool is_statistic, is_chosen;
+    bool is_chosen, is_undecayed;
 } Candidate;
 
 typedef struct {
-    Arena *arena;
+    Arena *arena; // the training's
     const Graph *graph;
-    VEC(Candidate *) candidates;
+    const TrainingRequest *request;
+    Training *training;
+    const Catalog *catalog;
+    Candidate *candidates, *end;
     Candidate **by_value;
+    const bool *is_behind_loss;
 } Chooser;
 
-static void add_candidate(Chooser *chooser, Value *value) {
-    const Literal *literal = value ? value_literal(value) : NULL;
-    if (!literal || !dtype_in(literal->dtype, FLOATS) || literal->sparse_values ||
-        literal->count == 0)
-        return;
-    Candidate *candidate = chooser->by_value[value->id] = NEW(chooser->arena, Candidate);
-    *candidate = (Candidate){value, literal};
-    PUSH(chooser->arena, chooser->candidates, candidate);
+static bool is_new(const Chooser *chooser, const Candidate *weight) {
+    return weight->stored->value->id >= chooser->training->first_new_value;
 }
 
-// The weight that a node's input is, or is a rearranged copy of.
-static Candidate *weight_at(const Chooser *chooser, const Node *node, size_t input) {
-    const Value *value = node_input(node, input);
-    while (value && value->producer && op_has(value->producer, OP_REARRANGES | OP_CONVERTS))
-        value = node_input(value->producer, 0);
-    return value ? chooser->by_value[value->id] : NULL;
+static bool is_scalar(const Candidate *weight) {
+    return weight->stored->literal->rank == 0;
 }
 
 // ---- Rules
 
-static Strength match_name(const char *pattern, const char *name) {
-    if (!*name || !glob_matches(pattern, name))
+// A scalar is the 0.5 of some formula, and a buffer part of its module, unless the user points
+// right at it. What a run adds to the model is there to be trained.
+static Match match_of(const Chooser *chooser, const WeightRule *rule, Pattern *pattern,
+                      const Candidate *weight) {
+    Match any = pattern_match(pattern, weight->stored);
+    Match own = pattern_match_name(pattern, weight->stored);
+    bool is_node = weight->stored->value->producer;
+    if (is_scalar(weight))
+        return own >= (is_node ? MATCHES_NAME : MATCHES_GLOB) ? own : NO_MATCH;
+    if (rule->trains && weight->kind != KIND_PARAMETER && weight->kind != KIND_RUNNING)
+        return own == MATCHES_NAME ? own : NO_MATCH;
+    if (any == MATCHES_ALL && !rule->trains && is_new(chooser, weight))
         return NO_MATCH;
-    return same(pattern, name) ? MATCHES_NAME : same(pattern, "*") ? MATCHES_ALL : MATCHES_GLOB;
+    return is_node && !pattern->names_nodes ? own : any;
 }
 
-// A rule for a function call covers what is inside it.
-static Strength match_node(const char *pattern, const Node *node, Nearest *nearest) {
-    Strength best = NO_MATCH;
-    for (; node; node = node->call) {
-        best = MAX(best, match_name(pattern, node->name));
-        best = MAX(best, match_name(pattern, node_output_name(node)));
-        nearest_offer(nearest, node_label(node));
+static bool offer(Candidate *weight, const WeightRule *rule, Match match) {
+    if (match && match >= weight->match) {
+        weight->match = match;
+        weight->rule = rule;
     }
-    return best;
+    return match;
 }
 
-static bool offer(Candidate *candidate, const WeightRule *rule, Strength strength) {
-    if (strength && strength >= candidate->strength) {
-        candidate->strength = strength;
-        candidate->rule = rule;
+// A pattern that selects no parameter means the buffers that it names.
+static bool offer_to_buffers(const Chooser *chooser, const WeightRule *rule, Pattern *pattern) {
+    bool has_matched = false;
+    for (Candidate *weight = chooser->candidates; weight < chooser->end; weight++) {
+        const Stored *stored = weight->stored;
+        if (weight->kind == KIND_CODES && pattern_match(pattern, stored))
+            fail("--train %s: '%s' is quantised, and cannot be trained; --lora can adapt it",
+                 rule->pattern, stored->value->name);
+        if (!is_scalar(weight) && weight->kind != KIND_SETTING)
+            has_matched |= offer(weight, rule,
+                                 pattern->names_nodes ? pattern_match(pattern, stored)
+                                                      : pattern_match_name(pattern, stored));
     }
-    return strength;
-}
-
-static bool apply_to_nodes(const Chooser *chooser, const WeightRule *rule, Nearest *nearest) {
-    bool matched = false;
-    FOR_NODES(node, chooser->graph)
-        for (size_t i = 0; i <= node->input_count; i++) {
-            const Value *output = node_output(node, 0); // of a Constant, which is its own weight
-            Candidate *weight = i < node->input_count ? weight_at(chooser, node, i)
-                                : output              ? chooser->by_value[output->id]
-                                                      : NULL;
-            if (!weight)
-                continue;
-            Strength strength = match_node(nearest->wanted, node, nearest);
-            // A scalar is the 0.5 of some formula, unless the user points right at it.
-            if (weight->literal->rank > 0 || (i == node->input_count && strength == MATCHES_NAME))
-                matched |= offer(weight, rule, strength);
-        }
-    return matched;
-}
-
-static bool apply_to_names(const Chooser *chooser, const WeightRule *rule, Nearest *nearest) {
-    bool matched = false;
-    for (size_t i = 0; i < chooser->candidates.count; i++) {
-        Candidate *weight = chooser->candidates.items[i];
-        Strength strength = match_name(rule->pattern, weight->value->name);
-        nearest_offer(nearest, weight->value->name);
-        if (weight->literal->rank > 0 ||
-            strength >= (weight->value->producer ? MATCHES_NAME : MATCHES_GLOB))
-            matched |= offer(weight, rule, strength);
-    }
-    return matched;
+    return has_matched;
 }
 
 static void apply_rule(const Chooser *chooser, const WeightRule *rule) {
-    static const char PREFIX[] = "node:";
-    bool names_nodes = strncmp(rule->pattern, PREFIX, strlen(PREFIX)) == 0;
-    Nearest nearest = {rule->pattern + (names_nodes ? strlen(PREFIX) : 0)};
-    if ((names_nodes ? apply_to_nodes : apply_to_names)(chooser, rule, &nearest))
-        return;
-    const char *flag = rule->trains ? "--train" : "--freeze";
-    if (!nearest.best)
-        fail("%s %s matches nothing, as the model has no weights", flag, rule->pattern);
-    fail("%s %s matches no %s; did you mean %s%s?", flag, rule->pattern,
-         names_nodes ? "node that has weights" : "weight", names_nodes ? PREFIX : "", nearest.best);
+    Pattern pattern = pattern_new(chooser->catalog->arena, rule->pattern);
+    bool has_matched = false;
+    for (Candidate *weight = chooser->candidates; weight < chooser->end; weight++)
+        has_matched |= offer(weight, rule, match_of(chooser, rule, &pattern, weight));
+    if (!has_matched && !(rule->trains && offer_to_buffers(chooser, rule, &pattern)))
+        fail_unmatched(rule->trains ? "--train" : "--freeze", &pattern, "weight");
 }
 
-// ---- Defaults
-
-// Exporters store attention masks as initializers too.
-static bool is_mask(const Literal *literal) {
-    enum { PIECE = 1 << 16 };
-    Arena *scratch = scratch_arena();
-    float *values = arena_buffer(scratch, (size_t)MIN(literal->count, PIECE), sizeof *values);
-    int outliers = 0;
-    for (int64_t first = 0; literal->dtype != DTYPE_F64 && first < literal->count; first += PIECE) {
-        int64_t count = MIN(literal->count - first, PIECE);
-        literal_read_floats(literal, first, count, values);
-        for (int64_t i = 0; i < count; i++)
-            outliers |= fabsf(values[i]) >= 1e9F;
-    }
-    arena_free(scratch);
-    return outliers;
+static void exempt_from_decay(const Chooser *chooser, const char *text) {
+    Pattern pattern = pattern_new(chooser->catalog->arena, text);
+    bool has_matched = false;
+    for (Candidate *weight = chooser->candidates; weight < chooser->end; weight++)
+        if ((weight->kind == KIND_PARAMETER || weight->rule) &&
+            pattern_match(&pattern, weight->stored))
+            has_matched = weight->is_undecayed = true;
+    if (!has_matched)
+        fail_unmatched("--no-decay", &pattern, "weight");
 }
 
-static Weight weight_of(const Candidate *candidate) {
-    const Literal *literal = candidate->literal;
-    return (Weight){candidate->value->name, shape_from(literal->dims, literal->rank),
-                    candidate->value};
+// ---- Parameters
+
+static Weight weight_of(const Chooser *chooser, const Candidate *candidate) {
+    const Stored *stored = candidate->stored;
+    const Literal *literal = stored->literal;
+    return (Weight){stored->value->name, shape_from(literal->dims, literal->rank), stored->value,
+                    candidate->is_undecayed,
+                    arena_format(chooser->arena, "%s", stored->paths.items[0])};
 }
 
-static void choose_parameter(Arena *arena, Candidate *weight, Training *training) {
-    const char *name = weight->value->name;
-    bool is_default = !weight->value->producer && weight->literal->rank > 0;
-    weight->is_chosen = weight->rule ? weight->rule->trains : is_default;
-    if (weight->is_chosen && weight->strength != MATCHES_NAME && is_mask(weight->literal)) {
-        weight->is_chosen = false;
-        ADD_NOTE(arena, training, "'%s' is not trained: its huge values are those of a mask", name);
-    } else if (weight->is_chosen) {
-        PUSH(arena, training->parameters, weight_of(weight));
-    } else if (is_default) {
-        training->frozen_count++;
-        training->frozen_values += weight->literal->count;
-    }
+static bool is_pinned(const Chooser *chooser, const Candidate *weight) {
+    return map_get(chooser->request->pinned_weights,
+                   utf8_text(chooser->catalog->arena, weight->stored->value->name));
 }
 
-// ---- Batch normalisation
-
-static Candidate *statistic_at(const Chooser *chooser, const Node *node, size_t input) {
-    if (!node_is(node, "BatchNormalization"))
-        return NULL;
-    Candidate *statistic = chooser->by_value[behind_copies(node_input(node, input))->id];
-    return statistic && statistic->literal->rank == 1 ? statistic : NULL;
+// Why the defaults leave it alone; FROZEN_UNLISTED for what no one would take for a weight.
+static FrozenFor default_reason(const Chooser *chooser, const Candidate *weight) {
+    static const FrozenFor REASONS[] = {
+        [KIND_PARAMETER] = NOT_FROZEN,      [KIND_CODES] = FROZEN_QUANTIZED,
+        [KIND_SETTING] = FROZEN_UNLISTED,   [KIND_RUNNING] = FROZEN_UNLISTED,
+        [KIND_NUMBER] = FROZEN_NUMBER,      [KIND_FILLER] = FROZEN_UNLISTED,
+        [KIND_MASK] = FROZEN_MASK,          [KIND_TABLE] = FROZEN_TABLE,
+        [KIND_STATISTIC] = FROZEN_STATISTIC};
+    const Stored *stored = weight->stored;
+    if (stored->value->producer)
+        return weight->kind == KIND_PARAMETER && literal_looks_learned(stored->literal)
+                   ? FROZEN_CONSTANT
+                   : FROZEN_UNLISTED;
+    if (weight->kind == KIND_NUMBER && !is_path(stored->value->name))
+        return FROZEN_UNLISTED;
+    if (weight->kind == KIND_PARAMETER && chooser->request->adapters.rank &&
+        !is_new(chooser, weight))
+        return FROZEN_BASE;
+    return REASONS[weight->kind];
 }
 
-// The statistics are frozen by a rule of their own, or else together with the scale and the bias.
-static void choose_statistics(Arena *arena, const Chooser *chooser, const Node *node,
-                              Training *training) {
-    Candidate *pair[] = {statistic_at(chooser, node, BATCH_NORM_MEAN),
-                         statistic_at(chooser, node, BATCH_NORM_VARIANCE)};
-    if (!pair[0] || !pair[1] || pair[0] == pair[1])
-        return;
-    const WeightRule *rule = pair[pair[1]->strength > pair[0]->strength]->rule;
-    bool is_live = rule && rule->trains;
-    for (size_t i = 1; !rule && i < BATCH_NORM_MEAN; i++)
-        is_live |= weight_at(chooser, node, i) && weight_at(chooser, node, i)->is_chosen;
-    for (size_t k = 0; is_live && k < COUNT_OF(pair); k++) {
-        if (!pair[k]->is_chosen)
-            PUSH(arena, training->statistics, weight_of(pair[k]));
-        pair[k]->is_chosen = true;
-    }
+static FrozenFor reason_for(const Chooser *chooser, const Candidate *weight) {
+    FrozenFor reason = default_reason(chooser, weight);
+    const Value *value = weight->stored->value;
+    if (weight->kind == KIND_RUNNING)
+        return reason;
+    if (chooser->request->pinned_weights)
+        return is_pinned(chooser, weight) ? NOT_FROZEN : reason ? reason : FROZEN_BY_CHECKPOINT;
+    if (weight->rule && !weight->rule->trains)
+        return reason ? reason : FROZEN_BY_RULE;
+    bool is_reached = chooser->is_behind_loss[value->id] && !value->graph->owner;
+    if (weight->rule && weight->match == MATCHES_NAME && !is_reached)
+        fail("'%s' cannot be trained: %s", value->name,
+             weight->kind == KIND_CODES ? "it is quantised, but --lora can adapt it"
+                                        : "no gradient of the loss reaches it");
+    if (!weight->rule && reason)
+        return reason;
+    return is_reached ? NOT_FROZEN : reason ? reason : FROZEN_UNREACHED;
 }
 
-static _Noreturn void fail_with_nothing(const Chooser *chooser, const bool *is_behind,
-                                        const Training *training) {
-    if (training->frozen_count)
-        fail("there is nothing to train: every weight is frozen");
-    for (size_t i = 0; i < chooser->candidates.count; i++) {
-        const Candidate *weight = chooser->candidates.items[i];
-        if (is_behind[weight->value->id] && weight->value->producer && weight->literal->rank > 0)
-            fail("there is nothing to train: the weights, such as '%s', are Constant nodes, which "
-                 "only --train selects",
-                 weight->value->name);
+static void choose_parameter(const Chooser *chooser, Candidate *weight) {
+    Training *training = chooser->training;
+    FrozenFor reason = reason_for(chooser, weight);
+    weight->is_chosen = reason == NOT_FROZEN;
+    if (weight->is_chosen)
+        PUSH(chooser->arena, training->parameters, weight_of(chooser, weight));
+    else if (reason != FROZEN_UNLISTED)
+        PUSH(chooser->arena, training->frozen, (FrozenWeight){weight_of(chooser, weight), reason});
+}
+
+static _Noreturn void fail_with_nothing(const Chooser *chooser) {
+    const Training *training = chooser->training;
+    for (size_t i = 0; i < training->frozen.count; i++)
+        if (training->frozen.items[i].reason == FROZEN_BY_RULE)
+            fail("there is nothing to train: every weight is frozen");
+    for (const Candidate *weight = chooser->candidates; weight < chooser->end; weight++) {
+        const Value *value = weight->stored->value;
+        if (weight->kind == KIND_CODES)
+            fail("there is nothing to train: the weights, such as '%s', are quantised, so it takes "
+                 "--lora",
+                 value->name);
+        if (chooser->is_behind_loss[value->id] && !is_scalar(weight) &&
+            weight->kind != KIND_RUNNING)
+            fail("there is nothing to train: the weights, such as '%s', are %s, which only --train "
+                 "selects",
+                 value->name, value->producer ? "Constant nodes" : "taken for buffers");
     }
     fail("there is nothing to train: no gradient of '%s' reaches a weight",
          chooser->graph->outputs[training->loss_source].value->name);
 }
 
-void choose_weights(Arena *arena, const Model *model, const WeightRules *rules,
+// ---- Batch normalisation
+
+static Candidate *statistic_at(const Chooser *chooser, const Node *node, size_t input) {
+    Candidate *statistic = chooser->by_value[behind_copies(node_input(node, input))->id];
+    return statistic && statistic->stored->literal->rank == 1 ? statistic : NULL;
+}
+
+// The statistics are frozen by a rule of their own, or else together with the scale and the bias.
+static bool is_live(const Chooser *chooser, const Node *norm, Candidate *const *pair) {
+    if (chooser->request->pinned_weights)
+        return is_pinned(chooser, pair[0]);
+    const WeightRule *rule = pair[pair[1]->match > pair[0]->match]->rule;
+    for (size_t i = 1; !rule && i < BATCH_NORM_MEAN; i++) {
+        const Stored *stored = stored_behind(chooser->catalog, node_input(norm, i));
+        if (stored && chooser->by_value[stored->value->id]->is_chosen)
+            return true;
+    }
+    return rule && rule->trains;
+}
+
+static void choose_statistics(const Chooser *chooser, const Node *norm) {
+    Candidate *pair[] = {statistic_at(chooser, norm, BATCH_NORM_MEAN),
+                         statistic_at(chooser, norm, BATCH_NORM_VARIANCE)};
+    if (!pair[0] || !pair[1] || pair[0] == pair[1] || !is_live(chooser, norm, pair))
+        return;
+    for (size_t k = 0; k < COUNT_OF(pair); k++) {
+        if (!pair[k]->is_chosen)
+            PUSH(chooser->arena, chooser->training->statistics, weight_of(chooser, pair[k]));
+        pair[k]->is_chosen = true;
+    }
+}
+
+void choose_weights(Arena *arena, const Model *model, const TrainingRequest *request,
                     Training *training) {
     Arena *scratch = scratch_arena();
     const Graph *graph = model->graph;
-    Chooser chooser = {scratch, graph,
-                       .by_value = NEW_ARRAY(scratch, Candidate *, model->value_count)};
-    for (size_t i = 0; i < graph->initializers.count; i++)
-        add_candidate(&chooser, graph->initializers.items[i]);
-    FOR_NODES(node, graph) {
-        add_candidate(&chooser, node_output(node, 0));
-        for (size_t i = BATCH_NORM_MEAN; i <= BATCH_NORM_VARIANCE; i++)
-            if (statistic_at(&chooser, node, i))
-                statistic_at(&chooser, node, i)->is_statistic = true;
+    const Catalog *catalog = catalog_new(scratch, model);
+    Candidate *candidates = NEW_ARRAY(scratch, Candidate, catalog->tensors.count);
+    Chooser chooser = {arena,
+                       graph,
+                       request,
+                       training,
+                       catalog,
+                       candidates,
+                       candidates + catalog->tensors.count,
+                       NEW_ARRAY(scratch, Candidate *, model->value_count),
+                       values_behind(scratch, model, graph->outputs[training->loss_source].value)};
+    Layers *layers = find_layers(scratch, model);
+    for (Candidate *weight = candidates; weight < chooser.end; weight++) {
+        weight->stored = catalog->tensors.items[weight - candidates];
+        bool is_added = is_new(&chooser, weight) && !is_scalar(weight);
+        weight->kind = is_added ? KIND_PARAMETER : stored_kind(catalog, layers, weight->stored);
+        chooser.by_value[weight->stored->value->id] = weight;
     }
-    for (size_t i = 0; i < rules->count; i++)
-        apply_rule(&chooser, &rules->items[i]);
-
-    const bool *is_behind =
-        values_behind(scratch, model, graph->outputs[training->loss_source].value);
-    for (size_t i = 0; i < chooser.candidates.count; i++) {
-        Candidate *weight = chooser.candidates.items[i];
-        if (!weight->is_statistic && is_behind[weight->value->id])
-            choose_parameter(arena, weight, training);
-        else if (!weight->is_statistic && weight->strength == MATCHES_NAME && weight->rule->trains)
-            fail("'%s' cannot be trained: no gradient of the loss reaches it", weight->value->name);
-    }
+    for (size_t i = 0; !request->pinned_weights && i < request->weight_rules.count; i++)
+        apply_rule(&chooser, &request->weight_rules.items[i]);
+    for (size_t i = 0; i < request->undecayed.count; i++)
+        exempt_from_decay(&chooser, request->undecayed.items[i]);
+    for (Candidate *weight = candidates; weight < chooser.end; weight++)
+        choose_parameter(&chooser, weight);
     if (training->parameters.count == 0)
-        fail_with_nothing(&chooser, is_behind, training);
+        fail_with_nothing(&chooser);
     FOR_NODES(node, graph)
-        if (node_output(node, 0) && is_behind[node->outputs[0]->id])
-            choose_statistics(arena, &chooser, node, training);
+        if (node_is(node, "BatchNormalization") && node_output(node, 0) &&
+            chooser.is_behind_loss[node->outputs[0]->id])
+            choose_statistics(&chooser, node);
     arena_free(scratch);
 }

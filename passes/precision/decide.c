@@ -116,7 +116,9 @@ void plan_inherit(Plan *plan, const Plan *saved) {
     for (size_t i = 0; saved && i < plan->order.count; i++) {
         const PlannedNode *to = plan->order.items[i];
         const Node *original = to->node->provenance.source;
-        const PlannedNode *from = original ? &saved->nodes[original->id] : NULL;
+        // What training adds to its copy of the model stands for no node of the file.
+        bool is_planned = original && original->provenance.source;
+        const PlannedNode *from = is_planned ? &saved->nodes[original->id] : NULL;
         for (size_t j = 0; from && from->slots.count && j < to->slots.count; j++) {
             // A newer opset may have split a type variable in two.
             const Slot *match = from->slots.items[from->slots.count == to->slots.count ? j : 0];

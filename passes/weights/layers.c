@@ -2,6 +2,7 @@
 
 #include "ops/constant.h"
 #include "ops/op.h"
+#include "passes/weights/formulas.h"
 #include "passes/weights/tables.h"
 
 typedef struct {
@@ -12,7 +13,9 @@ typedef struct {
 } Fact;
 
 struct Layers {
-    Fact *facts; // by value id
+    // By value id.
+    Fact *facts;
+    bool *are_frequencies;
 };
 
 static const Fact *fact_of(const Layers *layers, const Value *value) {
@@ -24,6 +27,14 @@ bool is_estimate(const Layers *layers, const Value *value) {
     return fact_of(layers, value)->is_estimate;
 }
 
+bool is_constant(const Layers *layers, const Value *value) {
+    return fact_of(layers, value)->is_constant;
+}
+
+bool is_frequency(const Layers *layers, const Value *stored) {
+    return layers->are_frequencies[stored->id];
+}
+
 const Literal *learned_weight_of(Layers *layers, const Node *node) {
     for (size_t i = 0; op_class(node) == CLASS_ALLOW && i < node->input_count; i++) {
         const Value *input = node_input(node, i), *table = fact_of(layers, input)->table;
@@ -31,7 +42,9 @@ const Literal *learned_weight_of(Layers *layers, const Node *node) {
             continue;
         Fact *fact = &layers->facts[table->id];
         if (fact->verdict == UNREAD)
-            fact->verdict = table_is_fixed(value_literal(table)) ? FIXED : LEARNED;
+            fact->verdict = is_frequency(layers, table) || table_is_fixed(value_literal(table))
+                                ? FIXED
+                                : LEARNED;
         if (fact->verdict == LEARNED)
             return value_literal(table);
     }
@@ -88,9 +101,63 @@ static void enter_subgraphs(Arena *arena, const Layers *layers, const Node *node
     }
 }
 
+enum { LARGEST_CONE = 64 };
+
+// The floats that an angle is computed from.
+typedef struct {
+    const Value *values[LARGEST_CONE];
+    size_t count;
+    bool has_positions, has_float_input;
+} Cone;
+
+static bool add_to_cone(Cone *cone, const Value *value) {
+    if (!dtype_in(value->type.dtype, FLOATS)) {
+        cone->has_positions |= !value_literal(value);
+        return true;
+    }
+    for (size_t i = 0; i < cone->count; i++)
+        if (cone->values[i] == value)
+            return true;
+    if (cone->count < LARGEST_CONE)
+        cone->values[cone->count++] = value;
+    return cone->count < LARGEST_CONE;
+}
+
+// False if it is large, or has a tensor of both signs, as the layers of a periodic network do.
+static bool fill_cone(Cone *cone) {
+    for (size_t i = 0; i < cone->count; i++) {
+        const Value *value = cone->values[i];
+        const Literal *literal = value_literal(value);
+        const Node *node = value->producer;
+        if (literal && literal->count > 1 && !table_has_one_sign(literal))
+            return false;
+        cone->has_float_input |= !literal && !node;
+        for (size_t k = 0; node && k < node->input_count; k++)
+            if (node_input(node, k) && !add_to_cone(cone, node_input(node, k)))
+                return false;
+    }
+    return true;
+}
+
+static void mark_frequencies(const Layers *layers, const Value *angles) {
+    Cone cone = {{angles}, 1};
+    if (!fill_cone(&cone))
+        return;
+    for (size_t i = 0; i < cone.count; i++) {
+        const Literal *literal = value_literal(cone.values[i]);
+        if (literal && !is_uniform(literal) &&
+            ((cone.has_positions && !cone.has_float_input) || is_geometric(literal)))
+            layers->are_frequencies[cone.values[i]->id] = true;
+    }
+}
+
 Layers *find_layers(Arena *arena, const Model *model) {
     Layers *layers = NEW(arena, Layers);
     layers->facts = NEW_ARRAY(arena, Fact, model->value_count);
+    layers->are_frequencies = NEW_ARRAY(arena, bool, model->value_count);
+    FOR_ALL_NODES(node, model->graph)
+        if (node_is(node, "Sin") || node_is(node, "Cos"))
+            mark_frequencies(layers, node_input(node, 0));
     FOR_GRAPHS(graph, model->graph)
         for (size_t i = 0; i < graph->initializers.count; i++)
             layers->facts[graph->initializers.items[i]->id] =

@@ -1,4 +1,10 @@
 sources += files(
+  'catalog.c',
+  'formulas.c',
+  'kinds.c',
   'layers.c',
+  'linear.c',
+  'matrices.c',
+  'modules.c',
   'tables.c',
 )

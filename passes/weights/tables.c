@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "ops/tensor.h"
+#include "passes/weights/formulas.h"
 
 enum { FEWEST_LEARNED = 16, PIECE = 64 };
 
@@ -15,8 +16,7 @@ static int read_piece(const Literal *literal, int64_t first, float *piece) {
     return count;
 }
 
-// Returns -1 if there are both signs.
-static int64_t count_nonzero_of_one_sign(const Literal *literal) {
+int64_t table_nonzeros_of_one_sign(const Literal *literal) {
     enum { LONG_PIECE = 256 * PIECE };
     float piece[LONG_PIECE];
     int64_t positive = 0, negative = 0;
@@ -38,12 +38,12 @@ static bool is_readable(const Literal *literal) {
 }
 
 bool table_has_one_sign(const Literal *literal) {
-    return is_readable(literal) && count_nonzero_of_one_sign(literal) >= 0;
+    return is_readable(literal) && table_nonzeros_of_one_sign(literal) >= 0;
 }
 
 // As a bank of mel filters is. Pruned weights have both signs.
 static bool is_sparse_and_of_one_sign(const Literal *literal) {
-    int64_t nonzero = count_nonzero_of_one_sign(literal);
+    int64_t nonzero = table_nonzeros_of_one_sign(literal);
     return nonzero > 0 && 2 * nonzero < literal->count;
 }
 
@@ -97,5 +97,6 @@ static bool has_smooth_line(const Literal *literal) {
 bool table_is_fixed(const Literal *literal) {
     return literal->count < FEWEST_LEARNED ||
            (is_readable(literal) && (has_few_magnitudes(literal) || has_smooth_line(literal) ||
-                                     is_sparse_and_of_one_sign(literal)));
+                                     is_sparse_and_of_one_sign(literal) || holds_waves(literal) ||
+                                     holds_symmetric_filters(literal)));
 }

@@ -103,6 +103,15 @@ class TrainOptions(RunningPolicyOptions, total=False):
     label_smoothing: float | None
     freeze: Rules | None
     train: Rules | None
+    no_tie: bool | None
+    no_untie: bool | None
+    new_head: int | None
+    pool: Literal["auto", "mean", "first", "none"] | None
+    lora: int | None
+    lora_alpha: float | None
+    lora_on: Rules | None
+    save_adapters: Path | None
+    no_decay: Rules | None
     optimizer: Literal["sgd", "adam", "adamw"] | None
     lr: float | None
     momentum: float | None

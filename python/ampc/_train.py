@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import Array, give, take_all
+from ._convert import warn
 from ._model import Model, Source
 from ._options import Options, Path, TrainOptions
 
@@ -65,6 +66,15 @@ class Trainer:
         self._handle = _native.trainer_new(Model(model)._handle, self._options.handle)
         self._checkpoint = options.get("checkpoint")
         self._turn = threading.RLock()
+        self._warnings = 0
+        self._warn()
+
+    def _warn(self) -> None:
+        """Of the weights that get no gradient, once."""
+        warnings = self.report()["warnings"]
+        for text in warnings[self._warnings :]:
+            warn(text, UserWarning)
+        self._warnings = len(warnings)
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         with self._turn:
@@ -88,6 +98,7 @@ class Trainer:
             if self._checkpoint is not None:
                 self.save_checkpoint(self._checkpoint)
             raise
+        self._warn()
 
     def step(self, batch: Rows) -> Step:
         """Take one step on a batch."""
@@ -115,6 +126,10 @@ class Trainer:
     def save_report(self, path: Path) -> None:
         """Write the HTML page, with the loss and the scale of every step."""
         self._call(_native.trainer_save_page, os.fsencode(path))
+
+    def save_adapters(self, path: Path) -> None:
+        """Write the adapters to a folder that PEFT loads, or to one .safetensors file."""
+        self._call(_native.trainer_save_adapters, os.fsencode(path))
 
     def save_checkpoint(self, path: Path) -> None:
         self._call(_native.trainer_save, os.fsencode(path))

@@ -141,6 +141,17 @@ FUNCTION(trainer_save) {
     return wrap_nothing();
 }
 
+FUNCTION(trainer_save_adapters) {
+    ampc_trainer *trainer = NULL;
+    const char *path = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&y", as_trainer, &trainer, &path))
+        return NULL;
+    Call call;
+    call_begin(&call);
+    call_end(&call, ampc_trainer_save_adapters(trainer, path, &call.error));
+    return wrap_nothing();
+}
+
 FUNCTION(trainer_save_page) {
     ampc_trainer *trainer = NULL;
     const char *path = NULL;
@@ -164,6 +175,7 @@ PyMethodDef TRAINER_METHODS[] = {
     METHOD(trainer_model),
     METHOD(trainer_report),
     METHOD(trainer_save),
+    METHOD(trainer_save_adapters),
     METHOD(trainer_save_page),
     {0},
 };

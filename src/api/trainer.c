@@ -113,6 +113,15 @@ ampc_status ampc_trainer_save(const ampc_trainer *trainer, const char *path, amp
     return succeeded(&entry);
 }
 
+ampc_status ampc_trainer_save_adapters(const ampc_trainer *trainer, const char *path,
+                                       ampc_error *error) {
+    ENTER(trainer_options(trainer));
+    REQUIRE(trainer);
+    REQUIRE(path);
+    trainer_save_adapters((ampc_trainer *)trainer, path); // which claims the files
+    return succeeded(&entry);
+}
+
 ampc_status ampc_trainer_weights(const ampc_trainer *trainer, ampc_tensors **weights,
                                  ampc_error *error) {
     ENTER(trainer_options(trainer));

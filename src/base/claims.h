@@ -7,7 +7,14 @@
 #include "base/map.h"
 
 // An output may take the place of a file of its own role, unless that is ROLE_OTHER.
-typedef enum { ROLE_OTHER, ROLE_MODEL, ROLE_WEIGHTS, ROLE_CHECKPOINT, ROLE_LOG } Role;
+typedef enum {
+    ROLE_OTHER,
+    ROLE_MODEL,
+    ROLE_WEIGHTS,
+    ROLE_CHECKPOINT,
+    ROLE_LOG,
+    ROLE_ADAPTERS
+} Role;
 
 // Start with the arena and, if there are any, the claims that these add to.
 typedef struct Claims {

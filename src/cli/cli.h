@@ -170,6 +170,7 @@ void table_add(Table *table, const char *const *cells);
 #define TABLE_ROW(table, ...) table_add(table, (const char *const[MAX_COLUMNS]){__VA_ARGS__})
 // Prints and empties the table.
 void table_print(Table *table);
+void table_print_to(FILE *stream, Table *table);
 
 static inline const char *text_at(const json_t *object, const char *key) {
     const char *text = json_string_value(json_object_get(object, key));

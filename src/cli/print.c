@@ -137,6 +137,10 @@ static int width_of(const char *text) {
 }
 
 void table_print(Table *table) {
+    table_print_to(stdout, table);
+}
+
+void table_print_to(FILE *stream, Table *table) {
     // One very long name should not push all other rows off the screen.
     enum { WIDEST = 64, GAP = 2 };
     size_t rows = json_array_size(table->rows), columns = strlen(table->alignments);
@@ -155,13 +159,13 @@ void table_print(Table *table) {
             int before = table->alignments[column] == 'r' ? spare : 0;
             owed += GAP + before;
             if (*cell) {
-                printf("%*s", owed, "");
-                print_text(stdout, "", cell);
+                fprintf(stream, "%*s", owed, "");
+                print_text(stream, "", cell);
                 owed = 0;
             }
             owed += spare - before;
         }
-        putchar('\n');
+        fputc('\n', stream);
     }
     json_decref(table->rows);
     table->rows = NULL;

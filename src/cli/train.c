@@ -11,6 +11,7 @@ typedef struct {
     bool is_quiet;
     ampc_trainer *trainer;
     ampc_dataset *data, *validation;
+    size_t warnings; // that have been printed
     bool was_stopped;
 } TrainRun;
 
@@ -79,14 +80,22 @@ static void write_page(const TrainRun *run) {
         report_warning("%s", error.message);
 }
 
+// Even --quiet hears of these, each once.
+static void warn_of_weights(TrainRun *run, const json_t *report) {
+    const json_t *warnings = json_object_get(report, "warnings");
+    for (; group_is_leader(&run->group) && run->warnings < json_array_size(warnings);
+         run->warnings++)
+        report_warning("%s", json_string_value(json_array_get(warnings, run->warnings)));
+}
+
 static ampc_status fit(TrainRun *run, ampc_error *error) {
-    if (!run->is_quiet) {
-        json_t *report = trainer_report(run->trainer, error);
-        if (!report)
-            return error->status;
+    json_t *report = trainer_report(run->trainer, error);
+    if (!report)
+        return error->status;
+    if (!run->is_quiet)
         print_intent(report);
-        json_decref(report);
-    }
+    warn_of_weights(run, report);
+    json_decref(report);
     if (flag(run->arguments, "checkpoint"))
         handle_signals(catch_signal);
     ampc_status status = ampc_trainer_fit(run->trainer, run->data, run->validation, error);
@@ -97,7 +106,7 @@ static ampc_status fit(TrainRun *run, ampc_error *error) {
     return status;
 }
 
-static ampc_status write_result(const TrainRun *run, ampc_error *error) {
+static ampc_status write_result(TrainRun *run, ampc_error *error) {
     const Arguments *arguments = run->arguments;
     ampc_model *model = NULL;
     json_t *report = trainer_report(run->trainer, error);
@@ -106,6 +115,7 @@ static ampc_status write_result(const TrainRun *run, ampc_error *error) {
         !ampc_model_save(model, flag(arguments, "output"), arguments->options, NULL, error);
     ampc_model_free(model);
     clear_progress();
+    warn_of_weights(run, report);
     if (is_written && integer_at(report, "skipped") == integer_at(report, "steps"))
         report_warning("every step overflowed and was skipped, so the weights are unchanged");
     if (is_written && flag(arguments, "json"))
@@ -173,9 +183,27 @@ static const FlagGroup LOSS_FLAGS = {
 
 static const FlagGroup WEIGHT_FLAGS = {
     "What is trained",
-    FLAGS({"freeze", "GLOB", "leave these weights as they are; node:GLOB names those of nodes",
+    FLAGS({"freeze", "GLOB", "leave these weights or modules as they are; node:GLOB names nodes",
            IS_OPTION},
-          {"train", "GLOB", "train these too, even if an earlier --freeze names them", IS_OPTION}),
+          {"train", "GLOB", "train these too, even if an earlier --freeze names them", IS_OPTION},
+          {"new-head", "N", "replace the last layer by one with N outputs, or add one",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"pool", "NAME",
+           "what an added layer reads of the tokens: mean, first or none (default: mean)",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"lora", "RANK", "freeze the model, and train adapters of this rank",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"lora-alpha", "X", "the adapters are scaled by X / RANK (default: RANK)",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"lora-on", "GLOB", "the layers to adapt (default: all products but the output layer)",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"save-adapters", "PATH",
+           "also write them alone: a folder for PEFT, or a .safetensors file",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"no-tie", NULL, "train apart the copies of a weight that is stored twice",
+           IS_OPTION | IS_SPELLED_OUT},
+          {"no-untie", NULL, "train as one the equal weights that are stored once",
+           IS_OPTION | IS_SPELLED_OUT}),
 };
 
 static const FlagGroup UPDATE_FLAGS = {
@@ -186,6 +214,7 @@ static const FlagGroup UPDATE_FLAGS = {
           {"lr", "X", "the learning rate (default: 0.001)", IS_OPTION},
           {"momentum", "X", "SGD's momentum (default: 0)", IS_OPTION},
           {"weight-decay", "X", "the weight decay (default: 0.01 for adamw, else 0)", IS_OPTION},
+          {"no-decay", "GLOB", "spare these weights the weight decay", IS_OPTION | IS_SPELLED_OUT},
           {"beta1", "X", "Adam's first beta (default: 0.9)", IS_OPTION},
           {"beta2", "X", "Adam's second beta (default: 0.999)", IS_OPTION},
           {"epsilon", "X", "Adam's eps (default: 1e-8)", IS_OPTION},

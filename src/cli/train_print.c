@@ -3,31 +3,31 @@
 
 #include "cli.h"
 
-static void print_names(const json_t *weights) {
-    enum { SHOWN = 3 };
-    size_t count = json_array_size(weights);
-    for (size_t i = 0; i < count; i++) {
-        if (i == SHOWN && count > SHOWN + 1) {
-            fputs(", ...", stderr);
-            i = count - 1;
-        }
-        print_text(stderr, i ? ", " : "", text_at(json_array_get(weights, i), "name"));
-    }
+static Label count_or_blank(const json_t *row, const char *key) {
+    return integer_at(row, key) ? count_label(integer_at(row, key)) : (Label){""};
 }
 
 void print_intent(const json_t *report) {
-    const json_t *trained = json_object_get(report, "trained");
     const json_t *settings = json_object_get(report, "settings");
-    size_t count = json_array_size(trained);
+    const json_t *modules = json_object_get(report, "modules");
+    size_t count = json_array_size(json_object_get(report, "trained"));
     clear_progress();
-    fprintf(stderr, "Training %zu weight%s of %s elements (", count, count == 1 ? "" : "s",
-            count_label(integer_at(report, "trained_elements")).chars);
-    print_names(trained);
-    fprintf(stderr, ") with %s, in %s", text_at(settings, "optimizer"),
-            text_at(settings, "policy"));
+    fprintf(stderr, "Training %zu weight%s of %s elements with %s, in %s", count,
+            count == 1 ? "" : "s", count_label(integer_at(report, "trained_elements")).chars,
+            text_at(settings, "optimizer"), text_at(settings, "policy"));
     if (integer_at(report, "frozen_weights"))
         fprintf(stderr, "; %" PRId64 " frozen", integer_at(report, "frozen_weights"));
     fputc('\n', stderr);
+    Table table = {"lrrl"};
+    TABLE_ROW(&table, "Module", "Trained", "Frozen", "Why");
+    for (size_t i = 0; i < json_array_size(modules); i++) {
+        const json_t *row = json_array_get(modules, i);
+        TABLE_ROW(&table, text_at(row, "name"), count_or_blank(row, "trained_elements").chars,
+                  count_or_blank(row, "frozen_elements").chars, text_at(row, "reason"));
+    }
+    table_print_to(stderr, &table);
+    print_text(stderr, "The loss reads the output '", text_at(report, "loss_output"));
+    fputs("'\n", stderr);
 }
 
 static Label accuracy_label(double accuracy) {

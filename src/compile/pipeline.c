@@ -127,6 +127,14 @@ static void build_graph(TrainingDraft *draft, Arithmetic arithmetic, FrozenWeigh
     draft_finish(draft);
 }
 
+const TrainingGraph *pipeline_step(Arena *arena, const Model *model, const Training *training,
+                                   const TrainingRequest *request, FrozenWeights *frozen) {
+    Training *copy = arena_copy(arena, training, 1, sizeof *training);
+    memset(&copy->notes, 0, sizeof copy->notes);
+    build_graph(draft_new(arena, model, copy, request, true), request->arithmetic, frozen);
+    return &copy->step;
+}
+
 const Training *pipeline_train(Arena *arena, Model *model, const TrainingRequest *request,
                                FrozenWeights *frozen) {
     Training *training = training_new(arena, model, request);

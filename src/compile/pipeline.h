@@ -26,3 +26,6 @@ typedef struct {
 // The graphs that train and evaluate a working copy, which changes as training_new() says.
 const Training *pipeline_train(Arena *arena, Model *model, const TrainingRequest *request,
                                FrozenWeights *frozen);
+// Another step graph for the same model and training, as for a request that wants the outputs.
+const TrainingGraph *pipeline_step(Arena *arena, const Model *model, const Training *training,
+                                   const TrainingRequest *request, FrozenWeights *frozen);

@@ -10,6 +10,7 @@
 #define FORMAT "ampc-checkpoint"
 #define VERSION "2"
 #define FIRST_VERSION "1"
+#define BEGUN_KEY "begun_in_version"
 #define BEST_PREFIX "best/"
 #define HISTORY_NAME "history/loss_and_scale"
 
@@ -62,6 +63,8 @@ void checkpoint_write(ampc_trainer *trainer, const char *path) {
     Safetensors contents = {.metadata = json_own(arena, json_object())};
     put_text(contents.metadata, "format", FORMAT);
     put_text(contents.metadata, "version", VERSION);
+    if (trainer->request.is_first_release)
+        put_text(contents.metadata, BEGUN_KEY, FIRST_VERSION);
     put_text(contents.metadata, "model", model_hash(arena, trainer));
     put_text(contents.metadata, "state", json_line(arena, place_json(arena, trainer), 0));
     put_text(contents.metadata, "settings", json_line(arena, trainer->settings_json, 0));
@@ -162,8 +165,8 @@ static void read_tensors(Arena *arena, ampc_trainer *trainer, const Safetensors 
     size_t expected =
         flat->weights.count * (1 + optimizer->moment_count) + trainer->statistics.weights.count;
     if (count != expected)
-        fail("it holds %zu tensors, and this run has %zu: give the --freeze, --train, --optimizer "
-             "and --momentum that it was written with",
+        fail("it holds %zu tensors, and this run has %zu: give the --freeze, --train, --lora, "
+             "--new-head, --optimizer and --momentum that it was written with",
              count, expected);
     read_vector(flat, flat->values, tensors, "");
     read_vector(&trainer->statistics, trainer->statistics.values, tensors, "");
@@ -201,8 +204,12 @@ static json_t *without_length(Arena *arena, json_t *settings) {
     return copy;
 }
 
-void checkpoint_read(ampc_trainer *trainer, const char *path) {
-    Arena *arena = scratch_arena();
+struct Checkpoint {
+    const char *path;
+    Safetensors contents;
+};
+
+const Checkpoint *checkpoint_open(Arena *arena, ampc_trainer *trainer, const char *path) {
     Subject subject;
     subject_open_text(&subject, path);
     Safetensors contents = safetensors_read(arena, input_file_open(arena, path)->bytes);
@@ -216,6 +223,49 @@ void checkpoint_read(ampc_trainer *trainer, const char *path) {
     if (!same(text_of(contents.metadata, "model"), model_hash(arena, trainer)))
         fail("it is the checkpoint of another model than %s: their nodes or first weights differ",
              trainer->source->path);
+    subject_close(&subject);
+    return arena_copy(arena, &(Checkpoint){path, contents}, 1, sizeof(Checkpoint));
+}
+
+static bool has_weight_rules(Arena *arena, const json_t *settings, const WeightRules *rules) {
+    const json_t *recorded = json_object_get(settings, "rules");
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(recorded); i++) {
+        const char *text = json_string_value(json_array_get(recorded, i));
+        if (!text || !(glob_matches("--freeze *", text) || glob_matches("--train *", text)))
+            continue;
+        if (count == rules->count ||
+            !same(text, utf8_text(arena, weight_rule_text(arena, &rules->items[count++]))))
+            return false;
+    }
+    return count == rules->count;
+}
+
+// The same flags chose other weights in the first release. Other flags are taken by today's rules,
+// and must then come to the weights that the checkpoint has.
+void checkpoint_pin_weights(Arena *arena, const Checkpoint *checkpoint, TrainingRequest *request) {
+    const Safetensors *contents = &checkpoint->contents;
+    request->is_first_release = same(text_of(contents->metadata, "version"), FIRST_VERSION) ||
+                                same(text_of(contents->metadata, BEGUN_KEY), FIRST_VERSION);
+    if (!request->is_first_release || request->head.classes || request->adapters.rank)
+        return;
+    Subject subject;
+    subject_open_text(&subject, checkpoint->path);
+    if (has_weight_rules(arena, object_of(arena, contents->metadata, "settings"),
+                         &request->weight_rules)) {
+        Map *names = NEW(arena, Map);
+        *names = tensors_by_name(arena, contents->tensors);
+        request->pinned_weights = names;
+    }
+    subject_close(&subject);
+}
+
+void checkpoint_read(ampc_trainer *trainer, const Checkpoint *checkpoint) {
+    Arena *arena = scratch_arena();
+    Subject subject;
+    subject_open_text(&subject, checkpoint->path);
+    Safetensors contents = checkpoint->contents;
+    const char *version = text_of(contents.metadata, "version");
     json_t *settings = object_of(arena, contents.metadata, "settings");
     if (!same(text_of(settings, "optimizer"), text_of(trainer->settings_json, "optimizer")))
         fail("it was written with --optimizer %s", text_of(settings, "optimizer"));

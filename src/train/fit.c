@@ -141,12 +141,19 @@ void training_claim_files(Claims *claims, const Settings *settings) {
     claim_input(claims, ROLE_CHECKPOINT, "is the input of --resume", settings->resume);
     claim_output(claims, ROLE_CHECKPOINT, "--checkpoint", settings->checkpoint);
     claim_output(claims, ROLE_LOG, "--log", settings->log);
+    if (settings->adapters_path) {
+        AdapterPaths paths = adapter_paths(claims->arena, settings->adapters_path);
+        claim_output(claims, ROLE_ADAPTERS, "--save-adapters", paths.tensors);
+        claim_output(claims, ROLE_ADAPTERS, "--save-adapters", paths.config);
+    }
 }
 
 static void open_files(Run *run) {
     const Settings *settings = &run->trainer->settings;
     if (settings->checkpoint) // a path that cannot be written shows now, not hours later
         output_path_try(settings->checkpoint);
+    if (settings->adapters_path)
+        try_adapter_paths(settings->adapters_path);
     if (settings->log)
         run->log = step_log_open(scratch_arena(), settings->log,
                                  run->trainer->place.steps - run->trainer->owes_log);
@@ -184,6 +191,8 @@ void trainer_fit(ampc_trainer *trainer, const ampc_dataset *data, const ampc_dat
     if (!run.is_validated && !run.is_stopped)
         validate(&run);
     save(&run); // if that found the best weights
+    if (trainer->settings.adapters_path && trainer->ranks.rank == 0)
+        trainer_save_adapters(trainer, trainer->settings.adapters_path);
     // This also holds the others back until rank 0 has written the checkpoint.
     require_agreement(trainer, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 // From a trainer's model and settings to the graphs that it runs.
 #include "compile/convert.h"
+#include "compile/input_kinds.h"
 #include "train/trainer.h"
 
 static const Plan *saved_plan(const ampc_trainer *trainer, const ampc_options *options) {
@@ -24,7 +25,16 @@ static Policy own_policy(Arena *arena, const Policy *given) {
     return policy;
 }
 
-void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
+static const char *padding_mask(const Graph *graph) {
+    for (size_t i = 0; i < graph->inputs.count; i++) {
+        const Declaration *input = &graph->inputs.items[i];
+        if (input->rank == 2 && !input->value->initializer && input_kind(input) == INPUT_MASK)
+            return input->value->name;
+    }
+    return NULL;
+}
+
+void build_graphs(ampc_trainer *trainer, const ampc_options *options, const Checkpoint *resumed) {
     Arena *arena = trainer->arena;
     const Settings *settings = &trainer->settings;
     const Plan *plan = saved_plan(trainer, options);
@@ -37,7 +47,18 @@ void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
                           .loss_on = settings->loss_on,
                           .label_smoothing = settings->label_smoothing,
                           .weight_rules = settings->weight_rules,
+                          .undecayed = settings->undecayed,
+                          .head = {settings->classes, (Pooling)settings->pooling},
+                          .adapters = settings->adapters,
+                          .seed = settings->seed,
+                          .keeps_merged = settings->keeps_merged,
+                          .keeps_apart = settings->keeps_apart,
                           .recomputes = settings->recomputes};
+    if (settings->classes)
+        trainer->request.head.mask = padding_mask(trainer->model->graph);
+    Arena *scratch = scratch_arena();
+    if (resumed)
+        checkpoint_pin_weights(scratch, resumed, &trainer->request);
     Policy *policy = &trainer->request.policy;
     policy_check(policy);
     policy->is_for_running = true;
@@ -52,6 +73,8 @@ void build_graphs(ampc_trainer *trainer, const ampc_options *options) {
     const Training *training =
         pipeline_train(arena, trainer->model, &trainer->request, &trainer->frozen);
     trainer->training = training;
+    trainer->request.pinned_weights = NULL;
+    arena_free(scratch);
     trainer->stepper = runner_new(arena, &training->step);
     if (trainer->settings.profiles)
         trainer->profile = NEW_ARRAY(arena, NodeProfile, training->step.model->node_count);

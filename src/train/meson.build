@@ -1,4 +1,5 @@
 sources += files(
+  'adapter_files.c',
   'agreement.c',
   'batch.c',
   'best.c',

@@ -23,8 +23,9 @@ static Runner *full_stepper(ampc_trainer *trainer) {
         Arena *arena = scratch_arena();
         TrainingRequest request = trainer->request;
         request.wants_outputs = true;
-        trainer->full_stepper = runner_new(
-            arena, &pipeline_train(arena, trainer->model, &request, &trainer->frozen)->step);
+        trainer->full_stepper =
+            runner_new(arena, pipeline_step(arena, trainer->model, trainer->training, &request,
+                                            &trainer->frozen));
         arena_move(arena, trainer->arena);
     }
     return &trainer->full_stepper;

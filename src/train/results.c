@@ -20,12 +20,6 @@ ampc_tensors *trainer_weights(const ampc_trainer *trainer) {
     return tensors_for_caller(arena, weights);
 }
 
-ampc_model *trainer_model(const ampc_trainer *trainer) {
-    if (trainer->best.step)
-        return trained_model(trainer, trainer->best.parameters, trainer->best.statistics);
-    return trained_model(trainer, trainer->parameters.values, trainer->statistics.values);
-}
-
 static void put_costs(json_t *report, const ampc_trainer *trainer) {
     double steps = (double)trainer->spent.steps;
     put_real(report, "seconds_per_step", trainer->spent.seconds / steps);

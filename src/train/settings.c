@@ -10,6 +10,7 @@ static const char *const LOSSES[] = {"mse", "cross-entropy", "bce", "model", "ne
 static const char *const OPTIMIZERS[] = {"sgd", "adam", "adamw", NULL};
 static const char *const SCHEDULES[] = {"constant", "cosine", NULL};
 static const char *const REDUCE_DTYPES[] = {"fp32", "fp16", "bf16", NULL};
+static const char *const POOLINGS[] = {"auto", "mean", "first", "none", NULL};
 static const char *const SWITCH_WORDS[] = {"false", "true", NULL};
 
 typedef enum { IS_REAL, IS_WHOLE, IS_CHOICE, IS_SWITCH, IS_TEXT } Kind;
@@ -33,6 +34,12 @@ static const Field FIELDS[] = {
     {"target", AT(target), IS_TEXT},
     {"loss-on", AT(loss_on), IS_TEXT},
     {"label-smoothing", AT(label_smoothing), IS_REAL, 0, 1},
+    {"new-head", AT(classes), IS_WHOLE, 1, 1e7},
+    {"pool", AT(pooling), IS_CHOICE, .choices = POOLINGS},
+    {"lora", AT(adapters.rank), IS_WHOLE, 1, 4096},
+    {"lora-alpha", AT(adapters.alpha), IS_REAL, 1e-6, 1e6},
+    {"no-tie", AT(keeps_apart), IS_SWITCH},
+    {"no-untie", AT(keeps_merged), IS_SWITCH},
     {"optimizer", AT(optimizer), IS_CHOICE, .choices = OPTIMIZERS},
     {"lr", AT(rate), IS_REAL, 0, 1e30},
     {"momentum", AT(update.momentum), IS_REAL, 0, 1},
@@ -61,6 +68,7 @@ static const Field FIELDS[] = {
     {"recompute", AT(recomputes), IS_SWITCH, .is_incidental = true},
     {"log", AT(log), IS_TEXT, .is_incidental = true},
     {"profile", AT(profiles), IS_SWITCH, .is_incidental = true},
+    {"save-adapters", AT(adapters_path), IS_TEXT, .is_incidental = true},
     {"checkpoint", AT(checkpoint), IS_TEXT, .is_incidental = true},
     {"checkpoint-every", AT(checkpoint_every), COUNTS_FROM(1), .is_incidental = true},
     {"resume", AT(resume), IS_TEXT, .is_incidental = true},
@@ -149,6 +157,12 @@ static bool set(Arena *arena, Settings *settings, const char *key, const char *v
         settings->asks_half_parameters = policy.half_parameters;
         return true;
     }
+    if (same(key, "no-decay") || same(key, "lora-on")) {
+        patterns_add(arena,
+                     same(key, "no-decay") ? &settings->undecayed : &settings->adapters.targets,
+                     value);
+        return true;
+    }
     if (!same(key, "freeze") && !same(key, "train"))
         return false;
     Patterns patterns = {0};
@@ -202,6 +216,18 @@ static void settle_scale(Settings *settings) {
                 rule->initial, rule->minimum, rule->maximum);
 }
 
+static void settle_additions(Settings *settings) {
+    AdapterRequest *adapters = &settings->adapters;
+    if (!settings->classes)
+        refuse(settings, KEYS("pool"), "needs --new-head");
+    if (!adapters->rank)
+        refuse(settings, KEYS("lora-alpha", "save-adapters"), "needs --lora");
+    if (!adapters->rank && adapters->targets.count)
+        fail_as(STATUS_USAGE, "--lora-on needs --lora");
+    if (!is_given(settings, "lora-alpha"))
+        adapters->alpha = (double)adapters->rank;
+}
+
 Settings settings_read(Arena *arena, const ampc_options *options) {
     Settings settings = default_settings();
     for (size_t i = 0; i < options->training.given.count; i++) {
@@ -223,6 +249,7 @@ Settings settings_read(Arena *arena, const ampc_options *options) {
         refuse(&settings, KEYS("target"), "is not for --loss model, whose labels are inputs");
     if (settings.loss >= 0 && !loss_takes_classes((LossKind)settings.loss))
         refuse(&settings, KEYS("label-smoothing"), "is for --loss cross-entropy and next-token");
+    settle_additions(&settings);
     settle_scale(&settings);
     return settings;
 }
@@ -253,6 +280,10 @@ void settings_add_defaults(Arena *arena, json_t *settings) {
     defaults.loss = LOSS_MSE; // which has none
     if (json_object_update_missing(settings, settings_json(arena, &defaults)))
         fail_no_memory();
+}
+
+const char *weight_rule_text(Arena *arena, const WeightRule *rule) {
+    return arena_format(arena, "--%s %s", rule->trains ? "train" : "freeze", rule->pattern);
 }
 
 static const char *value_text(Arena *arena, const json_t *value) {

@@ -13,6 +13,12 @@ typedef struct {
     const char *target, *loss_on;
     double label_smoothing;
     WeightRules weight_rules;
+    Patterns undecayed;
+    int64_t classes; // of a new head
+    int pooling;     // a Pooling
+    AdapterRequest adapters;
+    const char *adapters_path;
+    bool keeps_merged, keeps_apart;
 
     int optimizer, schedule, reduce_dtype; // places in their lists of names
     double rate;
@@ -40,6 +46,7 @@ Settings settings_read(Arena *arena, const ampc_options *options);
 json_t *settings_json(Arena *arena, const Settings *settings);
 // Adds the default of each such key that the object lacks.
 void settings_add_defaults(Arena *arena, json_t *settings);
+const char *weight_rule_text(Arena *arena, const WeightRule *rule); // "--freeze head.*"
 // In words, the members in which two objects differ: "lr is 0.1 <here> but 0.2 <there>". Null if
 // there are none.
 const char *settings_difference(Arena *arena, json_t *ours, const char *here, json_t *theirs,

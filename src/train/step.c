@@ -230,6 +230,7 @@ void conclude_step(ampc_trainer *trainer, const Work *work) {
     place->steps++;
     place->loss = loss;
     if (is_finite) {
+        watch_gradients(trainer);
         optimizer_update(&trainer->optimizer, trainer->parameters.values, gradient, rate);
         copy_vector(statistics->values, trainer->pending_statistics, statistics);
         scaler_adjust(&trainer->scaler.scaler, true);

@@ -55,11 +55,14 @@ static json_t *describe_settings(const ampc_trainer *trainer) {
     put_plan_rules(rules, trainer);
     for (size_t i = 0; i < policy->rules.count; i++)
         put_text(rules, NULL, rule_text(arena, &policy->rules.items[i]));
-    for (size_t i = 0; i < trainer->settings.weight_rules.count; i++) {
-        const WeightRule *rule = &trainer->settings.weight_rules.items[i];
+    const Settings *settings = &trainer->settings;
+    for (size_t i = 0; i < settings->weight_rules.count; i++)
+        put_text(rules, NULL, weight_rule_text(arena, &settings->weight_rules.items[i]));
+    for (size_t i = 0; i < settings->undecayed.count; i++)
+        put_text(rules, NULL, arena_format(arena, "--no-decay %s", settings->undecayed.items[i]));
+    for (size_t i = 0; i < settings->adapters.targets.count; i++)
         put_text(rules, NULL,
-                 arena_format(arena, "--%s %s", rule->trains ? "train" : "freeze", rule->pattern));
-    }
+                 arena_format(arena, "--lora-on %s", settings->adapters.targets.items[i]));
     return json;
 }
 
@@ -68,6 +71,8 @@ static void start_state(ampc_trainer *trainer) {
     const Settings *settings = &trainer->settings;
     trainer->parameters = flat_new(arena, trainer->training->parameters);
     trainer->statistics = flat_new(arena, trainer->training->statistics);
+    trainer->gradient_watch.has_had_gradient =
+        NEW_ARRAY(arena, bool, trainer->parameters.weights.count);
     trainer->gradients = flat_vector(arena, &trainer->parameters);
     trainer->pending_statistics = flat_vector(arena, &trainer->statistics);
     trainer->next_statistics = flat_vector(arena, &trainer->statistics);
@@ -89,14 +94,15 @@ static void start_state(ampc_trainer *trainer) {
 
 // One command line can then be run again and again, even if it was killed before its first
 // checkpoint.
-static void resume(ampc_trainer *trainer) {
+static const Checkpoint *open_resumed(Arena *arena, ampc_trainer *trainer) {
     const char *path = trainer->settings.resume, *checkpoint = trainer->settings.checkpoint;
-    Arena *arena = trainer->arena;
-    if (checkpoint && same(path_absolute(arena, path), path_absolute(arena, checkpoint)) &&
-        access(path, F_OK) != 0)
-        trainer_note(trainer, "%s does not exist yet, so training starts at step 1", path);
-    else
-        checkpoint_read(trainer, path);
+    if (!path)
+        return NULL;
+    if (!checkpoint || !same(path_absolute(arena, path), path_absolute(arena, checkpoint)) ||
+        access(path, F_OK) == 0)
+        return checkpoint_open(arena, trainer, path);
+    trainer_note(trainer, "%s does not exist yet, so training starts at step 1", path);
+    return NULL;
 }
 
 ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) {
@@ -132,12 +138,15 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
     conversion_claim_inputs(&trainer->files, model->ir, options);
     training_claim_files(&trainer->files, &trainer->settings);
 
-    build_graphs(trainer, options);
+    Arena *scratch = scratch_arena();
+    const Checkpoint *resumed = open_resumed(scratch, trainer);
+    build_graphs(trainer, options, resumed);
     settle_batch_size(trainer);
     start_state(trainer);
     trainer->settings_json = describe_settings(trainer);
-    if (trainer->settings.resume)
-        resume(trainer);
+    if (resumed)
+        checkpoint_read(trainer, resumed);
+    arena_free(scratch);
     arena_move(arena, NULL);
     return trainer;
 }

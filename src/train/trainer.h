@@ -92,6 +92,11 @@ typedef struct {
 
 typedef enum { UNTRIED, IS_HARMLESS, IS_HARMFUL } Verdict;
 
+typedef struct {
+    bool *has_had_gradient; // by trained weight: one that is not all zeros
+    int64_t updates;
+} GradientWatch;
+
 struct ampc_trainer {
     Arena *arena;
     ampc_options options; // threads and callbacks alone
@@ -114,6 +119,7 @@ struct ampc_trainer {
     Place place;
     History history;
     Best best;
+    GradientWatch gradient_watch;
 
     float *gradients, *more_gradients; // the second is made when batches first accumulate
     float *pending_statistics, *next_statistics;
@@ -164,16 +170,25 @@ void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
 void trainer_update(ampc_trainer *trainer, NamedTensors gradients);
 ampc_tensors *trainer_weights(const ampc_trainer *trainer);
 ampc_model *trainer_model(const ampc_trainer *trainer);
+void trainer_save_adapters(ampc_trainer *trainer, const char *path);
 const char *trainer_report(Arena *arena, const ampc_trainer *trainer);
 
 // ---- Their parts
 
-// Sets the request, the training and the runners.
-void build_graphs(ampc_trainer *trainer, const ampc_options *options);
-// The model with these values, which are laid out as the trainer's own.
-ampc_model *trained_model(const ampc_trainer *trainer, const float *parameters,
-                          const float *statistics);
+typedef struct Checkpoint Checkpoint;
+
+// Sets the request, the training and the runners. The checkpoint may be null.
+void build_graphs(ampc_trainer *trainer, const ampc_options *options, const Checkpoint *resumed);
+// The files that "save-adapters" stands for: the tensors, and PEFT's settings if it is a folder.
+typedef struct {
+    const char *tensors, *config;
+} AdapterPaths;
+AdapterPaths adapter_paths(Arena *arena, const char *path);
+// Fails now if they could not be written later.
+void try_adapter_paths(const char *path);
 void put_overview(json_t *report, const ampc_trainer *trainer);
+// Looks for weights that an update's gradients leave at zero. It never fails.
+void watch_gradients(ampc_trainer *trainer);
 
 // The checkpoint to resume from, the one to write, and the log.
 void training_claim_files(Claims *claims, const Settings *settings);
@@ -234,4 +249,8 @@ static inline double real_or_nan(const json_t *number) {
 // The place, and the state of the scaler.
 json_t *place_json(Arena *arena, const ampc_trainer *trainer);
 void checkpoint_write(ampc_trainer *trainer, const char *path);
-void checkpoint_read(ampc_trainer *trainer, const char *path);
+// Fails unless the file is a checkpoint of the trainer's model.
+const Checkpoint *checkpoint_open(Arena *arena, ampc_trainer *trainer, const char *path);
+// Has a run that the first release began go on with the weights that it was training.
+void checkpoint_pin_weights(Arena *arena, const Checkpoint *checkpoint, TrainingRequest *request);
+void checkpoint_read(ampc_trainer *trainer, const Checkpoint *checkpoint);

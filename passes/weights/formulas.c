@@ -1,0 +1,204 @@
+#include "passes/weights/formulas.h"
+
+#include <math.h>
+
+#include "passes/weights/tables.h"
+
+// A table may have been rounded to bf16 on its way.
+static const float ROUNDING = 0.02F;
+
+int long_axes(const Literal *literal) {
+    int count = 0;
+    for (size_t axis = 0; axis < literal->rank; axis++)
+        count += literal->dims[axis] > 1;
+    return count;
+}
+
+static bool is_readable(const Literal *literal) {
+    return !literal->sparse_values && literal->count > 0 && dtype_in(literal->dtype, MIXED_FLOATS);
+}
+
+static float element(const Literal *literal, int64_t i) {
+    float number = 0;
+    literal_read_floats(literal, i, 1, &number);
+    return number;
+}
+
+// ---- Every element
+
+typedef bool ElementTest(float number, int64_t index, float given);
+
+static bool all_pass(const Literal *literal, ElementTest *passes, float given) {
+    enum { FIRST_PIECE = 16, PIECE = 1 << 13 };
+    float piece[PIECE];
+    for (int64_t first = 0, count = 0; first < literal->count; first += count) {
+        count = MIN(literal->count - first, first ? PIECE : FIRST_PIECE);
+        literal_read_floats(literal, first, count, piece);
+        for (int64_t i = 0; i < count; i++)
+            if (!passes(piece[i], first + i, given))
+                return false;
+    }
+    return true;
+}
+
+static bool equals(float number, int64_t index, float given) {
+    (void)index;
+    return number == given;
+}
+
+static bool is_multiple(float number, int64_t index, float given) {
+    (void)index;
+    return number / given == rintf(number / given);
+}
+
+static bool is_smaller(float number, int64_t index, float given) {
+    (void)index;
+    return !(fabsf(number) >= given);
+}
+
+static bool counts(float number, int64_t index, float given) {
+    return number == given + (float)index;
+}
+
+bool is_filled_with(const Literal *literal, float number) {
+    return is_readable(literal) && all_pass(literal, equals, number);
+}
+
+bool is_uniform(const Literal *literal) {
+    return is_readable(literal) && all_pass(literal, equals, element(literal, 0));
+}
+
+bool holds_huge_numbers(const Literal *literal) {
+    return is_readable(literal) && !all_pass(literal, is_smaller, 1e9F);
+}
+
+enum { FEWEST_TELLING = 8 };
+
+bool is_ramp(const Literal *literal) {
+    return is_readable(literal) && literal->count >= FEWEST_TELLING && long_axes(literal) == 1 &&
+           all_pass(literal, counts, 0);
+}
+
+bool holds_whole_numbers(const Literal *literal) {
+    return is_readable(literal) && literal->count >= FEWEST_TELLING &&
+           all_pass(literal, is_multiple, 0.5F) && !is_uniform(literal);
+}
+
+bool is_geometric(const Literal *literal) {
+    enum { FEWEST = 4 };
+    if (!is_readable(literal) || literal->count < FEWEST || long_axes(literal) != 1)
+        return false;
+    float first[FEWEST_TELLING];
+    int64_t count = MIN(literal->count, FEWEST_TELLING);
+    literal_read_floats(literal, 0, count, first);
+    float ratio = first[1] / first[0], change = fabsf(ratio - 1);
+    bool is_regular = first[0] > 0 && ratio > 0 && change > ROUNDING;
+    for (int64_t i = 2; i < count; i++)
+        is_regular &= fabsf(first[i] / first[i - 1] - ratio) < ROUNDING * MIN(ratio, 5 * change);
+    return is_regular;
+}
+
+// ---- Waves
+
+enum { POINTS = 6, MOST_LINES = 64 };
+
+// Every sinusoid has x[i - 1] + x[i + 1] = c * x[i], where c is twice the cosine of its frequency.
+// Returns c, infinity if the points do not fit one, and NaN if they are too small to tell.
+static float wave_constant(const float *x, int count) {
+    double product = 0, square = 0;
+    float largest = 0;
+    for (int i = 0; i < count; i++)
+        largest = MAX(largest, fabsf(x[i]));
+    for (int i = 1; i + 1 < count; i++) {
+        product += (double)x[i] * (x[i - 1] + x[i + 1]);
+        square += (double)x[i] * x[i];
+    }
+    if (largest < 1e-5F)
+        return NAN;
+    float c = (float)(product / square);
+    for (int i = 1; i + 1 < count; i++)
+        if (!(fabsf(x[i - 1] + x[i + 1] - c * x[i]) <= ROUNDING * largest))
+            return INFINITY;
+    return c;
+}
+
+// The first positions may be those of a class token or of padding.
+static bool has_waves_along(const Literal *literal, int64_t length, int64_t step,
+                            int64_t line_step) {
+    enum { FEWEST_POINTS = 4, FEWEST_EQUATIONS = 8, SPECIAL = 2 };
+    int count = (int)MIN(length, POINTS);
+    int64_t start = MIN(length - count, SPECIAL), lines = literal->count / length, equations = 0;
+    float least = INFINITY, most = -INFINITY, x[POINTS];
+    for (int64_t k = 0; count >= FEWEST_POINTS && k < MIN(lines, MOST_LINES); k++) {
+        int64_t line = k * lines / MIN(lines, MOST_LINES);
+        for (int i = 0; i < count; i++)
+            x[i] = element(literal, line * line_step + (start + i) * step);
+        float c = wave_constant(x, count);
+        if (isinf(c))
+            return false;
+        least = fminf(least, c);
+        most = fmaxf(most, c);
+        equations += isnan(c) ? 0 : count - 3;
+    }
+    return equations >= FEWEST_EQUATIONS && most - least > 0.1F;
+}
+
+bool holds_waves(const Literal *literal) {
+    if (!is_readable(literal) || long_axes(literal) < 2)
+        return false;
+    size_t first = 0, last = literal->rank - 1;
+    while (literal->dims[first] == 1)
+        first++;
+    while (literal->dims[last] == 1)
+        last--;
+    int64_t rows = literal->dims[first], columns = literal->dims[last];
+    return has_waves_along(literal, rows, literal->count / rows, 1) ||
+           has_waves_along(literal, columns, 1, columns);
+}
+
+// ---- Filters
+
+// A uniform filter is a learned one at its start, unless it averages or sums.
+static bool is_symmetric_filter(const float *taps, int64_t count) {
+    bool is_even = true, is_odd = true, is_flat = true;
+    for (int64_t i = 0; i < count; i++) {
+        float allowed = 1e-5F * fabsf(taps[i]);
+        is_even &= fabsf(taps[i] - taps[count - 1 - i]) <= allowed;
+        is_odd &= fabsf(taps[i] + taps[count - 1 - i]) <= allowed;
+        is_flat &= taps[i] == taps[0];
+    }
+    return is_flat ? taps[0] == 1 || fabsf(taps[0] * (float)count - 1) < ROUNDING
+                   : is_even || is_odd;
+}
+
+static bool is_single_tap(const float *taps, int64_t count) {
+    int64_t nonzero = 0;
+    for (int64_t i = 0; i < count; i++)
+        nonzero += taps[i] != 0;
+    return nonzero == 1;
+}
+
+bool holds_symmetric_filters(const Literal *literal) {
+    enum { FEWEST_TAPS = 3, MOST_TAPS = 4096 };
+    if (!is_readable(literal) || literal->rank < 3 || literal->dims[1] != 1)
+        return false;
+    int64_t count = literal->count / literal->dims[0];
+    float taps[MOST_TAPS];
+    bool is_fixed = count >= FEWEST_TAPS && count <= MOST_TAPS;
+    for (int64_t first = 0; is_fixed && first < literal->count; first += count) {
+        literal_read_floats(literal, first, count, taps);
+        // The identity is how some learned filters start.
+        is_fixed = is_symmetric_filter(taps, count) && !is_single_tap(taps, count);
+    }
+    return is_fixed;
+}
+
+bool holds_sparse_weights(const Literal *literal) {
+    enum { FEWEST = 64 };
+    if (!is_readable(literal) || literal->count < FEWEST || long_axes(literal) != 2)
+        return false;
+    int64_t longest = 0, nonzero = table_nonzeros_of_one_sign(literal);
+    for (size_t axis = 0; axis < literal->rank; axis++)
+        longest = MAX(longest, literal->dims[axis]);
+    return nonzero > longest && 2 * nonzero < literal->count; // so not the identity
+}

@@ -1,0 +1,25 @@
+// Exact tests for tensors that a formula made. Training leaves such a tensor alone, so unlike the
+// guesses of tables.h these must never hold for a learned one. All end at the first misfit.
+#pragma once
+
+#include "ir/ir.h"
+
+// The number of its axes that are longer than 1.
+int long_axes(const Literal *literal);
+
+bool is_uniform(const Literal *literal);
+bool is_filled_with(const Literal *literal, float number);
+// Sines or cosines of several frequencies: a table of positions, or a Fourier basis.
+bool holds_waves(const Literal *literal);
+// A vector that begins as a geometric progression, as frequencies and ALiBi's slopes do.
+bool is_geometric(const Literal *literal);
+// The vector 0, 1, 2 and so on, by which a distribution is turned into its mean.
+bool is_ramp(const Literal *literal);
+// Whole numbers and halves, and not all the same: a mask, a grid, or anchors and strides.
+bool holds_whole_numbers(const Literal *literal);
+// Has an element of 1e9 or more in magnitude.
+bool holds_huge_numbers(const Literal *literal);
+// A convolution's weight that blurs or finds edges in each channel by itself.
+bool holds_symmetric_filters(const Literal *literal);
+// Mostly zeros and never negative, as a bank of mel filters or a graph's adjacency is.
+bool holds_sparse_weights(const Literal *literal);
