@@ -3,10 +3,12 @@
 #include "ir/edit.h"
 #include "ops/build.h"
 #include "ops/constant.h"
+#include "ops/contrib/expansion.h"
 #include "ops/fused/fused.h"
 #include "passes/autodiff/steps.h"
 
-enum { DROPOUT_MODE = 2, BATCH_NORM_SCALE = 1, BATCH_NORM_MEAN = 3, BATCH_NORM_VARIANCE };
+enum { DROPOUT_MODE = 2 };
+enum { BATCH_NORM_SCALE = 1, BATCH_NORM_BIAS, BATCH_NORM_MEAN, BATCH_NORM_VARIANCE };
 
 // ---- Dropout
 
@@ -103,6 +105,30 @@ static void measure_alone(Node *norm) {
     node_set_input(norm, BATCH_NORM_VARIANCE, node_input(norm, BATCH_NORM_SCALE));
 }
 
+// A gradient must reach statistics that the graph computes, as it does where PyTorch's default
+// exporter writes a layer that tracks none. So they go into the scale and the bias.
+static void absorb_statistics(Node *norm) {
+    Expansion parts = {norm}, *e = &parts;
+    Value *in[BATCH_NORM_VARIANCE + 1];
+    for (size_t i = BATCH_NORM_SCALE; i <= BATCH_NORM_VARIANCE; i++)
+        in[i] = part_cast(e, node_input(norm, i), DTYPE_F32);
+    Value *epsilon = part_scalar(e, DTYPE_F32, attr_float(norm, "epsilon", 1e-5F));
+    Value *deviation = PART(e, "Sqrt", PART(e, "Add", in[BATCH_NORM_VARIANCE], epsilon));
+    Value *scale = PART(e, "Div", in[BATCH_NORM_SCALE], deviation), *size = PART(e, "Shape", scale);
+    node_set_input(norm, BATCH_NORM_SCALE, scale);
+    node_set_input(norm, BATCH_NORM_BIAS,
+                   PART(e, "Sub", in[BATCH_NORM_BIAS], PART(e, "Mul", in[BATCH_NORM_MEAN], scale)));
+    node_set_input(norm, BATCH_NORM_MEAN, PART(e, "Expand", part_scalar(e, DTYPE_F32, 0), size));
+    node_set_input(norm, BATCH_NORM_VARIANCE,
+                   PART(e, "Expand", part_scalar(e, DTYPE_F32, 1), size));
+    attr_set_float(norm, "epsilon", 0);
+}
+
+static bool has_computed_statistics(const Node *norm) {
+    return !is_stored(before_rearranging(node_input(norm, BATCH_NORM_MEAN))) ||
+           !is_stored(before_rearranging(node_input(norm, BATCH_NORM_VARIANCE)));
+}
+
 // Its index among the statistics, or their count.
 static size_t statistic_at(const TrainingDraft *draft, const Node *node, size_t input) {
     const Value *value = behind_copies(node_input(node, input));
@@ -137,8 +163,12 @@ void set_batch_norm_modes(TrainingDraft *draft) {
         size_t statistics[] = {statistic_at(draft, node, BATCH_NORM_MEAN),
                                statistic_at(draft, node, BATCH_NORM_VARIANCE)};
         use_running_statistics(node);
-        if (draft->is_step && !node->graph->owner && statistics[0] < count && statistics[1] < count)
+        if (!draft->is_step || node->graph->owner)
+            continue;
+        if (statistics[0] < count && statistics[1] < count)
             use_batch_statistics(draft, node, statistics);
+        else if (has_computed_statistics(node))
+            absorb_statistics(node);
     }
 }
 

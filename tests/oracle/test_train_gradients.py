@@ -209,10 +209,15 @@ def standardised(x):
     return (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5)
 
 
-def test_batch_norm_without_stored_statistics_always_measures(tmp_path, rng):
+@pytest.mark.parametrize("training_mode", [0, 1])
+def test_batch_norm_without_stored_statistics_always_measures(tmp_path, rng, training_mode):
     def layer(g, h):
         ones = g.Constant(value_floats=[1.0] * 4)
         zeros = g.Constant(value_floats=[0.0] * 4)
+        if not training_mode:
+            mean = g.ReduceMean(h, [0], keepdims=0)
+            variance = g.ReduceMean(g.Pow(g.Sub(h, mean), 2.0), [0], keepdims=0)
+            return g.BatchNormalization(h, ones, zeros, mean, variance)
         stale = g.ConstantOfShape([4])
         return g.BatchNormalization(h, ones, zeros, stale, stale, training_mode=1, outputs=3)[0]
 
