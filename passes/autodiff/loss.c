@@ -1,7 +1,8 @@
 // Finds what the loss judges, and adds the objective.
 #include "ir/edit.h"
+#include "ops/build.h"
+#include "ops/constant.h"
 #include "passes/autodiff/steps.h"
-#include "passes/fuse/fuse.h"
 
 bool is_declared_single(const Declaration *output) {
     bool is_single = output->rank >= 0;
@@ -235,34 +236,4 @@ Node *add_objective(TrainingDraft *draft, LossKind loss, Value *prediction, Valu
         node_set_output(node, k,
                         value_derived(graph, prediction, OUTPUTS[k], tensor_type(DTYPE_F32)));
     return node;
-}
-
-static Node *output_layer(const Node *objective) {
-    Node *layer = operand_of(objective, OBJECTIVE_PREDICTION)->producer;
-    int64_t axis = attr_int(objective, "axis", 0);
-    if (attr_int(objective, "kind", 0) != LOSS_NEXT_TOKEN || axis == 1 || axis == -2 || !layer ||
-        layer->def != &op_FusedMatMul || attr_int(layer, "transA", 0))
-        return NULL;
-    const Literal *weights = weight_behind(node_input(layer, LAYER_WEIGHTS));
-    return weights && weights->rank == 2 && weights->count > 0 ? layer : NULL;
-}
-
-void fuse_output_layer(TrainingDraft *draft) {
-    Node *objective = draft->objective, *layer = output_layer(objective);
-    if (!layer)
-        return;
-    Node *fused = node_instead(objective, &op_LinearObjective, LINEAR_INPUTS);
-    fused->provenance = layer->provenance;
-    node_set_input(fused, LINEAR_HIDDEN, node_input(layer, LAYER_X));
-    node_set_input(fused, LINEAR_WEIGHTS, node_input(layer, LAYER_WEIGHTS));
-    node_set_input(fused, LINEAR_BIAS, node_input(layer, LAYER_BIAS));
-    node_set_input(fused, LINEAR_TARGET, node_input(objective, OBJECTIVE_TARGET));
-    node_set_input(fused, LINEAR_SCALE, node_input(objective, OBJECTIVE_SCALE));
-    attr_set_int(fused, "transB", attr_int(layer, "transB", 0));
-    attr_set_float(fused, "smoothing", attr_float(objective, "smoothing", 0));
-    for (size_t k = 0; k < OBJECTIVE_GRADIENT; k++)
-        node_set_output(fused, k, objective->outputs[k]);
-    node_remove(objective);
-    draft->objective = fused;
-    retire_unread(fused->graph);
 }

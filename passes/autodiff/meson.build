@@ -8,6 +8,7 @@ sources += files(
   'loss.c',
   'modes.c',
   'new_weights.c',
+  'output_layer.c',
   'prepare.c',
   'recompute.c',
   'routes.c',

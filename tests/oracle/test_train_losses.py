@@ -83,8 +83,13 @@ def language_model(rng, head, words=WORDS):
     if head == "biased":
         bias = normal(rng, words)
         logits = g.Add(logits, g.const(bias, "bias"))
-    tail = {"softmax": g.Softmax, "apart": lambda z, **name: g.Neg(g.Neg(z), **name)}
-    tail.get(head, g.Identity)(logits, outputs=["logits"])
+    tails = {
+        "softmax": g.Softmax,
+        "apart": lambda z: g.Neg(g.Neg(z)),
+        "scaled": lambda z: g.Div(g.Mul(3.0, z), 4.0),
+        "capped": lambda z: g.Mul(g.Tanh(g.Div(z, 2.0)), 3.0),
+    }
+    g.Identity(tails.get(head, g.Identity)(logits), outputs=["logits"])
     return g.case("logits").model, np.float64(matrix), bias
 
 
@@ -103,7 +108,13 @@ def check_language_model(folder, rng, head, frozen, smoothing, shape=(4, 9), fla
     hidden = np.tanh(np.float64(problem.start["words"][ids]))
     labels[2, 1:5] = (hidden @ matrix + bias).argmax(-1)[2, :4]
     problem.change_data(labels=labels)
-    loss, errors, accuracy = cross_entropy(hidden @ matrix + bias, shifted(labels), smoothing)
+    z = hidden @ matrix + bias
+    logits, slopes = {
+        "scaled": (0.75 * z, 0.75),
+        "capped": (3 * np.tanh(z / 2), 1.5 / np.cosh(z / 2) ** 2),
+    }.get(head, (z, 1))
+    loss, errors, accuracy = cross_entropy(logits, shifted(labels), smoothing)
+    errors *= slopes
     want = {"head": np.einsum("btd,btw->dw", hidden, errors), "bias": errors.sum((0, 1))}
     want["words"] = want["head"].T.copy() * (head == "tied")
     np.add.at(want["words"], ids, errors @ matrix.T * (1 - hidden**2))
@@ -131,6 +142,8 @@ def check_language_model(folder, rng, head, frozen, smoothing, shape=(4, 9), fla
         ("biased", ("head", "bias")),
         ("codes", ()),
         ("transposed_codes", ()),
+        ("scaled", ("head",)),
+        ("capped", ("head",)),
         ("softmax", ()),
         ("apart", ()),
     ],
@@ -155,7 +168,7 @@ def test_validation_gives_the_smoothed_loss_and_the_accuracy(tmp_path, rng, head
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="it measures memory")
-@pytest.mark.parametrize("head", ["tied", "transposed_codes"])
+@pytest.mark.parametrize("head", ["tied", "transposed_codes", "capped"])
 def test_the_logits_are_never_held(tmp_path, rng, head):
     words, length = 32_000, 1024
     model = language_model(rng, head, words)[0]

@@ -3,7 +3,7 @@
 //
 // The hidden states' gradient is softmax(logits) times the weights, less the label's own. That is
 // attention with the weights for keys and values, so the online softmax gives it in one sweep. The
-// weights' gradient needs the finished softmax, and so takes a second sweep.
+// weights' gradient needs the finished softmax, and so takes a second sweep, as a cap does.
 #include <math.h>
 
 #include "base/budget.h"
@@ -11,6 +11,7 @@
 #include "base/vectorize.h"
 #include "ir/quantized.h"
 #include "ops/backward/objective.h"
+#include "ops/elementwise/vector_math.h"
 #include "ops/floats.h"
 #include "ops/fused/product.h"
 #include "ops/gradient.h"
@@ -33,7 +34,8 @@ typedef struct {
     const Quantization *codes; // of the weights; null if their tensor has them
     bool is_transposed;        // they lie as [classes, depth]
     int64_t classes, depth, count;
-    double smoothing, factor; // the second is the scale over the number of tokens
+    double smoothing, factor; // the second is the scale times the gain, over the number of tokens
+    float gain, cap;
     const float *bias, *ones;
     Token *tokens;
     float *hidden, *logits, *decoded;
@@ -95,10 +97,21 @@ VECTORIZED static void add_scaled(float *y, const float *x, int64_t count, float
         y[i] += factor * x[i];
 }
 
-static float *biased_logits(const Block *block, int64_t i) {
-    float *logits = block->head->logits + i * LOGITS_STRIDE;
-    if (block->head->bias)
-        add_scaled(logits, block->head->bias + block->at.column, block->at.columns, 1);
+VECTORIZED static void apply_cap(float *logits, int64_t count, float cap) {
+    for (int64_t i = 0; i < count; i++)
+        logits[i] = cap * vector_tanh(logits[i]);
+}
+
+// Makes logits of a row of the product.
+static float *finished_logits(const Block *block, int64_t i) {
+    const Head *head = block->head;
+    float *logits = head->logits + i * LOGITS_STRIDE;
+    if (head->bias)
+        add_scaled(logits, head->bias + block->at.column, block->at.columns, 1);
+    if (head->gain != 1)
+        row_scale(logits, block->at.columns, head->gain);
+    if (head->cap != 0)
+        apply_cap(logits, block->at.columns, head->cap);
     return logits;
 }
 
@@ -126,7 +139,7 @@ static void measure_rows(void *context, int64_t begin, int64_t end) {
     int64_t width = block->at.columns;
     for (int64_t i = begin; i < end; i++) {
         Token *token = &block->head->tokens[block->at.row + i];
-        float *logits = biased_logits(block, i), *own = label_among(logits, block, token);
+        float *logits = finished_logits(block, i), *own = label_among(logits, block, token);
         float largest = row_max(logits, width);
         if (largest > token->largest)
             raise_largest(block, token, logits, largest);
@@ -153,17 +166,22 @@ static double label_error(const Head *head, const Token *token) {
 VECTORIZED static void differentiate_rows(void *context, int64_t begin, int64_t end) {
     const Block *block = context;
     const Head *head = block->head;
-    int64_t width = block->at.columns;
+    int64_t width = block->at.columns, capped = head->cap != 0 ? width : 0;
+    float slopes[SLAB];
     float uniform = (float)(head->factor * head->smoothing / (double)head->classes);
     for (int64_t i = begin; i < end; i++) {
         const Token *token = &head->tokens[block->at.row + i];
-        float *logits = biased_logits(block, i), *own = label_among(logits, block, token);
-        float factor = (float)(head->factor / exponentials_of(token));
+        float *logits = finished_logits(block, i), *own = label_among(logits, block, token);
+        float factor = (float)(head->factor / exponentials_of(token)), cap = head->cap;
+        for (int64_t j = 0; j < capped; j++)
+            slopes[j] = cap - logits[j] * logits[j] / cap;
         row_exponentials(logits, logits, width, token->largest);
         for (int64_t j = 0; j < width; j++)
             logits[j] = logits[j] * factor - uniform;
         if (own)
             *own = (float)(head->factor * label_error(head, token)) - uniform;
+        for (int64_t j = 0; j < capped; j++)
+            logits[j] *= slopes[j];
     }
 }
 
@@ -299,7 +317,7 @@ static void prepare_gradients(Head *head) {
         head->d_weights = floats_accumulator(arena, out[LINEAR_WEIGHTS]);
     if (out[LINEAR_BIAS])
         head->d_bias = floats_accumulator(arena, out[LINEAR_BIAS]);
-    head->is_one_sweep = head->d_hidden && !head->d_weights && !head->d_bias;
+    head->is_one_sweep = head->d_hidden && !head->d_weights && !head->d_bias && head->cap == 0;
     if (!head->is_one_sweep || head->smoothing == 0)
         return;
     float *ones = floats_new(arena, LOGITS_STRIDE);
@@ -318,10 +336,12 @@ static Head head_of(const OpCall *call) {
                  is_transposed,
                  dims[!is_transposed],
                  dims[is_transposed],
-                 .smoothing = attr_float(call->node, "smoothing", 0)};
+                 .smoothing = attr_float(call->node, "smoothing", 0),
+                 .gain = attr_float(call->node, "gain", 1),
+                 .cap = attr_float(call->node, "cap", 0)};
     gather_tokens(&head);
     prepare_gradients(&head);
-    head.factor = tensor_real(call->in[LINEAR_SCALE], 0) / (double)MAX(head.count, 1);
+    head.factor = tensor_real(call->in[LINEAR_SCALE], 0) * head.gain / (double)MAX(head.count, 1);
     head.bias = call->in[LINEAR_BIAS] ? floats_of(call->scratch, call->in[LINEAR_BIAS]) : NULL;
     head.logits = floats_new(call->scratch, MIN(head.count, BLOCK_ROWS) * LOGITS_STRIDE);
     head.decoded = floats_new(call->scratch, head.codes ? head.depth * MIN(head.classes, SLAB) : 0);
@@ -346,7 +366,7 @@ static void linear_objective_run(const OpCall *call) {
     sweep(&head, measure_block);
     if (head.is_one_sweep)
         parallel_for(head.count, grain_for(4 * head.depth), finish_rows, &head);
-    else if (head.d_weights || head.d_bias)
+    else if (head.d_hidden || head.d_weights || head.d_bias)
         sweep(&head, differentiate_block);
     write_gradients(&head);
 

@@ -35,7 +35,8 @@ enum { OBJECTIVE_LOSS, OBJECTIVE_WEIGHT, OBJECTIVE_CORRECT, OBJECTIVE_GRADIENT }
 // `labels` (their name), `smoothing`, and the ClassHint's `axis` and `is_certain`.
 extern const OpDef op_Objective;
 
-// LOSS_NEXT_TOKEN of hidden @ weights + bias, with `transB` as for Gemm. From OBJECTIVE_GRADIENT
-// on, its outputs are the gradients of those three. It reads quantised weights from their literal.
+// LOSS_NEXT_TOKEN of z = gain * (hidden @ weights + bias), or of cap * tanh(z) if `cap` is not 0.
+// `transB` is as for Gemm. From OBJECTIVE_GRADIENT on, the outputs are the gradients of the first
+// three inputs. It reads quantised weights from their literal.
 enum { LINEAR_HIDDEN, LINEAR_WEIGHTS, LINEAR_BIAS, LINEAR_TARGET, LINEAR_SCALE, LINEAR_INPUTS };
 extern const OpDef op_LinearObjective;
