@@ -18,14 +18,15 @@ static void for_each_node(Model *model, void (*step)(Node *node)) {
     retire_unread(model->graph);
 }
 
-static void fuse_attentions(Model *model) {
+static void for_each_node_with_ranks(Model *model,
+                                     void (*step)(Node *node, const Extents *extents)) {
     Arena *scratch = scratch_arena();
     Extents extents = infer_extents(scratch, model);
     uint32_t first_new_node = model->node_count;
     FOR_GRAPHS(graph, model->graph)
         FOR_NODES(node, graph)
             if (may_fuse(node, first_new_node))
-                fuse_attention(node, &extents);
+                step(node, &extents);
     retire_unread(model->graph);
     arena_free(scratch);
 }
@@ -38,7 +39,8 @@ void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fuse_idiom);
     for_each_node(model, fuse_norm_operator);
     for_each_node(model, fuse_nan_guard);
-    fuse_attentions(model);
+    for_each_node_with_ranks(model, fuse_attention);
+    for_each_node_with_ranks(model, fuse_rotary);
     for_each_node(model, make_layer);
     put_channels_last(model, fusions < FUSE_EPILOGUES);
     retire_unread(model->graph);

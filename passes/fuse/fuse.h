@@ -19,6 +19,8 @@ void fuse_nan_guard(Node *where);
 // Finds two products with a Softmax between.
 struct Extents;
 void fuse_attention(Node *node, const struct Extents *extents);
+// Finds a spelled-out rotary embedding.
+void fuse_rotary(Node *add, const struct Extents *extents);
 // Makes a layer of a product or a convolution.
 void make_layer(Node *node);
 // Keeps the channels last from one convolution to the next.

@@ -11,6 +11,7 @@ sources += files(
   'match.c',
   'ranks.c',
   'replace.c',
+  'rotary.c',
   'select_early.c',
   'sums.c',
 )

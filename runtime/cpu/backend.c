@@ -4,6 +4,7 @@
 #include "ops/floats.h"
 #include "ops/fused/product_sum.h"
 #include "runtime/cpu/layer.h"
+#include "runtime/cpu/narrow.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/work.h"
 
@@ -67,9 +68,10 @@ static void run_product(const Kernel *base, const OpCall *call) {
     }
     if (kernel->weights)
         task.first.b = (Matrix){kernel->weights->data, .dtype = kernel->weights->dtype};
-    blocked_multiply(&(BlockedProduct){
-        kernel->strips, task.first, .b_is_packed = kernel->weights, .epilogue = &task.epilogue,
-        .codes = kernel->weights ? kernel->weights->description : NULL});
+    if (kernel->weights || !multiply_if_narrow(kernel->strips, &task.first, &task.epilogue))
+        blocked_multiply(&(BlockedProduct){
+            kernel->strips, task.first, .b_is_packed = kernel->weights, .epilogue = &task.epilogue,
+            .codes = kernel->weights ? kernel->weights->description : NULL});
     product_close(&task);
 }
 

@@ -6,6 +6,7 @@ sources += files(
   'depthwise.c',
   'evenness.c',
   'expanding.c',
+  'narrow.c',
   'recurrent.c',
   'strip_avx2.c',
   'strip_avx512.c',

@@ -53,6 +53,37 @@ class Net(Graph):
 # ---- Idioms
 
 
+def rotated(g, x, cos, sin, split, end=None, axis=-1):
+    """`split` is a list of one number, or a value."""
+    upper = g.Slice(x, split, [2**63 - 1], [axis])
+    lower = g.Slice(x, [0], end or split, [axis])
+    return g.Add(g.Mul(sin, g.Concat(g.Neg(upper), lower, axis=axis)), g.Mul(x, cos))
+
+
+@pytest.mark.parametrize(
+    ("x", "cos", "sin", "split"),
+    [
+        ((2, 3, 70, 64), (2, 1, 70, 64), (2, 1, 70, 64), 32),
+        ((2, 70, 3, 10), (70, 1, 10), (1, 70, 1, 10), -3),
+        ((70, 30), (2, 70, 1), (), 31),
+        ((5000,), (5000,), (1,), 0),
+    ],
+)
+def test_rotary_embedding(rng, x, cos, sin, split):
+    g = Net(rng)
+    x, cos, sin = g.x(*x), g.x(*cos), g.x(*sin)
+    bound = g.input(np.array(split))
+    late = rotated(g, x, cos, sin, g.Unsqueeze(bound, [0]), g.Unsqueeze(bound, [0]))
+    assert computed(g.case(rotated(g, x, cos, sin, [split]), late))["FusedRotary"] == 2
+
+
+def test_other_rotations_stay(rng):
+    g = Net(rng)
+    x, cos, sin, bounds = g.x(40, 40), g.x(40), g.x(40), [g.input(np.array([20])) for _ in range(2)]
+    results = rotated(g, x, cos, sin, [20], axis=0), rotated(g, x, cos, sin, *bounds)
+    assert "FusedRotary" not in computed(g.case(*results))
+
+
 def gelus(g, x, real=f32):
     root2, slope, bend = real(2**0.5), real((2 / math.pi) ** 0.5), real(0.044715)
 

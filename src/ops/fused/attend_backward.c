@@ -66,6 +66,31 @@ static void differentiate_block(const Stack *stack, const View *gradients, const
     store_rows(stack, dq, d.q, rows, stack->size);
 }
 
+static bool is_zero(Matrix row, int64_t columns) {
+    for (int64_t j = 0; j < columns; j++) {
+        const void *element = matrix_from(row, 0, j).data;
+        if (row.dtype == DTYPE_F32 ? *(const float *)element != 0
+                                   : (*(const uint16_t *)element & INT16_MAX) != 0)
+            return false;
+    }
+    return true;
+}
+
+// The last queries often get no gradient: they are padding, or a head reads the first token alone.
+// Gives them their zeros, and returns the number of the others.
+static int64_t skip_idle_queries(const Stack *stack, const View *gradients, int64_t item) {
+    int64_t count = stack->queries;
+    while (count > 0 && !gradients[ATTENTION_MASK].data &&
+           is_zero(matrix_at(&stack->task->y, item, count - 1, 0), stack->value_size))
+        count--;
+    if (count < stack->queries && gradients[ATTENTION_Q].data) {
+        View idle = matrix_view(matrix_at(&gradients[ATTENTION_Q], item, count, 0),
+                                stack->queries - count, stack->size);
+        view_copy(&idle, &(View){&(float){0}, idle.dtype, idle.shape});
+    }
+    return count;
+}
+
 static void differentiate_item(void *context, int worker, int64_t item) {
     const Stack *stack = context;
     const View *gradients = ((const BackwardStack *)context)->gradients;
@@ -74,12 +99,14 @@ static void differentiate_item(void *context, int worker, int64_t item) {
     Gradients d = {buffer + 2 * scores, buffer + 3 * scores};
     d.keys = d.q + stack->block_rows * stack->size;
     d.v = d.keys + stack->keys * stack->size;
+    int64_t queries = skip_idle_queries(stack, gradients, item);
     // The first block sets the gradients of the keys that it sees, and the others add to them.
-    if (stack->queries == 0 || block_at(stack, item, 0, buffer).keys.count < stack->keys)
+    if (queries == 0 || block_at(stack, item, 0, buffer).keys.count < stack->keys)
         memset(d.keys, 0,
                (size_t)(stack->keys * (stack->size + stack->value_size)) * sizeof(float));
-    for (int64_t first = 0; first < stack->queries; first += stack->block_rows) {
+    for (int64_t first = 0; first < queries; first += stack->block_rows) {
         Block block = block_at(stack, item, first, buffer);
+        block.rows = MIN(block.rows, queries - first);
         block.slopes = buffer + scores;
         differentiate_block(stack, gradients, &block, d);
     }

@@ -90,6 +90,21 @@ static Trial *random_product(Dice *dice, Types types, bool is_plain) {
     return trial;
 }
 
+// One of its three sides is as short as an adapter's rank.
+static Trial *random_narrow_product(Dice *dice, Types types, bool is_plain) {
+    Trial *trial = trial_new(dice, &op_FusedMatMul, types.result);
+    int64_t sides[] = {60 + roll(dice, 250), 30 + roll(dice, 600), 60 + roll(dice, 250)};
+    sides[roll(dice, 3)] = PICK(dice, 8, 1 + roll(dice, 9));
+    bool turns_b = roll(dice, 2);
+    attr_set_int(trial->node, "transB", turns_b);
+    trial_input(trial, LAYER_X, types.x, SHAPE(sides[0], sides[1]), false);
+    trial_input(trial, LAYER_WEIGHTS, types.weights, SHAPE(sides[1 + turns_b], sides[2 - turns_b]),
+                false);
+    if (!is_plain)
+        add_epilogue(trial, types, true);
+    return trial;
+}
+
 // FusedMatMul with a result of that shape, or the gradient of a factor that has it.
 static Trial *random_term(Dice *dice, Types types, Shape y, bool may_have_bias) {
     Trial *term = trial_new(dice, &op_FusedMatMul, types.x);
@@ -337,6 +352,9 @@ static void sweep(Arena *arena, const char *isa, Family family) {
 #define SWEEP(name, isa)                                                                           \
     TEST(backends, products_##name) {                                                              \
         sweep(arena, isa, (Family){random_product, 120, 2});                                       \
+    }                                                                                              \
+    TEST(backends, narrow_products_##name) {                                                       \
+        sweep(arena, isa, (Family){random_narrow_product, 50, 2});                                 \
     }                                                                                              \
     TEST(backends, product_sums_##name) {                                                          \
         sweep(arena, isa, (Family){random_product_sum, 50, 0});                                    \
