@@ -13,6 +13,7 @@ extension = shared_module(
   '_native',
   files(
     'native/generate.c',
+    'native/loop.c',
     'native/memory.c',
     'native/model.c',
     'native/module.c',

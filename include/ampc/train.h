@@ -1,10 +1,7 @@
 /* Training models: a whole run in one call, or the pieces for a loop of the caller's own.
  *
- * The options are the flags of `ampc train`: loss, target, freeze, train, optimizer, lr, momentum,
- * weight-decay, beta1, beta2, epsilon, clip-norm, accumulate, warmup, schedule, steps, epochs,
- * batch-size, no-shuffle, seed, loss-scale, initial-scale, scale-factor, scale-period, min-scale,
- * max-scale, log, profile, checkpoint, checkpoint-every, resume, reduce-dtype, arithmetic, and
- * those for precision. The dtype and the arithmetic of AMPC_POLICY fill in what they leave open. */
+ * The options are the flags of `ampc train`, without their dashes, but for those that name its data
+ * and its output. The dtype and the arithmetic of AMPC_POLICY fill in what they leave open. */
 #ifndef AMPC_TRAIN_H
 #define AMPC_TRAIN_H
 
@@ -97,8 +94,8 @@ typedef struct ampc_dataset ampc_dataset;
  * ampc_dataset_free. It needs the trainer to itself. */
 AMPC_API ampc_status ampc_dataset_open(const char *path, ampc_trainer *trainer,
                                        ampc_dataset **dataset, ampc_error *error);
-/* Borrows the tensors' elements, which must not change until the dataset is freed. Otherwise as
- * ampc_dataset_open. */
+/* Borrows the tensors' elements, which must not change until the dataset is freed. Rows of
+ * different lengths come as sequences, here and in a batch. Otherwise as ampc_dataset_open. */
 AMPC_API ampc_status ampc_dataset_new(const ampc_tensor *tensors, size_t count,
                                       ampc_trainer *trainer, ampc_dataset **dataset,
                                       ampc_error *error);
@@ -125,6 +122,22 @@ AMPC_API ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor 
 AMPC_API ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *batch,
                                             size_t count, double *loss, ampc_tensors **gradients,
                                             ampc_tensors **outputs, ampc_error *error);
+/* With the loss "custom", these two are the first half, and the caller computes the loss between
+ * them. The batch has no labels. Free the results with ampc_tensors_free. Exclusive.
+ *
+ * The first gives the model's outputs. Unless `training` is 0, it has dropout on and normalises by
+ * the batch, and keeps a copy of the batch in place of any earlier one. */
+AMPC_API ampc_status ampc_trainer_forward(ampc_trainer *trainer, const ampc_tensor *batch,
+                                          size_t count, int training, ampc_tensors **outputs,
+                                          ampc_error *error);
+/* The second takes the loss's unscaled gradient for one or more of those outputs, under their
+ * names, and gives the unscaled gradient of each trained weight. It runs the batch again, with the
+ * same random numbers and the loss scale. `loss` is recorded, and the step is skipped unless it is
+ * finite. Exclusive. */
+AMPC_API ampc_status ampc_trainer_backward(ampc_trainer *trainer,
+                                           const ampc_tensor *output_gradients, size_t count,
+                                           double loss, ampc_tensors **gradients,
+                                           ampc_error *error);
 /* The second half. If the gradients are all finite, it clips and applies them, and keeps the
  * running statistics of the batches since the last update. Either way it adjusts the scaler.
  * Exclusive. */
@@ -147,8 +160,11 @@ AMPC_API ampc_status ampc_trainer_set_learning_rate(ampc_trainer *trainer, doubl
  * Exclusive. */
 AMPC_API ampc_status ampc_trainer_weights(const ampc_trainer *trainer, ampc_tensors **weights,
                                           ampc_error *error);
-/* The original model with a copy of those in place of its own. Free it with ampc_model_free.
- * Exclusive. */
+/* Replaces some or all of those, by name. The optimizer's state stays. Exclusive. */
+AMPC_API ampc_status ampc_trainer_set_weights(ampc_trainer *trainer, const ampc_tensor *weights,
+                                              size_t count, ampc_error *error);
+/* The original model with a copy of those in place of its own or, under "keep-best", of those that
+ * ampc_trainer_fit found best. Free it with ampc_model_free. Exclusive. */
 AMPC_API ampc_status ampc_trainer_model(const ampc_trainer *trainer, ampc_model **model,
                                         ampc_error *error);
 /* JSON: what is trained, the settings, and the results so far. The caller frees the text with
@@ -156,7 +172,7 @@ AMPC_API ampc_status ampc_trainer_model(const ampc_trainer *trainer, ampc_model 
 AMPC_API ampc_status ampc_trainer_report(const ampc_trainer *trainer, char **text,
                                          ampc_error *error);
 /* Writes one self-contained HTML page, whole or not at all, with the loss and the scale of every
- * step that this trainer has taken. Exclusive. */
+ * step, those before a resume too. Exclusive. */
 AMPC_API ampc_status ampc_trainer_save_page(const ampc_trainer *trainer, const char *path,
                                             ampc_error *error);
 /* Writes the adapters of the option "lora" under PEFT's names, with a new head: to one file if the

@@ -185,9 +185,17 @@ void choose_loss_source(Arena *arena, const Model *model, const TrainingRequest 
                         Training *training) {
     training->loss_source = request->loss_on ? named_source(arena, model->graph, request->loss_on)
                                              : default_source(model->graph, request->loss);
-    if (!request->loss_on)
+    if (!request->loss_on && request->loss != LOSS_CUSTOM)
         note_other_outputs(arena, model->graph, request->loss, training);
     training->class_hint = class_hint(model, model->graph->outputs[training->loss_source].value);
+}
+
+void choose_custom_sources(Arena *arena, const Model *model, const TrainingRequest *request,
+                           Training *training) {
+    PUSH(arena, training->custom_sources, training->loss_source);
+    for (size_t i = 0; !request->loss_on && i < model->graph->results->input_count; i++)
+        if (i != training->loss_source && could_be_judged(model->graph->outputs[i].value))
+            PUSH(arena, training->custom_sources, i);
 }
 
 // Rearranges `logits` as the nodes from `head` to `output` rearrange the result of `head`.

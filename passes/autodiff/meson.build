@@ -3,6 +3,7 @@ sources += files(
   'autodiff.c',
   'caches.c',
   'codes.c',
+  'custom_loss.c',
   'divisor.c',
   'head.c',
   'loss.c',

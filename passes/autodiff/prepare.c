@@ -90,6 +90,8 @@ Training *training_new(Arena *arena, Model *model, const TrainingRequest *reques
     if (request->adapters.rank)
         add_adapters(arena, model, request, training);
     tie(arena, model, request, training);
+    if (request->loss == LOSS_CUSTOM)
+        choose_custom_sources(arena, model, request, training);
     choose_weights(arena, model, request, training);
     note_ties(arena, training);
     note_idle_dropout(arena, model, training);

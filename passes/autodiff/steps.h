@@ -8,6 +8,9 @@
 
 // Returns how many weights it added.
 size_t untie_weights(Model *model, bool as_first_release);
+// For LOSS_CUSTOM, once the loss source is settled: adds the other outputs, unless one was named.
+void choose_custom_sources(Arena *arena, const Model *model, const TrainingRequest *request,
+                           Training *training);
 // Sets the loss source and the class hint.
 void choose_loss_source(Arena *arena, const Model *model, const TrainingRequest *request,
                         Training *training);
@@ -42,6 +45,8 @@ void set_random_modes(TrainingDraft *draft);
 void empty_caches(TrainingDraft *draft);
 // The output that the loss judges, but without a final Softmax or Sigmoid that the loss includes.
 Value *prediction_for(TrainingDraft *draft, LossKind loss);
+// For LOSS_CUSTOM: the outputs that take a gradient, as one tensor.
+Value *joined_outputs(const TrainingDraft *draft);
 // Has each BatchNormalization use the batch's statistics or the running ones.
 void set_batch_norm_modes(TrainingDraft *draft);
 // Takes out the nodes that only copy, or branch between views, so that none needs a gradient.
@@ -69,6 +74,8 @@ bool is_dropout_off(const Node *dropout);
 bool always_measures(const Node *norm);
 // By value id: whether a gradient flows back to it from `goal`.
 bool *values_behind(Arena *arena, const Model *model, const Value *goal);
+// The same from all the outputs that the loss reads.
+bool *values_behind_loss(Arena *arena, const Model *model, const Training *training);
 
 #define ADD_NOTE(arena, training, ...)                                                             \
     PUSH(arena, (training)->notes, arena_format(arena, __VA_ARGS__))

@@ -124,7 +124,9 @@ static Node *add_loss(TrainingDraft *draft, const TrainingRequest *request, Trai
     size_t own = graph->results->input_count - 1;
     Value *target =
         request->loss == LOSS_MODEL ? NULL : graph->inputs.items[result->data_count - 1].value;
-    Node *objective = add_objective(draft, request->loss, graph->outputs[own].value, target,
+    Value *prediction =
+        request->loss == LOSS_CUSTOM ? joined_outputs(draft) : graph->outputs[own].value;
+    Node *objective = add_objective(draft, request->loss, prediction, target,
                                     graph->inputs.items[result->scale_input].value);
     result->model_output_count = request->wants_outputs ? own : 0;
     node_truncate_inputs(graph->results, result->model_output_count);
@@ -196,7 +198,7 @@ static Value **gradients_of_loss(TrainingDraft *draft) {
 
 void pass_differentiate(TrainingDraft *draft) {
     fuse_output_layer(draft);
-    if (!draft->is_step)
+    if (!draft->is_step || draft->request->is_forward_only)
         return;
     Graph *graph = draft->model->graph;
     Value **gradients = gradients_of_loss(draft);

@@ -45,8 +45,9 @@ typedef struct {
     // are these names, just they are trained.
     bool is_first_release;
     const Map *pinned_weights;
-    bool recomputes;    // activations in the backward pass, in place of keeping them
-    bool wants_outputs; // the model's own, beside the loss
+    bool recomputes;      // activations in the backward pass, in place of keeping them
+    bool wants_outputs;   // the model's own, beside the loss
+    bool is_forward_only; // the step graph gives no gradients
     Arithmetic arithmetic;
     const Plan *plan; // to replay, of a model whose nodes have the same ids; may be null
 } TrainingRequest;
@@ -145,6 +146,8 @@ typedef struct Training {
     size_t loss_source;   // the output of the model that the loss judges
     ClassHint class_hint; // for class_axis()
     Divisor divisor;
+    // For LOSS_CUSTOM: all the outputs that take a gradient, the loss source first.
+    VEC(size_t) custom_sources;
     // For LOSS_NEXT_TOKEN: what each of the graphs' data inputs is. Null for another loss.
     const Made *token_inputs;
     bool needs_right_padding;

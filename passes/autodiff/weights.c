@@ -227,7 +227,7 @@ void choose_weights(Arena *arena, const Model *model, const TrainingRequest *req
                        candidates,
                        candidates + catalog->tensors.count,
                        NEW_ARRAY(scratch, Candidate *, model->value_count),
-                       values_behind(scratch, model, graph->outputs[training->loss_source].value)};
+                       values_behind_loss(scratch, model, training)};
     Layers *layers = find_layers(scratch, model);
     for (Candidate *weight = candidates; weight < chooser.end; weight++) {
         weight->stored = catalog->tensors.items[weight - candidates];

@@ -25,9 +25,10 @@ from ._errors import (
 from ._generate import Decoder, Generation, generate
 from ._model import Model, Port
 from ._native import VERSION as __version__
+from ._scaler import LossScaler, ScalerState
 from ._session import Session, run
 from ._state import State
-from ._train import Evaluation, Step, Trainer, train
+from ._train import Evaluation, Gradients, Step, Trainer, train
 from .auto_mixed_precision import auto_convert_mixed_precision
 from .auto_mixed_precision_model_path import auto_convert_mixed_precision_model_path
 from .float16 import convert_float_to_float16, convert_float_to_float16_model_path
@@ -63,6 +64,7 @@ __all__ = [
     "ExecutionOrder",
     "FileError",
     "Generation",
+    "Gradients",
     "GraphOptimizationLevel",
     "HalfOverflowError",
     "IOBinding",
@@ -70,6 +72,7 @@ __all__ = [
     "InferenceSession",
     "InternalError",
     "InvalidError",
+    "LossScaler",
     "Model",
     "ModelMetadata",
     "NodeArg",
@@ -77,6 +80,7 @@ __all__ = [
     "OutOfMemoryError",
     "Port",
     "RunOptions",
+    "ScalerState",
     "Session",
     "SessionOptions",
     "State",

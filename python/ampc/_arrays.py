@@ -77,6 +77,12 @@ def give(name: str, value: Any, is_sequence: bool = False) -> "Given":
     return encode(name), code_of(name, array.dtype), array
 
 
+def give_named(arrays: Mapping[str, ArrayLike]) -> list["Given"]:
+    if not isinstance(arrays, Mapping):
+        raise TypeError(f"expected a dict of arrays by name, not {type(arrays).__name__}")
+    return [give(name, value) for name, value in arrays.items()]
+
+
 def give_all(inputs: Inputs, ports: Sequence["Port"]) -> list["Given"]:
     if not isinstance(inputs, Mapping):
         names = [port.name for port in ports if not port.may_omit] or [port.name for port in ports]

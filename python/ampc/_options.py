@@ -97,7 +97,16 @@ class GenerateOptions(CacheOptions, RunOptions, total=False):
     record: Path | None
 
 
-class TrainOptions(RunningPolicyOptions, total=False):
+class ScaleOptions(TypedDict, total=False):
+    loss_scale: Literal["dynamic", "none"] | float | None
+    initial_scale: float | None
+    scale_factor: float | None
+    scale_period: int | None
+    min_scale: float | None
+    max_scale: float | None
+
+
+class TrainOptions(RunningPolicyOptions, ScaleOptions, total=False):
     target: str | None
     loss_on: str | None
     label_smoothing: float | None
@@ -131,12 +140,6 @@ class TrainOptions(RunningPolicyOptions, total=False):
     keep_best: bool | None
     recompute: bool | None
     seed: int | None
-    loss_scale: Literal["dynamic", "none"] | float | None
-    initial_scale: float | None
-    scale_factor: float | None
-    scale_period: int | None
-    min_scale: float | None
-    max_scale: float | None
     log: Path | None
     profile: bool | None
     checkpoint: Path | None

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, give, take_all
+from ._arrays import Array, give, give_named, take_all
 from ._convert import warn
 from ._model import Model, Source
 from ._options import Options, Path, TrainOptions
+from ._scaler import ScalerState
 
-Loss: TypeAlias = Literal["mse", "cross-entropy", "next-token", "bce", "model"]
+Loss: TypeAlias = Literal["mse", "cross-entropy", "next-token", "bce", "model", "custom"]
 # The model's inputs and the labels, by name. Rows of different lengths come as lists.
 Rows: TypeAlias = Mapping[str, ArrayLike | Sequence[ArrayLike]]
 
@@ -38,6 +39,14 @@ class Evaluation(NamedTuple):
     accuracy: float  # NaN unless the loss is cross-entropy, next-token or bce
 
 
+class Gradients(NamedTuple):
+    """The first half of a step."""
+
+    loss: float
+    gradients: dict[str, Array]  # unscaled, in fp32, by weight
+    outputs: dict[str, Array] | None  # the model's, if they were asked for
+
+
 def read_step(fields: tuple[Any, ...]) -> Step:
     step = Step(*fields)
     overflow = fields[Step._fields.index("overflow")]
@@ -50,7 +59,7 @@ class Trainer:
     """A model in training: its fp32 weights, the optimizer, the scaler and the place in the data.
 
     Threads take turns. After any exception, Ctrl-C too, it is as after its last whole step.
-    `on_step` is called after each step of `fit`, which ends early if it returns True.
+    `on_step` is called after each step of `fit` or `epoch`, which end early if it returns True.
     """
 
     def __init__(
@@ -100,9 +109,36 @@ class Trainer:
             raise
         self._warn()
 
+    def epoch(self, data: Path | Rows) -> float:
+        """Take steps to the end of the current epoch, and return their mean loss."""
+        dataset = self._dataset(data)
+        return float(self._call(_native.trainer_epoch, dataset[0]))
+
     def step(self, batch: Rows) -> Step:
         """Take one step on a batch."""
         return read_step(self._call(_native.trainer_step, give_rows(batch)))
+
+    def gradients(self, batch: Rows, outputs: bool = False) -> Gradients:
+        """The first half of a step, which changes no weight."""
+        loss, gradients, made = self._call(_native.trainer_gradients, give_rows(batch), outputs)
+        return Gradients(loss, take_all(*gradients), take_all(*made) if made else None)
+
+    def forward(self, batch: Rows, training: bool = True) -> dict[str, Array]:
+        """The model's outputs, for a loss that is "custom". `training` is as in PyTorch."""
+        return take_all(*self._call(_native.trainer_forward, give_rows(batch), training))
+
+    def backward(self, gradients: Mapping[str, ArrayLike], loss: float = 0.0) -> dict[str, Array]:
+        """The weights' gradients, from those of the last forward pass's outputs. None is scaled."""
+        return take_all(*self._call(_native.trainer_backward, give_named(gradients), loss))
+
+    def update(self, gradients: Mapping[str, ArrayLike]) -> Step:
+        """Clip and apply the gradients if all are finite. Either way, adjust the loss scale."""
+        return read_step(self._call(_native.trainer_update, give_named(gradients)))
+
+    @property
+    def scaler(self) -> ScalerState:
+        """Where the loss scale stands now."""
+        return ScalerState(*self._call(_native.trainer_scaler))
 
     def evaluate(self, data: Path | Rows) -> Evaluation:
         dataset = self._dataset(data)
@@ -115,8 +151,12 @@ class Trainer:
         """A copy of the trained weights and the running statistics."""
         return take_all(*self._call(_native.trainer_weights))
 
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        """Replace some or all of those. The optimizer's state stays."""
+        self._call(_native.trainer_set_weights, give_named(weights))
+
     def model(self) -> Model:
-        """The original model with a copy of the trained fp32 weights."""
+        """The original model with a copy of the trained fp32 weights, or of the best ones."""
         return Model._of(self._call(_native.trainer_model))
 
     def report(self) -> dict[str, Any]:

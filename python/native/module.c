@@ -66,7 +66,8 @@ PyMODINIT_FUNC PyInit__native(void) {
                    PyModule_AddFunctions(module, MODEL_METHODS) ||
                    PyModule_AddFunctions(module, SESSION_METHODS) ||
                    PyModule_AddFunctions(module, GENERATE_METHODS) ||
-                   PyModule_AddFunctions(module, TRAINER_METHODS)))
+                   PyModule_AddFunctions(module, TRAINER_METHODS) ||
+                   PyModule_AddFunctions(module, LOOP_METHODS)))
         Py_CLEAR(module);
     return module;
 }

@@ -34,7 +34,8 @@ PyObject *wrap_text(char *text);
     PyObject *wrap_##kind(ampc_##kind *handle);                                                    \
     int as_##kind(PyObject *capsule, void *handle);
 #define FOR_HANDLES(X)                                                                             \
-    X(options) X(model) X(session) X(tensors) X(check) X(trainer) X(dataset) X(state) X(generation)
+    X(options)                                                                                     \
+    X(model) X(session) X(tensors) X(check) X(trainer) X(dataset) X(scaler) X(state) X(generation)
 FOR_HANDLES(DECLARE_HANDLE)
 
 // The caller's arrays, held where they are.
@@ -61,7 +62,7 @@ extern PyMethodDef MEMORY_METHODS[];
 PyObject *list_with(PyObject *list, PyObject *item);
 
 extern PyMethodDef OPTIONS_METHODS[], MODEL_METHODS[], SESSION_METHODS[], GENERATE_METHODS[],
-    TRAINER_METHODS[];
+    TRAINER_METHODS[], LOOP_METHODS[];
 
 #define FUNCTION(name) static PyObject *name(PyObject *Py_UNUSED(module), PyObject *arguments)
 #define METHOD(name)                                                                               \

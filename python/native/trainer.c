@@ -59,6 +59,18 @@ FUNCTION(trainer_fit) {
     return wrap_nothing();
 }
 
+FUNCTION(trainer_epoch) {
+    ampc_trainer *trainer = NULL;
+    ampc_dataset *data = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&O&", as_trainer, &trainer, as_dataset, &data))
+        return NULL;
+    double loss = 0;
+    Call call;
+    call_begin(&call);
+    call_end(&call, ampc_trainer_epoch(trainer, data, &loss, &call.error));
+    return PyErr_Occurred() ? NULL : PyFloat_FromDouble(loss);
+}
+
 FUNCTION(trainer_step) {
     ampc_trainer *trainer = NULL;
     const ampc_step *step = NULL;
@@ -168,6 +180,7 @@ PyMethodDef TRAINER_METHODS[] = {
     METHOD(dataset_open),
     METHOD(dataset_new),
     METHOD(trainer_fit),
+    METHOD(trainer_epoch),
     METHOD(trainer_step),
     METHOD(trainer_evaluate),
     METHOD(trainer_set_learning_rate),

@@ -77,6 +77,7 @@ ampc_status ampc_trainer_step(ampc_trainer *trainer, const ampc_tensor *batch, s
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE_LIST(batch, count);
+    require_own_loss(trainer);
     trainer_step(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows);
     if (step)
         *step = &trainer->last_step;
@@ -89,8 +90,43 @@ ampc_status ampc_trainer_gradients(ampc_trainer *trainer, const ampc_tensor *bat
     ENTER(trainer_options(trainer));
     REQUIRE(trainer);
     REQUIRE_LIST(batch, count);
+    require_own_loss(trainer);
     trainer_gradients(trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows,
                       loss, gradients, outputs);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_trainer_forward(ampc_trainer *trainer, const ampc_tensor *batch, size_t count,
+                                 int training, ampc_tensors **outputs, ampc_error *error) {
+    ENTER(trainer_options(trainer));
+    REQUIRE(trainer);
+    REQUIRE_LIST(batch, count);
+    REQUIRE(outputs);
+    require_custom_loss(trainer);
+    *outputs = trainer_forward(
+        trainer, &batch_from_caller(scratch_arena(), trainer, batch, count)->rows, training != 0);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_trainer_backward(ampc_trainer *trainer, const ampc_tensor *output_gradients,
+                                  size_t count, double loss, ampc_tensors **gradients,
+                                  ampc_error *error) {
+    ENTER(trainer_options(trainer));
+    REQUIRE(trainer);
+    REQUIRE_LIST(output_gradients, count);
+    REQUIRE(gradients);
+    require_custom_loss(trainer);
+    *gradients = trainer_backward(
+        trainer, named_from_caller(scratch_arena(), output_gradients, count), loss);
+    return succeeded(&entry);
+}
+
+ampc_status ampc_trainer_set_weights(ampc_trainer *trainer, const ampc_tensor *weights,
+                                     size_t count, ampc_error *error) {
+    ENTER(trainer_options(trainer));
+    REQUIRE(trainer);
+    REQUIRE_LIST(weights, count);
+    trainer_set_weights(trainer, named_from_caller(scratch_arena(), weights, count));
     return succeeded(&entry);
 }
 

@@ -90,16 +90,13 @@ bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor
     return false;
 }
 
-Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
+Scores evaluate_work(ampc_trainer *trainer, const Work *work, Progress progress) {
     enum { LOSS, COUNT, CORRECT, SUMS };
     const TrainingGraph *graph = trainer->evaluator.graph;
-    Work work = {&data->rows, {NULL, 0, data->rows.count}, trainer->settings.batch_size, true};
-    BatchRun run = {&trainer->evaluator, &data->rows};
+    BatchRun run = {&trainer->evaluator, work->rows};
     double sums[SUMS] = {0};
-    Progress progress = trainer->options.progress;
-    progress_begin(&progress, "validating", (uint64_t)data->rows.count);
-    for (WorkCursor cursor = {0}; work_next(trainer, &work, &cursor, &run.selection);
-         run.number++) {
+    progress_begin(&progress, "validating", (uint64_t)work->selection.count);
+    for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
         Arena *scratch = scratch_arena();
         const Tensor *outputs = run_batch(scratch, trainer, &run);
         double terms = batch_terms(trainer, &run, outputs);
@@ -114,6 +111,11 @@ Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
         loss_takes_classes((LossKind)trainer->settings.loss) || trainer->settings.loss == LOSS_BCE;
     double terms = loss_divisor(&trainer->training->divisor, sums[COUNT]);
     return (Scores){sums[LOSS] / terms, classifies ? sums[CORRECT] / terms : NAN};
+}
+
+Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data) {
+    Work work = {&data->rows, {NULL, 0, data->rows.count}, trainer->settings.batch_size, true};
+    return evaluate_work(trainer, &work, trainer->options.progress);
 }
 
 double batch_count(const ampc_trainer *trainer, const BatchRun *run, const Tensor *outputs) {

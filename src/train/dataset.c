@@ -72,6 +72,10 @@ static void settle_source(ampc_dataset *dataset, size_t column, const char *name
     }
 }
 
+// A custom loss has the outputs' gradient in place of labels, and a forward pass has none yet.
+static const float ZERO = 0;
+static const NamedTensor NO_GRADIENT = {"", {TENSOR_DENSE, DTYPE_F32, .data = (void *)&ZERO}};
+
 // One for each column.
 static NamedTensor *find_arrays(Arena *arena, ampc_dataset *dataset, const ampc_trainer *trainer,
                                 Arrays arrays) {
@@ -81,8 +85,9 @@ static NamedTensor *find_arrays(Arena *arena, ampc_dataset *dataset, const ampc_
     size_t count = trainer->training->step.data_count;
     NamedTensor *columns = NEW_ARRAY(arena, NamedTensor, count);
     for (size_t i = 0; i < count; i++) {
-        const NamedTensor *array = map_get(&by_name, column_name(trainer, i));
-        bool is_made_up = false;
+        bool is_made_up = trainer->settings.loss == LOSS_CUSTOM && is_label_column(trainer, i);
+        const NamedTensor *array =
+            is_made_up ? &NO_GRADIENT : map_get(&by_name, column_name(trainer, i));
         array = array ? array : token_array(arena, trainer, &by_name, i, &is_made_up);
         if (!array)
             fail_missing(arena, trainer, arrays, i);
@@ -283,6 +288,7 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
 }
 
 ampc_dataset *dataset_open(const char *path, ampc_trainer *trainer) {
+    require_own_loss(trainer);
     Arena *scratch = scratch_arena();
     ampc_dataset *dataset = dataset_new(scratch_arena(), trainer, path);
     dataset->files = (Claims){dataset->arena};
@@ -384,6 +390,7 @@ static void add_callers_rows(ampc_dataset *dataset, const ampc_trainer *trainer,
 }
 
 ampc_dataset *dataset_from_caller(ampc_trainer *trainer, const ampc_tensor *tensors, size_t count) {
+    require_own_loss(trainer);
     ampc_dataset *made = dataset_new(scratch_arena(), trainer, "the data");
     Arena *scratch = scratch_arena();
     Wanted wanted = wanted_for(scratch, made, trainer);
@@ -408,6 +415,7 @@ const ampc_dataset *batch_from_caller(Arena *arena, ampc_trainer *trainer,
 }
 
 void dataset_require_fit(const ampc_dataset *dataset, const ampc_trainer *trainer) {
+    require_own_loss(trainer);
     const Rows *rows = &dataset->rows;
     bool fits = rows->column_count == trainer->training->step.data_count;
     for (size_t i = 0; fits && i < rows->column_count; i++)

@@ -53,7 +53,9 @@ void build_graphs(ampc_trainer *trainer, const ampc_options *options, const Chec
                           .seed = settings->seed,
                           .keeps_merged = settings->keeps_merged,
                           .keeps_apart = settings->keeps_apart,
-                          .recomputes = settings->recomputes};
+                          .recomputes = settings->recomputes,
+                          // Both passes must have the same random operators, to draw alike.
+                          .wants_outputs = settings->loss == LOSS_CUSTOM};
     if (settings->classes)
         trainer->request.head.mask = padding_mask(trainer->model->graph);
     Arena *scratch = scratch_arena();

@@ -1,38 +1,61 @@
 // Noticing that the first steps harm the model. Losses vary from batch to batch, so a high one only
-// raises a suspicion. The next batch is then run with the first weights and with the present ones.
+// raises a suspicion. Its batch is then evaluated with the first weights and with the present ones.
 #include "train/trainer.h"
 
 enum { FIRST_UPDATES = 20, MOST_COMPARISONS = 8 };
-// By how much of itself a loss must rise to be worse, and to need no second look.
-static const double WORSE = 0.25, FAR_WORSE = 4;
 
-static bool is_above(double loss, double usual, double share) {
-    return isfinite(usual) && !(loss <= usual + share * fabs(usual));
-}
+// A model that starts from scratch may see its loss triple for a few steps, and be none the worse.
+static const struct {
+    double factor;
+    int steps;
+    bool needs_pretraining;
+} RULES[HARM_RULES] = {{1.25, 2, true}, {1.5, 1, true}, {2, 5}, {5, 2}, {20, 1}};
 
-static double loss_on(ampc_trainer *trainer, const Work *work) {
-    enum { LOSS, COUNT, SUMS };
-    double sums[SUMS] = {0};
-    BatchRun run = {&trainer->evaluator, work->rows};
-    for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
-        Arena *scratch = scratch_arena();
-        const Tensor *outputs = run_batch(scratch, trainer, &run);
-        double terms = batch_terms(trainer, &run, outputs);
-        sums[LOSS] += terms * tensor_real(&outputs[run.runner->graph->loss_output], 0);
-        sums[COUNT] += batch_count(trainer, &run, outputs);
-        arena_free(scratch);
+// First weights are drawn from a normal or a uniform distribution, and training gives heavier
+// tails.
+static bool has_heavy_tails(const float *weights, int64_t count) {
+    double second = 0, fourth = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double square = (double)weights[i] * weights[i];
+        second += square / (double)count;
+        fourth += square * square / (double)count;
     }
-    ranks_sum(&trainer->ranks, sums, SUMS);
-    return sums[LOSS] / loss_divisor(&trainer->training->divisor, sums[COUNT]);
+    double standard_error = sqrt(24 / (double)count); // of a normal sample's kurtosis, which is 3
+    return fourth > (3.1 + 8 * standard_error) * second * second;
 }
 
+static bool looks_pretrained(const FlatWeights *flat) {
+    enum { FEWEST = 1024, MOST = 1 << 16 };
+    for (size_t i = 0; i < flat->weights.count; i++) {
+        Tensor weight = flat_tensor(flat, flat->values, i);
+        if (weight.shape.rank > 1 && tensor_count(&weight) >= FEWEST &&
+            has_heavy_tails(weight.data, MIN(tensor_count(&weight), MOST)))
+            return true;
+    }
+    return false;
+}
+
+// A cross-entropy near 0 can multiply while no prediction changes.
+static bool is_worse(const ampc_trainer *trainer, double loss, double usual, double factor) {
+    LossKind kind = (LossKind)trainer->settings.loss;
+    double least = loss_takes_classes(kind) || kind == LOSS_BCE ? 0.1 : 0;
+    return isfinite(usual) && !(loss <= usual + fmax((factor - 1) * fabs(usual), least));
+}
+
+static bool breaks_rule(const ampc_trainer *trainer, const RateWatch *watch, size_t i,
+                        double loss) {
+    return (watch->is_pretrained || !RULES[i].needs_pretraining) &&
+           is_worse(trainer, loss, watch->usual_loss, RULES[i].factor);
+}
+
+// The gradients lend their memory, so that a run that fits still fits.
 static double untrained_loss_on(ampc_trainer *trainer, const Work *work) {
     Arena *scratch = scratch_arena();
     ampc_trainer *untrained = arena_copy(scratch, trainer, 1, sizeof *trainer);
     untrained->parameters.values = trainer->gradients;
     flat_fill_initial(&untrained->parameters, untrained->parameters.values);
     untrained->statistics = flat_new(scratch, trainer->statistics.weights);
-    double loss = loss_on(untrained, work);
+    double loss = evaluate_work(untrained, work, (Progress){0}).loss;
     arena_free(scratch);
     return loss;
 }
@@ -47,34 +70,38 @@ static void suggest_rate(const ampc_trainer *trainer, double before, double now)
                  rate / (trainer->settings.optimizer == OPTIMIZER_SGD ? 10 : 20));
 }
 
-static RateWatch compare(ampc_trainer *trainer, const Work *work, RateWatch watch) {
-    double before = untrained_loss_on(trainer, work), now = loss_on(trainer, work);
+static void compare(ampc_trainer *trainer, RateWatch *watch, const Work *work, double loss) {
+    executor_trim(trainer->stepper.executor);
+    double now = evaluate_work(trainer, work, (Progress){0}).loss;
+    double before = untrained_loss_on(trainer, work);
     executor_trim(trainer->evaluator.executor);
-    watch.worse_in_a_row = is_above(now, before, WORSE) ? watch.worse_in_a_row + 1 : 0;
-    bool is_far_worse = is_above(now, before, FAR_WORSE) &&
-                        is_above(trainer->last_step.loss, watch.usual_loss, FAR_WORSE);
-    bool is_harmed = is_far_worse || watch.worse_in_a_row == 2;
+    watch->usual_loss = fmax(watch->usual_loss, before);
+    bool is_harmed = false;
+    for (size_t i = 0; i < HARM_RULES; i++) {
+        bool is_broken = isfinite(before) && breaks_rule(trainer, watch, i, loss) &&
+                         breaks_rule(trainer, watch, i, now);
+        watch->steps_in_a_row[i] = is_broken ? watch->steps_in_a_row[i] + 1 : 0;
+        is_harmed |= watch->steps_in_a_row[i] >= RULES[i].steps;
+    }
     if (is_harmed)
         suggest_rate(trainer, before, now);
-    watch.usual_loss = fmax(watch.usual_loss, before);
-    watch.is_open = ++watch.comparisons < MOST_COMPARISONS && !is_harmed;
-    return watch;
+    watch->is_open = ++watch->comparisons < MOST_COMPARISONS && !is_harmed;
 }
 
-void watch_learning_rate(ampc_trainer *trainer, const Work *work) {
-    const ampc_step *last = &trainer->last_step;
-    RateWatch watch = trainer->rate_watch;
+bool watch_learning_rate(ampc_trainer *trainer, RateWatch *watch, const Work *work, double loss) {
     int64_t updates = trainer->optimizer.updates;
-    if (!watch.is_open || watch.step == last->step ||
-        updates > trainer->schedule.warmup + FIRST_UPDATES)
-        return;
-    watch.step = last->step;
-    if (updates == !last->skipped) // the last step still had the first weights
-        watch.usual_loss =
-            isfinite(last->loss) ? fmax(watch.usual_loss, last->loss) : watch.usual_loss;
-    else if (is_above(last->loss, watch.usual_loss, WORSE))
-        watch = compare(trainer, work, watch);
-    else
-        watch.worse_in_a_row = 0;
-    trainer->rate_watch = watch;
+    if (!watch->is_open || updates > trainer->schedule.warmup + FIRST_UPDATES)
+        return false;
+    if (updates == 0) {
+        watch->is_pretrained = looks_pretrained(&trainer->parameters);
+        watch->usual_loss = isfinite(loss) ? fmax(watch->usual_loss, loss) : watch->usual_loss;
+        return false;
+    }
+    for (size_t i = 0; i < HARM_RULES; i++)
+        if (breaks_rule(trainer, watch, i, loss)) {
+            compare(trainer, watch, work, loss);
+            return true;
+        }
+    memset(watch->steps_in_a_row, 0, sizeof watch->steps_in_a_row);
+    return false;
 }

@@ -4,6 +4,7 @@ sources += files(
   'batch.c',
   'best.c',
   'checkpoint.c',
+  'custom_loss.c',
   'dataset.c',
   'fit.c',
   'flat_weights.c',

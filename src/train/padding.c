@@ -334,6 +334,6 @@ void settle_padding(ampc_trainer *trainer, ampc_dataset *dataset, const Extremes
 }
 
 void pad_callers_batch(ampc_trainer *trainer, ampc_dataset *batch, const Extremes *extremes) {
-    if (batch->rows.is_ragged)
+    if (batch->rows.is_ragged && trainer->settings.loss != LOSS_CUSTOM)
         choose_padding(trainer, batch, extremes, true);
 }

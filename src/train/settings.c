@@ -6,7 +6,8 @@
 #include <stdlib.h>
 
 // In the order of their enums.
-static const char *const LOSSES[] = {"mse", "cross-entropy", "bce", "model", "next-token", NULL};
+static const char *const LOSSES[] = {"mse",        "cross-entropy", "bce", "model",
+                                     "next-token", "custom",        NULL};
 static const char *const OPTIMIZERS[] = {"sgd", "adam", "adamw", NULL};
 static const char *const SCHEDULES[] = {"constant", "cosine", NULL};
 static const char *const REDUCE_DTYPES[] = {"fp32", "fp16", "bf16", NULL};
@@ -249,6 +250,8 @@ Settings settings_read(Arena *arena, const ampc_options *options) {
         refuse(&settings, KEYS("target"), "is not for --loss model, whose labels are inputs");
     if (settings.loss >= 0 && !loss_takes_classes((LossKind)settings.loss))
         refuse(&settings, KEYS("label-smoothing"), "is for --loss cross-entropy and next-token");
+    if (settings.loss == LOSS_CUSTOM)
+        refuse(&settings, KEYS("target", "keep-best"), "is not for the loss 'custom'");
     settle_additions(&settings);
     settle_scale(&settings);
     return settings;

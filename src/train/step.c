@@ -61,10 +61,10 @@ Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, do
 
 // Batches count by their terms, so that any split of the rows gives the gradient of their mean. The
 // first sets the unit, which spares it a pass.
-static void accumulate(ampc_trainer *trainer, const Work *work) {
+static void accumulate(ampc_trainer *trainer, const Work *work, NodeProfile *profile) {
     Tally *tally = &trainer->tally;
     const FlatWeights *flat = &trainer->parameters;
-    BatchRun run = {&trainer->stepper, work->rows, .profile = trainer->profile};
+    BatchRun run = {&trainer->stepper, work->rows, .profile = profile};
     for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {
         bool is_first = tally->gradient_terms == 0;
         if (!is_first && !trainer->more_gradients)
@@ -202,12 +202,13 @@ static void skip_step(ampc_trainer *trainer, Diagnosis found) {
         scaler_adjust(&trainer->scaler.scaler, false);
 }
 
-void conclude_step(ampc_trainer *trainer, const Work *work) {
+// The work, which may be null, is where to look for an overflow. All that can fail comes before the
+// first change to the weights, the optimizer, the scaler, the place or the history.
+static void apply(ampc_trainer *trainer, const Work *work, Gradient gradient, double loss) {
     Arena *scratch = scratch_arena();
     Place *place = &trainer->place;
     FlatWeights *statistics = &trainer->statistics;
-    double rate = schedule_rate(&trainer->schedule, place->steps, trainer->planned_steps), loss = 0;
-    Gradient gradient = combine(trainer, &loss);
+    double rate = schedule_rate(&trainer->schedule, place->steps, trainer->planned_steps);
     Tensor pending = {TENSOR_DENSE, DTYPE_F32, SHAPE(statistics->count),
                       trainer->pending_statistics};
     bool is_finite =
@@ -241,6 +242,12 @@ void conclude_step(ampc_trainer *trainer, const Work *work) {
     arena_free(scratch);
 }
 
+void conclude_step(ampc_trainer *trainer) {
+    double loss = 0;
+    Gradient gradient = combine(trainer, &loss);
+    apply(trainer, NULL, gradient, loss);
+}
+
 void require_schedule(const ampc_trainer *trainer) {
     if (trainer->schedule.is_cosine && trainer->place.steps >= trainer->planned_steps)
         fail_as(STATUS_USAGE,
@@ -262,13 +269,23 @@ void take_step(ampc_trainer *trainer, const Work *work) {
     require_schedule(trainer);
     if (trainer->spent.steps == 1 && !trainer->is_warm)
         forget_first_costs(trainer);
-    watch_learning_rate(trainer, work);
     double start = clock_seconds();
     Ranks before = trainer->ranks;
     Undo *undo = undo_open(trainer);
     begin_step(trainer);
-    accumulate(trainer, work);
-    conclude_step(trainer, work);
+    accumulate(trainer, work, trainer->profile);
+    double loss = 0;
+    Gradient gradient = combine(trainer, &loss);
+    RateWatch watch = trainer->rate_watch;
+    if (watch_learning_rate(trainer, &watch, work, loss)) {
+        start = clock_seconds(); // the step's costs are those of one pass
+        before = trainer->ranks;
+        begin_step(trainer);
+        accumulate(trainer, work, NULL);
+        gradient = combine(trainer, &loss);
+    }
+    apply(trainer, work, gradient, loss);
+    trainer->rate_watch = watch;
     undo_cancel(undo);
     trainer->spent.steps++;
     trainer->spent.seconds += clock_seconds() - start;

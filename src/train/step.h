@@ -22,6 +22,6 @@ Tensor *tally_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run, do
 // Runs the batches again, watched, so that good steps pay nothing. It spoils the trainer's
 // gradients.
 void find_overflow(ampc_trainer *trainer, const Work *work, int64_t first_number);
-// The work, which may be null, is where to look for an overflow. All that can fail comes before the
-// first change to the weights, the optimizer, the scaler, the place or the history.
-void conclude_step(ampc_trainer *trainer, const Work *work);
+// Sums over the ranks, and updates or skips. If it fails, it has changed no more than undo
+// restores.
+void conclude_step(ampc_trainer *trainer);

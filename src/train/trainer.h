@@ -83,11 +83,12 @@ typedef struct {
 } Best;
 
 // What the first steps have shown of the learning rate.
+enum { HARM_RULES = 5 };
 typedef struct {
-    bool is_open;
+    bool is_open, is_pretrained;
     double usual_loss; // the highest that the first weights are known to give
-    int64_t step;      // the last that was looked at
-    int comparisons, worse_in_a_row;
+    int comparisons;
+    int steps_in_a_row[HARM_RULES]; // that were as much worse as each rule asks
 } RateWatch;
 
 typedef enum { UNTRIED, IS_HARMLESS, IS_HARMFUL } Verdict;
@@ -96,6 +97,8 @@ typedef struct {
     bool *has_had_gradient; // by trained weight: one that is not all zeros
     int64_t updates;
 } GradientWatch;
+
+typedef struct ForwardPass ForwardPass;
 
 struct ampc_trainer {
     Arena *arena;
@@ -110,7 +113,7 @@ struct ampc_trainer {
     FrozenWeights frozen;
     const Training *training;
     Runner stepper, evaluator;
-    Runner full_stepper; // gives the model's outputs too; made when they are first asked for
+    Runner output_runner; // see output_runner()
 
     FlatWeights parameters, statistics;
     Optimizer optimizer;
@@ -124,6 +127,7 @@ struct ampc_trainer {
     float *gradients, *more_gradients; // the second is made when batches first accumulate
     float *pending_statistics, *next_statistics;
     Tally tally;
+    ForwardPass *forward; // the last, until its backward pass; may be null
     ampc_step last_step;
     char overflow[MESSAGE_SIZE], remedy[MESSAGE_SIZE]; // of the last skipped step, on any rank
     int64_t planned_steps;                             // 0 while unknown
@@ -167,6 +171,9 @@ double trainer_epoch(ampc_trainer *trainer, const ampc_dataset *data);
 void trainer_step(ampc_trainer *trainer, const Rows *rows);
 void trainer_gradients(ampc_trainer *trainer, const Rows *rows, double *loss,
                        ampc_tensors **gradients, ampc_tensors **outputs);
+ampc_tensors *trainer_forward(ampc_trainer *trainer, const Rows *rows, bool is_training);
+ampc_tensors *trainer_backward(ampc_trainer *trainer, NamedTensors output_gradients, double loss);
+void trainer_set_weights(ampc_trainer *trainer, NamedTensors weights);
 void trainer_update(ampc_trainer *trainer, NamedTensors gradients);
 ampc_tensors *trainer_weights(const ampc_trainer *trainer);
 ampc_model *trainer_model(const ampc_trainer *trainer);
@@ -189,6 +196,19 @@ void try_adapter_paths(const char *path);
 void put_overview(json_t *report, const ampc_trainer *trainer);
 // Looks for weights that an update's gradients leave at zero. It never fails.
 void watch_gradients(ampc_trainer *trainer);
+
+// The first fails if the loss is the caller's, and the second if it is not.
+void require_own_loss(const ampc_trainer *trainer);
+void require_custom_loss(const ampc_trainer *trainer);
+void forget_forward_pass(ampc_trainer *trainer);
+// Fails unless one run can take all the rows.
+void require_one_batch(const ampc_trainer *trainer, const Rows *rows);
+// A step graph that gives the model's outputs too, or for a custom loss those alone. It is made
+// when it is first asked for.
+Runner *output_runner(ampc_trainer *trainer);
+// Detaches the arena, which holds a run's outputs, into a list of those that are the model's.
+ampc_tensors *model_outputs(Arena *arena, const ampc_trainer *trainer, const TrainingGraph *graph,
+                            Tensor *outputs);
 
 // The checkpoint to resume from, the one to write, and the log.
 void training_claim_files(Claims *claims, const Settings *settings);
@@ -225,6 +245,7 @@ typedef struct {
 } WorkCursor;
 bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor, Selection *batch);
 
+Scores evaluate_work(ampc_trainer *trainer, const Work *work, Progress progress);
 Scores evaluate(ampc_trainer *trainer, const ampc_dataset *data);
 
 // Keeps the present weights if these scores of theirs are the best, and says so. Never fails.
@@ -232,9 +253,9 @@ bool best_offer(ampc_trainer *trainer, Scores scores);
 // Scores the best weights anew, since they may have been chosen on other data.
 void best_rescore(ampc_trainer *trainer, const ampc_dataset *validation);
 
-// Before a step: suggests a lower rate, once, if the first steps have made the loss much worse. It
-// spoils the trainer's gradients.
-void watch_learning_rate(ampc_trainer *trainer, const Work *work);
+// Takes a step's loss before its update, and suggests a lower rate, once, if the first steps have
+// made it much worse. Returns whether finding that out has spoilt the trainer's gradients.
+bool watch_learning_rate(ampc_trainer *trainer, RateWatch *watch, const Work *work, double loss);
 
 // Fails on every rank, saying what differs, unless all have the same model, settings and state, and
 // the same data. Either dataset may be null.

@@ -246,6 +246,7 @@ def test_a_skipped_step_changes_nothing(tmp_path, rng):
             steps == 5
         )
         tensors, state = read_checkpoint(problem.checkpoint)
+        del tensors["history/loss_and_scale"]
         saved.append({name: tensor.tobytes() for name, tensor in tensors.items()})
     assert {"w1", "mean", "var", "optimizer/exp_avg/w1", "optimizer/exp_avg_sq/gamma"} <= set(
         tensors
@@ -433,7 +434,7 @@ def test_a_token_out_of_range_is_named_before_the_first_step(tmp_path, rng):
 @pytest.mark.parametrize(
     "words, flags",
     [
-        ("--loss: 'hinge' is not mse, cross-entropy, bce, model or next-token", "--loss hinge"),
+        ("--loss: 'hinge' is not mse, cross-entropy, bce, model, next-token", "--loss hinge"),
         ("--lr: '-1' is not a number from 0", "--lr -1"),
         ("--lr: 'nan' is not a number", "--lr nan"),
         ("--batch-size: '0' is not a whole number", "--batch-size 0"),

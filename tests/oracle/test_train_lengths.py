@@ -234,6 +234,7 @@ def test_a_run_of_the_first_version_keeps_its_order(tmp_path, rng):
         metadata = file.metadata()
     settings = json.loads(metadata["settings"])
     del state["grouped_rows"], state["never_groups"], settings["no-group-by-length"]
+    del metadata["history"]
     metadata.update(version="1", state=json.dumps(state), settings=json.dumps(settings))
     save_file({"visits": tensors["visits"]}, gauge.checkpoint, metadata)
     saving = ("--checkpoint", gauge.checkpoint, "--resume", gauge.checkpoint)

@@ -91,6 +91,21 @@ def test_a_rate_that_ruins_a_trained_model_gets_one_note(tmp_path, rng):
     assert NOTE not in problem.train("--steps", 20, "--lr", 1e-5).stderr
 
 
+@pytest.mark.parametrize("is_pretrained", [False, True])
+def test_a_brief_rise_matters_only_for_weights_that_have_learned(tmp_path, rng, is_pretrained):
+    """Training leaves heavy tails. Either way the first update multiplies the error by -1.5."""
+    g, x = Graph(17), np.ones((1, 4096), np.float32)
+    w = f32((rng.laplace if is_pretrained else rng.normal)(size=(4096, 1))) / 100
+    model = g.case(g.MatMul(g.input(x, "x"), g.const(w, "w"))).model
+    problem = Problem(tmp_path, model, {"x": x, "target": x @ w + 4.096 / 2.5}, "mse")
+    outcome = problem.train(*F32, "--steps", 2, "--weight-decay", 0)
+    assert outcome.losses[1] / outcome.losses[0] == pytest.approx(2.25, 0.01)
+    assert (NOTE in outcome.stderr) == is_pretrained
+    # Adam's second step, from gradients of -1 and 1.5: looking at the loss has not disturbed it.
+    second = (0.15 - 0.09) / 0.19 / np.sqrt((0.999 + 2.25) / 1.999)
+    assert np.allclose(outcome.weights["w"] - w, 1e-3 * (1 - second), rtol=1e-3)
+
+
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
 def test_noisy_batches_get_no_note(tmp_path, rng, loss):
     problem, highest = mlp(tmp_path, rng, loss, gain=3), 0

@@ -96,6 +96,8 @@ VECTORIZED static Tally score_values(const Loss *loss, float *x, const float *ta
         tally.loss += x[i];
         x[i] = loss->factor;
     }
+    for (int64_t i = 0; i < count && loss->kind == LOSS_CUSTOM; i++)
+        x[i] = target[i] * loss->factor;
     return tally;
 }
 
@@ -199,7 +201,7 @@ static Loss loss_of(const OpCall *call) {
                                                 : class_axis(shape, labels, hint);
         loss.lines = lines_along(shape, axis);
         loss.piece = MAX(loss.lines.length * loss.lines.inner, 1);
-    } else if (loss.kind != LOSS_MODEL && !fits(shape, -1, labels)) {
+    } else if (loss.kind != LOSS_MODEL && loss.kind != LOSS_CUSTOM && !fits(shape, -1, labels)) {
         fail("'%s' has shape %s, but the model's output has shape %s",
              attr_string(node, "labels", ""), shape_text(labels).chars, shape_text(shape).chars);
     }
@@ -221,6 +223,12 @@ static void objective_run(const OpCall *call) {
                           ? next_tokens(call->scratch, loss.target, loss.lines.length)
                           : loss.target->data;
     int64_t terms = loss_takes_classes(loss.kind) ? count_labels(&loss, name) : count;
+    if (loss.kind == LOSS_CUSTOM) {
+        terms = 1;
+        pieces = loss.target->shape.rank == 0 ? 0 : pieces;
+        if (pieces && tensor_count(loss.target) != count)
+            fail("the outputs have other sizes than they had in the forward pass");
+    }
     if (loss.kind == LOSS_BCE)
         check_probabilities(loss.target, name);
     loss.factor = (float)(tensor_real(call->in[OBJECTIVE_SCALE], 0) / (double)MAX(terms, 1));

@@ -3,7 +3,14 @@
 
 #include "ops/op.h"
 
-typedef enum { LOSS_MSE, LOSS_CROSS_ENTROPY, LOSS_BCE, LOSS_MODEL, LOSS_NEXT_TOKEN } LossKind;
+typedef enum {
+    LOSS_MSE,
+    LOSS_CROSS_ENTROPY,
+    LOSS_BCE,
+    LOSS_MODEL,
+    LOSS_NEXT_TOKEN,
+    LOSS_CUSTOM
+} LossKind;
 
 // Whether it is a cross-entropy, whose labels are class indices.
 static inline bool loss_takes_classes(LossKind loss) {
@@ -33,6 +40,8 @@ enum { OBJECTIVE_LOSS, OBJECTIVE_WEIGHT, OBJECTIVE_CORRECT, OBJECTIVE_GRADIENT }
 // the prediction's gradient times the scale. Cross-entropy and bce take logits. For LOSS_MODEL the
 // prediction is the loss, and the number of terms is the target, or else 1. Attributes: `kind`,
 // `labels` (their name), `smoothing`, and the ClassHint's `axis` and `is_certain`.
+// For LOSS_CUSTOM the target is the prediction's gradient, in any shape, or a scalar if the
+// gradient is not wanted. The loss is then 0, of one term.
 extern const OpDef op_Objective;
 
 // LOSS_NEXT_TOKEN of z = gain * (hidden @ weights + bias), or of cap * tanh(z) if `cap` is not 0.
