@@ -1,7 +1,7 @@
 #include "passes/weights/kinds.h"
 
 #include "ops/constant.h"
-#include "ops/op.h"
+#include "ops/quantize/groups.h"
 #include "passes/weights/formulas.h"
 #include "passes/weights/tables.h"
 
@@ -193,6 +193,15 @@ static StoredKind kind_as_operand(const Catalog *catalog, Layers *layers, const 
                : KIND_PARAMETER;
 }
 
+// Dynamic quantisation multiplies a weight's scales by that of the data.
+static bool is_quantization_scale(const Use *reader) {
+    const Node *node = reader->node;
+    size_t i = use_index(reader);
+    const Node *beside = node_is(node, "Mul") ? node_input(node, !i)->producer : NULL;
+    return (beside && is_quantizer(beside)) ||
+           (i > 0 && (is_quantizer(node) || strstr(node->op_type, "QLinear")));
+}
+
 static StoredKind kind_for(const Catalog *catalog, Layers *layers, const Use *reader,
                            const Stored *stored) {
     const Node *node = reader->node;
@@ -201,7 +210,7 @@ static StoredKind kind_for(const Catalog *catalog, Layers *layers, const Use *re
         return KIND_PARAMETER;
     if (i > 0 && node->def && input_in(i, node->def->fixed_inputs))
         return node_is(node, "BatchNormalization") ? KIND_RUNNING : KIND_SETTING;
-    if (i > 0 && (strstr(node->op_type, "QuantizeLinear") || strstr(node->op_type, "QLinear")))
+    if (is_quantization_scale(reader))
         return KIND_SETTING;
     if (stored->literal->rank == 0)
         return KIND_NUMBER;

@@ -26,7 +26,7 @@ def codes(g, rng, *shape):
 def dynamically_quantised(g, rng, x):
     levels, step, zero = g.DynamicQuantizeLinear(x, outputs=3)
     sums = g.MatMulInteger(levels, codes(g, rng, 16, 24), zero)
-    return g.Mul(g.Cast(sums, to=1), g.Mul(step, 0.01))
+    return g.Mul(g.Cast(sums, to=1), g.Mul(step, np.full(24, 0.01, np.float32)))
 
 
 def four_bits(g, rng, x):
@@ -154,6 +154,13 @@ def test_adapters_resume_and_take_a_plan(tmp_path, rng):
     problem.train(*flags, "--steps", 2, "--checkpoint", problem.checkpoint)
     resumed = problem.train(*flags, "--steps", 4, "--resume", problem.checkpoint)
     assert (resumed.weights["first.weight"] == whole).all()
+
+
+@pytest.mark.parametrize("name", UNMERGED)
+def test_the_scales_of_a_quantised_weight_are_no_weights(tmp_path, rng, name):
+    report = json.loads(problem_for(tmp_path, rng, UNMERGED[name]).train("--json").stdout)
+    assert [(w["name"], w["reason"]) for w in report["frozen"]] == [("first.weight", "quantised")]
+    assert [w["name"] for w in report["trained"]] == ["head.weight"]
 
 
 def test_bad_requests(tmp_path, rng):
