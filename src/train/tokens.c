@@ -118,6 +118,26 @@ static const char *labels_text(Arena *arena, const ampc_trainer *trainer,
                             : arena_format(arena, "but for those where '%s' is 0", name));
 }
 
+// Whether the first rows' labels are the tokens that come next. The last before padding may differ.
+static bool are_shifted(Arena *arena, const Shard *shard, size_t ids, size_t labels) {
+    enum { MOST_ROWS = 4, FEWEST_TOKENS = 4 };
+    Tensor first[] = {shard->columns[ids], shard->columns[labels]};
+    if (first[0].shape.rank != 2 || !shape_equal(&first[0].shape, &first[1].shape))
+        return false;
+    int64_t length = first[0].shape.dims[1], count = MIN(shard->count, MOST_ROWS) * length;
+    first[0].data = (void *)shard_elements(arena, shard, ids, 0, count);
+    first[1].data = (void *)shard_elements(arena, shard, labels, 0, count);
+    int64_t shifted = 0, others = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t label = tensor_int(&first[1], i);
+        if ((i + 1) % length == 0 || label == IGNORED_LABEL ||
+            tensor_int(&first[0], i) == tensor_int(&first[0], i + 1))
+            continue;
+        *(label == tensor_int(&first[0], i + 1) ? &shifted : &others) += 1;
+    }
+    return shifted >= FEWEST_TOKENS && others <= MOST_ROWS && shifted > 2 * others;
+}
+
 void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset) {
     Arena *scratch = scratch_arena();
     size_t labels = label_column(trainer);
@@ -125,6 +145,13 @@ void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset)
                                     !same(dataset->column_names[labels], trainer->settings.target)))
         trainer_note(trainer, "%s: the labels are %s; --target names others", dataset->name,
                      labels_text(scratch, trainer, dataset));
+    size_t ids = trainer->training->token_inputs ? column_made_as(trainer, MADE_IDS) : labels;
+    if (ids < labels && !dataset->rows.is_made_up[labels] &&
+        are_shifted(scratch, dataset->rows.shards.items, ids, labels))
+        trainer_note(trainer,
+                     "%s: '%s' seems to be '%s' shifted by one already. --loss next-token shifts "
+                     "the labels itself, so the model would learn the token after the next",
+                     dataset->name, dataset->column_names[labels], dataset->column_names[ids]);
     Text names = text_new(scratch);
     for (size_t i = 0; i < labels; i++)
         if (dataset->rows.is_made_up[i])

@@ -233,6 +233,27 @@ def test_no_empty_cache_is_joined(tmp_path, rng, form):
     assert "LinearObjective" in operators
 
 
+def test_a_fused_attention_and_a_recurrent_state_start_from_nothing(tmp_path, rng):
+    g = Graph(17)
+    data = {"input_ids": rng.integers(0, 20, (3, 5))}
+    words = g.const(normal(rng, 20, 8), "words")
+    x = g.Gather(words, g.input(data["input_ids"], "input_ids", ["batch", "tokens"]))
+    past = g.input(np.zeros((2, 3, 2, 0, 4), np.float32), "past_0", [2, "batch", 2, "before", 4])
+    state = g.input(np.zeros((3, 1, 8), np.float32), "past_state", ["batch", 1, 8])
+    options = {"num_heads": 2, "unidirectional": 1, "domain": "com.microsoft"}
+    weights = g.const(normal(rng, 8, 24) / 3, "qkv"), g.const(normal(rng, 24), "bias")
+    y = g.Attention(g.Add(x, state), *weights, None, past, outputs=["y", "present_0"], **options)[0]
+    g.MatMul(y, g.const(normal(rng, 8, 20), "head"), outputs=["logits"])
+    g.ReduceMean(y, axes=[1], outputs=["present_state"])
+    model = g.case(infer=False).model
+    for name in ("present_0", "present_state", "logits"):
+        model.graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, None))
+    logits = onnxruntime_session(model).run(["logits"], g.feeds)[0]
+    outcome = Problem(tmp_path, model, data, "next-token").train(*ONE_STEP, *F32)
+    want = cross_entropy(logits, shifted(data["input_ids"]))[0]
+    assert outcome.losses[0] == pytest.approx(want, rel=1e-5)
+
+
 def test_the_labels_are_the_target_or_labels_or_the_tokens(tmp_path, rng):
     data = {"input_ids": padded_tokens(rng)["input_ids"]}
     problem = Problem(tmp_path, decoders.decoder(), data, "next-token")
@@ -249,6 +270,14 @@ def test_the_labels_are_the_target_or_labels_or_the_tokens(tmp_path, rng):
         assert outcome.losses[0] == pytest.approx(decoder_loss(data, labels), rel=1e-5)
         assert note in outcome.stderr
     problem.fails("there is no array 'z'", "--target", "z")
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_labels_that_are_shifted_already_are_noted(tmp_path, rng, shift):
+    text = rng.integers(0, decoders.WORDS, (4, 10))
+    data = {"input_ids": text[:, :9], "labels": text[:, shift : 9 + shift]}
+    said = Problem(tmp_path, decoders.decoder(), data, "next-token").train(*ONE_STEP, *F32).stderr
+    assert ("'labels' seems to be 'input_ids' shifted by one already" in said) == bool(shift)
 
 
 def test_a_mask_tells_the_padding_of_a_model_that_takes_none(tmp_path, rng):
