@@ -158,7 +158,7 @@ static bool is_dropped(const Recomputer *r, const Use *use) {
 static void repeat_node(const Recomputer *r, const Node *node, Node *user) {
     Model *model = r->graph->model;
     Node *copy = node_new(r->graph, user->previous, node->op_type, node->input_count, 0);
-    Node links = *copy;
+    Node links = *copy; // all else is the original's, so that it gets the same kernel
     *copy = *node;
     copy->id = links.id;
     copy->previous = links.previous;

@@ -79,7 +79,7 @@ enum { REPEATED_DEPTH = 2 };
 // ---- A term that cancels: x + (f(x) - x), where f has steps
 
 // Real quantisers are smaller. The bound keeps the search linear.
-enum { MOST_NEAR = 96 };
+enum { MOST_NEAR = 256 };
 
 // Values in the order in which a search back through the graph meets them.
 typedef struct {
@@ -203,7 +203,7 @@ static bool undoes(Port last, Port first) {
     const Value *a = node_input(last.node, 1 - last.input);
     const Value *b = node_input(first.node, 1 - first.input);
     if (last.node->def != first.node->def)
-        return is_same(a, b, REPEATED_DEPTH);
+        return before_rearranging(a) == before_rearranging(b) || is_same(a, b, REPEATED_DEPTH);
     return is_inverse_of(a, b) || is_inverse_of(b, a) || numbers_match(a, b, true);
 }
 

@@ -1,4 +1,4 @@
-"""Gradients where a graph's own derivative is not what was meant, modes, and recomputation."""
+"""Gradients through rounding and at zero, modes, recurrent layers and recomputation."""
 
 import json
 
@@ -7,6 +7,7 @@ import onnx
 import onnxruntime as ort
 import pytest
 from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
 
 from support import Graph, f32, normal, relative_error
 from training_runs import F32, SGD, Problem
@@ -20,6 +21,10 @@ def run(model, **feeds):
     return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+def by_reference(model, **feeds):
+    return ReferenceEvaluator(model).run(None, feeds)
+
+
 def slope(loss, at):
     nudges = 1e-6 * np.eye(at.size).reshape(-1, *at.shape)
     return np.reshape([(loss(at + nudge) - loss(at - nudge)) / 2e-6 for nudge in nudges], at.shape)
@@ -28,12 +33,12 @@ def slope(loss, at):
 class Shifted:
     """y = layer(x + w) + c. So the gradient of w is that of the layer's input."""
 
-    def __init__(self, folder, rng, layer, opset=21):
-        g = Graph(opset)
+    def __init__(self, folder, rng, layer, oracle=run):
+        g = Graph(21)
         self.x, target = normal(rng, 8, 4), normal(rng, 8, 4)
         h = g.Add(g.input(self.x, "x"), g.const(np.zeros((8, 4), np.float32), "w"))
         model = g.case(g.Add(layer(g, h), g.const(np.zeros(4, np.float32), "c"))).model
-        self.dy = 2 * (run(model, x=self.x)[0] - target) / target.size
+        self.dy = 2 * (oracle(model, x=self.x)[0] - target) / target.size
         self.problem = Problem(folder, model, {"x": self.x, "target": target}, "mse")
         self.outcome = self.problem.train(*ONE_STEP)
         self.gradient = -self.outcome.weights["w"]
@@ -131,6 +136,25 @@ def test_fake_quantisation_passes_no_gradient_where_it_saturates(tmp_path, rng, 
     case.require(case.dy * is_inside)
 
 
+@pytest.mark.parametrize(
+    ("levels", "step", "low", "high"),
+    [(TensorProto.INT4, 0.1, -8.5, 7.5), (TensorProto.FLOAT8E4M3FN, 0.002, -448, 448)],
+)
+def test_narrow_codes_saturate_at_their_own_limits(tmp_path, rng, levels, step, low, high):
+    steps = f32(step * rng.uniform(1, 2, (8, 2)))
+    blocks = {"axis": 1, "block_size": 2}
+
+    def layer(g, h):
+        codes = g.QuantizeLinear(h, steps, output_dtype=levels, **blocks)
+        return g.DequantizeLinear(codes, steps, **blocks)
+
+    case = Shifted(tmp_path, rng, layer, oracle=by_reference)
+    scaled = case.x / steps.repeat(2, axis=1)
+    is_inside = (scaled > low) & (scaled < high)
+    assert not is_inside.all()
+    case.require(case.dy * is_inside)
+
+
 def integer_product(g, h):
     codes, scale, zero = g.DynamicQuantizeLinear(h, outputs=3)
     sums = g.Cast(g.MatMulInteger(codes, CODES, zero, ZEROS), to=TensorProto.FLOAT)
@@ -141,7 +165,7 @@ def integer_convolution(g, h):
     codes, scale, zero = g.DynamicQuantizeLinear(g.Unsqueeze(h, [2, 3]), outputs=3)
     filters = np.uint8(CODES.T - ZEROS[:, None] + 20).reshape(4, 4, 1, 1)
     sums = g.Cast(g.ConvInteger(codes, filters, zero, np.uint8(20)), to=TensorProto.FLOAT)
-    return g.Mul(g.Flatten(g.Mul(sums, scale)), 1.0)
+    return g.Flatten(g.Mul(sums, scale))
 
 
 def requantised_product(g, h):
@@ -150,7 +174,17 @@ def requantised_product(g, h):
     return g.DequantizeLinear(g.QLinearMatMul(codes, *given, CODES, STEPS, ZEROS, *result), *result)
 
 
-@pytest.mark.parametrize("layer", [integer_product, integer_convolution, requantised_product])
+def requantised_convolution(g, h):
+    given, result = (f32(0.05), np.int8(1)), (f32(0.11), np.int8(-2))
+    codes = g.QuantizeLinear(g.Unsqueeze(h, [2, 3]), *given)
+    filters = ((CODES - ZEROS).T.reshape(4, 4, 1, 1), STEPS, 0 * ZEROS)
+    sums = g.QLinearConv(codes, *given, *filters, *result, np.int32([50, -70, 3, 20]))
+    return g.DequantizeLinear(g.Flatten(sums), *result)
+
+
+@pytest.mark.parametrize(
+    "layer", [integer_product, integer_convolution, requantised_product, requantised_convolution]
+)
 def test_what_lies_before_an_integer_product_learns(tmp_path, rng, layer):
     case = Shifted(tmp_path, rng, layer)
     case.require(case.dy @ ((CODES - ZEROS) * (1 if layer is integer_convolution else STEPS)).T)
@@ -270,6 +304,37 @@ def test_the_written_model_is_for_inference(tmp_path, rng, opset, place):
     assert (written.graph.input, written.graph.output) == (model.graph.input, model.graph.output)
     served = np.concatenate([run(written, x=row[None])[0] for row in x])
     assert np.mean((served - x) ** 2) == pytest.approx(step["validation_loss"], rel=1e-5)
+
+
+def test_an_input_that_switches_dropout_is_off_by_default(tmp_path, rng):
+    g, x = Graph(17), normal(rng, 16, 4)
+    h = g.MatMul(g.input(x, "x"), g.const(normal(rng, 4, 4), "w"))
+    on = g.input(np.array(True), g.const(np.array(True), "on"))
+    problem = Problem(tmp_path, g.case(g.Dropout(h, 0.5, on)).model, {"x": x, "target": x}, "mse")
+    w = problem.train(*ONE_STEP).weights["w"]
+    written = onnx.load(problem.out)
+    assert relative_error(run(written, x=x)[0], x @ w) < 1e-6
+    assert not run(written, x=x, on=np.array(True))[0].all()
+
+
+# ---- Recurrent layers
+
+
+@pytest.mark.parametrize(("op_type", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_threads_and_freezing_leave_a_recurrent_gradient_alone(tmp_path, rng, op_type, gates):
+    g, x = Graph(17), normal(rng, 19, 5, 8)
+    lengths = rng.integers(0, 6, 19, np.int32)
+    h = g.MatMul(g.input(x, "x"), g.const(normal(rng, 8, 8), "first"))
+    weights = [0.3 * normal(rng, 1, gates * 32, size) for size in (8, 32)]
+    y = g.op(op_type, h, *weights, None, g.input(lengths, "n"), hidden_size=32, layout=1)
+    data = {"x": x, "n": lengths, "target": normal(rng, 19, 5, 1, 32)}
+    problem = Problem(tmp_path, g.case(y).model, data, "mse")
+    frozen = ("--freeze", "*", "--train", "first")
+    alone, *others = (
+        problem.train(*ONE_STEP, "--lr", 100, *flags).weights["first"] - problem.start["first"]
+        for flags in (("--threads", 1), ("--threads", 3), ("--threads", 2, *frozen))
+    )
+    assert all(relative_error(other, alone) < 1e-4 for other in others)
 
 
 # ---- Recomputation

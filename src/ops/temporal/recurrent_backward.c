@@ -127,14 +127,14 @@ static int64_t last_product_at(const Sweep *sweep) {
     return is_scaled ? layer->width : layer->width - layer->size;
 }
 
-// to[height, width] = the gradients from a column on, transposed, times `factor`
-static void sum_over_steps(const Sweep *sweep, float *to, int64_t column, int64_t height,
-                           Matrix factor, int64_t width) {
+// to[count, columns] = the gradients from column `first` on, transposed, times `factor`
+static void sum_over_steps(const Sweep *sweep, float *to, int64_t first, int64_t count,
+                           Matrix factor, int64_t columns) {
     const Layer *layer = sweep->layer;
     matrix_multiply(layer->call->multiplier,
-                    &(Product){DTYPE_F32, height, width, layer->steps * layer->batch,
-                               matrix_transposed(matrix_from(sweep->gates, 0, column)), factor, to,
-                               width});
+                    &(Product){DTYPE_F32, count, columns, layer->steps * layer->batch,
+                               matrix_transposed(matrix_from(sweep->gates, 0, first)), factor, to,
+                               columns});
 }
 
 static void give_matrices(const Sweep *sweep) {
