@@ -112,7 +112,9 @@ class Trainer:
     def epoch(self, data: Path | Rows) -> float:
         """Take steps to the end of the current epoch, and return their mean loss."""
         dataset = self._dataset(data)
-        return float(self._call(_native.trainer_epoch, dataset[0]))
+        loss = float(self._call(_native.trainer_epoch, dataset[0]))
+        self._warn()
+        return loss
 
     def step(self, batch: Rows) -> Step:
         """Take one step on a batch."""

@@ -79,6 +79,7 @@ def two_heads(rng):
     return g.case(first, g.Transpose(second, outputs=["b"])).model
 
 
+@pytest.mark.filterwarnings("ignore:no gradient of 'b' reaches 'u'")
 @pytest.mark.parametrize(("given", "loss_on"), [("ab", None), ("b", None), ("b", "b")])
 def test_each_output_takes_a_gradient_through_the_same_dropout(package, rng, given, loss_on):
     model = two_heads(rng)
