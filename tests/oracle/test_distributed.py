@@ -13,8 +13,18 @@ import onnx
 import pytest
 
 from support import AMPC, ampc, relative_error
+from test_train_lengths import TOKENS, encoder, sentences
 from test_train_losses import OWN_LOSSES, own_loss
-from training_runs import F32, SGD, batch_norm, mlp, mlp_model, read_checkpoint, wait_for_lines
+from training_runs import (
+    F32,
+    SGD,
+    Problem,
+    batch_norm,
+    mlp,
+    mlp_model,
+    read_checkpoint,
+    wait_for_lines,
+)
 
 # Open MPI's settings, which MPICH ignores: as root, on too few cores, and through shared memory.
 ENVIRONMENT = {
@@ -233,3 +243,11 @@ def test_the_command_itself_needs_no_mpi(tmp_path, rng):
         "without --distributed"
         in ampc(*problem.arguments(), env={**os.environ, "PMI_SIZE": "2"}).stderr
     )
+
+
+def test_ranks_group_rows_by_length_alike(tmp_path, rng):
+    problem = Problem(tmp_path, encoder(TOKENS), sentences(rng, True, rows=70), "cross-entropy")
+    flags = [*F32, "--batch-size", 4, "--lr", 0.01]
+    alone, together = problem.train(*flags), train(problem, 2, *flags)
+    assert together.stderr.count("each batch is cut") == 1
+    assert_alike(together, alone, 1e-4)
