@@ -124,7 +124,7 @@ def compare_training(comparison: Comparison, scratch: Path) -> None:
                 continue
             take_turn = partial(train.ampc_turn, work, scratch, threads=comparison.threads)
             sides = in_turns(engines, take_turn, comparison.rounds)
-            train.require_same_losses(work, dtype, sides[0][0], sides[1][0])
+            train.require_same_losses(work.title, dtype, sides[0][0], sides[1][0])
             comparison.report(f"{name}, ms", 1e3, [[t.seconds() for t in side] for side in sides])
 
 

@@ -98,7 +98,7 @@ def measure_training(name: str, scratch: Path, options: argparse.Namespace) -> l
     ]
     turns = in_turns(rivals, lambda take_turn: take_turn(), options.rounds)
     for side in turns:
-        train.require_same_losses(work, "bf16", side[0], turns[1][0])
+        train.require_same_losses(work.title, "bf16", side[0], turns[1][0])
 
     commands = [
         train.ampc_command(scratch, e, threads, work.shape[0]) for e in (half, widened, fp32)

@@ -1,34 +1,16 @@
 """Measure what --recompute saves in memory and costs in time, on a 12-layer encoder."""
 
 import argparse
-import json
-import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 from common import BUILD, describe_machine, in_turns, print_row, ratios, spread
 from engines import Engine
-from train import SentenceClassifier, Turn, Work, ampc_command, peak_resident_bytes, prepare
+from train import ENDLESS, SentenceClassifier, Turn, Work, ampc_command, prepare, process_turn
 
 ENCODER = Work("MiniLM-L12, 16 x 128 tokens", partial(SentenceClassifier, 12), (16, 128), 4)
-
-
-def turn_of(command: list[str]) -> Turn:
-    """The process is given more steps than are timed, so that it is there to be asked its size."""
-    turn = Turn([], [])
-    endless = [*command, "--log=/dev/stdout", f"--steps={10**6}"]
-    with subprocess.Popen(endless, stdout=subprocess.PIPE) as process:
-        for line in process.stdout or []:
-            turn.ends.append(time.perf_counter())
-            turn.losses.append(json.loads(line)["loss"])
-            if len(turn.losses) == ENCODER.steps:
-                peak = peak_resident_bytes(process.pid)
-                process.kill()
-                return turn._replace(peak_bytes=peak)
-    sys.exit("ampc failed")
 
 
 def main() -> None:
@@ -48,7 +30,8 @@ def main() -> None:
         def measure(name: str, rows: int = ENCODER.shape[0]) -> Turn:
             build, flags = rivals[name]
             engine = Engine("ampc", options.dtype, build=build)
-            return turn_of([*ampc_command(Path(scratch), engine, options.threads, rows), *flags])
+            command = ampc_command(Path(scratch), engine, options.threads, rows)
+            return process_turn([*command, *flags, *ENDLESS], ENCODER.steps)
 
         turns = dict(zip(rivals, in_turns(list(rivals), measure, options.rounds), strict=True))
         least = {name: measure(name, 1).peak_bytes for name in rivals}

@@ -1,4 +1,4 @@
-"""Time a training step on ampc and on PyTorch, in turns, and measure the memory for activations."""
+"""Time a training step on ampc and on PyTorch or PEFT, in turns, and measure its memory."""
 
 import argparse
 import copy
@@ -10,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +20,13 @@ import torch
 import transformers
 from torch import nn
 
-from common import BUILD, describe_machine, print_row, ratios, spread
+from common import AMPC, BUILD, cost_of, describe_machine, in_turns, print_row, ratios, spread
 from engines import Engine
+from workloads import onnx_file
 
 RATE, WARM_UP = 1e-4, 2
 POLICIES = {"fp16": "c=f16", "bf16": "c=bf16", "fp32": "f32"}
+ENDLESS = ["--log=/dev/stdout", f"--steps={10**6}"]
 TOLERANCES = {"fp16": 2e-2, "bf16": 5e-2, "fp32": 5e-3}  # of a loss, against PyTorch's
 
 
@@ -128,26 +131,29 @@ def ampc_command(folder: Path, engine: Engine, threads: int, rows: int) -> list[
     return [*command, "--quiet", "--no-shuffle"]
 
 
-def ampc_turn(work: Work, folder: Path, engine: Engine, threads: int, rows: int = 0) -> Turn:
-    """The process is given more steps than are timed, so that it is there to be asked its size."""
-    command = ampc_command(folder, engine, threads, rows or work.shape[0])
-    command += ["--log=/dev/stdout", f"--steps={10**6}"]
+def process_turn(command: list[str], steps: int) -> Turn:
+    """The process logs more steps than are timed, so that it is there to be asked its size."""
     turn = Turn([], [])
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         for line in process.stdout or []:
             turn.ends.append(time.perf_counter())
             turn.losses.append(json.loads(line)["loss"])
-            if len(turn.losses) == work.steps:
+            if len(turn.losses) == steps:
                 peak = peak_resident_bytes(process.pid)
                 process.kill()
                 return turn._replace(peak_bytes=peak)
-    sys.exit(f"{work.title}: ampc failed")
+    sys.exit(f"this failed: {' '.join(command)}")
 
 
-def require_same_losses(work: Work, dtype: str, turn: Turn, reference: Turn) -> None:
+def ampc_turn(work: Work, folder: Path, engine: Engine, threads: int, rows: int = 0) -> Turn:
+    command = ampc_command(folder, engine, threads, rows or work.shape[0])
+    return process_turn([*command, *ENDLESS], work.steps)
+
+
+def require_same_losses(title: str, dtype: str, turn: Turn, reference: Turn) -> None:
     error = np.abs(np.array(turn.losses) / reference.losses - 1).max()
     if not error <= TOLERANCES[dtype]:
-        sys.exit(f"{work.title}: a loss in {dtype} is {error:.2%} from its peer's")
+        sys.exit(f"{title}: a loss in {dtype} is {error:.2%} from its peer's")
 
 
 def time_work(work: Work, folder: Path, dtypes: list[str], threads: int, rounds: int) -> None:
@@ -158,11 +164,46 @@ def time_work(work: Work, folder: Path, dtypes: list[str], threads: int, rounds:
         seconds["torch"].append(reference.seconds())
         for dtype in dtypes:
             turn = ampc_turn(work, folder, Engine("ampc", dtype), threads)
-            require_same_losses(work, dtype, turn, reference)
+            require_same_losses(work.title, dtype, turn, reference)
             seconds[dtype].append(turn.seconds())
     ours = seconds.pop("fp16")
     compared = (spread(ratios(theirs, ours)) for theirs in seconds.values())
     print_row(work.title, f"{1e3 * statistics.median(ours):.1f}", *compared)
+
+
+LORA_TITLE, LORA_SOURCE = "SmolLM2-135M, LoRA", "HuggingFaceTB/SmolLM2-135M-Instruct"
+LORA_SHAPE, LORA_STEPS = (4, 64), 5
+
+
+def lora_command(model: str, folder: Path, threads: int) -> list[str]:
+    flags = {"data": folder / "data.npz", "output": folder / "out.onnx", "threads": threads}
+    flags |= {"loss": "next-token", "lora": 8, "batch-size": LORA_SHAPE[0], "loss-scale": 1024}
+    settings = [f"--{name}={value}" for name, value in flags.items()]
+    return [str(AMPC), "train", str(onnx_file(model)), *settings, "--quiet", "--no-shuffle"]
+
+
+def time_lora(folder: Path, threads: int, rounds: int) -> None:
+    """PEFT starts from the adapters that ampc draws, which a step at a rate of 0 saves."""
+    tokens = np.random.default_rng(0).integers(100, 40000, LORA_SHAPE)
+    np.savez(folder / "data.npz", input_ids=tokens, attention_mask=np.ones_like(tokens))
+    ampc, adapters = lora_command("smollm2", folder, threads), folder / "adapters"
+    whole_run = cost_of(*ampc, "--lr=0", "--steps=1", f"--save-adapters={adapters}")
+    script = Path(__file__).with_name("peft_steps.py")
+    peer = [sys.executable, script, LORA_SOURCE, adapters, folder / "data.npz", RATE, threads]
+    commands = [[*ampc, f"--lr={RATE}", *ENDLESS], list(map(str, peer))]
+    ours, theirs = in_turns(commands, partial(process_turn, steps=LORA_STEPS), rounds)
+    require_same_losses(LORA_TITLE, "fp16", ours[0], theirs[0])
+
+    print(f"\n{LORA_TITLE} of rank 8, {LORA_SHAPE[0]} x {LORA_SHAPE[1]} tokens\n")
+    print_row("", "ampc fp16", "PEFT fp32", "PEFT's over ampc's", is_heading=True)
+    seconds = [[turn.seconds() for turn in turns] for turns in (ours, theirs)]
+    medians = (f"{1e3 * statistics.median(side):.0f}" for side in seconds)
+    print_row("A step, ms", *medians, spread(ratios(seconds[1], seconds[0])))
+    peaks = [max(turn.peak_bytes for turn in turns) / 1e6 for turns in (ours, theirs)]
+    peaks[0] = max(peaks[0], whole_run.megabytes)  # which also writes the model
+    print_row("Peak resident, MB", *(f"{peak:.0f}" for peak in peaks), f"{peaks[1] / peaks[0]:.2f}")
+    losses = (f"{turns[0].losses[0]:.3f} to {turns[0].losses[-1]:.3f}" for turns in (ours, theirs))
+    print_row("Loss", *losses, "")
 
 
 def peak_and_activations(work: Work, folder: Path, engine: Engine, threads: int) -> tuple[int, int]:
@@ -188,16 +229,18 @@ def measure_memory(work: Work, folder: Path, threads: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("works", nargs="*", help=f"only these of {', '.join(WORKS)} and memory")
+    parser.add_argument(
+        "works", nargs="*", help=f"only these of {', '.join(WORKS)}, lora and memory"
+    )
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--few", action="store_true", help="ampc in fp16 alone")
     options = parser.parse_args()
-    chosen = options.works or [*WORKS, "memory"]
+    chosen = options.works or [*WORKS, "lora", "memory"]
     dtypes = ["fp16"] if options.few else list(POLICIES)
     torch.set_num_threads(options.threads)
 
-    print(describe_machine("torch"))
+    print(describe_machine("torch", "peft"))
     print(f"A step of AdamW on {options.threads} threads. Each peer's time over that of ampc fp16:")
     print(f"the median of {options.rounds} rounds, and their range\n")
     peers = ["torch fp32", *(f"ampc {dtype}" for dtype in dtypes[1:])]
@@ -205,6 +248,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in (name for name in WORKS if name in chosen):
             time_work(WORKS[name], Path(scratch), dtypes, options.threads, options.rounds)
+        if "lora" in chosen:
+            time_lora(Path(scratch), options.threads, options.rounds)
         if "memory" in chosen:
             measure_memory(VIT, Path(scratch), options.threads)
 

@@ -147,13 +147,23 @@ static bool reads_widened_table(const Node *node) {
     return true;
 }
 
+bool value_is_multiplied(const Value *value) {
+    FOR_USES(use, value)
+        if (use->node->def && input_in(use_index(use), use->node->def->factor_inputs))
+            return true;
+    return false;
+}
+
 // An embedding is read where it lies in the file, and rows are rounded after they are picked. So it
 // gets a value of its own, for which the runtime makes no copy whatever else reads that weight.
-static void read_table_in_place(Node *node) {
+// But where weights are not packed, an output layer that is tied to it has a plain copy anyway.
+static void read_table_in_place(Node *node, bool packs_weights) {
     Value *shared = node_input(node, 0);
     const Literal *table = input_in(0, node->def->unaligned_inputs) ? large_constant(shared) : NULL;
     if (!table || !table->file || table->quantization || !dtype_in(table->dtype, MIXED_FLOATS) ||
         (table->held_as == table->dtype && !shared->uses->next))
+        return;
+    if (!packs_weights && value_is_multiplied(shared))
         return;
     Literal *held = arena_copy(node->graph->model->arena, table, 1, sizeof *table);
     held->dtype = table->held_as;
@@ -193,7 +203,8 @@ static DType type_of_factors(const Node *node) {
                                        : DTYPE_UNKNOWN;
 }
 
-void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves) {
+void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves,
+                      bool packs_weights) {
     if (storage == HALVES_STORED) {
         move_casts(model);
         pass_remove_dead_code(model);
@@ -206,7 +217,7 @@ void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves)
             node->factor_type = type_of_factors(node);
             node->arithmetic = multiplies_halves ? node->factor_type : DTYPE_UNKNOWN;
             visit(&lowering, node);
-            read_table_in_place(node);
+            read_table_in_place(node, packs_weights);
         }
     arena_free(scratch);
     if (storage == HALVES_STORED)

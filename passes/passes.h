@@ -74,10 +74,13 @@ typedef enum {
 } HalfStorage;
 // Gives every kernel types that it takes. With `multiplies_halves`, marks the half products as
 // that.
-void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves);
+void pass_lower_types(Model *model, HalfStorage storage, bool multiplies_halves,
+                      bool packs_weights);
 // Its steps before and after widening, for HALVES_STORED.
 void move_casts(Model *model);
 void absorb_casts(Model *model);
+// Whether some node's products have it for a factor.
+bool value_is_multiplied(const Value *value);
 
 // Makes one node of all the arithmetic that gives a shape.
 void pass_collapse_sizes(Model *model);

@@ -65,7 +65,7 @@ static void run_passes(Model *model, PipelineOptions options, TrainingDraft *tra
                      options.strict        ? HALVES_ROUNDED
                      : training || is_half ? HALVES_STORED
                                            : HALVES_WIDENED,
-                     is_half);
+                     is_half, !training);
     if (!options.strict && !training)
         pass_collapse_sizes(model);
     fold(model);
@@ -90,13 +90,6 @@ Model *pipeline_run(Arena *arena, const Model *source, PipelineOptions options) 
 
 // ---- Training
 
-static bool is_multiplied(const Value *value) {
-    FOR_USES(use, value)
-        if (use->node->def && input_in(use_index(use), use->node->def->factor_inputs))
-            return true;
-    return false;
-}
-
 // Each executor would make its own copy of a constant that is to be rounded or aligned.
 static void share_frozen_weights(Model *model, FrozenWeights *frozen) {
     for (size_t i = 0; i < model->graph->initializers.count; i++) {
@@ -104,7 +97,7 @@ static void share_frozen_weights(Model *model, FrozenWeights *frozen) {
         const Literal *literal = constant_of(value);
         if (!literal || !literal->file || literal->count < LARGE_CONSTANT ||
             !dtype_in(literal->dtype, MIXED_FLOATS) ||
-            (literal->held_as == literal->dtype && !is_multiplied(value)))
+            (literal->held_as == literal->dtype && !value_is_multiplied(value)))
             continue;
         const char *key =
             arena_format(frozen->arena, "%p %zu %d", (const void *)literal->bytes.data,

@@ -45,5 +45,5 @@ View view_grouped(View view, int64_t group, bool is_shared);
 int64_t view_repeated_heads(Arena *arena, const Tensor *keys, const Tensor *values, View views[2]);
 
 void attend(const AttentionTask *task);
-// Fills the gradients that have data. Each is broadcast as its operand is.
-void attend_backward(const AttentionTask *task, const View *gradients);
+// Fills the given gradients that have data. Each is broadcast as its operand is.
+void attend_backward(const AttentionTask *task, const View *given);

@@ -7,7 +7,7 @@
 
 typedef struct {
     Stack stack;
-    const View *gradients;
+    const View *gradients; // the keys' is transposed, to lie like v's
 } BackwardStack;
 
 // From the gradient of a query's weights to that of its masked scores.
@@ -112,8 +112,7 @@ static void differentiate_item(void *context, int worker, int64_t item) {
     }
     const View *dkeys = &gradients[ATTENTION_KEYS], *dv = &gradients[ATTENTION_V];
     if (dkeys->data)
-        store_rows(stack, matrix_transposed(matrix_at(dkeys, item, 0, 0)), d.keys, stack->keys,
-                   stack->size);
+        store_rows(stack, matrix_at(dkeys, item, 0, 0), d.keys, stack->keys, stack->size);
     if (dv->data)
         store_rows(stack, matrix_at(dv, item, 0, 0), d.v, stack->keys, stack->value_size);
 }
@@ -125,12 +124,20 @@ static View own_elements(View view) {
     return view;
 }
 
+static View turned(View view) {
+    int64_t order[MAX_RANK], rank = view.shape.rank;
+    for (int64_t axis = 0; axis < rank; axis++)
+        order[axis] = axis < rank - 2 ? axis : 2 * rank - 3 - axis;
+    return view_permuted(&view, order);
+}
+
 // An operand that is broadcast gets the sum of the gradients from all its places.
-void attend_backward(const AttentionTask *task, const View *gradients) {
+void attend_backward(const AttentionTask *task, const View *given) {
     Arena *arena = task->call->scratch;
     Tensor spread[ATTENTION_INPUTS] = {0};
-    View targets[ATTENTION_INPUTS];
+    View gradients[ATTENTION_INPUTS], targets[ATTENTION_INPUTS];
     for (int i = 0; i < ATTENTION_INPUTS; i++) {
+        gradients[i] = i == ATTENTION_KEYS ? turned(given[i]) : given[i];
         View own = own_elements(gradients[i]);
         if (own.data && !shape_equal(&own.shape, &gradients[i].shape))
             spread[i] = floats_tensor(arena, gradients[i].shape);

@@ -27,8 +27,13 @@ static inline Heads heads_of(const char *name, const Tensor *tensor, const Node 
     return (Heads){tensor->data, dims[0], heads, dims[1], size, size, dims[2]};
 }
 
+static inline int64_t head_offset(const Heads *heads, int64_t sample, int64_t head,
+                                  int64_t position) {
+    return sample * heads->heads * heads->length * heads->size + head * heads->head_stride +
+           position * heads->position_stride;
+}
+
 static inline float *head_vector(const Heads *heads, int64_t sample, int64_t head,
                                  int64_t position) {
-    return heads->data + sample * heads->heads * heads->length * heads->size +
-           head * heads->head_stride + position * heads->position_stride;
+    return heads->data + head_offset(heads, sample, head, position);
 }

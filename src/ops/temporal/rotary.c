@@ -1,17 +1,19 @@
 // RotaryEmbedding: turns pairs of features by angles that depend on the token's position.
 #include "base/parallel.h"
 #include "base/vectorize.h"
+#include "ops/floats.h"
 #include "ops/gradient.h"
 #include "ops/temporal/heads.h"
 
 enum { IN_X, IN_COS, IN_SIN, IN_POSITIONS };
 
 typedef struct {
-    Heads x, y;
+    const OpCall *call;
+    Heads x;
     int64_t pairs;
     bool is_interleaved;
-    const float *cosines, *sines; // in rows of `pairs`
-    int64_t table_rows;
+    float sign; // of the angles: the gradient, which has the attribute `inverse`, turns back
+    int64_t table_rows;       // of `pairs` each
     const int64_t *positions; // each token's row; null if the rows are in the tokens' order
     int64_t sample_stride;    // in tokens; 0 if all samples share their positions
 } Rotation;
@@ -50,12 +52,11 @@ static Rotation rotation_of(const OpCall *call) {
     expect_shape("cos_cache", cosines, table);
     expect_shape("sin_cache", call->in[IN_SIN], table);
     return (Rotation){
+        .call = call,
         .x = x,
-        .y = x,
         .pairs = turned / 2,
         .is_interleaved = attr_int(call->node, "interleaved", 0) != 0,
-        .cosines = cosines->data,
-        .sines = call->in[IN_SIN]->data,
+        .sign = attr_int(call->node, "inverse", 0) ? -1 : 1,
         .table_rows = shape_span(&table, 0, table.rank - 1),
         .positions = positions ? positions->data : NULL,
         .sample_stride = samples == 1 ? 0 : x.length,
@@ -67,10 +68,9 @@ static void shape_rotary(const OpCall *call) {
     shape_like_input(call);
 }
 
-VECTORIZED static void rotate_vector(const Rotation *rotation, int64_t row, float *restrict y,
-                                     const float *x) {
+VECTORIZED static void rotate_vector(const Rotation *rotation, float *restrict y, const float *x,
+                                     const float *cosines, const float *sines) {
     int64_t pairs = rotation->pairs;
-    const float *cosines = rotation->cosines + row * pairs, *sines = rotation->sines + row * pairs;
     if (rotation->is_interleaved) {
         for (int64_t i = 0; i < pairs; i++) {
             y[2 * i] = cosines[i] * x[2 * i] - sines[i] * x[2 * i + 1];
@@ -88,6 +88,11 @@ VECTORIZED static void rotate_vector(const Rotation *rotation, int64_t row, floa
 
 static void rotate_tokens(void *context, int64_t begin, int64_t end) {
     const Rotation *rotation = context;
+    const OpCall *call = rotation->call;
+    int64_t size = rotation->x.size, pairs = rotation->pairs;
+    Arena *arena = scratch_arena();
+    float *buffers = floats_new(arena, 2 * size + 2 * pairs);
+    float *cosines = buffers + 2 * size, *sines = cosines + pairs;
     for (int64_t token = begin; token < end; token++) {
         int64_t sample = token / rotation->x.length, position = token % rotation->x.length;
         int64_t row = sample * rotation->sample_stride + position;
@@ -95,29 +100,35 @@ static void rotate_tokens(void *context, int64_t begin, int64_t end) {
         if (row < 0 || row >= rotation->table_rows)
             fail("position %" PRId64 " is out of range for a cache of %" PRId64 " positions", row,
                  rotation->table_rows);
-        for (int64_t head = 0; head < rotation->x.heads; head++)
-            rotate_vector(rotation, row, head_vector(&rotation->y, sample, head, position),
-                          head_vector(&rotation->x, sample, head, position));
+        floats_copy(cosines, call->in[IN_COS], row * pairs, pairs);
+        floats_copy(sines, call->in[IN_SIN], row * pairs, pairs);
+        for (int64_t i = 0; i < pairs; i++)
+            sines[i] *= rotation->sign;
+        for (int64_t head = 0; head < rotation->x.heads; head++) {
+            int64_t first = head_offset(&rotation->x, sample, head, position);
+            float *y = floats_target(call->out[0], first, buffers + size);
+            rotate_vector(rotation, y, floats_read(call->in[IN_X], first, size, buffers), cosines,
+                          sines);
+            floats_write(call->out[0], first, size, y);
+        }
     }
+    arena_free(arena);
 }
 
 static void run_rotary(const OpCall *call) {
     Rotation rotation = rotation_of(call);
-    rotation.y.data = call->out[0]->data;
     parallel_for(rotation.x.batch * rotation.x.length,
                  grain_for(rotation.x.heads * rotation.x.size), rotate_tokens, &rotation);
 }
 
 static void rotary_gradient(Backward *b) {
-    Value *back = EMIT(b, "Neg", b->x[IN_SIN]);
-    Value *turned = EMIT(b, "RotaryEmbedding", b->dy, b->x[IN_COS], back, b->x[IN_POSITIONS]);
-    give(b, IN_X, with_attributes(b, turned));
+    Value *turned =
+        EMIT(b, "RotaryEmbedding", b->dy, b->x[IN_COS], b->x[IN_SIN], b->x[IN_POSITIONS]);
+    give(b, IN_X, with_int(with_attributes(b, turned), "inverse", 1));
 }
 
-const OpDef op_RotaryEmbedding = {"RotaryEmbedding",
-                                  .precision = CLASS_FOLLOW,
-                                  .shape = shape_rotary,
-                                  .run = run_rotary,
-                                  .types = ONLY(DTYPE_F32) | ONLY(DTYPE_I64),
-                                  .gradient = rotary_gradient,
-                                  .fixed_inputs = INPUT(IN_COS) | INPUT(IN_SIN)};
+const OpDef op_RotaryEmbedding = {
+    "RotaryEmbedding",           .traits = OP_ANY_FLOATS,
+    .precision = CLASS_FOLLOW,   .shape = shape_rotary,
+    .run = run_rotary,           .types = MIXED_FLOATS | ONLY(DTYPE_I64),
+    .gradient = rotary_gradient, .fixed_inputs = INPUT(IN_COS) | INPUT(IN_SIN)};

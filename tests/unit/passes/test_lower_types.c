@@ -6,7 +6,7 @@ static const char *lowered(Arena *arena, HalfStorage storage, const char *source
     Model *model = parse(arena, source);
     pass_infer(model);
     pass_fold(model);
-    pass_lower_types(model, storage, storage == HALVES_STORED);
+    pass_lower_types(model, storage, storage == HALVES_STORED, true);
     pass_fold(model);
     Text text = text_new(arena);
     FOR_ALL_NODES(node, model->graph) {
