@@ -119,6 +119,34 @@ static bool match_masked_scores(Match *match, Value *scores) {
     return match_scores(match, scores);
 }
 
+// ONNX's version converter writes Reshape(Softmax(Flatten(x)), Shape(x)) for an old Softmax.
+void fuse_flattened_softmax(Node *reshape, const Extents *extents) {
+    const Node *softmax = node_is(reshape, "Reshape")
+                              ? made_only_by(node_input(reshape, 0), "Softmax", reshape)
+                              : NULL;
+    const Node *flatten = softmax ? made_only_by(node_input(softmax, 0), "Flatten", reshape) : NULL;
+    const Node *shape = flatten ? node_input(reshape, 1)->producer : NULL;
+    if (!shape || !node_is(shape, "Shape") || shape->attributes.count ||
+        operand_of(shape, 0) != operand_of(flatten, 0) ||
+        (attr_int(softmax, "axis", -1) != -1 && attr_int(softmax, "axis", -1) != 1))
+        return;
+    int64_t axis = attr_int(flatten, "axis", 1),
+            rank = extent_of(extents, node_input(flatten, 0)).rank;
+    if (axis != -1 && (rank < 1 || axis != rank - 1))
+        return;
+    Value *x = factor_for(reshape, node_input(flatten, 0), softmax->outputs[0]);
+    Node *plain = op_node_new(reshape->graph, reshape->previous, "Softmax", 1, 1);
+    plain->name = node_label(softmax);
+    plain->provenance = softmax->provenance;
+    node_set_input(plain, 0, x);
+    node_set_output(plain, 0, value_derived(reshape->graph, x, "softmax", x->type));
+    Value *result = reshape->outputs[0];
+    Node *cast = node_instead(reshape, op_find("", "Cast"), 1);
+    attr_set_int(cast, "to", result->type.dtype);
+    node_set_input(cast, 0, plain->outputs[0]);
+    take_over(cast, reshape);
+}
+
 // PyTorch writes Where(IsNaN(w), 0, w).
 void fuse_nan_guard(Node *where) {
     if (!node_is(where, "Where"))

@@ -38,6 +38,7 @@ void pass_absorb_transposes(Model *model) {
 void pass_fuse(Model *model, Fusions fusions) {
     for_each_node(model, fuse_idiom);
     for_each_node(model, fuse_norm_operator);
+    for_each_node_with_ranks(model, fuse_flattened_softmax);
     for_each_node(model, fuse_nan_guard);
     for_each_node_with_ranks(model, fuse_attention);
     for_each_node_with_ranks(model, fuse_rotary);

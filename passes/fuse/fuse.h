@@ -14,10 +14,12 @@ void absorb_transposed_weights(Node *node);
 void fuse_idiom(Node *node);
 // Gives a standard normalisation the fused kernel.
 void fuse_norm_operator(Node *node);
+struct Extents;
+// Finds a Softmax along the last axis that is spelled with a Flatten.
+void fuse_flattened_softmax(Node *reshape, const struct Extents *extents);
 // Finds a Softmax whose NaN is set to zero.
 void fuse_nan_guard(Node *where);
 // Finds two products with a Softmax between.
-struct Extents;
 void fuse_attention(Node *node, const struct Extents *extents);
 // Finds a spelled-out rotary embedding.
 void fuse_rotary(Node *add, const struct Extents *extents);

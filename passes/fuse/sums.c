@@ -73,16 +73,34 @@ static bool add_products(Sum *sum, const Node *node) {
     return add_addend(sum, node_input(node, (size_t)terms->count * TERM_INPUTS));
 }
 
+// A vector that is added after an adapter is still a bias.
+static bool add_bias(Sum *sum, Value *value) {
+    const Literal *vector = weight_behind(value);
+    for (int i = 0; vector && vector->rank == 1 && !sum->has_bias && i < sum->terms.count; i++) {
+        const Node *term = sum->terms.nodes[i];
+        const Literal *weights =
+            term->def == &op_FusedMatMul ? weight_behind(sum->inputs[i][LAYER_WEIGHTS]) : NULL;
+        if (weights && weights->rank == 2 &&
+            weights->dims[!attr_int(term, "transB", 0)] == vector->count) {
+            sum->inputs[i][LAYER_BIAS] = value;
+            return sum->has_bias = true;
+        }
+    }
+    return false;
+}
+
 // Takes over the producers of these operands, and reads the other as it is.
 static bool gather_sum(Sum *sum, const Node *add, InputSet absorbed) {
     *sum = (Sum){0};
+    Value *other = NULL;
     for (size_t i = 0; i < 2; i++) {
         const Node *producer = absorbable(node_input(add, i), add);
-        if (input_in(i, absorbed) ? !producer || !add_products(sum, producer)
-                                  : !add_addend(sum, node_input(add, i)))
+        if (!input_in(i, absorbed))
+            other = node_input(add, i);
+        else if (!producer || !add_products(sum, producer))
             return false;
     }
-    return true;
+    return add_bias(sum, other) || add_addend(sum, other);
 }
 
 static void fuse_sum(Node *add) {

@@ -165,12 +165,18 @@ static void widen_range(void *context, int64_t begin, int64_t end) {
 
 enum { ELEMENTS_PER_THREAD = 32768 };
 
+// Kernels convert short rows, which take less time than it does to share out a loop.
+static inline void convert(ParallelBody *body, Conversion job, size_t count) {
+    if (count <= ELEMENTS_PER_THREAD)
+        body(&job, 0, (int64_t)count);
+    else
+        parallel_for((int64_t)count, ELEMENTS_PER_THREAD, body, &job);
+}
+
 void half_narrow(HalfFormat format, void *halves, const void *floats, size_t count) {
-    Conversion job = {format, halves, floats};
-    parallel_for((int64_t)count, ELEMENTS_PER_THREAD, narrow_range, &job);
+    convert(narrow_range, (Conversion){format, halves, floats}, count);
 }
 
 void half_widen(HalfFormat format, void *floats, const void *halves, size_t count) {
-    Conversion job = {format, floats, halves};
-    parallel_for((int64_t)count, ELEMENTS_PER_THREAD, widen_range, &job);
+    convert(widen_range, (Conversion){format, floats, halves}, count);
 }

@@ -84,6 +84,14 @@ def test_other_rotations_stay(rng):
     assert "FusedRotary" not in computed(g.case(*results))
 
 
+@pytest.mark.parametrize(("axis", "is_fused"), [(3, True), (-1, True), (2, False)])
+def test_attention_whose_softmax_was_raised_from_an_old_opset(rng, axis, is_fused):
+    g = Net(rng)
+    scores = g.MatMul(g.x(2, 3, 40, 8), g.x(2, 3, 8, 30))
+    weights = g.Reshape(g.Softmax(g.Flatten(scores, axis=axis), axis=-1), g.Shape(scores))
+    assert computed(g.case(g.MatMul(weights, g.x(2, 3, 30, 8))))["FusedAttention"] == is_fused
+
+
 def gelus(g, x, real=f32):
     root2, slope, bend = real(2**0.5), real((2 / math.pi) ** 0.5), real(0.044715)
 

@@ -98,3 +98,15 @@ def test_an_add_takes_over_its_products(tmp_path, pools):
     assert_same_step(problem, got, problem.train(*STEP, *F32), 1e-2)
     assert operators(got).count("FusedProductSum") >= 5
     assert operators(got).count("Add") <= 3  # of some twenty
+
+
+def test_a_bias_and_a_residual_after_an_adapter_join_its_sum(tmp_path):
+    def body(g, x, weight):
+        change = g.MatMul(g.MatMul(x, weight("wA", WIDTH, 2)), weight("wB", 2, WIDTH))
+        layer = g.Add(g.Add(g.MatMul(x, weight("w", WIDTH, WIDTH)), change), weight("wb", WIDTH))
+        return g.ReduceMean(g.Sin(g.Add(layer, x)), keepdims=0)
+
+    problem = problem_of(tmp_path, body)
+    got = problem.train(*STEP, "--allow", "node:*", "--loss-scale", "256")
+    assert_same_step(problem, got, problem.train(*STEP, *F32), 1e-2)
+    assert operators(got).count("FusedProductSum") == 1 and "Add" not in operators(got)

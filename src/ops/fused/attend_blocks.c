@@ -34,6 +34,12 @@ void block_multiply(const Stack *stack, Product product) {
 }
 
 void store_rows(const Stack *stack, Matrix to, const void *from, int64_t rows, int64_t columns) {
+    if (dtype_in(to.dtype, HALVES) && stack->task->dtype == DTYPE_F32 && to.column_stride == 1) {
+        for (int64_t i = 0; i < rows; i++)
+            half_narrow(half_format(to.dtype), (void *)matrix_from(to, i, 0).data,
+                        (const float *)from + i * columns, (size_t)columns);
+        return;
+    }
     View view = matrix_view(to, rows, columns);
     View dense = view_dense(from, stack->task->dtype, view.shape);
     view_copy(&view, &dense);
