@@ -110,3 +110,17 @@ def test_a_bias_and_a_residual_after_an_adapter_join_its_sum(tmp_path):
     got = problem.train(*STEP, "--allow", "node:*", "--loss-scale", "256")
     assert_same_step(problem, got, problem.train(*STEP, *F32), 1e-2)
     assert operators(got).count("FusedProductSum") == 1 and "Add" not in operators(got)
+
+
+def test_a_frozen_embedding_reads_the_half_copy_of_the_layer_that_is_tied_to_it(tmp_path, rng):
+    g, tokens = Graph(17), rng.integers(0, 64, (ROWS, TOKENS))
+    table = g.const(0.3 * normal(rng, 64, 32), "table")
+    h = g.MatMul(
+        g.Gather(table, g.input(tokens, "x", ["N", "T"])), g.const(normal(rng, 32, 32) / 6, "w")
+    )
+    model = g.case(g.MatMul(h, g.Transpose(table), outputs=["y"])).model
+    problem = Problem(tmp_path, model, {"x": tokens, "target": tokens}, "cross-entropy")
+    got = problem.train(*STEP, "--freeze", "table", "--loss-scale", "256")
+    assert_same_step(problem, got, problem.train(*STEP, "--freeze", "table", *F32), 1e-2)
+    kernels = {node["op"]: node["kernel"] for node in json.loads(got.stdout)["profile"]}
+    assert kernels["Gather"] == "portable, fp16 weights"
