@@ -26,7 +26,8 @@ static bool can_be_term(const Node *node) {
         const Value *input = node_input(node, i);
         if (input && i >= TERM_INPUTS)
             return false;
-        has_half |= input_in(i, node->def->factor_inputs) && dtype_in(input->type.dtype, HALVES);
+        has_half |=
+            input && input_in(i, node->def->factor_inputs) && dtype_in(input->type.dtype, HALVES);
     }
     return has_half;
 }
@@ -37,7 +38,7 @@ static const Node *absorbable(const Value *value, const Node *add) {
     if (!node || node->graph != add->graph || !(terms_of(node) || can_be_term(node)))
         return NULL;
     size_t readers = 0;
-    FOR_USES(use, value)
+    for (const Use *use = value->uses; use && readers < 2; use = use->next)
         readers += reads_elements(use->node) || node->def->shape_inputs;
     return readers == 1 ? node : NULL;
 }

@@ -403,7 +403,7 @@ void blocked_multiply(const BlockedProduct *blocked) {
 }
 
 void blocked_multiply_sum(const StripKernel *kernel, const ProductSumTask *task) {
-    Gemm gemms[MOST_TERMS];
+    Gemm gemms[MOST_TERMS] = {0};
     for (int i = 0; i < task->count; i++) {
         gemms[i] =
             gemm_of(&(BlockedProduct){kernel, task->products[i], .epilogue = &task->epilogue});

@@ -123,28 +123,32 @@ static Trial *random_term(Dice *dice, Types types, Shape y, bool may_have_bias) 
     return side < 0 ? term : trial_of_gradient(term, (size_t)side);
 }
 
+static void lend_inputs(Trial *sum, size_t first, const Trial *term) {
+    for (size_t i = 0; i < TERM_INPUTS; i++) {
+        const Value *input = node_input(term->node, i);
+        const Tensor *given = input ? &term->tensors[input->id] : NULL;
+        if (given)
+            *trial_input(sum, first + i, given->dtype, SHAPE(1), false) = *given;
+        else
+            node_set_input(sum->node, first + i, NULL);
+    }
+}
+
 // Now and then a term or the addend is broadcast.
 static Trial *random_product_sum(Dice *dice, Types types, bool is_plain) {
     (void)is_plain;
     int64_t rows = 1 + roll(dice, PICK(dice, 4, 40, 330));
     Shape y = SHAPE(rows, 1 + roll(dice, rows < 40 ? 1200 : 90));
     Terms terms = {.count = 1 + (int)roll(dice, MOST_TERMS)};
-    Trial *parts[MOST_TERMS];
+    Trial *parts[MOST_TERMS] = {0};
     for (int64_t i = 0, biased = roll(dice, MOST_TERMS); i < terms.count; i++) {
         parts[i] = random_term(dice, types, roll(dice, 12) ? y : SHAPE(1, y.dims[1]), i == biased);
         terms.nodes[i] = parts[i]->node;
     }
     Trial *trial = trial_new(dice, product_sum_new(dice->arena, &terms), types.result);
     size_t count = (size_t)terms.count * TERM_INPUTS;
-    for (size_t i = 0; i < count; i++) {
-        const Trial *part = parts[i / TERM_INPUTS];
-        const Value *input = node_input(part->node, i % TERM_INPUTS);
-        const Tensor *given = input ? &part->tensors[input->id] : NULL;
-        if (given)
-            *trial_input(trial, i, given->dtype, SHAPE(1), false) = *given;
-        else
-            node_set_input(trial->node, i, NULL);
-    }
+    for (size_t i = 0; i < (size_t)terms.count; i++)
+        lend_inputs(trial, i * TERM_INPUTS, parts[i]);
     if (terms.count == 1 || roll(dice, 2))
         trial_input(trial, count, (DType)PICK(dice, DTYPE_F32, types.x),
                     roll(dice, 6) ? y : SHAPE(2, rows, 1), false);
