@@ -84,6 +84,15 @@ bool holds_whole_numbers(const Literal *literal) {
            all_pass(literal, is_multiple, 0.5F) && !is_uniform(literal);
 }
 
+bool repeats_a_row(const Literal *literal) {
+    enum { COMPARED = 64 };
+    int64_t length = literal->rank ? literal->dims[literal->rank - 1] : 1;
+    bool repeats = is_readable(literal) && length > 1 && length < literal->count;
+    for (int64_t i = 0; repeats && i < MIN(length, COMPARED); i++)
+        repeats = element(literal, i) == element(literal, literal->count - length + i);
+    return repeats;
+}
+
 bool is_geometric(const Literal *literal) {
     enum { FEWEST = 4 };
     if (!is_readable(literal) || literal->count < FEWEST || long_axes(literal) != 1)

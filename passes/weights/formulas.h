@@ -9,6 +9,8 @@ int long_axes(const Literal *literal);
 
 bool is_uniform(const Literal *literal);
 bool is_filled_with(const Literal *literal, float number);
+// Its first and last rows are equal, as those of a vector that was broadcast are.
+bool repeats_a_row(const Literal *literal);
 // Sines or cosines of several frequencies: a table of positions, or a Fourier basis.
 bool holds_waves(const Literal *literal);
 // A vector that begins as a geometric progression, as frequencies and ALiBi's slopes do.

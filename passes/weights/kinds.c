@@ -183,6 +183,9 @@ static StoredKind kind_as_operand(const Catalog *catalog, Layers *layers, const 
     if (is_frequency(layers, stored->value) || holds_waves(literal) ||
         (scales(reader->node) && is_geometric(literal)))
         return KIND_TABLE;
+    // An exporter folds the first step of an unrolled layer, with a row for each of the batch.
+    if (shifts(reader->node) && is_anonymous(catalog, stored) && repeats_a_row(literal))
+        return KIND_TABLE;
     if (is_statistic(layers, reader->node, literal))
         return KIND_STATISTIC;
     if (literal->count > 1)

@@ -172,6 +172,13 @@ def test_a_parameter_that_looks_like_a_buffer_learns(tmp_path, name):
     assert changes(problem)[0] == problem.start.keys()
 
 
+def test_what_an_exporter_made_up_stays(tmp_path):
+    text = f"{LAYER} s = Add(h, val_1)  n = LayerNormalization(s, val_2)  y = Mul(n, val_3)"
+    arrays = {"val_1": np.tile(gain(), (12, 1)), "val_2": np.ones(8), "val_3": [0.35]}
+    model = parsed(text, scopes=dict.fromkeys("sny", "block"), w=matrix(8, 8), **arrays)
+    assert changes(problem_for(tmp_path, model))[0] == {"w"}
+
+
 def test_a_buffer_learns_only_if_a_pattern_means_it(tmp_path):
     text = 'h = MatMul(x, "a.w")  y = Mul(h, "a.cos")'
     arrays = {"a.w": matrix(8, 8), "a.cos": np.cos(np.tile(ANGLES, 2))}
