@@ -90,6 +90,7 @@ void attach_unmerged(Model *copy, const Adapters *adapters) {
     for (size_t i = 0; i < adapters->count; i++)
         if (!adapters->items[i].can_merge)
             map_put(scratch, &by_weight, adapters->items[i].weight->name, &adapters->items[i]);
+    reserve_node_names(copy);
     const Catalog *catalog = catalog_new(scratch, copy);
     for (size_t i = 0; i < catalog->tensors.count; i++) {
         const Stored *weight = catalog->tensors.items[i];

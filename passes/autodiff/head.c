@@ -9,6 +9,7 @@
 #include "ops/constant.h"
 #include "passes/autodiff/new_weights.h"
 #include "passes/autodiff/steps.h"
+#include "passes/weights/formulas.h"
 #include "passes/weights/linear.h"
 
 typedef struct {
@@ -91,21 +92,50 @@ static const char *module_of(const Surgery *surgery, const Linear *layer) {
     return *module ? module : "head";
 }
 
-// An exporter may have folded the number of classes into the target of a Reshape.
-static void resize_target(Node *reshape, int64_t old, int64_t classes) {
-    const Literal *literal = value_literal_behind(node_input(reshape, 1));
+static bool resize_constant(Use *use, int64_t old, int64_t classes) {
+    const Literal *literal = value_literal_behind(use->value);
     if (!literal || literal->dtype != DTYPE_I64 || literal->count > MAX_RANK)
-        return;
-    Shape target = {(int)literal->count};
-    literal_read(literal, 0, literal->count, target.dims);
-    for (int axis = target.rank - 1; axis >= 0; axis--)
-        if (target.dims[axis] == old) {
-            target.dims[axis] = classes;
-            Builder builder = {reshape->graph, .prefix = node_label(reshape)};
-            node_set_input(reshape, 1,
-                           build_constant(&builder, DTYPE_I64, SHAPE(target.rank), target.dims));
-            return;
+        return false;
+    Shape sizes = {(int)literal->count};
+    literal_read(literal, 0, literal->count, sizes.dims);
+    for (int axis = sizes.rank - 1; axis >= 0; axis--)
+        if (sizes.dims[axis] == old) {
+            sizes.dims[axis] = classes;
+            Builder builder = {use->node->graph, .prefix = node_label(use->node)};
+            use_set(use, build_constant(&builder, DTYPE_I64, SHAPE(sizes.rank), sizes.dims));
+            return true;
         }
+    return false;
+}
+
+// An exporter may have folded the number of classes into the target of a Reshape, or a part of it.
+static void resize_target(Node *reshape, int64_t old, int64_t classes) {
+    const Value *target = node_input(reshape, 1);
+    if (!target || resize_constant(&reshape->inputs[1], old, classes))
+        return;
+    Node *parts = target->producer;
+    if (!parts || !node_is(parts, "Concat") || target->uses->next)
+        return;
+    for (size_t i = parts->input_count; i-- > 0;)
+        if (resize_constant(&parts->inputs[i], old, classes))
+            return;
+}
+
+// A factor or a shift for each of the old classes means nothing for the new ones.
+static void neutralise(const Surgery *surgery, Node *node, int64_t old) {
+    bool scales = node_is(node, "Mul") || node_is(node, "Div");
+    for (size_t i = 0; (scales || node_is(node, "Add")) && i < node->input_count; i++) {
+        const Value *operand = node_input(node, i);
+        const Literal *literal = value_literal_behind(operand);
+        if (!literal || literal->count != old || long_axes(literal) != 1)
+            continue;
+        ADD_NOTE(surgery->arena, surgery->training,
+                 "'%s' has a number for each of the old outputs, and goes with them",
+                 operand->name);
+        Builder builder = {node->graph, node->previous, node_label(node)};
+        Value *neutral = build_constant(&builder, DTYPE_F32, (Shape){0}, &(float){scales});
+        node_set_input(node, i, build_cast(&builder, neutral, operand->type.dtype));
+    }
 }
 
 // Where several axes have the old size, a convolution's classes are first and a product's last.
@@ -125,8 +155,8 @@ static void resize_declaration(Declaration *declared, const Linear *layer, int64
 static void resize_results(const Surgery *surgery, const Linear *layer, const Value *scores) {
     Graph *graph = surgery->graph;
     int64_t classes = surgery->request->head.classes;
-    size_t count = graph->model->value_count;
-    bool *has_classes = NEW_ARRAY(surgery->catalog->arena, bool, count);
+    // The values that this adds have higher ids, but only nodes that it has passed read them.
+    bool *has_classes = NEW_ARRAY(surgery->catalog->arena, bool, graph->model->value_count);
     has_classes[scores->id] = true;
     FOR_NODES(node, graph) {
         bool reads = false;
@@ -137,6 +167,8 @@ static void resize_results(const Surgery *surgery, const Linear *layer, const Va
                 has_classes[node->outputs[k]->id] = true;
         if (reads && node_is(node, "Reshape"))
             resize_target(node, layer->outputs, classes);
+        else if (reads)
+            neutralise(surgery, node, layer->outputs);
     }
     for (size_t i = 0; i < graph->results->input_count; i++)
         if (has_classes[graph->outputs[i].value->id])
@@ -281,6 +313,7 @@ static OutputLayer classifier_of(const Surgery *surgery, size_t output) {
 void add_head(Arena *arena, Model *model, const TrainingRequest *request, Training *training) {
     Arena *scratch = scratch_arena();
     Graph *graph = model->graph;
+    reserve_node_names(model);
     Surgery surgery = {
         arena, graph, request, training, catalog_new(scratch, model), find_layers(scratch, model)};
     OutputLayer old = classifier_of(&surgery, training->loss_source);

@@ -38,6 +38,12 @@ Value *fresh_weight(Graph *graph, const char *name, DType dtype, Shape shape, in
     return value;
 }
 
+void reserve_node_names(Model *model) {
+    FOR_ALL_NODES(node, model->graph)
+        if (strchr(node->name, '/'))
+            reserve_name(model, node->name);
+}
+
 static const char *name_for(const Builder *builder, const char *role) {
     Model *model = builder->graph->model;
     return fresh_name(model, arena_format(model->arena, "%s/%s", builder->prefix, role));

@@ -18,6 +18,9 @@ typedef struct {
     const char *prefix;
 } Builder;
 
+// Keeps a builder from the names of the model's nodes, which onnxruntime requires to differ.
+void reserve_node_names(Model *model);
+
 // The result has the type of input 0.
 #define BUILD(builder, op_type, ...) build_node(builder, op_type, VALUES(__VA_ARGS__))
 Value *build_node(Builder *builder, const char *op_type, Value *const *inputs, size_t count);

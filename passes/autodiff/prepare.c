@@ -49,17 +49,20 @@ static void tie(Arena *arena, Model *model, const TrainingRequest *request, Trai
 
 static void note_ties(Arena *arena, Training *training) {
     Arena *scratch = scratch_arena();
-    Map trained = {0};
+    Map affected = {0};
     for (size_t i = 0; i < training->parameters.count; i++)
-        map_put(scratch, &trained, training->parameters.items[i].name, training);
+        map_put(scratch, &affected, training->parameters.items[i].name, training);
+    for (size_t i = 0; i < training->frozen.count; i++)
+        if (training->frozen.items[i].reason == FROZEN_BY_RULE)
+            map_put(scratch, &affected, training->frozen.items[i].weight.name, training);
     const Tie *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < training->ties.count; i++)
-        if (map_get(&trained, training->ties.items[i].original->name) && count++ == 0)
+        if (map_get(&affected, training->ties.items[i].original->name) && count++ == 0)
             first = &training->ties.items[i];
     if (first)
         ADD_NOTE(arena, training,
-                 "'%s' is %s '%s', so the two are trained as one weight%s; --no-tie prevents that",
+                 "'%s' is %s '%s', so the two are taken as one weight%s; --no-tie prevents that",
                  first->copy->name, first->is_transposed ? "the transpose of" : "a copy of",
                  first->original->name,
                  count > 1 ? arena_format(scratch, ", and so are %zu more pairs", count - 1) : "");

@@ -141,10 +141,20 @@ static bool spans_layers(const Untier *untier, Demands demands) {
     return differ;
 }
 
+// The branches of an If read the same parameters, and only modules tell which use goes with which.
+static bool can_be_paired(Demands demands) {
+    bool has_places = true, is_one_graph = true;
+    for (const Demand *demand = demands.items; demand < demands.items + demands.count; demand++) {
+        has_places &= demand->place != NULL;
+        is_one_graph &= demand->use->node->graph == demands.items[0].use->node->graph;
+    }
+    return has_places || is_one_graph;
+}
+
 // Whether the uses that are not behind an Identity are of different parameters.
 static bool was_merged(const Untier *untier, const Stored *weight, Demands demands) {
     const Literal *literal = weight->literal;
-    if (count_direct_uses(weight->value) < 2 || literal->count < 2)
+    if (count_direct_uses(weight->value) < 2 || literal->count < 2 || !can_be_paired(demands))
         return false;
     StoredKind kind = stored_kind(untier->catalog, untier->layers, weight);
     if (is_fresh_vector(literal))

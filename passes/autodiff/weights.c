@@ -213,11 +213,20 @@ static void choose_statistics(const Chooser *chooser, const Node *norm) {
     }
 }
 
+// A copy is no longer stored, but the user may know the weight by its name.
+static void name_copies(const Catalog *catalog, const Training *training) {
+    for (size_t i = 0; i < training->ties.count; i++) {
+        const Tie *tie = &training->ties.items[i];
+        PUSH(catalog->arena, catalog->by_value[tie->original->id]->paths, tie->copy->name);
+    }
+}
+
 void choose_weights(Arena *arena, const Model *model, const TrainingRequest *request,
                     Training *training) {
     Arena *scratch = scratch_arena();
     const Graph *graph = model->graph;
     const Catalog *catalog = catalog_new(scratch, model);
+    name_copies(catalog, training);
     Candidate *candidates = NEW_ARRAY(scratch, Candidate, catalog->tensors.count);
     Chooser chooser = {arena,
                        graph,

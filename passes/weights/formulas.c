@@ -60,6 +60,11 @@ static bool counts(float number, int64_t index, float given) {
     return number == given + (float)index;
 }
 
+static bool is_bit(float number, int64_t index, float given) {
+    (void)index;
+    return number == 0 || number == given;
+}
+
 bool is_filled_with(const Literal *literal, float number) {
     return is_readable(literal) && all_pass(literal, equals, number);
 }
@@ -74,9 +79,12 @@ bool holds_huge_numbers(const Literal *literal) {
 
 enum { FEWEST_TELLING = 8 };
 
+static bool is_long_vector(const Literal *literal) {
+    return is_readable(literal) && literal->count >= FEWEST_TELLING && long_axes(literal) == 1;
+}
+
 bool is_ramp(const Literal *literal) {
-    return is_readable(literal) && literal->count >= FEWEST_TELLING && long_axes(literal) == 1 &&
-           all_pass(literal, counts, 0);
+    return is_long_vector(literal) && all_pass(literal, counts, 0);
 }
 
 bool holds_whole_numbers(const Literal *literal) {
@@ -107,6 +115,59 @@ bool is_geometric(const Literal *literal) {
     return is_regular;
 }
 
+static bool has_even_steps(const Literal *literal, int64_t length, int64_t stride) {
+    enum { FEWEST = 5, MOST = 64 };
+    int64_t count = MIN(length, MOST), end = literal->count - 1;
+    if (count < FEWEST)
+        return false;
+    float last = element(literal, end);
+    float step = (element(literal, end - (count - 1) * stride) - last) / (float)(count - 1);
+    bool is_even = isnormal(step);
+    for (int64_t i = 1; is_even && i < count; i++)
+        is_even = fabsf(element(literal, end - i * stride) - last - step * (float)i) <
+                  ROUNDING * fabsf(step);
+    return is_even;
+}
+
+bool holds_even_steps(const Literal *literal) {
+    int64_t stride = literal->count;
+    for (size_t axis = 0; is_readable(literal) && axis < literal->rank; axis++)
+        if (has_even_steps(literal, literal->dims[axis], stride /= literal->dims[axis]))
+            return true;
+    return false;
+}
+
+bool is_monotonic(const Literal *literal) {
+    if (!is_long_vector(literal))
+        return false;
+    float rise = element(literal, literal->count - 1) - element(literal, 0);
+    bool holds = rise != 0;
+    for (int64_t i = 1; holds && i < literal->count; i++)
+        holds = (element(literal, i) - element(literal, i - 1)) * rise >= 0;
+    return holds;
+}
+
+static bool is_mirrored(const Literal *literal, int64_t first) {
+    float allowed = 1e-5F * fabsf(element(literal, literal->count / 2));
+    bool holds = fabsf(element(literal, first) - element(literal, literal->count / 2)) > allowed;
+    for (int64_t i = first, j = literal->count - 1; holds && i < j; i++, j--)
+        holds = fabsf(element(literal, i) - element(literal, j)) <= allowed;
+    return holds;
+}
+
+// A periodic window has one more element in front.
+bool is_window(const Literal *literal) {
+    return is_long_vector(literal) && (is_mirrored(literal, 0) || is_mirrored(literal, 1));
+}
+
+bool is_unit_vector(const Literal *literal) {
+    double squares = 0;
+    bool is_vector = is_readable(literal) && long_axes(literal) <= 1;
+    for (int64_t i = 0; is_vector && i < literal->count; i++)
+        squares += pow(element(literal, i), 2);
+    return fabs(squares - 1) < ROUNDING;
+}
+
 // ---- Waves
 
 enum { POINTS = 6, MOST_LINES = 64 };
@@ -132,8 +193,7 @@ static float wave_constant(const float *x, int count) {
 }
 
 // The first positions may be those of a class token or of padding.
-static bool has_waves_along(const Literal *literal, int64_t length, int64_t step,
-                            int64_t line_step) {
+static bool has_waves_along(const Literal *literal, int64_t length, int64_t step) {
     enum { FEWEST_POINTS = 4, FEWEST_EQUATIONS = 8, SPECIAL = 2 };
     int count = (int)MIN(length, POINTS);
     int64_t start = MIN(length - count, SPECIAL), lines = literal->count / length, equations = 0;
@@ -141,7 +201,7 @@ static bool has_waves_along(const Literal *literal, int64_t length, int64_t step
     for (int64_t k = 0; count >= FEWEST_POINTS && k < MIN(lines, MOST_LINES); k++) {
         int64_t line = k * lines / MIN(lines, MOST_LINES);
         for (int i = 0; i < count; i++)
-            x[i] = element(literal, line * line_step + (start + i) * step);
+            x[i] = element(literal, (line / step * length + start + i) * step + line % step);
         float c = wave_constant(x, count);
         if (isinf(c))
             return false;
@@ -155,14 +215,11 @@ static bool has_waves_along(const Literal *literal, int64_t length, int64_t step
 bool holds_waves(const Literal *literal) {
     if (!is_readable(literal) || long_axes(literal) < 2)
         return false;
-    size_t first = 0, last = literal->rank - 1;
-    while (literal->dims[first] == 1)
-        first++;
-    while (literal->dims[last] == 1)
-        last--;
-    int64_t rows = literal->dims[first], columns = literal->dims[last];
-    return has_waves_along(literal, rows, literal->count / rows, 1) ||
-           has_waves_along(literal, columns, 1, columns);
+    int64_t step = literal->count;
+    for (size_t axis = 0; axis < literal->rank; axis++)
+        if (has_waves_along(literal, literal->dims[axis], step /= literal->dims[axis]))
+            return true;
+    return false;
 }
 
 // ---- Filters
@@ -202,6 +259,8 @@ bool holds_symmetric_filters(const Literal *literal) {
     return is_fixed;
 }
 
+// ---- Matrices
+
 bool holds_sparse_weights(const Literal *literal) {
     enum { FEWEST = 64 };
     if (!is_readable(literal) || literal->count < FEWEST || long_axes(literal) != 2)
@@ -210,4 +269,39 @@ bool holds_sparse_weights(const Literal *literal) {
     for (size_t axis = 0; axis < literal->rank; axis++)
         longest = MAX(longest, literal->dims[axis]);
     return nonzero > longest && 2 * nonzero < literal->count; // so not the identity
+}
+
+// Returns the length of its rows, or 0 if it is no matrix that is large enough to tell.
+static int64_t row_length(const Literal *literal) {
+    enum { FEWEST = 16 };
+    if (!is_readable(literal) || literal->count < FEWEST || long_axes(literal) != 2)
+        return 0;
+    size_t axis = literal->rank - 1;
+    while (literal->dims[axis] == 1)
+        axis--;
+    return literal->dims[axis];
+}
+
+bool holds_symmetric_weights(const Literal *literal) {
+    enum { COMPARED = 64 };
+    int64_t length = row_length(literal);
+    bool holds = length && length == literal->count / length;
+    for (int64_t i = 0; holds && i < MIN(length, COMPARED); i++)
+        for (int64_t j = 0; holds && j < i; j++) {
+            float number = element(literal, i * length + j);
+            holds = fabsf(number - element(literal, j * length + i)) <= 1e-5F * fabsf(number);
+        }
+    return holds && table_nonzeros_of_one_sign(literal) > length && !is_uniform(literal);
+}
+
+bool holds_selections(const Literal *literal) {
+    return row_length(literal) && all_pass(literal, is_bit, 1) && !is_uniform(literal);
+}
+
+bool is_identity(const Literal *literal) {
+    int64_t length = row_length(literal), ones = length ? MIN(length, literal->count / length) : 0;
+    bool holds = ones > 0;
+    for (int64_t i = 0; holds && i < ones; i++)
+        holds = element(literal, i * length + i) == 1;
+    return holds && table_nonzeros_of_one_sign(literal) == ones;
 }

@@ -15,6 +15,14 @@ bool repeats_a_row(const Literal *literal);
 bool holds_waves(const Literal *literal);
 // A vector that begins as a geometric progression, as frequencies and ALiBi's slopes do.
 bool is_geometric(const Literal *literal);
+// Its last line along some axis is evenly spaced: coordinates, the centres of bins, or ALiBi's
+// bias.
+bool holds_even_steps(const Literal *literal);
+// A long vector that only rises or only falls, as a schedule of noise does.
+bool is_monotonic(const Literal *literal);
+// A vector that is its own mirror image, as Hann's window is.
+bool is_window(const Literal *literal);
+bool is_unit_vector(const Literal *literal);
 // The vector 0, 1, 2 and so on, by which a distribution is turned into its mean.
 bool is_ramp(const Literal *literal);
 // Whole numbers and halves, and not all the same: a mask, a grid, or anchors and strides.
@@ -25,3 +33,9 @@ bool holds_huge_numbers(const Literal *literal);
 bool holds_symmetric_filters(const Literal *literal);
 // Mostly zeros and never negative, as a bank of mel filters or a graph's adjacency is.
 bool holds_sparse_weights(const Literal *literal);
+// A matrix of one sign that is its own transpose and not diagonal: a dense graph's adjacency.
+bool holds_symmetric_weights(const Literal *literal);
+// A matrix with both zeros and ones and nothing else, which picks, permutes or sums.
+bool holds_selections(const Literal *literal);
+// Ones on the diagonal of a matrix that need not be square, and zeros elsewhere.
+bool is_identity(const Literal *literal);

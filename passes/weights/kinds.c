@@ -66,11 +66,19 @@ static bool is_product(const Node *node) {
 
 // ---- Parts of layers
 
-static bool is_layers_bias(const Use *reader, const Literal *literal) {
+// As the scores of attention are.
+static bool is_product_of_data(const Layers *layers, const Node *node) {
+    return node_is(node, "MatMul") && is_estimate(layers, node_input(node, 0)) &&
+           is_estimate(layers, node_input(node, 1));
+}
+
+static bool is_layers_bias(const Layers *layers, const Use *reader, const Literal *literal) {
     const Node *node = reader->node;
     size_t i = use_index(reader);
-    if (node_is(node, "Add"))
-        return long_axes(literal) <= 1 && is_product(node_input(node, !i)->producer);
+    if (node_is(node, "Add")) {
+        const Node *before = node_input(node, !i)->producer;
+        return long_axes(literal) <= 1 && is_product(before) && !is_product_of_data(layers, before);
+    }
     return node->def && input_in(i, node->def->bias_inputs & ~node->def->mask_inputs);
 }
 
@@ -78,9 +86,27 @@ static bool is_fixed_factor(Layers *layers, const Use *reader, const Stored *sto
     const Literal *literal = stored->literal;
     if (is_frequency(layers, stored->value) || holds_waves(literal))
         return true;
-    return !reads_as_embedding(reader) &&
-           (is_ramp(literal) || holds_sparse_weights(literal) ||
-            (strstr(reader->node->op_type, "Conv") && holds_symmetric_filters(literal)));
+    if (reads_as_embedding(reader))
+        return holds_selections(literal);
+    bool is_filter = strstr(reader->node->op_type, "Conv");
+    // The identity is how some learned matrices start.
+    return is_ramp(literal) || holds_sparse_weights(literal) || holds_symmetric_weights(literal) ||
+           (is_filter ? holds_symmetric_filters(literal)
+                      : holds_selections(literal) && !is_identity(literal));
+}
+
+// Spectral normalisation divides a weight by u W v, where u and v are what power iteration found.
+static bool is_singular_vector(const Layers *layers, const Node *node, const Literal *literal) {
+    for (int i = 0;
+         i < MOST_STEPS && node && node_output(node, 0) && is_constant(layers, node->outputs[0]) &&
+         !node_is(node, "Sqrt") && !node_is(node, "ReduceL2");
+         i++) {
+        const Node *next = next_node(node);
+        if (next && node_is(next, "Div") && node_input(next, 1) == node->outputs[0])
+            return is_constant(layers, next->outputs[0]) && is_unit_vector(literal);
+        node = next;
+    }
+    return false;
 }
 
 // ---- Statistics
@@ -140,10 +166,21 @@ static bool is_variance(const Layers *layers, const Node *node) {
     return root && node_is(root, "Sqrt") && is_constant(layers, root->outputs[0]);
 }
 
-static bool is_statistic(Layers *layers, const Node *node, const Literal *literal) {
+// A frozen batch norm may be spelled as x * scale + (bias - mean * scale).
+static bool is_scaled_mean(const Layers *layers, const Use *reader) {
+    const Node *node = reader->node, *next = next_node(node);
+    if (!node_is(node, "Mul") || !next || !node_is(next, "Sub") ||
+        node_input(next, 1) != node->outputs[0] || !is_constant(layers, next->outputs[0]))
+        return false;
+    const Node *scale = node_input(node, !use_index(reader))->producer;
+    return scales(scale);
+}
+
+static bool is_statistic(Layers *layers, const Use *reader, const Literal *literal) {
+    const Node *node = reader->node;
     const Value *data = affine_operand(layers, node);
     if (!data)
-        return literal->count > 1 && is_variance(layers, node);
+        return literal->count > 1 && (is_variance(layers, node) || is_scaled_mean(layers, reader));
     if (centres(layers, node) || (scales(node) && centres(layers, data->producer)))
         return true;
     return restores_units(layers, shifts(node) ? data->producer : node) ||
@@ -157,8 +194,7 @@ static bool is_in_formula(Layers *layers, const Use *reader) {
     const Node *next = node_ahead(layers, reader->node, false);
     return (node_is(reader->node, "Pow") && use_index(reader) == 1) ||
            (next && (node_is(next, "Softmax") || node_is(next, "Sqrt") ||
-                     (node_is(next, "MatMul") && is_estimate(layers, node_input(next, 0)) &&
-                      is_estimate(layers, node_input(next, 1)))));
+                     is_product_of_data(layers, next)));
 }
 
 static bool is_filler(const Catalog *catalog, const Use *reader, const Stored *stored) {
@@ -175,18 +211,33 @@ static bool is_filler(const Catalog *catalog, const Use *reader, const Stored *s
 
 // ---- The verdict
 
+// A layer's own gain or bias may start as any of these, so it counts who reads it.
+static bool is_fixed_operand(const Layers *layers, const Use *reader, const Literal *literal) {
+    const Node *node = reader->node;
+    if (node_is(node, "Gather") || node_is(node, "GatherElements"))
+        return is_monotonic(literal);
+    if (strstr(node->op_type, "Normalization"))
+        return false;
+    const Value *data = affine_operand(layers, node);
+    bool may_be_gain_or_bias =
+        data && long_axes(literal) == 1 && !node_is(node, "Sub") &&
+        (is_normalised(layers, data) || is_product(node_behind(layers, data)));
+    return (scales(node) && (is_geometric(literal) || is_window(literal))) ||
+           (!may_be_gain_or_bias && holds_even_steps(literal));
+}
+
 static StoredKind kind_as_operand(const Catalog *catalog, Layers *layers, const Use *reader,
                                   const Stored *stored) {
     const Literal *literal = stored->literal;
     if (holds_huge_numbers(literal) || holds_whole_numbers(literal))
         return KIND_MASK;
     if (is_frequency(layers, stored->value) || holds_waves(literal) ||
-        (scales(reader->node) && is_geometric(literal)))
+        is_fixed_operand(layers, reader, literal))
         return KIND_TABLE;
     // An exporter folds the first step of an unrolled layer, with a row for each of the batch.
     if (shifts(reader->node) && is_anonymous(catalog, stored) && repeats_a_row(literal))
         return KIND_TABLE;
-    if (is_statistic(layers, reader->node, literal))
+    if (is_statistic(layers, reader, literal))
         return KIND_STATISTIC;
     if (literal->count > 1)
         return is_filler(catalog, reader, stored) ? KIND_FILLER : KIND_PARAMETER;
@@ -217,9 +268,11 @@ static StoredKind kind_for(const Catalog *catalog, Layers *layers, const Use *re
         return KIND_SETTING;
     if (stored->literal->rank == 0)
         return KIND_NUMBER;
+    if (is_singular_vector(layers, node, stored->literal))
+        return KIND_TABLE;
     if (reads_as_factor(reader) || reads_as_embedding(reader))
         return is_fixed_factor(layers, reader, stored) ? KIND_TABLE : KIND_PARAMETER;
-    if (is_layers_bias(reader, stored->literal))
+    if (is_layers_bias(layers, reader, stored->literal))
         return holds_huge_numbers(stored->literal) ? KIND_MASK : KIND_PARAMETER;
     return node_is(node, "PRelu") ? KIND_PARAMETER
                                   : kind_as_operand(catalog, layers, reader, stored);
@@ -233,7 +286,8 @@ static StoredKind kind_of_codes(const Stored *stored) {
     return KIND_SETTING;
 }
 
-// It takes one reader to make a parameter, but running statistics are never that.
+// It takes one reader to make a parameter, but statistics are never that: the mean that is taken
+// from the input may be added to the result. Zeros or ones may be several tensors that were merged.
 StoredKind stored_kind(const Catalog *catalog, Layers *layers, const Stored *stored) {
     enum { MOST_READERS = 8 }; // that are asked, since each may read all the elements
     if (!dtype_in(stored->literal->dtype, FLOATS))
@@ -244,7 +298,8 @@ StoredKind stored_kind(const Catalog *catalog, Layers *layers, const Stored *sto
         if (i >= MOST_READERS && !node_is(reader->node, "BatchNormalization"))
             continue;
         StoredKind own = kind_for(catalog, layers, reader, stored);
-        if (own == KIND_RUNNING)
+        if (own == KIND_RUNNING || (own == KIND_STATISTIC && !is_filled_with(stored->literal, 0) &&
+                                    !is_filled_with(stored->literal, 1)))
             return own;
         kind = own == KIND_PARAMETER || kind == KIND_SETTING ? own : kind;
     }

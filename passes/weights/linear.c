@@ -46,8 +46,8 @@ static void find_float_ends(Linear *layer) {
 
 static bool is_plain_product(const Node *node) {
     return IS_ONE_OF(node, "MatMul", "MatMulNBits") ||
-           (node_is(node, "Gemm") && !attr_int(node, "transA", 0) &&
-            attr_float(node, "alpha", 1) == 1);
+           (IS_ONE_OF(node, "Gemm", "FusedMatMul") && !attr_int(node, "transA", 0) &&
+            !attr_int(node, "transBatchA", 0) && attr_float(node, "alpha", 1) == 1);
 }
 
 Linear linear_at(const Catalog *catalog, const Use *reader) {
@@ -128,7 +128,8 @@ OutputLayer find_output_layer(const Catalog *catalog, const Layers *layers, Valu
             found.has_activation |= attr_find(node, "activation") || IS_ONE_OF(node, "Attention");
             return found;
         }
-        if (op_class(node) == CLASS_ALLOW || strstr(node->op_type, "Normalization"))
+        if ((op_class(node) == CLASS_ALLOW && !node_is(node, "Gather")) ||
+            strstr(node->op_type, "Normalization"))
             break;
         found.has_activation |= !leaves_scores(node);
         output = sole_operand(layers, node);

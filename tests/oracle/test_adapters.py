@@ -156,6 +156,14 @@ def test_adapters_resume_and_take_a_plan(tmp_path, rng):
     assert (resumed.weights["first.weight"] == whole).all()
 
 
+def test_a_model_with_unmerged_adapters_takes_more(tmp_path, rng):
+    problem = problem_for(tmp_path, rng, UNMERGED["int8"])
+    problem.train(*F32, *LORA)
+    problem.out.replace(problem.model)
+    outcome = problem.train(*F32, *LORA, "--lr", 0.05, "--validate", problem.data_path)
+    assert served_loss(problem) == pytest.approx(outcome.steps[-1]["validation_loss"], 5e-3)
+
+
 @pytest.mark.parametrize("name", UNMERGED)
 def test_the_scales_of_a_quantised_weight_are_no_weights(tmp_path, rng, name):
     report = json.loads(problem_for(tmp_path, rng, UNMERGED[name]).train("--json").stdout)

@@ -45,6 +45,19 @@ def convolution_and_reshape(g, rng):
     return g.Reshape(scores, [-1, 7])
 
 
+def reshaped_by_rows(g, rng):
+    scores = g.MatMul(rows(g, rng), normal(rng, 8, 7))
+    return g.Reshape(scores, g.Concat(g.Shape(scores, end=1), [7], axis=0))
+
+
+def last_token(g, rng):
+    return g.Gather(g.MatMul(tokens(g, rng), normal(rng, 8, 7)), np.int64(-1), axis=1)
+
+
+def scaled_by_class(g, rng):
+    return g.Mul(g.MatMul(rows(g, rng), normal(rng, 8, 7)), normal(rng, 7))
+
+
 def quantised(g, rng):
     codes = rng.integers(-100, 100, (8, 7)).astype(np.int8)
     return g.MatMul(rows(g, rng), g.DequantizeLinear(codes, 0.01))
@@ -81,13 +94,23 @@ def trained(problem, *flags):
 
 
 @pytest.mark.parametrize(
-    "build", [gemm, with_softmax_and_argmax, convolution_and_reshape, quantised, after_features]
+    "build",
+    [
+        gemm,
+        with_softmax_and_argmax,
+        convolution_and_reshape,
+        reshaped_by_rows,
+        last_token,
+        scaled_by_class,
+        quantised,
+        after_features,
+    ],
 )
 def test_the_last_layer_is_replaced(tmp_path, rng, build):
     problem = problem_for(tmp_path, rng, build)
     _, weights = trained(problem, "--freeze", "*")
     module = "fc" if build is gemm else "head"
-    floats = {name for name, w in weights.items() if w.dtype != np.int64}
+    floats = {name for name, w in weights.items() if w.dtype != np.int64 and w.ndim}
     assert floats == {"body", f"{module}.weight", f"{module}.bias"}
     assert (weights["body"] == problem.start["body"]).all()
     before, after = (onnx.load(path).graph.output for path in (problem.model, problem.out))

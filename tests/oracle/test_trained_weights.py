@@ -100,6 +100,53 @@ BUFFERS = {
         {"k": 0.5 ** np.arange(1, 9), **COUNTS},
         "fixed table",
     ),
+    "cosines and sines in one table": (
+        f"{LAYER} c = Gather(k, zero)  y = Mul(h, c)",
+        {"k": [np.cos(np.tile(ANGLES, 2)), np.sin(np.tile(ANGLES, 2))], **COUNTS},
+        "fixed table",
+    ),
+    "a periodic window": (
+        "s = Mul(x, k)  y = MatMul(s, w)",
+        {"k": np.hanning(9)[:-1]},
+        "fixed table",
+    ),
+    "a schedule of noise": (
+        f"{LAYER} t = ArgMax<axis=2>(x)  a = Gather(k, t)  y = Mul(h, a)",
+        {"k": np.cumprod(1 - np.linspace(1e-4, 0.2, 20))},
+        "fixed table",
+    ),
+    "centres of bins": (
+        f"{LAYER} p = Softmax(h)  y = Mul(p, k)",
+        {"k": np.linspace(-1, 1, 8)},
+        "fixed table",
+    ),
+    "a bias for distances": (
+        f"{LAYER} y = Add(h, k)",
+        {"k": -0.3 * np.abs(np.arange(12)[:, None] - np.arange(8))},
+        "fixed table",
+    ),
+    "dense adjacency": (
+        f"{LAYER} y = MatMul(k, h)",
+        {"k": 1 / (1 + np.abs(np.arange(12)[:, None] - np.arange(12)))},
+        "fixed table",
+    ),
+    "running sums": (f"{LAYER} y = MatMul(k, h)", {"k": np.tri(12)}, "fixed table"),
+    "one-hot codes": (
+        "t = ArgMax<axis=2, keepdims=0>(x)  e = Gather(k, t)  y = MatMul(e, w)",
+        {"k": np.eye(8)},
+        "fixed table",
+    ),
+    "singular vectors": (
+        "a = MatMul(w, k)  s = MatMul(l, a)  n = Div(w, s)  y = MatMul(x, n)",
+        dict(zip("kl", np.linalg.qr(matrix(8, 8))[0], strict=False)),
+        "fixed table",
+    ),
+    "mask of keys": (
+        f"{LAYER} t = Transpose<perm=[0,2,1]>(h)  s = MatMul(t, h)  m = Add(s, k)  p = Softmax(m) "
+        "y = MatMul(x, p)",
+        {"k": -1e4 * (np.arange(8) > 5)},
+        "mask or grid",
+    ),
     "window mask": (f"{LAYER} y = Add(h, k)", {"k": -100 * np.tri(12, 8)}, "mask or grid"),
     "pruning mask": ("v = Mul(w, k)  y = MatMul(x, v)", {"k": np.tri(8)}, "mask or grid"),
     "mean and deviation": (
@@ -115,6 +162,17 @@ BUFFERS = {
     "a spelled-out batch norm": (
         f"{LAYER} c = Sub(h, k)  v = Add(l, tiny)  d = Sqrt(v)  y = Div(c, d)",
         {"k": gain() - 1, "l": gain(), "tiny": 1e-5},
+        "statistics of the data",
+    ),
+    "a mean that is added back": (
+        "c = Sub(x, k)  h = MatMul(c, w)  y = Add(h, k)",
+        {"k": gain()},
+        "statistics of the data",
+    ),
+    "a frozen batch norm": (
+        f"""{LAYER} v = Add(l, tiny)  d = Sqrt(v)  s = Div(unit, d)  m = Mul(k, s)
+            b = Sub(bias, m)  p = Mul(h, s)  y = Add(p, b)""",
+        {"k": gain() - 1, "l": gain(), "bias": gain() - 1, "tiny": 1e-5, "unit": 1.0},
         "statistics of the data",
     ),
     "units of the result": (
@@ -156,6 +214,11 @@ PARAMETERS = {
     "centres": ("d = Sub(x, k)  s = Abs(d)  y = MatMul(s, w)", {"k": gain()}),
     "a layer scale": (f"{LAYER} s = Mul(h, k)  y = Add(s, x)", {"k": np.full(8, 1e-5)}),
     "a gate": (f"{LAYER} s = Mul(h, k)  y = Add(s, x)", {"k": [0.5]}),
+    "an evenly spaced gain": (f"{LAYER} y = Mul(h, k)", {"k": np.linspace(0.5, 1.5, 8)}),
+    "a direction that is normalised": (
+        f"{LAYER} n = ReduceL2(k)  d = Div(k, n)  y = Mul(h, d)",
+        {"k": np.linalg.qr(matrix(8, 8))[0][0]},
+    ),
     "the identity": (f"{LAYER} y = MatMul(h, k)", {"k": np.eye(8)}),
     "evenly spaced": (f"{LAYER} y = MatMul(h, k)", {"k": np.linspace(-1, 1, 64).reshape(8, 8)}),
     "a filter that starts as the identity": (
@@ -270,6 +333,7 @@ def test_a_folded_tie_trains_as_it_did_before_folding(tmp_path):
     assert "'head' is the transpose of 'table'" in outcome.stderr
     assert relative_error(outcome.weights["table"], want["table"]) < 1e-5
     assert (outcome.weights["head"] == outcome.weights["table"].T).all()
+    assert changes(problem, "--freeze", "*", "--train", "head")[0] == {"table", "head"}
     apart = problem.train(*flags, "--no-tie").weights
     assert relative_error(apart["head"], apart["table"].T) > 0.1
 
@@ -309,6 +373,32 @@ def test_freezing_one_of_two_merged_weights_leaves_it_as_it_was(tmp_path):
     problem = problem_for(tmp_path, parsed(text, scopes={"p": "a", "y": "b"}, **arrays))
     weights = problem.train(*F32, "--freeze", "b").weights
     assert weights["a.bias"].all() and not weights["b.bias"].any()
+
+
+@pytest.mark.parametrize("flags", [(), ("--lora", 2, "--train", "bias")])
+def test_the_branches_of_a_merged_decoder_keep_one_weight(tmp_path, flags):
+    branch = """{0} () => (float[N,6,12] y{0}) {{ e{0} = Gather(table, x)  h{0} = MatMul(e{0}, w)
+                s{0} = Add(h{0}, bias)  y{0} = MatMul(s{0}, head) }}"""
+    branches = f"then_branch={branch.format('a')}, else_branch={branch.format('b')}"
+    table, x = matrix(12, 8), RANDOM.integers(0, 12, (4, 6))
+    arrays = {"table": table, "head": table.T, "w": matrix(8, 8), "bias": np.zeros(8)}
+    ends = "bool[1] use_cache_branch, int64[N,6]", "float[N,6,12]"
+    model = parsed(f"y = If(use_cache_branch) <{branches}>", *ends, **arrays)
+    problem = Problem(tmp_path, model, {"x": x, "labels": x}, "next-token")
+    outcome = problem.train(
+        *F32, "--steps", 3, "--lr", 0.1, "--validate", problem.data_path, *flags
+    )
+    for is_on in (False, True):
+        feeds = {"x": x, "use_cache_branch": np.array([is_on])}
+        shares = np.exp(Case(onnx.load(problem.out), feeds).onnxruntime()[0][:, :-1])
+        hits = np.take_along_axis(shares / shares.sum(2, keepdims=True), x[:, 1:, None], 2)
+        assert -np.log(hits).mean() == pytest.approx(outcome.steps[-1]["validation_loss"], 1e-4)
+
+
+def test_a_renamed_bias_is_a_bias(tmp_path):
+    text, scopes = f"{LAYER} y = Add(h, val_1)", dict.fromkeys("hy", "dense")
+    problem = problem_for(tmp_path, parsed(text, scopes=scopes, w=matrix(8, 8), val_1=gain()))
+    assert changes(problem, "--freeze", "*.bias")[0] == {"w"}
 
 
 def test_a_checkpoint_of_version_1_goes_on_with_the_weights_that_it_trained(tmp_path):
