@@ -145,9 +145,8 @@ AMPC_API ampc_status ampc_trainer_update(ampc_trainer *trainer, const ampc_tenso
                                          size_t count, const ampc_step **step, ampc_error *error);
 
 /* The mean loss with dropout off and the running statistics in use, and the share of labels that
- * are predicted, which is NaN unless the loss is cross-entropy, next-token or bce.
- * Either may be null.
- * Exclusive. */
+ * are predicted, which is NaN unless the loss is cross-entropy, next-token or bce. A model's own
+ * loss that is a sum is summed over all the rows. Either result may be null. Exclusive. */
 AMPC_API ampc_status ampc_trainer_evaluate(ampc_trainer *trainer, const ampc_dataset *data,
                                            double *loss, double *accuracy, ampc_error *error);
 

@@ -446,7 +446,9 @@ void find_divisor(TrainingDraft *draft, bool is_declared_one) {
         *divisor = loss.divisor;
         node_set_input(draft->objective, OBJECTIVE_TARGET, loss.count);
     } else if (loss.kind == TOTAL && is_single && !loss.is_mixed) {
-        *divisor = (Divisor){.is_none = true};
+        // The sum over one row is its mean too, and exporters drop a division by 1.
+        bool has_one_row = draft->training->fixed_batch == 1;
+        *divisor = (Divisor){.counts_rows = has_one_row, .is_none = !has_one_row};
     } else {
         bool is_mean = loss.kind == MEAN
                            ? !loss.count

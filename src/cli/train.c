@@ -49,7 +49,9 @@ static ampc_status prepare(TrainRun *run, ampc_error *error) {
     const Arguments *arguments = run->arguments;
     ampc_model *model = NULL;
     ampc_options_on_step(arguments->options, on_step, run);
-    ampc_status status = ampc_model_load(arguments->model_path, &model, error);
+    ampc_status status = ampc_options_set(arguments->options, "advice", "true", error);
+    if (!status)
+        status = ampc_model_load(arguments->model_path, &model, error);
     if (!status)
         status = check_paths(arguments, model, error);
     if (model && status == AMPC_INVALID) // to train, a flag that names the model is bad usage too

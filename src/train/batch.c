@@ -28,6 +28,16 @@ static void aim(Destination *destinations, const FlatWeights *flat, const float 
     }
 }
 
+// Rows trade places with those half a batch away.
+static void rotate_rows(Arena *arena, Tensor *tensor) {
+    size_t size = tensor_size(tensor), rows = (size_t)tensor->shape.dims[0];
+    size_t half = size / rows * (rows / 2);
+    char *rotated = arena_buffer(arena, size, 1);
+    memcpy(rotated, (char *)tensor->data + half, size - half);
+    memcpy(rotated + size - half, tensor->data, half);
+    tensor->data = rotated;
+}
+
 // The divisor matters only once the losses of several batches are joined.
 static void tell_divisor(ampc_trainer *trainer) {
     const Divisor *divisor = &trainer->training->divisor;
@@ -53,6 +63,8 @@ Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run) {
 
     rows_gather(arena, run->rows, run->selection, inputs);
     make_up_columns(arena, trainer, run->rows, inputs);
+    if (run->mismatches_labels)
+        rotate_rows(arena, &inputs[graph->data_count - 1]);
     inputs[graph->scale_input] =
         (Tensor){TENSOR_DENSE, DTYPE_F32, .data = &trainer->scaler.scaler.scale};
     feed(inputs + graph->parameter_input, &trainer->parameters, trainer->parameters.values);
@@ -93,7 +105,7 @@ bool work_next(const ampc_trainer *trainer, const Work *work, WorkCursor *cursor
 Scores evaluate_work(ampc_trainer *trainer, const Work *work, Progress progress) {
     enum { LOSS, COUNT, CORRECT, SUMS };
     const TrainingGraph *graph = trainer->evaluator.graph;
-    BatchRun run = {&trainer->evaluator, work->rows};
+    BatchRun run = {&trainer->evaluator, work->rows, .mismatches_labels = work->mismatches_labels};
     double sums[SUMS] = {0};
     progress_begin(&progress, "validating", (uint64_t)work->selection.count);
     for (WorkCursor cursor = {0}; work_next(trainer, work, &cursor, &run.selection); run.number++) {

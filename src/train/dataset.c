@@ -273,12 +273,12 @@ static ampc_dataset *finish(ampc_dataset *dataset, ampc_trainer *trainer, const 
     check_row_count(trainer, dataset->rows.count, false);
     for (size_t i = 0; i < dataset->rows.column_count; i++)
         if (dataset->rows.is_shared[i] && dataset->rows.shards.items[0].columns[i].shape.rank > 0)
-            trainer_note(trainer, "%s: every batch gets the whole of '%s'", dataset->name,
+            note_of_data(trainer, "%s: every batch gets the whole of '%s'", dataset->name,
                          dataset->column_names[i]);
     note_token_arrays(trainer, dataset);
     settle_mask(trainer, dataset);
     if (unread->names.count)
-        trainer_note(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
+        note_of_data(trainer, "%s: %s", dataset->name, unread_text(dataset->arena, unread));
     const Extremes *extremes = scan_rows(trainer, dataset, trainer->options.progress);
     try_extreme_rows(trainer, dataset, extremes);
     settle_padding(trainer, dataset, extremes);

@@ -8,8 +8,14 @@ enum { FIRST_UPDATES = 20, MOST_COMPARISONS = 8 };
 static const struct {
     double factor;
     int steps;
-    bool needs_pretraining;
-} RULES[HARM_RULES] = {{1.25, 2, true}, {1.5, 1, true}, {2, 5}, {5, 2}, {20, 1}};
+    enum { ANY_MODEL, FITTED, PRETRAINED } is_for;
+} RULES[HARM_RULES] = {{1.25, 2, PRETRAINED},
+                       {1.5, 1, PRETRAINED},
+                       {2, 2, FITTED},
+                       {3, 1, FITTED},
+                       {2, 5},
+                       {5, 2},
+                       {20, 1}};
 
 // First weights are drawn from a normal or a uniform distribution, and training gives heavier
 // tails.
@@ -44,8 +50,9 @@ static bool is_worse(const ampc_trainer *trainer, double loss, double usual, dou
 
 static bool breaks_rule(const ampc_trainer *trainer, const RateWatch *watch, size_t i,
                         double loss) {
-    return (watch->is_pretrained || !RULES[i].needs_pretraining) &&
-           is_worse(trainer, loss, watch->usual_loss, RULES[i].factor);
+    const bool applies[] = {
+        [ANY_MODEL] = true, [FITTED] = watch->may_be_fitted, [PRETRAINED] = watch->is_pretrained};
+    return applies[RULES[i].is_for] && is_worse(trainer, loss, watch->usual_loss, RULES[i].factor);
 }
 
 // The gradients lend their memory, so that a run that fits still fits.
@@ -58,6 +65,12 @@ static double untrained_loss_on(ampc_trainer *trainer, const Work *work) {
     double loss = evaluate_work(untrained, work, (Progress){0}).loss;
     arena_free(scratch);
     return loss;
+}
+
+// A small model shows no tails, but if it has learned, it does far worse on other rows' labels.
+static bool looks_fitted(ampc_trainer *trainer, Work work, double untrained_loss) {
+    work.mismatches_labels = true;
+    return is_worse(trainer, untrained_loss_on(trainer, &work), untrained_loss, 2);
 }
 
 // AdamW's default of 1e-3 becomes 5e-5, at which transformers fine-tunes.
@@ -74,6 +87,7 @@ static void compare(ampc_trainer *trainer, RateWatch *watch, const Work *work, d
     executor_trim(trainer->stepper.executor);
     double now = evaluate_work(trainer, work, (Progress){0}).loss;
     double before = untrained_loss_on(trainer, work);
+    watch->may_be_fitted = watch->may_be_fitted && looks_fitted(trainer, *work, before);
     executor_trim(trainer->evaluator.executor);
     watch->usual_loss = fmax(watch->usual_loss, before);
     bool is_harmed = false;
@@ -94,6 +108,7 @@ bool watch_learning_rate(ampc_trainer *trainer, RateWatch *watch, const Work *wo
         return false;
     if (updates == 0) {
         watch->is_pretrained = looks_pretrained(&trainer->parameters);
+        watch->may_be_fitted = !watch->is_pretrained && trainer->settings.loss != LOSS_MODEL;
         watch->usual_loss = isfinite(loss) ? fmax(watch->usual_loss, loss) : watch->usual_loss;
         return false;
     }

@@ -315,16 +315,16 @@ void require_batches(const ampc_trainer *trainer, const Rows *rows) {
 void settle_padding(ampc_trainer *trainer, ampc_dataset *dataset, const Extremes *extremes) {
     bool has_failed = choose_padding(trainer, dataset, extremes, false);
     const Rows *rows = &dataset->rows;
-    if (rows->padding)
+    if (rows->padding && trainer->options.wants_advice) // it changes only the speed
         trainer_note(trainer, "%s: each batch is %s to its longest row, of at most %" PRId64,
                      dataset->name, rows->is_ragged ? "padded" : "cut", rows->padding->width);
-    else if (rows->is_ragged)
-        trainer_note(trainer,
+    else if (!rows->padding && rows->is_ragged)
+        note_of_data(trainer,
                      "%s: padding would change the loss, so rows of different lengths are run "
                      "apart, which is slower",
                      dataset->name);
     else if (has_failed)
-        trainer_note(trainer,
+        note_of_data(trainer,
                      "%s: the loss depends on the padding, in spite of the mask, so the rows are "
                      "left whole",
                      dataset->name);

@@ -138,17 +138,17 @@ static bool are_shifted(Arena *arena, const Shard *shard, size_t ids, size_t lab
     return shifted >= FEWEST_TOKENS && others <= MOST_ROWS && shifted > 2 * others;
 }
 
-void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset) {
+void note_token_arrays(ampc_trainer *trainer, const ampc_dataset *dataset) {
     Arena *scratch = scratch_arena();
     size_t labels = label_column(trainer);
     if (chooses_labels(trainer) && (dataset->rows.is_made_up[labels] ||
                                     !same(dataset->column_names[labels], trainer->settings.target)))
-        trainer_note(trainer, "%s: the labels are %s; --target names others", dataset->name,
+        note_of_data(trainer, "%s: the labels are %s; --target names others", dataset->name,
                      labels_text(scratch, trainer, dataset));
     size_t ids = trainer->training->token_inputs ? column_made_as(trainer, MADE_IDS) : labels;
     if (ids < labels && !dataset->rows.is_made_up[labels] &&
         are_shifted(scratch, dataset->rows.shards.items, ids, labels))
-        trainer_note(trainer,
+        note_of_data(trainer,
                      "%s: '%s' seems to be '%s' shifted by one already. --loss next-token shifts "
                      "the labels itself, so the model would learn the token after the next",
                      dataset->name, dataset->column_names[labels], dataset->column_names[ids]);
@@ -157,7 +157,7 @@ void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset)
         if (dataset->rows.is_made_up[i])
             text_add(&names, "%s'%s'", names.length ? ", " : "", dataset->column_names[i]);
     if (names.length)
-        trainer_note(trainer, "%s lacks %s, which ampc makes up as transformers does",
+        note_of_data(trainer, "%s lacks %s, which ampc makes up as transformers does",
                      dataset->name, names.chars);
     arena_free(scratch);
 }

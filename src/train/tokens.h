@@ -13,7 +13,7 @@ const NamedTensor *token_array(Arena *arena, const ampc_trainer *trainer, const 
                                size_t column, bool *is_made_up);
 // Checks the mask. Rows of different lengths can be padded only with one, so they get one of ones.
 void settle_mask(const ampc_trainer *trainer, ampc_dataset *dataset);
-void note_token_arrays(const ampc_trainer *trainer, const ampc_dataset *dataset);
+void note_token_arrays(ampc_trainer *trainer, const ampc_dataset *dataset);
 
 // Completes the columns of a batch.
 void make_up_columns(Arena *arena, const ampc_trainer *trainer, const Rows *rows, Tensor *columns);

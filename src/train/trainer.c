@@ -3,12 +3,27 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "compile/convert.h"
 #include "compile/pipeline.h"
 
 enum { DEFAULT_BATCH_SIZE = 32 };
+
+void note_of_data(ampc_trainer *trainer, const char *format, ...) {
+    char note[MESSAGE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(note, sizeof note, format, arguments);
+    va_end(arguments);
+    if (map_get(&trainer->data_notes, note))
+        return;
+    map_put(trainer->arena, &trainer->data_notes, arena_format(trainer->arena, "%s", note),
+            trainer);
+    trainer_note(trainer, "%s", note);
+}
 
 static void settle_batch_size(ampc_trainer *trainer) {
     int64_t fixed = trainer->training->fixed_batch, *size = &trainer->settings.batch_size;
@@ -113,6 +128,7 @@ ampc_trainer *trainer_new(const ampc_model *model, const ampc_options *options) 
                                       .allowance = options->allowance,
                                       .poll = options->poll,
                                       .progress = options->progress,
+                                      .wants_advice = options->wants_advice,
                                       .note = options->note,
                                       .note_user = options->note_user,
                                       .training.on_step = options->training.on_step,

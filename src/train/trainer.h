@@ -83,9 +83,9 @@ typedef struct {
 } Best;
 
 // What the first steps have shown of the learning rate.
-enum { HARM_RULES = 5 };
+enum { HARM_RULES = 7 };
 typedef struct {
-    bool is_open, is_pretrained;
+    bool is_open, is_pretrained, may_be_fitted;
     double usual_loss; // the highest that the first weights are known to give
     int comparisons;
     int steps_in_a_row[HARM_RULES]; // that were as much worse as each rule asks
@@ -143,6 +143,7 @@ struct ampc_trainer {
     Costs spent;          // by the steps, less the first once there are others
     NodeProfile *profile; // of the same steps, by the stepper's node ids; may be null
     bool is_warm, has_told_divisor;
+    Map data_notes; // that have been sent
     Scores validation;
     RateWatch rate_watch;
     // What ampc_trainer_fit still owes for the last step, if it failed after that.
@@ -162,6 +163,8 @@ struct ampc_dataset {
 // Every rank has the same to tell, so rank 0 alone tells it.
 #define trainer_note(trainer, ...)                                                                 \
     ((trainer)->ranks.rank == 0 ? send_note(&(trainer)->options, __VA_ARGS__) : (void)0)
+// A caller may open the same data for every epoch, and hears each of these once.
+void note_of_data(ampc_trainer *trainer, const char *format, ...) PRINTF_LIKE(2, 3);
 
 // ---- Each does the work of the public function of its name; see <ampc/train.h>.
 
@@ -225,7 +228,8 @@ typedef struct {
     float *gradients;
     const Watcher *watcher;
     NodeProfile *profile;
-    uint64_t seed; // 0 for that of the step and the number
+    uint64_t seed;          // 0 for that of the step and the number
+    bool mismatches_labels; // each row gets another's
 } BatchRun;
 Tensor *run_batch(Arena *arena, ampc_trainer *trainer, const BatchRun *run);
 // The batch's count, and the divisor of that: the number of terms in the mean that is its loss.
@@ -237,7 +241,8 @@ typedef struct {
     const Rows *rows;
     Selection selection;
     int64_t batch_size;
-    bool is_shared; // each rank takes a share of each batch
+    bool is_shared;         // each rank takes a share of each batch
+    bool mismatches_labels; // in an evaluation
 } Work;
 // This rank's batches in turn, from `*cursor`, which starts zeroed. False after the last.
 typedef struct {

@@ -184,6 +184,16 @@ def test_python_takes_lists_of_rows(package, tmp_path, rng):
         fitted.fit(lists | {"target": lists["target"][1:]})
 
 
+def test_python_hears_of_its_data_once_and_not_of_cutting(package, rng, caplog):
+    data = sentences(rng, by_token=True) | {"weights": np.ones(ROWS)}
+    trainer = package.Trainer(encoder(TOKENS), loss="cross-entropy")
+    caplog.clear()
+    for _ in range(2):
+        trainer.evaluate(data)
+    (note,) = caplog.messages
+    assert "'weights'" in note
+
+
 # Its loss tells the batch's length, by too little to fail the trial, and its gradient the rows.
 GAUGE = """(int64[N,1] row, int64[N,L] attention_mask) => (float loss) {
     length = Shape<start=1>(attention_mask)  number = Cast<to=1>(length)  trace = Mul(number, unit)

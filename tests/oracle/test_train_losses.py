@@ -516,6 +516,13 @@ def test_a_fixed_batch_is_run_in_parts_that_add_up(tmp_path):
         assert outcome.losses[0] == pytest.approx(loss_of(whole.model, whole.data), rel=1e-5)
 
 
+def test_a_sum_over_one_fixed_row_is_a_mean_over_the_rows(tmp_path):
+    whole = own_loss(tmp_path / "free", OWN_LOSSES["sum"])
+    fixed = own_loss(tmp_path / "fixed", OWN_LOSSES["sum"], 1)
+    outcome = fixed.train(*ONE_STEP, *F32, "--batch-size", 8)
+    assert outcome.losses[0] == pytest.approx(loss_of(whole.model, whole.data) / 8, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     "formula",
     [

@@ -106,6 +106,18 @@ def test_a_brief_rise_matters_only_for_weights_that_have_learned(tmp_path, rng, 
     assert np.allclose(outcome.weights["w"] - w, 1e-3 * (1 - second), rtol=1e-3)
 
 
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_a_brief_rise_matters_for_a_small_model_that_fits_its_data(tmp_path, rng, is_fitted):
+    """Either way the first update multiplies the error by -2."""
+    g, x = Graph(17), normal(rng, 32, 1)
+    w = f32([[0.99 if is_fitted else 0]])
+    model = g.case(g.MatMul(g.input(x, "x", ["N", 1]), g.const(w, "w"))).model
+    problem = Problem(tmp_path, model, {"x": x, "target": x}, "mse")
+    outcome = problem.train(*F32, *SGD, "--steps", 2, "--train", "w", "--lr", 1.5 / np.mean(x**2))
+    assert outcome.losses[1] / outcome.losses[0] == pytest.approx(4, 0.01)
+    assert (NOTE in outcome.stderr) == is_fitted
+
+
 @pytest.mark.parametrize("loss", ["mse", "cross-entropy"])
 def test_noisy_batches_get_no_note(tmp_path, rng, loss):
     problem, highest = mlp(tmp_path, rng, loss, gain=3), 0
