@@ -47,12 +47,20 @@ bool is_dropout_off(const Node *dropout) {
 
 void set_random_modes(TrainingDraft *draft) {
     settle_inputs(draft);
+    const Node *always_draws = NULL;
     FOR_ALL_NODES(node, draft->model->graph) {
+        if (!always_draws && op_has(node, OP_RANDOM) && !node_is(node, "Dropout"))
+            always_draws = node;
         if (op_has(node, OP_RANDOM))
             attr_remove(node, "seed"); // which would draw the same numbers in every step
         if (node_is(node, "Dropout") && (!draft->is_step || is_dropout_off(node)))
             node_truncate_inputs(node, 1);
     }
+    if (always_draws && draft->is_step)
+        ADD_NOTE(draft->arena, draft->training,
+                 "node '%s' draws random numbers in validation and in the written model too, as "
+                 "only Dropout can be turned off",
+                 node_label(always_draws));
 }
 
 // ---- Batch normalisation

@@ -9,6 +9,7 @@
 // can. Most often no gradient reads that product's result, so it is not computed twice.
 #include "ir/edit.h"
 #include "ir/verify.h"
+#include "ops/constant.h"
 #include "ops/random/seed.h"
 #include "passes/autodiff/steps.h"
 
@@ -20,8 +21,7 @@ typedef struct {
     // By value id.
     bool *is_data; // it depends on the elements of the batch
     Value **copies;
-    bool
-        *repeats; // by position: whether the backward pass has to compute the node's results itself
+    bool *repeats; // by position: whether the backward pass computes the node's results itself
 } Recomputer;
 
 static bool reads_data(const Recomputer *r, const Node *node) {
@@ -64,6 +64,7 @@ static size_t last_read(const Recomputer *r, const Value *value) {
 typedef struct {
     size_t position;
     int64_t alive;
+    int64_t cost; // of the product for each row; 0 if that is unknown, as it is for a convolution
 } Stretch;
 typedef VEC(Stretch) Stretches;
 
@@ -73,6 +74,15 @@ static void count_life(const Recomputer *r, const Value *value, size_t birth, in
         changes[birth]++;
         changes[death]--;
     }
+}
+
+static int64_t cost_of(const Node *product) {
+    int64_t cost = 0;
+    for (size_t i = 0; i < product->input_count; i++) {
+        const Literal *weights = weight_behind(node_input(product, i));
+        cost += weights && weights->rank == 2 ? weights->count : 0;
+    }
+    return cost;
 }
 
 static Stretches find_stretches(const Recomputer *r) {
@@ -86,9 +96,10 @@ static Stretches find_stretches(const Recomputer *r) {
             count_life(r, node->outputs[k], i, changes);
         alive += changes[i];
         if (op_has(node, OP_MULTIPLIES) && reads_data(r, node))
-            PUSH(r->arena, stretches, (Stretch){i, alive});
-        else if (stretches.count && alive < stretches.items[stretches.count - 1].alive)
-            stretches.items[stretches.count - 1] = (Stretch){i, alive};
+            PUSH(r->arena, stretches, (Stretch){i, alive, cost_of(node)});
+        Stretch *last = stretches.count ? &stretches.items[stretches.count - 1] : NULL;
+        if (last && alive < last->alive)
+            *last = (Stretch){i, alive, last->cost};
     }
     return stretches;
 }
@@ -128,21 +139,34 @@ static void mark_segment(const Recomputer *r, size_t first, size_t last) {
     }
 }
 
-// What follows the last cut is kept, as its gradients come next.
-static void choose_segments(const Recomputer *r) {
-    Stretches stretches = find_stretches(r);
-    size_t first = 0, products = 0;
+static Stretches find_cuts(const Recomputer *r) {
+    Stretches stretches = find_stretches(r), cuts = {0};
+    size_t products = 0;
     bool is_block = false;
     for (size_t i = 0; i < stretches.count; i++) {
         products++;
         if (!is_narrowest(stretches, i)) {
             is_block = true;
         } else if (is_block || products * products >= stretches.count) {
-            mark_segment(r, first, stretches.items[i].position);
-            first = stretches.items[i].position + 1;
+            PUSH(r->arena, cuts, stretches.items[i]);
             products = 0;
             is_block = false;
         }
+    }
+    return cuts;
+}
+
+// In a deep model the borders outweigh a block's own activations, so blocks go in pairs. The cut
+// that goes is the one that saves the cheaper product: in a transformer, that after attention.
+// What follows the last cut is kept, as its gradients come next.
+static void choose_segments(const Recomputer *r) {
+    enum { MANY_CUTS = 12 };
+    Stretches cuts = find_cuts(r);
+    for (size_t i = 0, first = 0; i < cuts.count; i++) {
+        i += cuts.count >= MANY_CUTS && i + 1 < cuts.count && cuts.items[i].cost > 0 &&
+             cuts.items[i].cost <= cuts.items[i + 1].cost;
+        mark_segment(r, first, cuts.items[i].position);
+        first = cuts.items[i].position + 1;
     }
 }
 

@@ -81,27 +81,33 @@ enum { REPEATED_DEPTH = 2 };
 // Real quantisers are smaller. The bound keeps the search linear.
 enum { MOST_NEAR = 256 };
 
+// What a way has passed. A step hides all else, and a reduction hides products.
+typedef enum { PAST_NOTHING, PAST_PRODUCT, PAST_REDUCTION, PAST_STEP } Past;
+
 // Values in the order in which a search back through the graph meets them.
 typedef struct {
     const Value *items[MOST_NEAR];
-    bool is_before_step[MOST_NEAR];
+    Past pasts[MOST_NEAR];
     size_t count;
 } Near;
 
-static bool is_among(const Near *near, const Value *value, bool is_before_step) {
+static bool is_among(const Near *near, const Value *value, Past past) {
     for (size_t i = 0; i < near->count; i++)
-        if (near->items[i] == value && near->is_before_step[i] == is_before_step)
+        if (near->items[i] == value && near->pasts[i] == past)
             return true;
     return false;
 }
 
-static bool is_step(const Node *node, size_t input, const Value *result) {
-    return is_float(node_input(node, input)) &&
-           (!is_float(result) || node->def->is_step || op_has(node, OP_RANDOM)) &&
-           !node_is(node, "Dropout");
+static Past passage(const Node *node, size_t input, const Value *result) {
+    if (is_float(node_input(node, input)) && !node_is(node, "Dropout") &&
+        (!is_float(result) || node->def->is_step || op_has(node, OP_RANDOM)))
+        return PAST_STEP;
+    return op_has(node, OP_REDUCES)      ? PAST_REDUCTION
+           : op_has(node, OP_MULTIPLIES) ? PAST_PRODUCT
+                                         : PAST_NOTHING;
 }
 
-static void add_inputs(Near *near, size_t i, bool minds_steps) {
+static void add_inputs(Near *near, size_t i, bool minds_ways) {
     const Node *node = near->items[i]->producer;
     if (!node || !node->def || op_has(node, OP_SHAPE_ONLY))
         return;
@@ -110,27 +116,29 @@ static void add_inputs(Near *near, size_t i, bool minds_steps) {
         const Literal *literal = input ? value_literal(input) : NULL;
         if (!input || (literal && (literal->count == 1 || !is_float(input))))
             continue;
-        bool is_before_step =
-            minds_steps && (near->is_before_step[i] || is_step(node, k, near->items[i]));
-        if (is_among(near, input, is_before_step))
+        Past past = minds_ways ? passage(node, k, near->items[i]) : PAST_NOTHING;
+        past = MAX(past, near->pasts[i]);
+        if (is_among(near, input, past))
             continue;
         near->items[near->count] = input;
-        near->is_before_step[near->count++] = is_before_step;
+        near->pasts[near->count++] = past;
     }
 }
 
-// Whether there is a step on a way to `stepped` from x, or from what x is made of.
+// Whether there is a step on a way to `stepped` from x, or from what x is made of. A layer may have
+// steps too, for masks or routing, but it also takes x through a product without one. A quantiser
+// does so only to find a scale, which takes a reduction.
 static bool steps_from(const Value *stepped, const Value *x) {
     Near sources = {{source_of(x)}, .count = 1}, ways = {{stepped}, .count = 1};
     for (size_t i = 0; i < sources.count; i++)
         add_inputs(&sources, i, false);
-    for (size_t i = 0; i < ways.count; i++) {
-        if (!is_among(&sources, ways.items[i], false))
+    bool has_step = false;
+    for (size_t i = 0; i < ways.count; i++)
+        if (is_among(&sources, ways.items[i], PAST_NOTHING))
+            has_step |= ways.pasts[i] == PAST_STEP;
+        else
             add_inputs(&ways, i, true);
-        else if (ways.is_before_step[i])
-            return true;
-    }
-    return false;
+    return has_step && !is_among(&ways, source_of(x), PAST_PRODUCT);
 }
 
 enum { TERMS = 3 };
@@ -212,11 +220,29 @@ static bool rounds(const Node *node) {
                                   !is_float(node_input(node, 0)));
 }
 
+// A zero point is made of stored numbers and statistics. Any other term is meant to move the
+// result, as a predicted place within a cell is.
+static bool adds_own_term(const Chain *chain, Port link) {
+    if (!is_any_of(link.node, "Add", "Sub") || straight_through(chain->routes, link.node))
+        return false;
+    Near parts = {{node_input(link.node, 1 - link.input)}, .count = 1};
+    for (size_t i = 0; i < parts.count; i++) {
+        const Node *node = parts.items[i]->producer;
+        if (node ? op_has(node, OP_MULTIPLIES) : !value_literal(parts.items[i]))
+            return true;
+        if (node && !op_has(node, OP_REDUCES) && !is_quantizer(node))
+            add_inputs(&parts, i, false);
+    }
+    return false;
+}
+
 // Floor alone would also be the place of a cell in a grid.
 static bool quantizes(const Chain *chain) {
     bool is_rounded = false, is_cut = false, has_levels = false;
     for (size_t i = 1; i + 1 < chain->count; i++) {
         const Node *node = chain->links[i].node;
+        if (!is_rounded && !is_cut && adds_own_term(chain, chain->links[i]))
+            return false;
         if (node_is(node, "Round") || straight_through(chain->routes, node))
             is_rounded = true;
         else if (rounds(node))
@@ -253,11 +279,28 @@ static bool complete(Chain *chain, const Value *value) {
     return false;
 }
 
-// As in a remainder, x - floor(x / y) * y, whose gradient is that of x.
-static bool is_compared_with(const Value *rounded, const Value *x) {
-    FOR_USES(use, rounded)
-        if (node_is(use->node, "Sub") &&
-            is_same(node_input(use->node, 1 - use_index(use)), x, REPEATED_DEPTH))
+// 1 if x is the term or adds it, -1 if it takes it off, and else 0.
+static int sign_in(const Value *x, const Value *term) {
+    if (is_same(x, term, REPEATED_DEPTH))
+        return 1;
+    const Node *sum = source_of(x)->producer;
+    for (size_t i = 0; is_any_of(sum, "Add", "Sub") && i < 2; i++)
+        if (!value_literal_behind(term) && is_same(node_input(sum, i), term, REPEATED_DEPTH))
+            return i == 1 && node_is(sum, "Sub") ? -1 : 1;
+    return 0;
+}
+
+// As in x - floor(x / y) * y, or in an angle that is brought near another. The gradient is that of
+// x, which a straight one would cancel. With a clip it is the error of a quantiser.
+static bool gives_remainder(const Chain *chain) {
+    for (size_t i = 0; i < chain->count; i++)
+        if (is_any_of(chain->links[i].node, "Min", "Max") || node_is(chain->links[i].node, "Clip"))
+            return false;
+    const Value *x = value_at(chain->links[chain->count - 1]);
+    FOR_USES(use, chain->links[0].node->outputs[0])
+        if (is_any_of(use->node, "Add", "Sub") &&
+            sign_in(x, node_input(use->node, 1 - use_index(use))) ==
+                (node_is(use->node, "Sub") ? 1 : -1))
             return true;
     return false;
 }
@@ -288,8 +331,7 @@ static void route_scaling(Routes *routes, Node *node) {
             continue;
         if (is_unscaled(routes->is_code, node_input(node, i)))
             routes->closed[node->id] |= INPUT(1 - i);
-        else if (complete(&chain, node_input(node, i)) &&
-                 !is_compared_with(node->outputs[0], value_at(chain.links[chain.count - 1])))
+        else if (complete(&chain, node_input(node, i)) && !gives_remainder(&chain))
             route_chain(routes, &chain);
     }
 }

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from support import Graph, f32, normal, relative_error
-from training_runs import F32, SGD, Problem
+from training_runs import F32, SGD, Problem, mlp
 
 ONE_STEP = (*F32, *SGD, "--lr", 1, "--steps", 1, "--no-shuffle")
 
@@ -119,6 +119,17 @@ def with_lost_detach(g, h):
     return spelled_out(g, h, lambda g, v: g.Add(g.Sub(g.Round(v), v), v))
 
 
+def with_its_error_read(g, h):
+    rounded = spelled_out(g, h)
+    return g.Add(rounded, g.Floor(g.Sub(rounded, h)))
+
+
+def with_computed_zeros(g, h):
+    zeros = g.Add(g.Mul(g.ReduceMin(h), 0.0), f32(ZEROS))
+    levels = g.Clip(g.Add(g.Round(g.Div(h, STEPS)), zeros), -4.0, 5.0)
+    return g.Mul(g.Sub(levels, zeros), STEPS)
+
+
 def by_way_of_integers(g, h):
     return spelled_out(
         g, h, lambda g, v: g.Cast(g.Cast(g.Round(v), to=TensorProto.INT32), to=TensorProto.FLOAT)
@@ -126,7 +137,16 @@ def by_way_of_integers(g, h):
 
 
 @pytest.mark.parametrize(
-    "layer", [clipped_codes, saturated_codes, spelled_out, with_lost_detach, by_way_of_integers]
+    "layer",
+    [
+        clipped_codes,
+        saturated_codes,
+        spelled_out,
+        with_lost_detach,
+        with_its_error_read,
+        with_computed_zeros,
+        by_way_of_integers,
+    ],
 )
 def test_fake_quantisation_passes_no_gradient_where_it_saturates(tmp_path, rng, layer):
     case = Shifted(tmp_path, rng, layer)
@@ -196,6 +216,28 @@ def around_a_mean(g, h):
     return g.Add(g.Sub(whole, mean), mean)
 
 
+def masked_layer(g, h):
+    """A product whose negative results are masked."""
+    inner = g.MatMul(h, g.Cast(np.diag(np.int32([1, 2, 3, 4])), to=TensorProto.FLOAT))
+    return g.Where(g.Greater(inner, 0.0), inner, 0.0)
+
+
+def masked_slope(x):
+    return (x > 0) * np.arange(1, 5)
+
+
+def within_a_cell(g, h):
+    return g.Mul(g.Add(g.Floor(g.Div(h, 0.5)), g.Tanh(h)), 0.5)
+
+
+def wrapped(g, h):
+    return g.Sub(h, g.Mul(g.Round(g.Div(g.Sub(h, g.Sign(h)), 0.3)), 0.3))
+
+
+def unwrapped(g, h):
+    return g.Add(h, g.Mul(g.Round(g.Div(g.Sub(g.Sign(h), h), 0.3)), 0.3))
+
+
 @pytest.mark.parametrize(
     ("layer", "derivative"),
     [
@@ -204,8 +246,12 @@ def around_a_mean(g, h):
         (lambda g, h: g.Add(h, g.Mul(g.Round(g.Mul(h, 3.0)), 0.5)), np.ones_like),
         (lambda g, h: g.Mul(h, g.Floor(h)), np.floor),
         (around_a_mean, np.ones_like),
+        (lambda g, h: g.Add(h, g.Sub(masked_layer(g, h), h)), masked_slope),
+        (lambda g, h: g.Sub(g.Add(h, masked_layer(g, h)), h), masked_slope),
+        (within_a_cell, lambda x: 0.5 * (1 - np.tanh(x) ** 2)),
+        (wrapped, np.ones_like),
+        (unwrapped, np.ones_like),
     ],
-    ids=["smooth", "remainder", "other_scale", "floor", "around_a_mean"],
 )
 def test_other_graphs_keep_their_own_gradient(tmp_path, rng, layer, derivative):
     case = Shifted(tmp_path, rng, layer)
@@ -317,6 +363,14 @@ def test_an_input_that_switches_dropout_is_off_by_default(tmp_path, rng):
     assert not run(written, x=x, on=np.array(True))[0].all()
 
 
+def test_a_note_names_what_stays_random(tmp_path, rng):
+    def drop_path(g, h):
+        return g.Mul(h, g.Floor(g.Add(g.RandomUniformLike(h, name="coin"), 0.9)))
+
+    note = "node 'coin' draws random numbers in validation and in the written model too"
+    assert note in mlp(tmp_path, rng, between=drop_path).train(*ONE_STEP).stderr
+
+
 # ---- Recurrent layers
 
 
@@ -370,3 +424,20 @@ def test_recomputing_gives_the_same_bytes(tmp_path, rng, policy):
     assert repeated.count("Dropout") == repeated.count("FusedChannelNorm") == 4
     assert repeated.count("FusedConv") == repeated.count("FusedMatMul") == 4
     assert not any("narrow" in row["node"] for row in rows)
+
+
+def test_a_deep_model_keeps_every_second_border(tmp_path, rng):
+    """The first block is an odd one out, after which the pairs must fall into step."""
+    g, x = Graph(17), normal(rng, 4, 6)
+    h = g.input(x, "x")
+    for name, width in [("first", 6), *[("cheap", 6), ("dear", 24)] * 7]:
+        inner = g.Tanh(g.MatMul(h, 0.3 * normal(rng, 6, width)))
+        h = g.Add(h, g.MatMul(inner, 0.1 * normal(rng, width, 6), name=g.fresh(name)))
+    problem = Problem(tmp_path, g.case(h).model, {"x": x, "target": x}, "mse")
+    flags = ("--steps", 2, "--loss-scale", 8)
+    kept = problem.train(*flags)
+    again = problem.train(*flags, "--recompute", "--profile", "--json")
+    assert again.steps == kept.steps
+    names = [row["node"] for row in json.loads(again.stdout)["profile"]]
+    repeated = [name.split("_")[0] for name in names if "_recomputed" in name]
+    assert (repeated.count("cheap"), repeated.count("dear")) == (6, 0)
