@@ -26,5 +26,6 @@ typedef struct {
 // Reads every element, and fails on one that cannot be trained on. Sets the fingerprint, and
 // returns the extremes by column.
 const Extremes *scan_rows(const ampc_trainer *trainer, ampc_dataset *dataset, Progress progress);
-// Only the model knows how many classes and tokens there are, so this runs it on those rows.
+// Only the model knows how many classes and tokens there are, and which lengths must agree, so this
+// runs it on the rows that would show it.
 void try_extreme_rows(ampc_trainer *trainer, const ampc_dataset *dataset, const Extremes *extremes);

@@ -100,6 +100,10 @@ void trainer_update(ampc_trainer *trainer, NamedTensors gradients) {
         begin_step(trainer);
         tally->count = 1;
     }
+    // Batches without labels count for nothing beside other ranks', but the caller may have added
+    // to their gradients.
+    if (!trainer->ranks.others && loss_divisor(&trainer->training->divisor, tally->count) == 0)
+        tally->count = 1;
     tally->gradient_terms =
         loss_divisor(&trainer->training->divisor, tally->count) * trainer->scaler.scaler.scale;
     conclude_step(trainer);

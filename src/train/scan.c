@@ -130,12 +130,44 @@ static void try_extreme(ampc_trainer *trainer, const ampc_dataset *dataset, size
                          dataset->column_names[column], number));
 }
 
+static int64_t length_in(const Shard *shard, size_t column) {
+    return shard->columns[column].shape.dims[1];
+}
+
+// Two arrays that are equally long in the first row most often have to be in all.
+static void try_uneven_row(ampc_trainer *trainer, const ampc_dataset *dataset, size_t a, size_t b) {
+    const Rows *rows = &dataset->rows;
+    const Shard *first = shard_of(rows, 0), *end = rows->shards.items + rows->shards.count;
+    const Shard *shard = first;
+    while (shard < end && (shard->count == 0 || length_in(shard, a) == length_in(shard, b)))
+        shard++;
+    if (shard != first && shard != end)
+        try_row(trainer, rows, shard->first,
+                arena_format(dataset->arena,
+                             "row %" PRId64 ", where '%s' has length %" PRId64
+                             " and '%s' has %" PRId64,
+                             shard->first, dataset->column_names[a], length_in(shard, a),
+                             dataset->column_names[b], length_in(shard, b)));
+}
+
+static void try_uneven_rows(ampc_trainer *trainer, const ampc_dataset *dataset) {
+    const Rows *rows = &dataset->rows;
+    for (size_t i = 0, previous = SIZE_MAX; rows->is_ragged && i < rows->column_count; i++) {
+        if (rows->is_shared[i] || rows->shards.items[0].columns[i].shape.rank < 2)
+            continue;
+        if (previous != SIZE_MAX)
+            try_uneven_row(trainer, dataset, previous, i);
+        previous = i;
+    }
+}
+
 void try_extreme_rows(ampc_trainer *trainer, const ampc_dataset *dataset,
                       const Extremes *extremes) {
     Arena *scratch = scratch_arena();
     bool *is_tried = NEW_ARRAY(scratch, bool, dataset->rows.count);
     is_tried[0] = true;
     try_row(trainer, &dataset->rows, 0, "row 0");
+    try_uneven_rows(trainer, dataset);
     for (size_t i = 0; i < dataset->rows.column_count; i++) {
         if (dataset->rows.is_shared[i])
             continue;

@@ -31,6 +31,14 @@ def test_the_halves_of_a_step_make_a_step(package, tmp_path, rng):
         halves.gradients({"x": problem.data["x"]}, outputs=True)
 
 
+def test_a_gradient_of_ones_own_counts_though_the_batch_has_no_labels(package, tmp_path, rng):
+    problem = mlp(tmp_path, rng, "cross-entropy")
+    trainer = package.Trainer(problem.model, loss="cross-entropy", **SGD)
+    gradients = trainer.gradients(problem.data | {"target": np.full(50, -100)}).gradients
+    assert trainer.update({name: each + 1 for name, each in gradients.items()}).loss == 0
+    assert_same(trainer.weights(), {name: w - 0.1 for name, w in problem.start.items()}, 1e-6)
+
+
 def test_weights_are_set_all_or_none(package, tmp_path, rng):
     problem = mlp(tmp_path, rng, between=batch_norm)
     trainer = package.Trainer(problem.model, loss="mse", policy="f32", lr=0)

@@ -182,6 +182,9 @@ def test_python_takes_lists_of_rows(package, tmp_path, rng):
         assert relative_error(trainer.weights()["words"], want.weights["words"]) < 1e-5
     with pytest.raises(package.InvalidError, match="'ids' has 24, but 'target' has 23"):
         fitted.fit(lists | {"target": lists["target"][1:]})
+    lists["target"][-1] = np.full(len(lists["ids"][-1]) + 1, -100)
+    with pytest.raises(package.InvalidError, match=r"row 23, where 'm' has length .* and 'target'"):
+        fitted.fit(lists)
 
 
 def test_python_hears_of_its_data_once_and_not_of_cutting(package, rng, caplog):
