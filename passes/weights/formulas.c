@@ -88,8 +88,11 @@ bool is_ramp(const Literal *literal) {
 }
 
 bool holds_whole_numbers(const Literal *literal) {
-    return is_readable(literal) && literal->count >= FEWEST_TELLING &&
-           all_pass(literal, is_multiple, 0.5F) && !is_uniform(literal);
+    if (!is_readable(literal) || is_uniform(literal))
+        return false;
+    return literal->count >= FEWEST_TELLING || long_axes(literal) > 1
+               ? all_pass(literal, is_multiple, 0.5F)
+               : all_pass(literal, is_bit, 1);
 }
 
 bool repeats_a_row(const Literal *literal) {
@@ -174,7 +177,7 @@ enum { POINTS = 6, MOST_LINES = 64 };
 
 // Every sinusoid has x[i - 1] + x[i + 1] = c * x[i], where c is twice the cosine of its frequency.
 // Returns c, infinity if the points do not fit one, and NaN if they are too small to tell.
-static float wave_constant(const float *x, int count) {
+static float wave_constant(const float *x, int count, float tolerance) {
     double product = 0, square = 0;
     float largest = 0;
     for (int i = 0; i < count; i++)
@@ -187,13 +190,13 @@ static float wave_constant(const float *x, int count) {
         return NAN;
     float c = (float)(product / square);
     for (int i = 1; i + 1 < count; i++)
-        if (!(fabsf(x[i - 1] + x[i + 1] - c * x[i]) <= ROUNDING * largest))
+        if (!(fabsf(x[i - 1] + x[i + 1] - c * x[i]) <= tolerance * largest))
             return INFINITY;
     return c;
 }
 
 // The first positions may be those of a class token or of padding.
-static bool has_waves_along(const Literal *literal, int64_t length, int64_t step) {
+static bool has_waves_along(const Literal *literal, int64_t length, int64_t step, float tolerance) {
     enum { FEWEST_POINTS = 4, FEWEST_EQUATIONS = 8, SPECIAL = 2 };
     int count = (int)MIN(length, POINTS);
     int64_t start = MIN(length - count, SPECIAL), lines = literal->count / length, equations = 0;
@@ -202,61 +205,68 @@ static bool has_waves_along(const Literal *literal, int64_t length, int64_t step
         int64_t line = k * lines / MIN(lines, MOST_LINES);
         for (int i = 0; i < count; i++)
             x[i] = element(literal, (line / step * length + start + i) * step + line % step);
-        float c = wave_constant(x, count);
+        float c = wave_constant(x, count, tolerance);
         if (isinf(c))
             return false;
         least = fminf(least, c);
         most = fmaxf(most, c);
         equations += isnan(c) ? 0 : count - 3;
     }
-    return equations >= FEWEST_EQUATIONS && most - least > 0.1F;
+    return equations >= FEWEST_EQUATIONS && most - least > 5 * tolerance;
 }
 
 bool holds_waves(const Literal *literal) {
     if (!is_readable(literal) || long_axes(literal) < 2)
         return false;
     int64_t step = literal->count;
-    for (size_t axis = 0; axis < literal->rank; axis++)
-        if (has_waves_along(literal, literal->dims[axis], step /= literal->dims[axis]))
+    for (size_t axis = 0; axis < literal->rank; axis++) {
+        int64_t length = literal->dims[axis];
+        step /= length;
+        // Slow waves differ so little that they must fit closely.
+        if (has_waves_along(literal, length, step, ROUNDING) ||
+            has_waves_along(literal, length, step, 2e-5F))
             return true;
+    }
     return false;
 }
 
 // ---- Filters
 
-// A uniform filter is a learned one at its start, unless it averages or sums.
+// The identity, a single tap, is how some learned filters start.
 static bool is_symmetric_filter(const float *taps, int64_t count) {
-    bool is_even = true, is_odd = true, is_flat = true;
+    bool is_even = true, is_odd = true;
+    int64_t nonzero = 0;
     for (int64_t i = 0; i < count; i++) {
         float allowed = 1e-5F * fabsf(taps[i]);
         is_even &= fabsf(taps[i] - taps[count - 1 - i]) <= allowed;
         is_odd &= fabsf(taps[i] + taps[count - 1 - i]) <= allowed;
-        is_flat &= taps[i] == taps[0];
+        nonzero += taps[i] != 0;
     }
-    return is_flat ? taps[0] == 1 || fabsf(taps[0] * (float)count - 1) < ROUNDING
-                   : is_even || is_odd;
+    return (is_even || is_odd) && nonzero != 1;
 }
 
-static bool is_single_tap(const float *taps, int64_t count) {
-    int64_t nonzero = 0;
-    for (int64_t i = 0; i < count; i++)
-        nonzero += taps[i] != 0;
-    return nonzero == 1;
+// Flat filters alone are learned ones at their start, unless they average or sum.
+static bool is_telling_filter(const float *taps, int64_t count, bool may_pool) {
+    for (int64_t i = 1; i < count; i++)
+        if (taps[i] != taps[0])
+            return true;
+    return may_pool && (taps[0] == 1 || fabsf(taps[0] * (float)count - 1) < ROUNDING);
 }
 
 bool holds_symmetric_filters(const Literal *literal) {
     enum { FEWEST_TAPS = 3, MOST_TAPS = 4096 };
-    if (!is_readable(literal) || literal->rank < 3 || literal->dims[1] != 1)
+    if (!is_readable(literal) || literal->rank < 3)
         return false;
-    int64_t count = literal->count / literal->dims[0];
+    int64_t count = literal->count / literal->dims[0] / literal->dims[1];
     float taps[MOST_TAPS];
-    bool is_fixed = count >= FEWEST_TAPS && count <= MOST_TAPS;
-    for (int64_t first = 0; is_fixed && first < literal->count; first += count) {
+    bool is_symmetric = count >= FEWEST_TAPS && count <= MOST_TAPS, is_telling = false;
+    for (int64_t first = 0; is_symmetric && first < literal->count; first += count) {
         literal_read_floats(literal, first, count, taps);
-        // The identity is how some learned filters start.
-        is_fixed = is_symmetric_filter(taps, count) && !is_single_tap(taps, count);
+        is_symmetric = is_symmetric_filter(taps, count);
+        is_telling |=
+            is_telling_filter(taps, count, literal->dims[0] == 1 || literal->dims[1] == 1);
     }
-    return is_fixed;
+    return is_symmetric && is_telling;
 }
 
 // ---- Matrices
@@ -282,16 +292,22 @@ static int64_t row_length(const Literal *literal) {
     return literal->dims[axis];
 }
 
-bool holds_symmetric_weights(const Literal *literal) {
+static bool are_alike(const Literal *literal, int64_t i, int64_t j) {
+    return fabsf(element(literal, i) - element(literal, j)) <= 1e-5F * fabsf(element(literal, i));
+}
+
+bool holds_regular_weights(const Literal *literal) {
     enum { COMPARED = 64 };
     int64_t length = row_length(literal);
-    bool holds = length && length == literal->count / length;
-    for (int64_t i = 0; holds && i < MIN(length, COMPARED); i++)
-        for (int64_t j = 0; holds && j < i; j++) {
-            float number = element(literal, i * length + j);
-            holds = fabsf(number - element(literal, j * length + i)) <= 1e-5F * fabsf(number);
+    bool is_symmetric = length && length == literal->count / length, is_banded = is_symmetric;
+    for (int64_t i = 1; (is_symmetric || is_banded) && i < MIN(length, COMPARED); i++)
+        for (int64_t j = 0; j < MIN(length, COMPARED); j++) {
+            int64_t at = i * length + j;
+            is_symmetric = is_symmetric && are_alike(literal, at, j * length + i);
+            is_banded = is_banded && (j == 0 || are_alike(literal, at, at - length - 1));
         }
-    return holds && table_nonzeros_of_one_sign(literal) > length && !is_uniform(literal);
+    return (is_symmetric || is_banded) && table_nonzeros_of_one_sign(literal) > length &&
+           !is_uniform(literal);
 }
 
 bool holds_selections(const Literal *literal) {

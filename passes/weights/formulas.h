@@ -29,12 +29,13 @@ bool is_ramp(const Literal *literal);
 bool holds_whole_numbers(const Literal *literal);
 // Has an element of 1e9 or more in magnitude.
 bool holds_huge_numbers(const Literal *literal);
-// A convolution's weight that blurs or finds edges in each channel by itself.
+// A convolution's weight that blurs or finds edges.
 bool holds_symmetric_filters(const Literal *literal);
 // Mostly zeros and never negative, as a bank of mel filters or a graph's adjacency is.
 bool holds_sparse_weights(const Literal *literal);
-// A matrix of one sign that is its own transpose and not diagonal: a dense graph's adjacency.
-bool holds_symmetric_weights(const Literal *literal);
+// A square matrix of one sign, and not diagonal, that is symmetric as a graph's adjacency is, or
+// constant along each diagonal as a decay over distance is.
+bool holds_regular_weights(const Literal *literal);
 // A matrix with both zeros and ones and nothing else, which picks, permutes or sums.
 bool holds_selections(const Literal *literal);
 // Ones on the diagonal of a matrix that need not be square, and zeros elsewhere.

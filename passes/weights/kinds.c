@@ -90,7 +90,7 @@ static bool is_fixed_factor(Layers *layers, const Use *reader, const Stored *sto
         return holds_selections(literal);
     bool is_filter = strstr(reader->node->op_type, "Conv");
     // The identity is how some learned matrices start.
-    return is_ramp(literal) || holds_sparse_weights(literal) || holds_symmetric_weights(literal) ||
+    return is_ramp(literal) || holds_sparse_weights(literal) || holds_regular_weights(literal) ||
            (is_filter ? holds_symmetric_filters(literal)
                       : holds_selections(literal) && !is_identity(literal));
 }
@@ -142,11 +142,20 @@ static bool has_partner(const Layers *layers, const Node *node, const Value *dat
            (complements(after) && affine_operand(layers, after));
 }
 
+// A weight of a few elements does not show that it was learned, so the data must be an input then.
+static bool is_first_layer(Layers *layers, const Node *layer, const Value *data) {
+    if (!is_product(layer) || is_estimate(layers, data))
+        return false;
+    const Value *factor = node_input(layer, 1);
+    const Literal *weight = factor ? value_literal_behind(factor) : NULL;
+    return learned_weight_of(layers, layer) ||
+           (weight && weight->count < FEWEST_LEARNED && !node_behind(layers, data));
+}
+
 // Layers add and multiply by their parameters, so for those two it takes a pair to tell.
 static bool standardises_input(Layers *layers, const Node *node, const Value *data,
                                const Literal *literal) {
-    const Node *layer = node_ahead(layers, node, true);
-    if (is_estimate(layers, data) || !layer || !learned_weight_of(layers, layer) ||
+    if (!is_first_layer(layers, node_ahead(layers, node, true), data) ||
         (scales(node) && !table_has_one_sign(literal)))
         return false;
     if (node_is(node, "Sub") || node_is(node, "Div"))
@@ -176,15 +185,26 @@ static bool is_scaled_mean(const Layers *layers, const Use *reader) {
     return scales(scale);
 }
 
+// As in deviation + epsilon, or highest - lowest.
+static bool prepares_divisor(const Layers *layers, const Node *node) {
+    return (shifts(node) || node_is(node, "Reciprocal") || node_is(node, "Max") ||
+            node_is(node, "Clip")) &&
+           is_constant(layers, node_output(node, 0));
+}
+
 static bool is_statistic(Layers *layers, const Use *reader, const Literal *literal) {
     const Node *node = reader->node;
+    if (literal->count > 1 && (is_variance(layers, node) || is_scaled_mean(layers, reader)))
+        return true;
+    for (int i = 0; i < MOST_STEPS && node && prepares_divisor(layers, node); i++)
+        node = next_node(node);
     const Value *data = affine_operand(layers, node);
-    if (!data)
-        return literal->count > 1 && (is_variance(layers, node) || is_scaled_mean(layers, reader));
+    if (!data || (node != reader->node && !scales(node)))
+        return false;
     if (centres(layers, node) || (scales(node) && centres(layers, data->producer)))
         return true;
-    return restores_units(layers, shifts(node) ? data->producer : node) ||
-           standardises_input(layers, node, data, literal);
+    return node == reader->node && (restores_units(layers, shifts(node) ? data->producer : node) ||
+                                    standardises_input(layers, node, data, literal));
 }
 
 // ---- What an exporter adds
@@ -222,7 +242,8 @@ static bool is_fixed_operand(const Layers *layers, const Use *reader, const Lite
     bool may_be_gain_or_bias =
         data && long_axes(literal) == 1 && !node_is(node, "Sub") &&
         (is_normalised(layers, data) || is_product(node_behind(layers, data)));
-    return (scales(node) && (is_geometric(literal) || is_window(literal))) ||
+    return (scales(node) &&
+            (is_geometric(literal) || is_window(literal) || holds_regular_weights(literal))) ||
            (!may_be_gain_or_bias && holds_even_steps(literal));
 }
 

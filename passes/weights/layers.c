@@ -131,6 +131,7 @@ static bool fill_cone(Cone *cone) {
         const Node *node = value->producer;
         if (literal && literal->count > 1 && !table_has_one_sign(literal))
             return false;
+        cone->has_positions |= literal && holds_even_steps(literal);
         cone->has_float_input |= !literal && !node;
         for (size_t k = 0; node && k < node->input_count; k++)
             if (node_input(node, k) && !add_to_cone(cone, node_input(node, k)))

@@ -7,7 +7,7 @@
 #include "ops/tensor.h"
 #include "passes/weights/formulas.h"
 
-enum { FEWEST_LEARNED = 16, PIECE = 64 };
+enum { PIECE = 64 };
 
 // Reads up to PIECE elements from `first` on, and returns their number.
 static int read_piece(const Literal *literal, int64_t first, float *piece) {

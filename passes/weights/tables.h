@@ -4,6 +4,8 @@
 
 #include "ir/ir.h"
 
+enum { FEWEST_LEARNED = 16 };
+
 // Whether the elements are too regular to have been learned, or too few to tell.
 bool table_is_fixed(const Literal *literal);
 bool table_has_one_sign(const Literal *literal);

@@ -156,6 +156,23 @@ def test_adapters_resume_and_take_a_plan(tmp_path, rng):
     assert (resumed.weights["first.weight"] == whole).all()
 
 
+def test_a_merged_model_is_used_again_without_being_saved(package, tmp_path, rng):
+    problem = problem_for(tmp_path, rng)
+    model, feeds, losses = problem.model, {"x": problem.data["x"]}, []
+    for options in ({"lora": RANK}, {"lora": RANK}, {"freeze": "first"}):
+        trainer = package.Trainer(model, loss="mse", policy="f32", lr=0.05, **options)
+        first = trainer.step(problem.data).loss
+        assert not losses or first == pytest.approx(losses[-1], 1e-5)
+        losses.append(trainer.evaluate(problem.data).loss)
+        model = trainer.model()
+        written = package.convert(model).to_onnx()
+        for y in (
+            package.run(model, feeds, policy="f32")["y"],
+            Case(written, feeds).onnxruntime()[0],
+        ):
+            assert np.mean((y - problem.data["target"]) ** 2) == pytest.approx(losses[-1], 2e-3)
+
+
 def test_a_model_with_unmerged_adapters_takes_more(tmp_path, rng):
     problem = problem_for(tmp_path, rng, UNMERGED["int8"])
     problem.train(*F32, *LORA)

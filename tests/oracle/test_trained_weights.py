@@ -105,6 +105,26 @@ BUFFERS = {
         {"k": [np.cos(np.tile(ANGLES, 2)), np.sin(np.tile(ANGLES, 2))], **COUNTS},
         "fixed table",
     ),
+    "slow cosines": (
+        f"{LAYER} y = Mul(h, k)",
+        {"k": np.cos(np.tile(ANGLES / 8, 2))},
+        "fixed table",
+    ),
+    "frequencies of stored positions": (
+        f"{LAYER} a = Mul(l, k)  c = Cos(a)  y = Mul(h, c)",
+        {"k": np.tile(ANGLES[1], 2), "l": np.arange(12)[:, None] / 12},
+        "fixed table",
+    ),
+    "edge filters over all channels": (
+        f"{LAYER} y = Conv<pads=[1,1]>(h, k)",
+        {"k": matrix(12, 12, 1) * [-1, 0, 1]},
+        "fixed table",
+    ),
+    "a decay over distance": (
+        f"{LAYER} y = MatMul(k, h)",
+        {"k": np.tril(0.9 ** (np.arange(12.0)[:, None] - np.arange(12)))},
+        "fixed table",
+    ),
     "a periodic window": (
         "s = Mul(x, k)  y = MatMul(s, w)",
         {"k": np.hanning(9)[:-1]},
@@ -162,6 +182,11 @@ BUFFERS = {
     "a spelled-out batch norm": (
         f"{LAYER} c = Sub(h, k)  v = Add(l, tiny)  d = Sqrt(v)  y = Div(c, d)",
         {"k": gain() - 1, "l": gain(), "tiny": 1e-5},
+        "statistics of the data",
+    ),
+    "lowest and highest": (
+        "c = Sub(x, k)  d = Sub(l, k)  s = Div(c, d)  y = MatMul(s, w)",
+        {"k": -gain(), "l": gain()},
         "statistics of the data",
     ),
     "a mean that is added back": (
@@ -233,6 +258,13 @@ def test_a_parameter_that_looks_like_a_buffer_learns(tmp_path, name):
     text, arrays = PARAMETERS[name]
     problem = problem_for(tmp_path, parsed(text, w=matrix(8, 8), **arrays))
     assert changes(problem)[0] == problem.start.keys()
+
+
+def test_buffers_of_a_very_small_model_stay(tmp_path):
+    text = "s = Div(x, spread)  h = MatMul(s, w)  y = Mul(h, mask)"
+    arrays = {"spread": gain(3), "w": matrix(3, 3), "mask": [1.0, 0, 1]}
+    model = parsed(text, "float[N,3]", "float[N,3]", **arrays)
+    assert changes(problem_for(tmp_path, model))[0] == {"w"}
 
 
 def test_what_an_exporter_made_up_stays(tmp_path):
