@@ -44,17 +44,17 @@ static void sweep(Graph *graph) {
 
 // The new weights take the names of the old ones, if those are gone.
 static void rename_weight(Value *weight, const char *module, const char *role) {
-    Graph *graph = weight->graph;
-    const char *name = arena_format(graph->model->arena, "%s.%s", module, role);
+    Model *model = weight->graph->model;
+    const char *name = arena_format(model->arena, "%s.%s", module, role);
     Arena *scratch = scratch_arena();
-    FOR_GRAPHS(each, graph) {
-        GraphValues values = graph_values(scratch, each);
+    FOR_GRAPHS(graph, weight->graph) {
+        GraphValues values = graph_values(scratch, graph);
         for (size_t i = 0; i < values.count; i++)
             if (same(values.items[i]->name, name))
-                name = fresh_name(graph->model, name);
+                name = fresh_name(model, name);
     }
     arena_free(scratch);
-    reserve_name(graph->model, weight->name = name);
+    reserve_name(model, weight->name = name);
 }
 
 typedef struct {

@@ -2,7 +2,6 @@
 
 #include "ops/constant.h"
 #include "ops/quantize/groups.h"
-#include "passes/weights/formulas.h"
 
 // ---- Readers
 
@@ -68,9 +67,7 @@ bool is_embedding_table(const Stored *stored) {
 
 const char *operand_name(const Use *reader) {
     const Node *node = reader->node;
-    const Literal *addend = node_is(node, "Add") ? value_literal_behind(reader->value) : NULL;
     bool is_bias =
-        (addend && long_axes(addend) <= 1) ||
         (node->def && input_in(use_index(reader), node->def->bias_inputs)) ||
         (use_index(reader) == 2 && strstr(node->op_type, "Normalization") && !node->def->expand);
     return is_bias ? "bias" : "weight";

@@ -127,8 +127,8 @@ static bool add_to_cone(Cone *cone, const Value *value) {
 static bool fill_cone(Cone *cone) {
     for (size_t i = 0; i < cone->count; i++) {
         const Value *value = cone->values[i];
-        const Literal *literal = value_literal(value);
         const Node *node = value->producer;
+        const Literal *literal = value_literal(value);
         if (literal && literal->count > 1 && !table_has_one_sign(literal))
             return false;
         cone->has_positions |= literal && holds_even_steps(literal);

@@ -427,12 +427,6 @@ def test_the_branches_of_a_merged_decoder_keep_one_weight(tmp_path, flags):
         assert -np.log(hits).mean() == pytest.approx(outcome.steps[-1]["validation_loss"], 1e-4)
 
 
-def test_a_renamed_bias_is_a_bias(tmp_path):
-    text, scopes = f"{LAYER} y = Add(h, val_1)", dict.fromkeys("hy", "dense")
-    problem = problem_for(tmp_path, parsed(text, scopes=scopes, w=matrix(8, 8), val_1=gain()))
-    assert changes(problem, "--freeze", "*.bias")[0] == {"w"}
-
-
 def test_a_checkpoint_of_version_1_goes_on_with_the_weights_that_it_trained(tmp_path):
     """The first release trained buffers, and tied nothing."""
     table = matrix(12, 8)
