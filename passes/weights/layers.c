@@ -142,7 +142,7 @@ static bool fill_cone(Cone *cone) {
 
 static void mark_frequencies(const Layers *layers, const Value *angles) {
     Cone cone = {{angles}, 1};
-    if (!fill_cone(&cone))
+    if (!angles || !fill_cone(&cone))
         return;
     for (size_t i = 0; i < cone.count; i++) {
         const Literal *literal = value_literal(cone.values[i]);
