@@ -80,7 +80,7 @@ def test_resnet18_with_a_new_head(tmp_path):
     def loss_of(image, target):
         return functional.cross_entropy(model(image), target)
 
-    fit(tmp_path, torch.optim.AdamW(model.train().parameters(), 5e-4), loss_of, 32, 3, True)
+    fit(tmp_path, torch.optim.AdamW(model.train().parameters(), 2e-3), loss_of, 32, 3, True)
     assert_classifies_as_well(tmp_path, report, model)
 
 
