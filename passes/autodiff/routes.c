@@ -223,9 +223,11 @@ static bool rounds(const Node *node) {
 // A zero point is made of stored numbers and statistics. Any other term is meant to move the
 // result, as a predicted place within a cell is.
 static bool adds_own_term(const Chain *chain, Port link) {
-    if (!is_any_of(link.node, "Add", "Sub") || straight_through(chain->routes, link.node))
+    const Value *term =
+        is_any_of(link.node, "Add", "Sub") ? node_input(link.node, 1 - link.input) : NULL;
+    if (!term || straight_through(chain->routes, link.node))
         return false;
-    Near parts = {{node_input(link.node, 1 - link.input)}, .count = 1};
+    Near parts = {{term}, .count = 1};
     for (size_t i = 0; i < parts.count; i++) {
         const Node *node = parts.items[i]->producer;
         if (node ? op_has(node, OP_MULTIPLIES) : !value_literal(parts.items[i]))
