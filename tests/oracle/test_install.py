@@ -102,6 +102,7 @@ def test_completion_offers_commands_flags_and_choices(prefix):
     assert complete(prefix, "run", "--dtype", "") == ["fp16", "bf16", "auto"]
     assert complete(prefix, "train", "--arithmetic", "") == ["auto", "fp32", "half"]
     assert complete(prefix, "convert", "--dtype", "=", "b") == ["bf16"]
-    assert complete(prefix, "train", "--loss", "") == ["mse", "cross-entropy", "bce", "model"]
+    losses = ["mse", "cross-entropy", "next-token", "bce", "model"]
+    assert complete(prefix, "train", "--loss", "") == losses
     assert complete(prefix, "train", "--optimizer", "ad") == ["adam", "adamw"]
     assert complete(prefix, "convert", "-o", "") == []  # so bash offers files
