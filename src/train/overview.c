@@ -123,17 +123,18 @@ static int by_name_and_number(const void *a, const void *b) {
     return order ? order : strcmp(first->rest, second->rest);
 }
 
-static void add_to_row(Row *row, const Row *more) {
-    row->trained += more->trained;
-    row->frozen += more->frozen;
-    row->reasons |= more->reasons;
+static void add_to_row(Row *sum, const Row *more) {
+    sum->trained += more->trained;
+    sum->frozen += more->frozen;
+    sum->reasons |= more->reasons;
 }
 
 // Layers in a row that are treated alike share a line.
 static Table join_layers(Arena *arena, Table table) {
     for (size_t i = 0; i < table.count; i++)
         split_at_number(arena, table.items[i]);
-    qsort(table.items, table.count, sizeof *table.items, by_name_and_number);
+    if (table.count)
+        qsort(table.items, table.count, sizeof *table.items, by_name_and_number);
     Table joined = {0};
     Map latest = {0};
     for (size_t i = 0; i < table.count; i++) {
