@@ -6,12 +6,15 @@ import numpy as np
 import onnx
 import pytest
 
-from decoders import decoder
+import decoders
 from support import AMPC, Graph, normal
 
 
 @pytest.mark.parametrize("work", ["convert", "run", "generate", "train", "loop"])
-def test_each_allocation_may_fail(work, tmp_path, rng):
+def test_each_allocation_may_fail(work, tmp_path, rng, monkeypatch):
+    # The time is quadratic in the allocations, and a second layer would only repeat the first's.
+    monkeypatch.setattr(decoders, "LAYERS", 1)
+    monkeypatch.setattr(decoders, "SLOTS", decoders.SLOTS[:2])
     g = Graph(17 if work == "loop" else 11)
     data = {"x": normal(rng, 2, 2, 4, 4)}
     x = g.input(data["x"], "x", ["N", 2, 4, 4] if work == "loop" else None)
@@ -28,7 +31,8 @@ def test_each_allocation_may_fail(work, tmp_path, rng):
         body = arm.body(arm.Softmax(y))
         y = g.If(np.array(True), then_branch=body, else_branch=body)
     onnx.save(
-        decoder("attention") if work == "generate" else g.case(y).model, tmp_path / "model.onnx"
+        decoders.decoder("attention") if work == "generate" else g.case(y).model,
+        tmp_path / "model.onnx",
     )
     np.savez_compressed(tmp_path / "data.npz", **data)
     program = AMPC.parent / "tests" / "oracle" / "fail_allocations"

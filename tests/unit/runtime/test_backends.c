@@ -330,6 +330,8 @@ typedef struct {
 static void sweep(Arena *arena, const char *isa, Family family) {
     if (isa)
         setenv("ONEDNN_MAX_CPU_ISA", isa, 1);
+    if (isa && strstr(isa, "AVX512") && isa_in_use() != ISA_AVX512)
+        cr_skip_test("this CPU has no AVX-512");
     const char *longer = getenv("AMPC_SWEEP_ROUNDS");
     int64_t rounds = family.rounds * (longer ? strtol(longer, NULL, 10) : 1), on_onednn = 0;
     Dice dice = {.state = 1};
