@@ -67,6 +67,8 @@ def rotated(g, x, cos, sin, split, end=None, axis=-1):
         ((2, 70, 3, 10), (70, 1, 10), (1, 70, 1, 10), -3),
         ((70, 30), (2, 70, 1), (), 31),
         ((5000,), (5000,), (1,), 0),
+        *(((70, 1), (70, 30), (30,), split) for split in (-2, -1, 0, 1, 2)),
+        ((70, 1), (70, 0), (1,), 1),
     ],
 )
 def test_rotary_embedding(rng, x, cos, sin, split):

@@ -47,8 +47,7 @@ void make_channel_norm(Node *node); // of a standard one
 enum { GROUP_NORM_SCALE = 1, GROUP_NORM_BIAS, GROUP_NORM_GROUPED, GROUP_NORM_RESTORED };
 extern const OpDef op_FusedGroupNorm;
 
-// x * cos + Concat(-x[..., split:], x[..., :split]) * sin, which broadcasts. With the attribute
-// `adjoint` it gives the gradient of that x from the gradient of that result.
+// x * cos + Concat(-x[..., split:], x[..., :split]) * sin, which broadcasts.
 enum { ROTARY_X, ROTARY_COS, ROTARY_SIN, ROTARY_SPLIT, ROTARY_INPUTS };
 extern const OpDef op_FusedRotary;
 

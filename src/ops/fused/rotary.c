@@ -10,7 +10,7 @@ enum { OPERANDS = ROTARY_SPLIT, ELEMENTS_AT_ONCE = 2048 };
 
 // The result is a stack of matrices, in which each operand is broadcast or lies densely.
 typedef struct {
-    const OpCall *call;
+    const Tensor *in[OPERANDS], *out;
     Shape stack;
     int64_t strides[OPERANDS][MAX_RANK];
     int64_t rows, width, split;
@@ -20,19 +20,17 @@ typedef struct {
 
 static void shape_rotary(const OpCall *call) {
     const Shape *x = &call->in[ROTARY_X]->shape;
+    if (x->rank == 0 || tensor_count(call->in[ROTARY_SPLIT]) != 1)
+        fail("a tensor of shape %s cannot be split at bounds of shape %s", shape_text(x).chars,
+             shape_text(&call->in[ROTARY_SPLIT]->shape).chars);
     Shape y = shape_broadcast(x, &call->in[ROTARY_COS]->shape);
-    y = shape_broadcast(&y, &call->in[ROTARY_SIN]->shape);
-    if (x->rank == 0 || tensor_count(call->in[ROTARY_SPLIT]) != 1 ||
-        x->dims[x->rank - 1] != y.dims[y.rank - 1])
-        fail("a tensor of shape %s cannot be rotated into one of %s", shape_text(x).chars,
-             shape_text(&y).chars);
-    call->out[0]->shape = y;
+    call->out[0]->shape = shape_broadcast(&y, &call->in[ROTARY_SIN]->shape);
 }
 
 // Some rows of one matrix of an operand, dense.
 static const float *read_rows(const Rotation *rotation, int operand, int64_t item, int64_t row,
                               int64_t rows, float *buffer) {
-    const Tensor *tensor = rotation->call->in[operand];
+    const Tensor *tensor = rotation->in[operand];
     const int64_t *strides = rotation->strides[operand];
     int axes = rotation->stack.rank;
     int64_t first = row * strides[axes], width = rotation->width;
@@ -79,33 +77,59 @@ static void rotate_blocks(void *context, int64_t begin, int64_t end) {
         for (int k = 0; k < OPERANDS; k++)
             in[k] = read_rows(rotation, k, item, row, rows, buffers + k * size);
         int64_t first = (item * rotation->rows + row) * rotation->width;
-        float *y = floats_target(rotation->call->out[0], first, buffers + OPERANDS * size);
+        float *y = floats_target(rotation->out, first, buffers + OPERANDS * size);
         rotate_rows(rotation, rows, y, in[ROTARY_X], in[ROTARY_COS], in[ROTARY_SIN]);
-        floats_write(rotation->call->out[0], first, rows * rotation->width, y);
+        floats_write(rotation->out, first, rows * rotation->width, y);
     }
     arena_free(arena);
 }
 
-static void run_rotary(const OpCall *call) {
+// Where the parts meet in a row of the result. Slice bounds them in x, before it is broadcast.
+static int64_t split_in_result(const OpCall *call, const Shape *x, int64_t width) {
+    int64_t split = tensor_int(call->in[ROTARY_SPLIT], 0), length = x->dims[x->rank - 1];
+    split = split < 0 ? MAX(split + length, 0) : MIN(split, length);
+    return split == length ? width : split;
+}
+
+// `source` is x, or for the adjoint the gradient of the result.
+static void rotate(const OpCall *call, const Tensor *source, const Shape *x, bool is_adjoint) {
     Shape y = call->out[0]->shape;
     y = y.rank > 1 ? y : SHAPE(1, y.dims[0]);
-    Rotation rotation = {call, shape_from(y.dims, (size_t)y.rank - 2), .rows = y.dims[y.rank - 2],
+    Rotation rotation = {.in = {source, call->in[ROTARY_COS], call->in[ROTARY_SIN]},
+                         .out = call->out[0],
+                         .stack = shape_from(y.dims, (size_t)y.rank - 2),
+                         .rows = y.dims[y.rank - 2],
                          .width = y.dims[y.rank - 1],
-                         .is_adjoint = attr_int(call->node, "adjoint", 0)};
+                         .is_adjoint = is_adjoint};
     for (int k = 0; k < OPERANDS; k++)
-        shape_strides_as(&call->in[k]->shape, &y, rotation.strides[k]);
-    int64_t split = tensor_int(call->in[ROTARY_SPLIT], 0); // as Slice reads a bound
-    rotation.split = split < 0 ? MAX(split + rotation.width, 0) : MIN(split, rotation.width);
+        shape_strides_as(&rotation.in[k]->shape, &y, rotation.strides[k]);
+    rotation.split = split_in_result(call, x, rotation.width);
     rotation.block_rows = MIN(MAX(ELEMENTS_AT_ONCE / rotation.width, 1), rotation.rows);
     rotation.blocks = (rotation.rows + rotation.block_rows - 1) / rotation.block_rows;
     parallel_for(shape_count(&rotation.stack) * rotation.blocks,
                  grain_for(rotation.block_rows * rotation.width), rotate_blocks, &rotation);
 }
 
+static void run_rotary(const OpCall *call) {
+    rotate(call, call->in[ROTARY_X], &call->in[ROTARY_X]->shape, false);
+}
+
+static void shape_rotary_grad(const OpCall *call) {
+    call->out[0]->shape = call->in[ADJOINT_DY]->shape;
+}
+
+static void run_rotary_grad(const OpCall *call) {
+    Shape x = tensor_as_shape(call->in[ROTARY_X]);
+    rotate(call, call->in[ADJOINT_DY], &x, true);
+}
+
+// The gradient of x as it is broadcast.
+static const OpDef op_RotaryGrad = {AMPC_OP("RotaryGrad", "BAABaA", "A"), .traits = OP_ANY_FLOATS,
+                                    .shape = shape_rotary_grad, .run = run_rotary_grad};
+
 static void rotary_gradient(Backward *b) {
     Value *x = b->x[ROTARY_X], *split = b->x[ROTARY_SPLIT];
-    Value *dx = EMIT_OP(b, &op_FusedRotary, b->dy, b->x[ROTARY_COS], b->x[ROTARY_SIN], split);
-    give_broadcast(b, ROTARY_X, with_int(dx, "adjoint", 1));
+    give_broadcast(b, ROTARY_X, emit_adjoint(b, &op_RotaryGrad, b->dy));
     give_broadcast(b, ROTARY_COS, EMIT(b, "Mul", b->dy, x));
     give_broadcast(b, ROTARY_SIN, EMIT_OP(b, &op_FusedRotary, x, emit_scalar(b, 0), b->dy, split));
 }
