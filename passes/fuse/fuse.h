@@ -114,6 +114,7 @@ typedef struct {
     double coefficient;
     size_t count; // above MOST_FACTORS if there are too many
     Value *items[MOST_FACTORS];
+    bool has_axis; // a divisor or an exponent has one, which a product of scalars would gain
 } Factors;
 // Goes through the Mul, Div and Pow nodes that only `user` needs, and through `user` if it is one.
 Factors factors_of(Value *value, const Node *user);

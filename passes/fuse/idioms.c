@@ -22,32 +22,40 @@ static bool is_monomial(Factors factors, double coefficient, const Value *x, siz
            rounds_to(1 / coefficient, (float)(1 / factors.coefficient));
 }
 
+// ---- Activations: x times a gate
+
+// None if a constant has an axis, since x may be a scalar and an activation keeps its shape.
+static Factors gate_factors(Value *value, const Node *user) {
+    Factors factors = factors_of(value, user);
+    return factors.has_axis ? (Factors){0} : factors;
+}
+
 // y, if the value is 1 + y; else null.
 static Value *above_one(const Value *value, const Node *user) {
     const Node *add = made_only_by(value, "Add", user);
-    for (size_t i = 0; add && i < 2; i++)
-        if (is_scalar(operand_of(add, i), 1))
+    for (size_t i = 0; add && i < 2; i++) {
+        Factors term = gate_factors(operand_of(add, i), user);
+        if (term.count == 0 && term.coefficient == 1)
             return operand_of(add, 1 - i);
+    }
     return NULL;
 }
-
-// ---- Activations: x times a gate
 
 // sqrt(2 / pi) * (x + 0.044715 x^3), perhaps with x taken out of the brackets.
 static bool is_gelu_cubic(Value *value, const Value *x, const Node *user) {
     const double slope = sqrt(2 / M_PI), bend = 0.044715;
-    Factors factors = factors_of(value, user);
+    Factors factors = gate_factors(value, user);
     if (factors.count < 1 || factors.count > 2 || !rounds_to(slope, factors.coefficient))
         return false;
     for (size_t i = 0; i < 2; i++) {
         const Node *add = factors.count == 1 ? made_only_by(factors.items[0], "Add", user) : NULL;
         if (add && operand_of(add, i) == x &&
-            is_monomial(factors_of(operand_of(add, 1 - i), user), bend, x, 3))
+            is_monomial(gate_factors(operand_of(add, 1 - i), user), bend, x, 3))
             return true;
         Value *square = factors.count == 2 && factors.items[i] == x
                             ? above_one(factors.items[1 - i], user)
                             : NULL;
-        if (square && is_monomial(factors_of(square, user), bend, x, 2))
+        if (square && is_monomial(gate_factors(square, user), bend, x, 2))
             return true;
     }
     return false;
@@ -65,13 +73,13 @@ static bool is_product(const Node *node) {
 }
 
 Gelu gelu_ending_at(const Node *last) {
-    Factors factors = is_product(last) ? factors_of(last->outputs[0], last) : (Factors){0};
+    Factors factors = is_product(last) ? gate_factors(last->outputs[0], last) : (Factors){0};
     for (size_t i = 0; i < 2 && factors.count == 2 && factors.coefficient == 0.5; i++) {
         Value *x = factors.items[i];
         const Value *curve = above_one(factors.items[1 - i], last);
         const Node *erf = made_only_by(curve, "Erf", last),
                    *tanh = made_only_by(curve, "Tanh", last);
-        bool is_exact = erf && is_monomial(factors_of(operand_of(erf, 0), last), M_SQRT1_2, x, 1);
+        bool is_exact = erf && is_monomial(gate_factors(operand_of(erf, 0), last), M_SQRT1_2, x, 1);
         if (is_exact || (tanh && is_gelu_cubic(operand_of(tanh, 0), x, last)))
             return (Gelu){x, is_exact};
     }
@@ -86,7 +94,7 @@ static bool fuse_swish(Node *last, Value *x, const Value *gate) {
         return true;
     }
     const Node *sigmoid = made_only_by(gate, "Sigmoid", last);
-    Factors argument = sigmoid ? factors_of(operand_of(sigmoid, 0), last) : (Factors){0};
+    Factors argument = sigmoid ? gate_factors(operand_of(sigmoid, 0), last) : (Factors){0};
     if (argument.count != 1 || argument.items[0] != x)
         return false;
     attr_set_float(activation_instead(last, "Swish", x), "alpha", (float)argument.coefficient);
@@ -100,7 +108,7 @@ static bool fuse_gated(Node *last) {
                         gelu.is_exact ? "none" : "tanh");
         return true;
     }
-    Factors factors = factors_of(last->outputs[0], last);
+    Factors factors = gate_factors(last->outputs[0], last);
     for (size_t i = 0; i < 2 && factors.count == 2 && factors.coefficient == 1; i++)
         if (fuse_swish(last, factors.items[i], factors.items[1 - i]))
             return true;

@@ -121,8 +121,10 @@ static void collect_factors(Factors *factors, Value *value, const Node *user, in
     } else if (is_open && node_is(node, "Div") && scalar_of(node_input(node, 1), &scalar) &&
                isnormal(scalar)) {
         factors->coefficient /= scalar;
+        factors->has_axis |= setting_of(node_input(node, 1))->rank > 0;
         collect_factors(factors, operand_of(node, 0), user, depth + 1);
     } else if (is_open && node_is(node, "Pow") && small_exponent(node)) {
+        factors->has_axis |= setting_of(node_input(node, 1))->rank > 0;
         for (int i = small_exponent(node); i > 0; i--)
             add_factor(factors, operand_of(node, 0));
     } else {

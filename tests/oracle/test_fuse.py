@@ -125,6 +125,20 @@ def test_gelu_whose_constants_were_narrowed(rng):
     assert computed(case, atol=5e-4) == {"Gelu": 7}
 
 
+def test_an_activation_of_a_scalar_gains_the_axis_of_a_constant(rng):
+    g = Net(rng)
+    x = g.input(f32(0.7))
+    cubic = g.Mul(g.Add(x, g.Mul(g.Pow(x, f32([3])), 0.044715)), (2 / math.pi) ** 0.5)
+    gates = (
+        g.Add(g.Erf(g.Div(x, f32([2**0.5]))), 1.0),
+        g.Add(g.Erf(g.Div(x, 2**0.5)), f32([1])),
+        g.Add(g.Tanh(cubic), 1.0),
+    )
+    results = [g.Mul(g.Mul(x, gate), 0.5) for gate in gates]
+    results.append(g.Mul(x, g.Sigmoid(g.Div(x, f32([2])))))
+    assert [y.shape for y in g.case(*results).check()] == [(1,)] * 4
+
+
 def test_swishes(rng):
     g = Net(rng)
     x = g.x(40, 50)
