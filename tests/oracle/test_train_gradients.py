@@ -289,6 +289,23 @@ def standardised(x):
     return (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5)
 
 
+@pytest.mark.parametrize("by_sample", [False, True])
+def test_a_norm_of_huge_values_has_the_gradient_of_small_ones(tmp_path, rng, by_sample):
+    """The square of its factor is too small for fp32."""
+
+    def layer(g, h):
+        ones, zeros = (g.Constant(value_floats=[value] * 4) for value in (1.0, 0.0))
+        huge = g.Mul(h, 1e25)
+        if by_sample:
+            normed = g.InstanceNormalization(g.Unsqueeze(g.Transpose(huge), [0]), ones, zeros)
+            return g.Transpose(g.Squeeze(normed, [0]))
+        stale = g.ConstantOfShape([4])
+        return g.BatchNormalization(huge, ones, zeros, stale, stale, training_mode=1, outputs=3)[0]
+
+    case = Shifted(tmp_path, rng, layer, lambda _, x: [standardised(1e25 * np.float64(x))])
+    case.require(slope(lambda at: (standardised(1e25 * at) * case.dy).sum(), np.float64(case.x)))
+
+
 @pytest.mark.parametrize("training_mode", [0, 1])
 def test_batch_norm_without_stored_statistics_always_measures(tmp_path, rng, training_mode):
     def layer(g, h):

@@ -67,7 +67,7 @@ static Norm norm_of(const OpCall *call) {
     return norm;
 }
 
-// A set's result is x * slope + offset, taken about its mean. Its gradient also has dy * factor.
+// A set's result is slope * normalised x + offset. Its gradient also has dy * factor.
 typedef struct {
     float slope, offset;
 } Line;
@@ -86,7 +86,7 @@ static Line gradient_line(const Norm *norm, int64_t set) {
         stretch += (double)norm->dscale[j] * norm->scale[j % norm->channels];
     }
     double share = factor / (double)(norm->set_columns * norm->rows * norm->plane);
-    return (Line){(float)(-stretch * share * factor), (float)(-shift * share)};
+    return (Line){(float)(-stretch * share), (float)(-shift * share)};
 }
 
 // ---- A set at a time, as [columns, rows, plane]. It has one column or one row.
@@ -135,7 +135,7 @@ VECTORIZED static void differentiate_set(const Norm *norm, int64_t set, float *r
     for (int64_t j = 0; j < norm->set_columns; j++, x += length, dy += length) {
         float factor = saved.factor * norm->scale[(first + j) % norm->channels];
         for (int64_t i = 0; i < length; i++)
-            x[i] = dy[i] * factor + line.offset + (x[i] - saved.mean) * line.slope;
+            x[i] = dy[i] * factor + line.offset + (x[i] - saved.mean) * saved.factor * line.slope;
     }
 }
 
@@ -161,7 +161,7 @@ static void run_sets(void *context, int64_t begin, int64_t end) {
 
 // ---- All sets at once, where each is a column of [rows, columns]
 
-// Returns false if a sum has overflowed fp32.
+// Returns false if a sum or a slope is beyond fp32's range.
 static bool run_columns(const Norm *norm) {
     const OpCall *call = norm->call;
     Arena *arena = call->scratch;
@@ -192,9 +192,11 @@ static bool run_columns(const Norm *norm) {
             settle_set(norm, c);
         }
         lines.factors[c] = norm->saved[c].factor * norm->scale[c];
-        Line line = is_backward ? gradient_line(norm, c) : (Line){lines.factors[c], norm->bias[c]};
-        lines.slopes[c] = line.slope;
+        Line line = is_backward ? gradient_line(norm, c) : (Line){norm->scale[c], norm->bias[c]};
+        lines.slopes[c] = line.slope * norm->saved[c].factor;
         lines.offsets[c] = line.offset;
+        if (isnormal(line.slope) && !isnormal(lines.slopes[c]))
+            return false;
     }
     if (call->out[0])
         column_map(call->out[0], x, dy, &lines, count);
