@@ -133,7 +133,7 @@ static bool is_target(const Search *search, const Stored *weight, const Linear *
 }
 
 static bool can_adapt(const Search *search, const Stored *weight, const Site *site) {
-    if (!site->layers.count || weight->value->producer ||
+    if (!site->layers.count || is_constant_node(weight) ||
         weight->value->graph != search->model->graph)
         return false;
     StoredKind kind = stored_kind(search->catalog, search->layers, weight);

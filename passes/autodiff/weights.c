@@ -41,7 +41,7 @@ static Match match_of(const Chooser *chooser, const WeightRule *rule, Pattern *p
                       const Candidate *weight) {
     Match any = pattern_match(pattern, weight->stored);
     Match own = pattern_match_name(pattern, weight->stored);
-    bool is_node = weight->stored->value->producer;
+    bool is_node = is_constant_node(weight->stored);
     if (is_scalar(weight))
         return own >= (is_node ? MATCHES_NAME : MATCHES_GLOB) ? own : NO_MATCH;
     if (rule->trains && weight->kind != KIND_PARAMETER && weight->kind != KIND_RUNNING)
@@ -119,7 +119,7 @@ static FrozenFor default_reason(const Chooser *chooser, const Candidate *weight)
         [KIND_MASK] = FROZEN_MASK,          [KIND_TABLE] = FROZEN_TABLE,
         [KIND_STATISTIC] = FROZEN_STATISTIC};
     const Stored *stored = weight->stored;
-    if (stored->value->producer)
+    if (is_constant_node(stored))
         return weight->kind == KIND_PARAMETER && literal_looks_learned(stored->literal)
                    ? FROZEN_CONSTANT
                    : FROZEN_UNLISTED;
@@ -175,7 +175,8 @@ static _Noreturn void fail_with_nothing(const Chooser *chooser) {
             weight->kind != KIND_RUNNING)
             fail("there is nothing to train: the weights, such as '%s', are %s, which only --train "
                  "selects",
-                 value->name, value->producer ? "Constant nodes" : "taken for buffers");
+                 value->name,
+                 is_constant_node(weight->stored) ? "Constant nodes" : "taken for buffers");
     }
     fail("there is nothing to train: no gradient of '%s' reaches a weight",
          chooser->graph->outputs[training->loss_source].value->name);

@@ -110,6 +110,14 @@ bool is_anonymous(const Catalog *catalog, const Stored *stored) {
            (reader->module && strncmp(name, "val_", strlen("val_")) == 0);
 }
 
+// The initializer keeps the name that TorchScript gave to the node's output.
+bool is_constant_node(const Stored *stored) {
+    const char *last_part = strrchr(stored->value->name, '/');
+    return stored->value->producer ||
+           (last_part && (same(last_part, "/Constant_output_0") ||
+                          glob_matches("/Constant_*_output_0", last_part)));
+}
+
 // ---- The catalog
 
 static void add_tensor(Catalog *catalog, Value *value) {

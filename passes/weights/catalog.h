@@ -39,6 +39,8 @@ bool is_embedding_table(const Stored *stored);
 const char *operand_name(const Use *reader);
 // Whether its name says nothing of a model whose exporter keeps the names of parameters.
 bool is_anonymous(const Catalog *catalog, const Stored *stored);
+// Whether it is a Constant node, or an initializer that a simplifier made of one.
+bool is_constant_node(const Stored *stored);
 
 typedef enum { NO_MATCH, MATCHES_ALL, MATCHES_GLOB, MATCHES_NAME } Match;
 

@@ -274,6 +274,30 @@ def test_what_an_exporter_made_up_stays(tmp_path):
     assert changes(problem_for(tmp_path, model))[0] == {"w"}
 
 
+def test_constants_that_a_simplifier_made_initializers_stay(tmp_path):
+    """Training the zero of PyTorch's guard would also let the NaN of an empty row through."""
+    text = f"""{LAYER} s = Add(h, mask)  p = Softmax(s)  bad = IsNaN(p)  q = Where(bad, nought, p)
+               g = Mul(q, k)  m = MatMul(g, l)  y = Add(m, folded)"""
+    mask = np.where(np.arange(12)[:, None] < 9, 0, -np.inf)
+    arrays = {"nought": [0.0], "k": gain(), "l": matrix(8, 32), "folded": gain(32)}
+    model = parsed(text, y="float[N,12,32]", w=matrix(8, 8), mask=mask, **arrays)
+    names = {
+        "nought": "/attention/Constant_18_output_0",
+        "k": "/Constant_output_0",
+        "l": "/Constant_1_output_0",
+        "folded": "/Constant_2/Unsqueeze_output_0",
+    }
+    for tensor in model.graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+    problem = problem_for(tmp_path, model)
+    changed, report = changes(problem)
+    assert changed == {"w", names["folded"]}
+    assert {w["name"]: w["reason"] for w in report["frozen"]}[names["l"]] == "Constant node"
+    assert changes(problem, "--train", names["l"])[0] == changed | {names["l"]}
+
+
 def test_a_buffer_learns_only_if_a_pattern_means_it(tmp_path):
     text = 'h = MatMul(x, "a.w")  y = Mul(h, "a.cos")'
     arrays = {"a.w": matrix(8, 8), "a.cos": np.cos(np.tile(ANGLES, 2))}
