@@ -2,6 +2,7 @@
 
 #include "ops/constant.h"
 #include "ops/op.h"
+#include "passes/weights/catalog.h"
 #include "passes/weights/formulas.h"
 #include "passes/weights/tables.h"
 
@@ -64,6 +65,15 @@ static const Value *larger(const Value *table, const Value *other) {
                                                                                           : table;
 }
 
+// One that is too small to be worth storing in half counts too, as for an alphabet of four letters.
+static bool is_lookup(const Node *node) {
+    if (!op_has(node, OP_MOVES))
+        return false;
+    const Literal *table = value_literal_behind(node_input(node, 0));
+    return op_class(node) == CLASS_ALLOW ||
+           (table && reads_as_embedding(&node->inputs[0]) && !table_is_fixed(table));
+}
+
 // A weight stays one while only constants are applied to it, or a factor such as a style.
 static Fact fact_after(Layers *layers, const Node *node) {
     bool is_opaque = !node->def || node_subgraph_after(node, NULL);
@@ -76,7 +86,7 @@ static Fact fact_after(Layers *layers, const Node *node) {
         fact.table = is_operand(node, i) ? larger(fact.table, input->table) : fact.table;
     }
     // Rows of a matrix are embeddings, and those of a larger table are the weights of a layer each.
-    if (op_has(node, OP_MOVES) && op_class(node) == CLASS_ALLOW && fact.table)
+    if (fact.table && is_lookup(node))
         fact.is_constant &= value_literal(fact.table)->rank > 2;
     bool modulates = node_is(node, "Mul") || node_is(node, "Div") || op_has(node, OP_REARRANGES);
     if (fact.table && !fact.is_constant &&

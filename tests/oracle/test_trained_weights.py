@@ -267,6 +267,13 @@ def test_buffers_of_a_very_small_model_stay(tmp_path):
     assert changes(problem_for(tmp_path, model))[0] == {"w"}
 
 
+def test_the_scale_of_attention_stays_behind_a_small_embedding(tmp_path):
+    text = """e = Gather(table, x)  h = MatMul(e, w)  q = Mul(h, k)  t = Transpose<perm=[0,2,1]>(h)
+              s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, h)"""
+    model = parsed(text, "int64[N,12]", table=matrix(12, 8), w=matrix(8, 8), k=[0.35])
+    assert changes(problem_for(tmp_path, model))[0] == {"table", "w"}
+
+
 def test_what_an_exporter_made_up_stays(tmp_path):
     text = f"{LAYER} s = Add(h, val_1)  n = LayerNormalization(s, val_2)  y = Mul(n, val_3)"
     arrays = {"val_1": np.tile(gain(), (12, 1)), "val_2": np.ones(8), "val_3": [0.35]}
